@@ -1,0 +1,1 @@
+"""What a work folder remembers, keyed by content and settings."""

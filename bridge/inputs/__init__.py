@@ -1,0 +1,1 @@
+"""Reading what users bring: photos, folders, lists, tables and arrays."""

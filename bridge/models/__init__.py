@@ -1,0 +1,1 @@
+"""Torch classifiers and image-text encoders."""

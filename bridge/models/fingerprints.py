@@ -1,0 +1,33 @@
+"""Telling whether a model is still the one whose results were cached."""
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+from bridge.cache.store import digest
+
+
+def sample_photos() -> list[Image.Image]:
+    """Two fixed, smooth pictures for trying a model out."""
+    noise = np.random.RandomState(0).randint(0, 256, (2, 9, 9, 3), dtype=np.uint8)
+    return [Image.fromarray(cells).resize((301, 263), Image.Resampling.BILINEAR) for cells in noise]
+
+
+def fingerprint(module: nn.Module, *behaviour: torch.Tensor) -> str:
+    """A key for the weights, and for what the code around them did with `sample_photos`.
+
+    Behaviour is rounded, so that the last bits of another processor's sums do not count.
+    """
+    weights = [
+        digest(name, value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+        for name, value in module.state_dict().items()
+        if isinstance(value, torch.Tensor)
+    ]
+    summaries = []
+    for tensor in behaviour:
+        values = tensor.detach().cpu().double().numpy().ravel()
+        mix = np.random.RandomState(0).rand(2, values.size) ** 4
+        sums = (mix * np.abs(values)).sum(axis=1)
+        summaries.append([tuple(tensor.shape), *(f"{total:.3e}" for total in sums)])
+    return digest(weights, summaries)

@@ -1,0 +1,33 @@
+"""Loading from Hugging Face, and where models run."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from PIL import Image
+
+
+def device() -> torch.device:
+    """The accelerator that torch sees, or the CPU."""
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def from_hub(loader: Any, name: str | None, **options: Any) -> Any:
+    """`loader.from_pretrained`, in float32 and without its remarks; callers check what matters."""
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    if "Model" in loader.__name__ or issubclass(loader, torch.nn.Module):
+        options["dtype"] = torch.float32
+    try:
+        return loader.from_pretrained(name, **options)
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+def image_processor(name: str) -> Callable[[Image.Image], torch.Tensor]:
+    from transformers import AutoImageProcessor
+
+    processor = from_hub(AutoImageProcessor, name)
+    return lambda image: processor(images=image, return_tensors="pt")["pixel_values"][0]

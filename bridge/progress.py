@@ -1,0 +1,19 @@
+"""Working through many items in batches, visibly."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from tqdm.auto import tqdm
+
+Item = TypeVar("Item")
+
+
+def batched(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def progress(description: str, total: int) -> tqdm:
+    """A bar that appears only for work that takes a while, and seldom redraws in a log file."""
+    live = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(desc=description, total=total, delay=2, mininterval=0.2 if live else 30)

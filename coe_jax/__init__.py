@@ -1,0 +1,44 @@
+"""Concept explanations of image classifiers: arrays in, arrays out."""
+
+from typing import TYPE_CHECKING, Any
+
+from coe_jax.bottleneck.fitting import fit, fit_moments
+from coe_jax.bottleneck.metrics import x_factuality
+from coe_jax.bottleneck.model import ConceptBottleneck, from_projection
+from coe_jax.bottleneck.moments import Moments
+from coe_jax.bottleneck.rank import make_full_rank
+from coe_jax.bottleneck.storage import load, load_with_metadata, save
+from coe_jax.bottleneck.streaming import stream_embedding_moments, stream_moments
+from coe_jax.bottleneck.sweeps import sweep
+from coe_jax.bottleneck.targets import concept_targets, cosine_similarity
+
+if TYPE_CHECKING:
+    from coe_jax.bottleneck.module import BottleneckModule
+
+__all__ = [
+    "BottleneckModule",
+    "ConceptBottleneck",
+    "Moments",
+    "concept_targets",
+    "cosine_similarity",
+    "fit",
+    "fit_moments",
+    "from_projection",
+    "load",
+    "load_with_metadata",
+    "make_full_rank",
+    "save",
+    "stream_embedding_moments",
+    "stream_moments",
+    "sweep",
+    "x_factuality",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Flax is slow to import, and only this class needs it.
+    if name == "BottleneckModule":
+        from coe_jax.bottleneck.module import BottleneckModule
+
+        return BottleneckModule
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

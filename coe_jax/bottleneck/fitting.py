@@ -1,0 +1,244 @@
+"""Fitting a bottleneck, from arrays or from moments."""
+
+import dataclasses
+import functools
+import warnings
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from coe_jax.arrays import ArrayLike, as_float, check_finite, check_shape, is_traced, matmul
+from coe_jax.bottleneck.model import (
+    EXACT,
+    ConceptBottleneck,
+    Diagnostics,
+    checked_head,
+    rewrite_head,
+)
+from coe_jax.bottleneck.moments import Moments, batch_moments
+from coe_jax.bottleneck.problem import concepts_needed, feature_units, whiten
+from coe_jax.bottleneck.selection import choose_penalty, choose_shrinkage
+from coe_jax.bottleneck.solver import elastic_net, minimize
+
+PRESETS = ("default", "paper")
+MIN_IMAGES = 10
+STEPS = 12
+
+
+class Settings(NamedTuple):
+    """The values that a sweep may vary without recompiling. `None` asks for the default rule."""
+
+    penalty: Array | None
+    l1_ratio: Array
+    shrinkage: Array | None
+
+
+def held_out_rows(count: int) -> np.ndarray:
+    """Marks a fifth of the rows, evenly whether classes come sorted or take turns."""
+    golden_ratio = (1 + 5**0.5) / 2
+    return np.arange(count) * golden_ratio % 1 < 0.2
+
+
+def check_enough_concepts(concepts: int, head_weight: Array) -> None:
+    """Raises if no W with this many rows can keep the logits."""
+    if concepts < min(head_weight.shape) and not is_traced(head_weight):
+        needed = concepts_needed(head_weight)
+        if concepts < needed:
+            raise ValueError(
+                f"Exact logits need at least {needed} concepts, the rank of the head, but there "
+                f"are {concepts}. Add {needed - concepts} more, or explain fewer classes."
+            )
+
+
+def resolve_settings(
+    preset: str,
+    features: int,
+    penalty: ArrayLike | None,
+    l1_ratio: ArrayLike,
+    shrinkage: ArrayLike | None,
+) -> Settings:
+    """Fills in the preset's values and checks their ranges."""
+    if preset not in PRESETS:
+        raise ValueError(f"preset must be one of {PRESETS}, not {preset!r}.")
+    if preset == "paper":
+        penalty = 2 / features if penalty is None else penalty
+        shrinkage = 0 if shrinkage is None else shrinkage
+    settings = Settings(
+        *(None if value is None else as_float(value) for value in (penalty, l1_ratio, shrinkage))  # type: ignore[arg-type]
+    )
+    for name, value in settings._asdict().items():
+        if value is None or is_traced(value):
+            continue
+        values, upper = np.asarray(value), 1 if name == "l1_ratio" else np.inf
+        if not np.all(np.isfinite(values) & (values >= 0) & (values <= upper)):
+            raise ValueError(f"{name} must lie in [0, {upper}], not {value}.")
+    return settings
+
+
+def checked_inputs(
+    train: Moments, held_out: Moments, head_weight: ArrayLike, head_bias: ArrayLike | None, steps: int
+) -> tuple[Array, Array]:
+    """Raises unless these moments and this head can be fitted. Returns the head."""
+    if not is_traced(steps) and steps < 1:
+        raise ValueError(f"steps must be at least 1, not {steps}.")
+    concepts, features = train.cross_covariance.shape
+    check_shape("held_out", held_out.cross_covariance, concepts=concepts, features=features)
+    weight, bias = checked_head(head_weight, head_bias, features)
+    check_enough_concepts(concepts, weight)
+    if not is_traced(train, held_out):
+        for name, moments in (("train", train), ("held_out", held_out)):
+            if int(moments.count) < 2:
+                raise ValueError(f"{name} needs at least 2 images, but has {moments.count}.")
+            check_finite(f"The feature covariance of {name}", moments.feature_covariance)
+            check_finite(f"The target variance of {name}", moments.target_variance)
+        if not np.any(train.target_variance):
+            raise ValueError("Every concept has the same target on all images: nothing to fit.")
+    return weight, bias
+
+
+@functools.partial(jax.jit, static_argnames="scale_free")
+def solve(
+    train: Moments,
+    held_out: Moments,
+    head: tuple[Array, Array],
+    settings: Settings,
+    steps: Array,
+    seed: Array,
+    scale_free: bool,
+) -> tuple[ConceptBottleneck, Array]:
+    """The whole fit as one program. Also returns the residual of Ã·W = A."""
+    key = jax.random.key(seed)
+    whole = train.merge(held_out)
+    units = feature_units(whole, head[0])
+    l1_ratio = settings.l1_ratio
+    shrinkage = settings.shrinkage
+    if shrinkage is None:
+        shrinkage = choose_shrinkage(train, held_out, units)
+    penalty = settings.penalty
+    if penalty is None:
+        trial = whiten(train, head[0], units, shrinkage, scale_free)
+        penalty = choose_penalty(
+            trial,
+            held_out,
+            l1_ratio,
+            lambda value: matmul(minimize(trial, value, l1_ratio, steps, key)[0], trial.basis),
+        )
+
+    def project(pair: tuple[Moments, Moments]) -> tuple[Array, ...]:
+        fitted, scored = pair
+        problem = whiten(fitted, head[0], units, shrinkage, scale_free)
+        reduced, inverse_gram, repairs = minimize(problem, penalty, l1_ratio, steps, key)
+        weight = matmul(reduced, problem.basis)
+        bias = fitted.target_mean - matmul(weight, fitted.feature_mean)
+        inverse = matmul(reduced, matmul(problem.inverse_basis, inverse_gram).T)
+        errors = scored.squared_error(weight, bias)
+        objective = errors.sum() + penalty * elastic_net(inverse, l1_ratio)
+        return weight, bias, scored.r2(errors), objective, repairs
+
+    # One fit scores the concepts on images that it has not seen; the one returned sees them all.
+    pairs = jax.tree.map(lambda *both: jnp.stack(both), (train, held_out), (whole, whole))
+    weight, bias, r2, objective, repairs = jax.lax.map(project, pairs)
+    model, residual = rewrite_head(weight[1], bias[1], *head)
+    diagnostics = Diagnostics(r2[0], objective[1], penalty, l1_ratio, shrinkage, repairs[1])
+    return dataclasses.replace(model, diagnostics=diagnostics), residual
+
+
+def warn_if_inexact(residual: Array) -> None:
+    if not is_traced(residual) and not np.all(np.asarray(residual) <= EXACT):
+        warnings.warn(
+            f"The fit reproduces the head only to {np.max(residual):.1e}, so logits may change. "
+            "Raise the penalty, or use the default preset if the features are badly scaled.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+
+
+def fit_moments(
+    train: Moments,
+    held_out: Moments,
+    head_weight: ArrayLike,
+    head_bias: ArrayLike | None,
+    *,
+    preset: str = "default",
+    penalty: ArrayLike | None = None,
+    l1_ratio: ArrayLike = 0.99,
+    shrinkage: ArrayLike | None = None,
+    steps: int = STEPS,
+    seed: int = 0,
+) -> ConceptBottleneck:
+    """As `fit`, from the moments of two disjoint sets of images, however large.
+
+    `held_out` chooses the regularisation and gives R². The result is fitted on both sets.
+    """
+    settings = resolve_settings(preset, len(train.feature_mean), penalty, l1_ratio, shrinkage)
+    head = checked_inputs(train, held_out, head_weight, head_bias, steps)
+    model, residual = solve(train, held_out, head, settings, steps, seed, preset == "default")
+    warn_if_inexact(residual)
+    return model
+
+
+@jax.jit
+def _split_moments(features: Array, targets: Array) -> tuple[Moments, Moments]:
+    held = held_out_rows(len(features))
+    train, held_out = (
+        batch_moments(features[rows], targets[rows], len(rows))
+        for rows in (np.flatnonzero(~held), np.flatnonzero(held))
+    )
+    return train, held_out
+
+
+def fit(
+    features: ArrayLike,
+    targets: ArrayLike,
+    head_weight: ArrayLike,
+    head_bias: ArrayLike | None,
+    *,
+    preset: str = "default",
+    penalty: ArrayLike | None = None,
+    l1_ratio: ArrayLike = 0.99,
+    shrinkage: ArrayLike | None = None,
+    steps: int = STEPS,
+    seed: int = 0,
+) -> ConceptBottleneck:
+    """Fits W and h by Eq. 3 and 4, and rewrites the head over the concepts.
+
+    Works under `jit` and `vmap`, where only shapes are checked. The result's methods are
+    differentiable; the fit itself is not.
+
+    Args:
+        features: (images, features), the inputs of the classifier's last layer.
+        targets: (images, concepts), from `concept_targets`, or annotations such as 0 and 1.
+            There must be at least rank(head_weight) concepts.
+        head_weight: (classes, features), the last layer's A.
+        head_bias: (classes,), its b, or `None`.
+        preset: "default" standardises the features and chooses `penalty` and `shrinkage` on a
+            held-out fifth of the images. "paper" is Eq. 3 as printed, with λ = 2/features.
+        penalty: λ, in place of the preset's.
+        l1_ratio: α of Eq. 4.
+        shrinkage: Ridge added to each standardised feature's variance, in place of the preset's.
+        steps: Optimiser steps after the warm start.
+        seed: Seeds the warm start's jitter and Algorithm 1.
+    """
+    features, targets = as_float(features), as_float(targets)
+    check_shape("features", features, images=None, features=None)
+    check_shape("targets", targets, images=len(features), concepts=None)
+    if len(features) < MIN_IMAGES:
+        raise ValueError(f"A fit needs at least {MIN_IMAGES} images, but got {len(features)}.")
+    check_finite("features", features)
+    check_finite("targets", targets)
+    train, held_out = _split_moments(features, targets)
+    return fit_moments(
+        train,
+        held_out,
+        head_weight,
+        head_bias,
+        preset=preset,
+        penalty=penalty,
+        l1_ratio=l1_ratio,
+        shrinkage=shrinkage,
+        steps=steps,
+        seed=seed,
+    )

@@ -1,0 +1,204 @@
+"""The concept bottleneck and what it says about the classifier (Eq. 5 to 7)."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from coe_jax.arrays import ArrayLike, as_float, check_finite, check_shape, is_traced, matmul
+from coe_jax.bottleneck.problem import RANK_TOLERANCE
+
+# Logits through concepts count as exact within this share of the largest logit.
+EXACT = 1e-4
+
+
+class Diagnostics(NamedTuple):
+    """How a fit went."""
+
+    r2: Float[Array, " concepts"]  # of a fit without the held-out images, on those images
+    objective: Float[Array, ""]  # Eq. 3, without the shrinkage term, on all images
+    penalty: Float[Array, ""]  # λ
+    l1_ratio: Float[Array, ""]  # α
+    shrinkage: Float[Array, ""]
+    repairs: Int[Array, ""]  # how often Algorithm 1 ran
+
+
+class Exactness(NamedTuple):
+    """Logits through concepts beside the head's own."""
+
+    max_difference: Float[Array, ""]
+    relative_difference: Float[Array, ""]  # as a share of the largest logit
+    changed_predictions: Int[Array, ""]
+
+
+def decide(logits: Array) -> Int[Array, "*images"]:
+    """The class with the largest logit; for a single logit, 1 where it is positive."""
+    if logits.shape[-1] == 1:
+        return (logits[..., 0] > 0).astype(jnp.int32)
+    return jnp.argmax(logits, axis=-1)
+
+
+def _deviation(rows: Array) -> Array:
+    """Each class beside the mean class. A single logit already is such a difference."""
+    return rows if len(rows) == 1 else rows - rows.mean(axis=0)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ConceptBottleneck:
+    """A linear head A·f + b, rewritten as Ã·(W·f + h) + b̃. A pytree.
+
+    Made by `fit`, `from_projection` or `load`. Methods take features with any leading axes.
+    A head with a single logit has one row, which speaks for class 1 and against class 0.
+    """
+
+    weight: Float[Array, "concepts features"]  # W
+    bias: Float[Array, " concepts"]  # h
+    class_weight: Float[Array, "classes concepts"]  # Ã = A·W⁺
+    class_bias: Float[Array, " classes"]  # b̃ = b − Ã·h
+    head_weight: Float[Array, "classes features"]  # A
+    head_bias: Float[Array, " classes"]  # b
+    diagnostics: Diagnostics | None = None
+
+    def concepts(self, features: ArrayLike) -> Float[Array, "*images concepts"]:
+        """Concept scores W·f + h."""
+        return _affine("features", features, self.weight, self.bias)
+
+    def classify(self, concepts: ArrayLike) -> Float[Array, "*images classes"]:
+        """Logits from concept scores, which may have been edited."""
+        return _affine("concepts", concepts, self.class_weight, self.class_bias)
+
+    def logits(self, features: ArrayLike) -> Float[Array, "*images classes"]:
+        """Eq. 5: the head's logits, computed from the concept scores alone."""
+        return self.classify(self.concepts(features))
+
+    def head_logits(self, features: ArrayLike) -> Float[Array, "*images classes"]:
+        """A·f + b, the original head's own logits."""
+        return _affine("features", features, self.head_weight, self.head_bias)
+
+    def predict(self, features: ArrayLike) -> Int[Array, "*images"]:
+        """The predicted class."""
+        return decide(self.logits(features))
+
+    def global_importance(self) -> Float[Array, "classes concepts"]:
+        """Γ of Eq. 6: how far one unit of a concept lifts a class above the mean class."""
+        return _deviation(self.class_weight)
+
+    def offsets(self) -> Float[Array, " classes"]:
+        """B of Eq. 6: the part of each logit's deviation that no concept carries."""
+        return _deviation(self.class_bias)
+
+    def local_contributions(
+        self, features: ArrayLike, classes: ArrayLike | None = None
+    ) -> Float[Array, "*images concepts"]:
+        """γ of Eq. 6, for the predicted class or the given one (one for all, or one per image).
+
+        With the class's offset they sum to its logit minus the mean logit. For a single-logit
+        head they sum to the logit, or to its negative if class 0 is asked for.
+        """
+        scores = self.concepts(features)
+        if classes is not None:
+            return self._rows(classes) * scores
+        if len(self.class_weight) == 1:
+            return self.class_weight[0] * scores
+        return self._rows(decide(self.classify(scores))) * scores
+
+    def contrast(self, i: ArrayLike, j: ArrayLike) -> Float[Array, "*pairs concepts"]:
+        """Eq. 7: how far one unit of each concept lifts class `i` above class `j`."""
+        difference = self._rows(i) - self._rows(j)
+        return difference / 2 if len(self.class_weight) == 1 else difference
+
+    def exactness(self, features: ArrayLike) -> Exactness:
+        """Compares `logits` with A·f + b on the given features."""
+        own, ours = self.head_logits(features), self.logits(features)
+        difference = jnp.abs(ours - own).max()
+        largest = jnp.maximum(jnp.abs(own).max(), jnp.finfo(own.dtype).tiny)
+        return Exactness(difference, difference / largest, jnp.sum(decide(ours) != decide(own)))
+
+    def _rows(self, classes: ArrayLike) -> Array:
+        rows = self.global_importance()
+        if len(rows) == 1:
+            rows = jnp.concatenate([-rows, rows])
+        classes = jnp.asarray(classes)
+        outside = (classes < 0) | (classes >= len(rows))
+        if not is_traced(outside) and outside.any():
+            raise ValueError(f"Classes run from 0 to {len(rows) - 1}, but got {classes[outside]}.")
+        return jnp.where(outside[..., None], jnp.nan, rows[classes])
+
+
+def _affine(name: str, inputs: ArrayLike, weight: Array, bias: Array) -> Array:
+    inputs = as_float(inputs)
+    if inputs.shape[-1:] != weight.shape[1:]:
+        raise ValueError(
+            f"The last axis of {name} must have length {weight.shape[1]}, "
+            f"but their shape is {inputs.shape}."
+        )
+    return matmul(inputs, weight.T) + bias
+
+
+def checked_head(
+    head_weight: ArrayLike, head_bias: ArrayLike | None, features: int
+) -> tuple[Array, Array]:
+    """A and b as float32, with zeros for a head without a bias."""
+    weight = as_float(head_weight)
+    check_shape("head_weight", weight, classes=None, features=features)
+    bias = as_float([0] * len(weight) if head_bias is None else head_bias)
+    check_shape("head_bias", bias, classes=len(weight))
+    check_finite("head_weight", weight)
+    check_finite("head_bias", bias)
+    return weight, bias
+
+
+def _column_lengths(weight: Array) -> Array:
+    lengths = jnp.linalg.norm(jax.lax.stop_gradient(weight), axis=0)
+    return jnp.where(lengths > 0, lengths, 1)
+
+
+@jax.jit
+def rewrite_head(
+    weight: Array, bias: Array, head_weight: Array, head_bias: Array
+) -> tuple[ConceptBottleneck, Array]:
+    """Solves Ã·W = A. Also returns the largest residual, as a share of the largest entry of A."""
+    # Scaling columns leaves the solution alone and takes the features' units out of the SVD.
+    lengths = _column_lengths(weight)
+    balanced, head = weight / lengths, head_weight / lengths
+    # pinv's default cut-off grows with the number of concepts and would drop real directions.
+    inverse = jnp.linalg.pinv(balanced, rtol=RANK_TOLERANCE)
+    solution = matmul(head, inverse)
+    solution += matmul(head - matmul(solution, balanced), inverse)  # iterative refinement
+    residual = jnp.abs(head - matmul(solution, balanced)).max()
+    model = ConceptBottleneck(
+        weight, bias, solution, head_bias - matmul(solution, bias), head_weight, head_bias
+    )
+    return model, residual / jnp.maximum(jnp.abs(head).max(), jnp.finfo(head.dtype).tiny)
+
+
+def from_projection(
+    weight: ArrayLike, bias: ArrayLike, head_weight: ArrayLike, head_bias: ArrayLike | None
+) -> ConceptBottleneck:
+    """Wraps a W (concepts, features) and h (concepts,) that were fitted elsewhere.
+
+    Raises if W's rows do not span A's. Under a JAX transformation that cannot be known, so
+    check `exactness` there.
+
+    >>> cbm = from_projection([[2.0, 0.0], [0.0, 4.0]], [0.0, 0.0], [[1.0, 1.0]], [0.0])
+    >>> cbm.class_weight.tolist()
+    [[0.5, 0.25]]
+    """
+    weight, bias = as_float(weight), as_float(bias)
+    check_shape("weight", weight, concepts=None, features=None)
+    check_shape("bias", bias, concepts=len(weight))
+    check_finite("weight", weight)
+    check_finite("bias", bias)
+    model, residual = rewrite_head(
+        weight, bias, *checked_head(head_weight, head_bias, weight.shape[1])
+    )
+    if not is_traced(residual) and not residual <= EXACT:
+        raise ValueError(
+            "The rows of weight do not span those of head_weight, so the logits would change "
+            f"(relative residual {residual:.1e}). If there are at least as many concepts as "
+            "features, make_full_rank repairs that."
+        )
+    return model

@@ -1,0 +1,64 @@
+"""The default fit's choice of regularisation, from held-out concept error alone.
+
+The fit that predicts concepts best has an ill-conditioned W, and A·W⁺ then weighs concepts
+by how they cancel each other's noise rather than by what they mean. So the rule is: regularise
+as hard as possible while concepts are still predicted nearly as well. The shrinkage gives up
+5% of the best held-out R², and the penalty 5% of what is left.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from coe_jax.arrays import inner, matmul
+from coe_jax.bottleneck.moments import Moments
+from coe_jax.bottleneck.problem import Problem, standardized
+from coe_jax.bottleneck.solver import penalty_for_floor
+
+_SHRINKAGE_BUDGET = 0.05
+_PENALTY_BUDGET = 0.05
+_SHRINKAGES = np.logspace(-3, 2, 31, dtype=np.float32)
+# Penalties are tried by the variance that their floor on V would inject, as a share of the
+# targets' variance. That scale means the same for every number of concepts and features.
+_INJECTED_SHARES = np.array([0.02, 0.06, 0.15, 0.35, 0.8], dtype=np.float32)
+
+
+def strongest_within_budget(strengths: Array, scores: Array, budget: float) -> Array:
+    """Where the scores, past their peak, have lost their budget; interpolated in log strength."""
+    threshold = scores.max() - budget * jnp.abs(scores.max())
+    last = jnp.max(jnp.where(scores >= threshold, jnp.arange(len(scores)), 0))
+    following = jnp.minimum(last + 1, len(scores) - 1)
+    drop = scores[last] - scores[following]
+    share = (scores[last] - threshold) / jnp.where(drop > 0, drop, jnp.inf)
+    return strengths[last] * (strengths[following] / strengths[last]) ** share
+
+
+def choose_shrinkage(train: Moments, held_out: Moments, units: Array) -> Array:
+    """Scores plain ridge regression at every shrinkage from one eigendecomposition."""
+    covariance, cross = standardized(train, units)
+    values, vectors = jnp.linalg.eigh(covariance)
+    held_covariance, held_cross = standardized(held_out, units)
+    cross, held_cross = matmul(cross, vectors), matmul(held_cross, vectors)
+    coupling = inner(cross, cross) * inner(vectors, matmul(held_covariance, vectors))
+    gains = 1 / (jnp.maximum(values, 0) + _SHRINKAGES[:, None])
+    explained = gains * (2 * jnp.sum(cross * held_cross, axis=0) - matmul(gains, coupling))
+    return strongest_within_budget(jnp.asarray(_SHRINKAGES), explained.sum(axis=1), _SHRINKAGE_BUDGET)
+
+
+def choose_penalty(
+    problem: Problem, held_out: Moments, l1_ratio: Array, solve: Callable[[Array], Array]
+) -> Array:
+    """Fits each candidate with `solve`, which maps a penalty to W, and scores it."""
+    variance = held_out.target_variance.sum()
+    floors = jnp.sqrt(_INJECTED_SHARES * jnp.maximum(variance, 1e-12) / len(problem.basis))
+    penalties = penalty_for_floor(problem, floors, l1_ratio)
+
+    def explained(penalty: Array) -> Array:
+        weight = solve(penalty)
+        bias = held_out.target_mean - matmul(weight, held_out.feature_mean)
+        return variance - held_out.squared_error(weight, bias).sum()
+
+    return strongest_within_budget(penalties, jax.lax.map(explained, penalties), _PENALTY_BUDGET)

@@ -1,0 +1,47 @@
+"""A bottleneck as one `.npz` file, without pickle."""
+
+import dataclasses
+import json
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from coe_jax.bottleneck.model import ConceptBottleneck, Diagnostics
+from coe_jax.files import PathLike, atomic_write, check_version
+
+FORMAT_VERSION = 1
+_ARRAYS = [f.name for f in dataclasses.fields(ConceptBottleneck) if f.name != "diagnostics"]
+
+
+def save(path: PathLike, cbm: ConceptBottleneck, metadata: Mapping[str, Any] | None = None) -> None:
+    """Writes `cbm` to exactly `path`, with any JSON `metadata`, such as the concepts' names."""
+    arrays = {name: getattr(cbm, name) for name in _ARRAYS}
+    if cbm.diagnostics is not None:
+        arrays |= {f"diagnostics.{k}": v for k, v in cbm.diagnostics._asdict().items()}
+    text = np.frombuffer(json.dumps(dict(metadata or {})).encode(), np.uint8)
+    with atomic_write(path) as file:
+        np.savez(file, format_version=FORMAT_VERSION, metadata=text, **arrays)
+
+
+def load_with_metadata(path: PathLike) -> tuple[ConceptBottleneck, dict[str, Any]]:
+    """Reads a bottleneck and the metadata that was saved with it."""
+    try:
+        with open(path, "rb") as file:
+            stored = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+        check_version(path, stored["format_version"].item(), FORMAT_VERSION)
+        fields: dict[str, Any] = {name: jnp.asarray(stored[name]) for name in _ARRAYS}
+        if "diagnostics.r2" in stored:
+            fields["diagnostics"] = Diagnostics(
+                *(jnp.asarray(stored[f"diagnostics.{name}"]) for name in Diagnostics._fields)
+            )
+        return ConceptBottleneck(**fields), json.loads(stored["metadata"].tobytes())
+    except (KeyError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{path} is not a whole bottleneck file ({error}).") from error
+
+
+def load(path: PathLike) -> ConceptBottleneck:
+    """Reads what `save` wrote."""
+    return load_with_metadata(path)[0]
