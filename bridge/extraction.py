@@ -32,6 +32,7 @@ class Extractor:
         self.cache, self._batch_size = cache, batch_size
         self.unreadable: dict[Path, str] = {}
         self._paths: dict[str, list[Path]] = {}
+        self._recalled: dict[str, Path] = {}
 
     def batch_size(self, device: Any) -> int:
         # On a CPU, batches that outgrow its caches are slower.
@@ -57,6 +58,21 @@ class Extractor:
                 logger.warning("%s. Skipping it.", error)
                 self.unreadable[path] = str(error)
         return None
+
+    def recall(self, keys: Sequence[str], paths: Sequence[Path]) -> None:
+        """Notes where photos were when an earlier run identified them."""
+        for key, path in zip(keys, paths, strict=True):
+            self._recalled.setdefault(key, path)
+
+    def require(self, key: str) -> Image.Image:
+        """The photo, or an error if it is no longer where and what it was."""
+        if key not in self._paths:
+            path = self._recalled[key]
+            if self.identify([Photo(path, path.name, None)]) != [key]:
+                raise ValueError(
+                    f"{path} has moved or changed since the atlas was built; rebuild it."
+                )
+        return open_photo(self._paths[key][0])
 
     def pending(self, store: ArrayStore, keys: Sequence[str]) -> list[str]:
         """The keys to compute; empty, so that no model loads, if none of them can be read."""

@@ -11,6 +11,9 @@ from coe_jax.bottleneck.storage import load, load_with_metadata, save
 from coe_jax.bottleneck.streaming import stream_embedding_moments, stream_moments
 from coe_jax.bottleneck.sweeps import sweep
 from coe_jax.bottleneck.targets import concept_targets, cosine_similarity
+from coe_jax.chain.circuit import select_circuit
+from coe_jax.chain.entropy import atom_probabilities, cluster_atoms, cpe, mean_cpe
+from coe_jax.chain.ranking import TopImages, mutual_information
 
 if TYPE_CHECKING:
     from coe_jax.bottleneck.module import BottleneckModule
@@ -19,15 +22,22 @@ __all__ = [
     "BottleneckModule",
     "ConceptBottleneck",
     "Moments",
+    "TopImages",
+    "atom_probabilities",
+    "cluster_atoms",
     "concept_targets",
     "cosine_similarity",
+    "cpe",
     "fit",
     "fit_moments",
     "from_projection",
     "load",
     "load_with_metadata",
     "make_full_rank",
+    "mean_cpe",
+    "mutual_information",
     "save",
+    "select_circuit",
     "stream_embedding_moments",
     "stream_moments",
     "sweep",

@@ -94,7 +94,9 @@ def _examples(fit: ConceptFit, split: Split, checked: _Checked) -> list[dict[str
     ]
 
 
-def assess(fit: ConceptFit, data: FitData, r2_split: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def assess(
+    fit: ConceptFit, data: FitData, r2_split: str
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The contents of `metrics.json`, and example decisions."""
     splits = {"train": data.train} | ({} if data.test is None else {"test": data.test})
     checks = {name: _check(fit, split) for name, split in splits.items()}

@@ -11,7 +11,7 @@ import coe_jax
 from bridge.inputs.annotations import Validity
 from bridge.inputs.classes import Classes
 from bridge.inputs.folders import Photo
-from coe_jax.bottleneck.fitting import held_out_rows
+from coe_jax.bottleneck.fitting import MIN_IMAGES, held_out_rows
 
 BATCH_ROWS = 4096
 UNLABELLED = -1
@@ -75,11 +75,18 @@ def _z_scored(parts: list[coe_jax.Moments]) -> list[coe_jax.Moments]:
     return [part.z_scored(reference) for part in parts]
 
 
+def check_enough_images(count: int) -> None:
+    if count < MIN_IMAGES:
+        raise ValueError(f"A fit needs at least {MIN_IMAGES} readable images, but has {count}.")
+
+
 def choose_classes(
-    classes: Classes, head: tuple[np.ndarray, np.ndarray], wanted: Sequence[str | int] | None
+    classes: Classes, head: tuple[np.ndarray, np.ndarray], wanted: Sequence[str | int] | str | None
 ) -> tuple[Classes, list[int], tuple[np.ndarray, np.ndarray]]:
     """The wanted classes, their outputs, and their rows of the head."""
     outputs = list(range(len(classes)))
+    if isinstance(wanted, str):
+        wanted = None if wanted == "all" else [wanted]
     if wanted is not None:
         chosen = list(dict.fromkeys(map(classes.index, wanted)))
         if len(chosen) < 2:

@@ -24,7 +24,9 @@ class _Arrays:
                 np.lib.npyio.NpzFile(source) if isinstance(source, str | os.PathLike) else source  # type: ignore[arg-type]
             )
         except zipfile.BadZipFile as error:
-            raise ValueError(f"{source} is not a whole .npz file, as numpy.savez writes.") from error
+            raise ValueError(
+                f"{source} is not a whole .npz file, as numpy.savez writes."
+            ) from error
         self.contents: list[str] = []
 
     def __contains__(self, key: str) -> bool:
@@ -82,14 +84,16 @@ def _split(
         labels = arrays.numbers(f"{prefix}labels", images=count)
         if not np.isin(labels, np.arange(UNLABELLED, classes)).all():
             raise ValueError(f"{prefix}labels must be whole numbers from 0 to {classes - 1}.")
-    return Split(features.__getitem__, paired.__getitem__, positions_among(outputs, labels.tolist()))
+    return Split(
+        features.__getitem__, paired.__getitem__, positions_among(outputs, labels.tolist())
+    )
 
 
 def array_data(
     source: PathLike | Mapping[str, Any],
     concepts: Names | None,
     class_names: Names | None,
-    wanted: Sequence[str | int] | None,
+    wanted: Sequence[str | int] | str | None,
     validity: PathLike | None,
     validity_threshold: float,
 ) -> FitData:

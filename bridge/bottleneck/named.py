@@ -105,6 +105,20 @@ class ConceptFit:
             order = np.concatenate([order[: k - k // 2], order[len(order) - k // 2 :]])
         return self._terms(values, order)
 
+    def similar_classes(self, count: int) -> list[tuple[int, int]]:
+        """Pairs of classes with the most alike importances; a class repeats only if it must."""
+        alike = np.triu(
+            np.asarray(coe_jax.cosine_similarity(self.importance, self.importance)) + 2, 1
+        )
+        pairs = []
+        while alike.any() and len(pairs) < count:
+            first, second = map(int, np.unravel_index(alike.argmax(), alike.shape))
+            pairs.append((first, second))
+            alike[first, second] = 0
+            alike[[first, second]] /= 4
+            alike[:, [first, second]] /= 4
+        return pairs
+
     def decompose(
         self, features: ArrayLike, name: str | int | None = None, k: int = 12
     ) -> Decomposition:
@@ -155,7 +169,12 @@ class ConceptFit:
         self, values: np.ndarray, order: np.ndarray, absent: np.ndarray | None = None
     ) -> list[Term]:
         return [
-            Term(self.concept_names[m], float(values[m]), self.r2[m], absent is not None and bool(absent[m]))
+            Term(
+                self.concept_names[m],
+                float(values[m]),
+                self.r2[m],
+                absent is not None and bool(absent[m]),
+            )
             for m in order
         ]
 

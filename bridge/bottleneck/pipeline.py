@@ -10,8 +10,7 @@ import numpy as np
 
 import coe_jax
 from bridge.bottleneck.assessment import assess, concerns
-from bridge.bottleneck.data import FitData
-from bridge.bottleneck.from_photos import check_enough_photos
+from bridge.bottleneck.data import FitData, check_enough_images
 from bridge.bottleneck.named import ConceptFit
 from bridge.cache.store import digest, write_json
 from coe_jax.bottleneck.fitting import resolve_settings
@@ -43,7 +42,7 @@ def r2_on(moments: coe_jax.Moments, cbm: coe_jax.ConceptBottleneck) -> jax.Array
 
 
 def fit_data(data: FitData, options: FitOptions) -> ConceptFit:
-    check_enough_photos(len(data.train))
+    check_enough_images(len(data.train))
     arguments = dataclasses.asdict(options)
     settings = {**data.provenance, **arguments, "key": _key(data, options)}
     train, held_out, *test = data.moments([arguments.pop("power")])[0]

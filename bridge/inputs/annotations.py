@@ -90,7 +90,7 @@ def _validity_table(path: PathLike) -> Table:
     return Table(path, ["class", "concept", "weight"], rows)
 
 
-def _validity_entries(path: PathLike) -> Iterator[tuple[str, str, float]]:
+def validity_entries(path: PathLike) -> Iterator[tuple[str, str, float]]:
     table = _validity_table(path)
     label, concept = table.column(CLASS_COLUMNS), table.column(CONCEPT_COLUMNS)
     if label is None or concept is None:
@@ -111,7 +111,7 @@ def read_validity(
     valid = np.zeros((len(classes), len(concepts)), bool)
     listed: list[set[str]] = [set() for _ in range(len(classes))]
     outputs: dict[str, list[int]] = {}
-    for name, concept, weight in _validity_entries(path):
+    for name, concept, weight in validity_entries(path):
         if name not in outputs:
             outputs[name] = classes.candidates(name)
         key = name_key(concept)

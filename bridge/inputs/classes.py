@@ -76,7 +76,9 @@ def name_by_folders(classes: Classes, folders: Iterable[str]) -> Classes | None:
     matched = sum(bool(classes.candidates(folder)) for folder in ordered) if named else 0
     if len(ordered) != len(classes) or 2 * matched > len(ordered):
         return None
-    natural = sorted(ordered, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name.lower()))
+    natural = sorted(
+        ordered, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name.lower())
+    )
     logger.log(
         logging.INFO if natural == ordered else logging.WARNING,
         "Taking the outputs to be the class folders in torchvision's order (%s, ...)%s. "

@@ -1,5 +1,8 @@
 """One photo, as the RGB picture that a viewer would show."""
 
+import base64
+import io
+
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -38,3 +41,10 @@ def open_photo(path: PathLike) -> Image.Image:
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
         raise UnreadableImageError(f"Cannot read {path}: {cause}") from error
+
+
+def data_url(picture: Image.Image, quality: int = 82) -> str:
+    """The picture as a JPEG that can sit in a page or a request."""
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=quality)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

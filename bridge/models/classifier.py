@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+from bridge.cache.store import digest
 from bridge.models.catalog import Preprocess, build, class_aliases
 from bridge.models.fingerprints import fingerprint, sample_photos
 from bridge.models.hub import device
@@ -54,6 +55,8 @@ class Classifier:
         self.head_name, features = self._find_head()
         self.fingerprint = fingerprint(self.module, self.sample, features)
         self.aliases = class_aliases(built.labels, max(self.head.out_features, 2))
+        # Models that crop alike share their cached views, and all that is computed from those.
+        self.view_key = digest([np.asarray(self.view(inputs)) for inputs in self.sample])
         self.device = device()
         self.module.to(self.device)
 
@@ -94,7 +97,9 @@ class Classifier:
 
     def head_arrays(self) -> tuple[np.ndarray, np.ndarray]:
         weight, bias = self.head.weight, self.head.bias
-        return weight.cpu().numpy(), (weight.new_zeros(len(weight)) if bias is None else bias).cpu().numpy()
+        return weight.cpu().numpy(), (
+            weight.new_zeros(len(weight)) if bias is None else bias
+        ).cpu().numpy()
 
     @torch.no_grad()
     def features(self, batch: torch.Tensor) -> torch.Tensor:

@@ -75,10 +75,14 @@ class LazyClassifier:
             _check_source(model, ("timm", "torchvision", "hf", "python"), "timm:resnet18.a1_in1k")
         if checkpoint is not None and not Path(checkpoint).is_file():
             raise FileNotFoundError(f"There is no checkpoint file at {checkpoint}.")
-        self.name = model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)
+        self.name = (
+            model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)
+        )
         self._cache, self._arguments = cache, (model, checkpoint, preprocess)
         # Code can build anything, so only loading it shows whether it has changed.
-        self._by_name = isinstance(model, str) and not model.startswith("python:") and not preprocess
+        self._by_name = (
+            isinstance(model, str) and not model.startswith("python:") and not preprocess
+        )
 
     @functools.cached_property
     def _remembered(self) -> _Remembered | None:
@@ -108,6 +112,10 @@ class LazyClassifier:
         return self._facts["fingerprint"]
 
     @property
+    def view_key(self) -> str:
+        return self._facts["view_key"]
+
+    @property
     def aliases(self) -> list[list[str]]:
         return self._facts["aliases"]
 
@@ -120,7 +128,7 @@ class LazyClassifier:
 
 
 def _classifier_facts(classifier: "Classifier") -> dict[str, Any]:
-    return {"fingerprint": classifier.fingerprint, "aliases": classifier.aliases}
+    return {name: getattr(classifier, name) for name in ("fingerprint", "view_key", "aliases")}
 
 
 class LazyEncoder:

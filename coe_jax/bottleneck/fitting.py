@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from coe_jax.arrays import ArrayLike, as_float, check_finite, check_shape, is_traced, matmul
+from coe_jax.arrays import ArrayLike, as_float, check_finite, check_shape, inner, is_traced, matmul
+from coe_jax.bottleneck.decoupling import decouple
 from coe_jax.bottleneck.model import (
     EXACT,
     ConceptBottleneck,
@@ -79,7 +80,11 @@ def resolve_settings(
 
 
 def checked_inputs(
-    train: Moments, held_out: Moments, head_weight: ArrayLike, head_bias: ArrayLike | None, steps: int
+    train: Moments,
+    held_out: Moments,
+    head_weight: ArrayLike,
+    head_bias: ArrayLike | None,
+    steps: int,
 ) -> tuple[Array, Array]:
     """Raises unless these moments and this head can be fitted. Returns the head."""
     if not is_traced(steps) and steps < 1:
@@ -131,6 +136,10 @@ def solve(
         fitted, scored = pair
         problem = whiten(fitted, head[0], units, shrinkage, scale_free)
         reduced, inverse_gram, repairs = minimize(problem, penalty, l1_ratio, steps, key)
+        # With as many classes as directions, the head ignores none.
+        if scale_free and len(problem.head) < len(problem.basis):
+            reduced = decouple(reduced, problem.head)
+            inverse_gram = jnp.linalg.inv(inner(reduced, reduced))
         weight = matmul(reduced, problem.basis)
         bias = fitted.target_mean - matmul(weight, fitted.feature_mean)
         inverse = matmul(reduced, matmul(problem.inverse_basis, inverse_gram).T)
@@ -214,8 +223,9 @@ def fit(
             There must be at least rank(head_weight) concepts.
         head_weight: (classes, features), the last layer's A.
         head_bias: (classes,), its b, or `None`.
-        preset: "default" standardises the features and chooses `penalty` and `shrinkage` on a
-            held-out fifth of the images. "paper" is Eq. 3 as printed, with λ = 2/features.
+        preset: "default" standardises the features, chooses `penalty` and `shrinkage` on a
+            held-out fifth of the images, and keeps features that the head ignores out of the
+            explanation. "paper" is Eq. 3 as printed, with λ = 2/features.
         penalty: λ, in place of the preset's.
         l1_ratio: α of Eq. 4.
         shrinkage: Ridge added to each standardised feature's variance, in place of the preset's.

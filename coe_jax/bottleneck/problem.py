@@ -23,6 +23,7 @@ class Problem(NamedTuple):
     curvature: Float[Array, "rank rank"]  # H, close to the identity
     basis: Float[Array, "rank features"]  # B
     inverse_basis: Float[Array, "features rank"]  # P
+    head: Float[Array, "classes rank"]  # times B, this is A
 
 
 def concepts_needed(head_weight: Array) -> int:
@@ -52,12 +53,18 @@ def standardized(moments: Moments, units: Array) -> tuple[Array, Array]:
     return moments.feature_covariance / units / units[:, None], moments.cross_covariance / units
 
 
+def row_space(matrix: Array) -> Array:
+    """Orthonormal rows that span the matrix's, then zero rows where its rank falls short."""
+    _, values, rows = jnp.linalg.svd(matrix, full_matrices=False)
+    return rows * (values[:, None] > RANK_TOLERANCE * values[0])
+
+
 def _subspace(target: Array, head: Array, rank: int) -> Float[Array, "rank features"]:
     """Orthonormal rows that span the head's rows, then what best predicts the concepts."""
-    _, values, rows = jnp.linalg.svd(head, full_matrices=False)
-    rows = rows[:rank] * (values[:rank, None] > RANK_TOLERANCE * values[0])
+    rows = row_space(head)[:rank]
     outside = target - matmul(matmul(target, rows.T), rows)
-    gram = inner(outside, outside) / jnp.maximum(jnp.sum(target**2), 1e-30)
+    gram = inner(outside, outside)
+    gram /= jnp.linalg.norm(gram) + 1e-6 * jnp.sum(target**2) + 1e-30
     # That Gram matrix has eigenvalues up to 1, so the head's rows, at 2, always come first.
     vectors = jnp.linalg.eigh(gram + 2 * inner(rows, rows))[1][:, -rank:]
     # Rounding decides eigh's basis within the subspace, and Adam depends on the basis: fix one.
@@ -96,4 +103,5 @@ def whiten(
     curvature = jnp.eye(len(basis), dtype=basis.dtype) - (ridge - shrinkage) * matmul(
         basis, basis.T
     )
-    return Problem(matmul(cross, basis.T), curvature, basis / units, inverse_basis)
+    head = matmul(head_weight * (units / penalty_units), inverse_basis)
+    return Problem(matmul(cross, basis.T), curvature, basis / units, inverse_basis, head)

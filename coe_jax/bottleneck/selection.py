@@ -3,7 +3,8 @@
 The fit that predicts concepts best has an ill-conditioned W, and A·W⁺ then weighs concepts
 by how they cancel each other's noise rather than by what they mean. So the rule is: regularise
 as hard as possible while concepts are still predicted nearly as well. The shrinkage gives up
-5% of the best held-out R², and the penalty 5% of what is left.
+1% of the best held-out R², and the penalty 4% of what is left. docs/results.md says how
+those two shares were chosen.
 """
 
 from collections.abc import Callable
@@ -18,8 +19,8 @@ from coe_jax.bottleneck.moments import Moments
 from coe_jax.bottleneck.problem import Problem, standardized
 from coe_jax.bottleneck.solver import penalty_for_floor
 
-_SHRINKAGE_BUDGET = 0.05
-_PENALTY_BUDGET = 0.05
+_SHRINKAGE_BUDGET = 0.01
+_PENALTY_BUDGET = 0.04
 _SHRINKAGES = np.logspace(-3, 2, 31, dtype=np.float32)
 # Penalties are tried by the variance that their floor on V would inject, as a share of the
 # targets' variance. That scale means the same for every number of concepts and features.
@@ -45,7 +46,9 @@ def choose_shrinkage(train: Moments, held_out: Moments, units: Array) -> Array:
     coupling = inner(cross, cross) * inner(vectors, matmul(held_covariance, vectors))
     gains = 1 / (jnp.maximum(values, 0) + _SHRINKAGES[:, None])
     explained = gains * (2 * jnp.sum(cross * held_cross, axis=0) - matmul(gains, coupling))
-    return strongest_within_budget(jnp.asarray(_SHRINKAGES), explained.sum(axis=1), _SHRINKAGE_BUDGET)
+    return strongest_within_budget(
+        jnp.asarray(_SHRINKAGES), explained.sum(axis=1), _SHRINKAGE_BUDGET
+    )
 
 
 def choose_penalty(
@@ -56,9 +59,11 @@ def choose_penalty(
     floors = jnp.sqrt(_INJECTED_SHARES * jnp.maximum(variance, 1e-12) / len(problem.basis))
     penalties = penalty_for_floor(problem, floors, l1_ratio)
 
-    def explained(penalty: Array) -> Array:
-        weight = solve(penalty)
-        bias = held_out.target_mean - matmul(weight, held_out.feature_mean)
-        return variance - held_out.squared_error(weight, bias).sum()
+    scores = jax.lax.map(lambda penalty: _explained(held_out, solve(penalty)), penalties)
+    return strongest_within_budget(penalties, scores, _PENALTY_BUDGET)
 
-    return strongest_within_budget(penalties, jax.lax.map(explained, penalties), _PENALTY_BUDGET)
+
+def _explained(held_out: Moments, weight: Array) -> Array:
+    """The variance of the targets that W accounts for, summed over concepts."""
+    spread = matmul(weight, held_out.feature_covariance)
+    return jnp.sum(weight * (2 * held_out.cross_covariance - spread))

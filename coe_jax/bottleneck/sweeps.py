@@ -60,7 +60,9 @@ def sweep(
         raise ValueError("The sweep has no settings to try.")
     local = None if mesh is None else Mesh(np.array(mesh.local_devices), "devices")
     padded = count if local is None else -(-count // local.size) * local.size
-    settings = jax.tree.map(lambda value: np.resize(np.broadcast_to(value, shape), padded), settings)
+    settings = jax.tree.map(
+        lambda value: np.resize(np.broadcast_to(value, shape), padded), settings
+    )
     shared = train, held_out, head, steps, seed
     models, residuals = jax.device_get(_solve_all(settings, shared, preset == "default", local))
     fitting.warn_if_inexact(residuals)

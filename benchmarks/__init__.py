@@ -1,0 +1,1 @@
+"""Measurements behind docs/results.md and docs/speed.md. Run them from the checkout."""

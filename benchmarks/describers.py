@@ -1,0 +1,104 @@
+"""Compares local describers by how well a channel's atoms predict its held-out activation.
+
+python -m benchmarks.describers --images=imagenet-1000/ --workdir=run/
+
+Three fifths of the photos are probes. One fifth is for choosing, and one for reporting.
+"""
+
+import itertools
+from collections import Counter
+
+import numpy as np
+from absl import app, flags
+
+from bridge.chain.building import AtlasBuilder, AtlasOptions, probe_photos
+from bridge.evaluation.simulation import simulation_scores, word_scores
+from bridge.language.local import COMMONALITY, LocalBackend, pick_atoms, usable_words
+from bridge.language.regions import whole
+from bridge.language.vocabulary import HIGH_LEVEL, measured_words
+from bridge.workspace import Workspace
+
+IMAGES = flags.DEFINE_string("images", None, "A flat folder of varied photos.", required=True)
+WORKDIR = flags.DEFINE_string("workdir", None, "For the cache.", required=True)
+MODEL = flags.DEFINE_string("model", "timm:resnet18.a1_in1k", "The classifier.")
+SPLIT = flags.DEFINE_enum("split", "report", ["choose", "report"], "Which fifth to score on.")
+MASKED = flags.DEFINE_integer("masked", 10, "Channels per layer for the slow masked-image method.")
+
+
+def main(_):
+    space = Workspace(WORKDIR.value, MODEL.value, None, None, None, None, None)
+    photos, builder = probe_photos(IMAGES.value), AtlasBuilder(space)
+    index = builder.build([p for i, p in enumerate(photos) if i % 5 < 3], AtlasOptions())
+    atlas = builder.descriptions(index, LocalBackend())
+    scorer, survey = atlas.language.scorer, atlas.survey
+    held_out = space.extractor.identify(photos[3 if SPLIT.value == "choose" else 4 :: 5])
+    probes = survey.run([survey.probe(image, -1) for image in held_out])
+    activations = survey.read(probes, "activations")
+
+    words = scorer.words
+    encoded = np.arange(len(words)) < len(words) - len(measured_words())
+    own = word_scores(scorer, held_out)
+    # The same test with every word scored by the encoder, so that measured words gain nothing.
+    texts = space.extractor.texts(space.encoder, [word.text for word in words])
+    texts /= np.linalg.norm(texts, axis=1, keepdims=True)
+    embeddings = scorer.embed([whole(image) for image in held_out])
+    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
+    by_encoder = dict(zip(own, texts @ embeddings.T, strict=True))
+
+    numbers = [n for n in range(len(survey.numbering)) if index.top[n]]
+    channels = dict(zip(numbers, atlas.patches(numbers), strict=True))
+    patches = [patch for channel in channels.values() for patch in channel.patches]
+    ends = np.cumsum([len(channel.patches) for channel in channels.values()])[:-1]
+    images = sorted({patch.image for patch in patches})
+    of_image = dict(zip(images, scorer.scores([*map(whole, images)]), strict=True))
+    z, pooled = scorer.scores(patches), scorer.embed(patches)
+    cosines = (pooled / np.linalg.norm(pooled, axis=1, keepdims=True)) @ texts.T
+    contrasted = z - np.array([of_image[patch.image] for patch in patches])
+
+    def per_channel(scores):
+        return dict(zip(numbers, np.split(scores, ends), strict=True))
+
+    def masked_image(number):
+        cut = [patch.cut(space.views[patch.image]) for patch in channels[number].patches]
+        return scorer.embed_pictures(cut) @ texts.T
+
+    spans = map(survey.numbering.span, range(len(index.layers)))
+    steps = [range(s.start, s.stop, (s.stop - s.start) // max(MASKED.value, 1)) for s in spans]
+    sample = [n for n in itertools.chain(*steps) if n in channels] if MASKED.value else []
+    everything = np.ones(len(words), bool)
+    methods = {
+        "masked image": ({n: masked_image(n) for n in sample}, everything, 0),
+        "pooled tokens": (per_channel(cosines), everything, 0),
+        "standardised per word": (per_channel(z), encoded, 0),
+        "... minus the whole image": (per_channel(contrasted), encoded, 0),
+        "standardised, shared words first": (per_channel(z), encoded, COMMONALITY),
+        "... with measured words": (per_channel(z), everything, COMMONALITY),
+        "... and no objects early (the default)": (per_channel(z), None, COMMONALITY),
+    }
+    high_level = {word.text for word in words if word.direction in HIGH_LEVEL}
+    print(
+        "| Describer |",
+        " | ".join(layer.name for layer in index.layers),
+        "| Encoder only | Objects |",
+    )
+    for name, (scores, usable, commonality) in methods.items():
+        if not scores:
+            continue
+        counts = {}
+        for n, rows in scores.items():
+            allowed = usable_words(words, channels[n].layer) if usable is None else usable
+            counts[n] = Counter(itertools.chain(*pick_atoms(rows, words, allowed, commonality)))
+        results = simulation_scores(counts, own, activations, survey.numbering)
+        plain = simulation_scores(counts, by_encoder, activations, survey.numbering)
+        first = sum((c for n, c in counts.items() if n < index.layers[0].channels), Counter())
+        print(
+            f"| {name} |",
+            " | ".join(f"{r['correlation']:.2f} ({r['control']:.2f})" for r in results),
+            "|",
+            " / ".join(f"{r['correlation']:.2f}" for r in plain),
+            f"| {sum(first[word] for word in high_level) / first.total():.0%} |",
+        )
+
+
+if __name__ == "__main__":
+    app.run(main)

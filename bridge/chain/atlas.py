@@ -1,0 +1,112 @@
+"""The atlas: every channel's patches and, once asked for, its meanings."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+import coe_jax
+from bridge.chain.channels import Layer, Patch
+from bridge.chain.clustering import Channel
+from bridge.chain.descriptions import Descriptions
+from bridge.chain.views import Views
+from bridge.errors import ItemError
+
+CPE_VERSIONS = ("cpe", "clustered_cpe", "naive_cpe")
+
+
+class AtlasPatch:
+    """One of the images that stand for a channel."""
+
+    def __init__(self, name: str, patch: Patch, views: Views):
+        self.name = name
+        self.map = patch.map  # bytes over the picture, 255 where the channel acts most
+        self._patch, self._views = patch, views
+
+    def picture(self) -> Image.Image:
+        """The photo as the model saw it."""
+        return self._views[self._patch.image]
+
+    def masked(self) -> Image.Image:
+        """The picture, black outside the patch."""
+        return self._patch.cut(self.picture())
+
+
+class Atlas:
+    """What `Run.atlas` returns. A channel is described when first needed, and never again."""
+
+    def __init__(self, descriptions: Descriptions, path: Path):
+        self._descriptions, self._path = descriptions, path
+        self._numbering = descriptions.survey.numbering
+        self.layers: list[Layer] = descriptions.index.layers
+
+    @property
+    def failures(self) -> list[str]:
+        """Why channels could not be described. They are tried again when next asked for."""
+        return list(self._descriptions.failures.values())
+
+    def channel(self, layer: str, channel: int) -> Channel:
+        """One channel's meanings and CPE."""
+        number = self._numbering.number(layer, channel)
+        self._descriptions.describe([number])
+        if number in self._descriptions.failures:
+            raise ItemError(self._descriptions.failures[number])
+        return self._descriptions.channels[number]
+
+    def patches(self, layer: str, channel: int) -> list[AtlasPatch]:
+        """The channel's patches, strongest first."""
+        number, index = self._numbering.number(layer, channel), self._descriptions.index
+        (found,) = self._descriptions.patches([number])
+        return [
+            AtlasPatch(index.images[i].name, patch, self._descriptions.survey.views)
+            for i, patch in zip(index.top[number], found.patches, strict=True)
+        ]
+
+    def unspecific(self, layer: str, channel: int) -> bool:
+        """Whether the channel leads for nearly every probe image."""
+        return self._descriptions.unspecific(self._numbering.number(layer, channel))
+
+    def describe(self) -> list[Channel]:
+        """Describes every channel that has not been, saves, and returns `described`."""
+        self._descriptions.describe(range(len(self._numbering)))
+        self.save()
+        return self.described()
+
+    def described(self) -> list[Channel]:
+        """The channels that this back end has described, in this run or an earlier one."""
+        self._descriptions.recall(range(len(self._numbering)))
+        return [channel for _, channel in sorted(self._descriptions.channels.items())]
+
+    def summary(self) -> dict[str, Any]:
+        """What the atlas was made from, and the mean of each CPE version by layer and in all."""
+        described = [channel for channel in self.described() if channel.meanings]
+        groups = [[c for c in described if c.layer == layer.name] for layer in self.layers]
+        layers: list[dict[str, Any]] = [
+            {"layer": layer.name, "channels": layer.channels, "described": len(group)}
+            for layer, group in zip(self.layers, groups, strict=True)
+        ]
+        index = self._descriptions.index
+        whole: dict[str, Any] = {
+            "model": index.model,
+            "images": len(index.images),
+            "ranking": index.ranking,
+            "masks": index.masks,
+            "describer": self._descriptions.language.name,
+        }
+        for version in CPE_VERSIONS:
+            values = [[getattr(c, version) for c in group] or [np.nan] for group in groups]
+            means, overall = coe_jax.mean_cpe([np.array(row, np.float32) for row in values])
+            for row, mean in zip([*layers, whole], [*means.tolist(), float(overall)], strict=True):
+                row[version] = None if math.isnan(mean) else mean
+        return {**whole, "layers": layers}
+
+    def save(self) -> None:
+        """Writes the work folder's `atlas.json`, with every channel described so far."""
+        channels = [
+            {**dataclasses.asdict(c), "meanings": [meaning._asdict() for meaning in c.meanings]}
+            for c in self.described()
+        ]
+        self._descriptions.index.save(self._path, {"summary": self.summary(), "channels": channels})

@@ -1,0 +1,93 @@
+"""Opening, building and sharing the building of a work folder's atlas."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bridge.chain.channels import Layer
+from bridge.chain.clustering import ENTAILMENT_MODEL, SHORTLIST_MODEL, Entailment
+from bridge.chain.descriptions import Descriptions
+from bridge.chain.index import AtlasIndex, build_index, check_options
+from bridge.chain.survey import Survey
+from bridge.inputs.annotations import read_annotations
+from bridge.inputs.folders import Photo, list_splits
+from bridge.language.backend import Backend, Context
+from bridge.language.text_models import EntailmentModel, SentenceEncoder
+from bridge.workspace import Workspace
+from coe_jax.files import PathLike
+
+
+class AtlasOptions(NamedTuple):
+    layers: Sequence[str] | None = None
+    ranking: str = "relevance"
+    masks: str = "layer"
+    annotations: PathLike | None = None
+
+
+def probe_photos(images: PathLike, limit: int | None = None) -> list[Photo]:
+    """The folder's training photos, or `limit` of them, evenly spread."""
+    photos = list_splits(images)[0]
+    count = min(limit or len(photos), len(photos))
+    return [photos[i * len(photos) // count] for i in range(count)]
+
+
+class AtlasBuilder:
+    def __init__(self, workspace: Workspace):
+        self._workspace = workspace
+        self.path: Path = workspace.folder / "atlas.json"
+
+    @functools.cached_property
+    def _entailment(self) -> Entailment:
+        cache = self._workspace.cache
+        return Entailment(
+            SentenceEncoder(cache, SHORTLIST_MODEL), EntailmentModel(cache, ENTAILMENT_MODEL)
+        )
+
+    def _survey(self, options: AtlasOptions) -> Survey:
+        classifier = self._workspace.classifier
+
+        def find() -> list[Layer]:
+            model = classifier.loaded
+            from bridge.relevance.layers import find_layers
+
+            return find_layers(model.module, model.sample.to(model.device), options.layers)
+
+        records = self._workspace.cache.records("layers", classifier.fingerprint, options.layers)
+        layers = [Layer(*row) for row in records.fetch("layers", find)]
+        return Survey(self._workspace.views, layers, options.ranking == "relevance")
+
+    def stored(self) -> AtlasIndex | None:
+        """The folder's atlas, unless there is none or it is another model's."""
+        if not self.path.exists():
+            return None
+        index = AtlasIndex.load(self.path)
+        return index if index.fingerprint == self._workspace.classifier.fingerprint else None
+
+    def build(self, photos: Sequence[Photo], options: AtlasOptions) -> AtlasIndex:
+        check_options(options.ranking, options.masks, options.annotations is not None)
+        table = None if options.annotations is None else read_annotations(options.annotations)
+        if table is not None:
+            table.of(photos)
+        labels = self._workspace.labels(self._workspace.classes(photos), photos)
+        return build_index(
+            self._survey(options), photos, labels, options.ranking, options.masks, table
+        )
+
+    def prepare(
+        self, photos: Sequence[Photo], share: slice, options: AtlasOptions, backend: Backend
+    ) -> int:
+        """The per-image work of `build` and of describing, for a share of the photos."""
+        check_options(options.ranking, options.masks, options.annotations is not None)
+        workspace = self._workspace
+        labels = workspace.labels(workspace.classes(photos), photos)[share]
+        survey, keys = self._survey(options), workspace.extractor.identify(photos[share])
+        probes = survey.run([survey.probe(*pair) for pair in zip(keys, labels, strict=True)])
+        # An image that leads no channel within its share leads none overall.
+        leading = {probes[i].image for i in survey.top(probes).images.ravel().tolist() if i >= 0}
+        backend.open(Context(workspace.views, workspace.encoder, ())).prepare(sorted(leading))
+        return len(probes)
+
+    def descriptions(self, index: AtlasIndex, backend: Backend) -> Descriptions:
+        survey = Survey(self._workspace.views, index.layers, index.ranking == "relevance")
+        return Descriptions(index, survey, self._workspace.encoder, backend, self._entailment)

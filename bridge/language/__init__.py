@@ -1,0 +1,1 @@
+"""The steps that produce or read words, locally or through an endpoint."""

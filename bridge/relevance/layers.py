@@ -1,0 +1,116 @@
+"""Which layers to explain, and where their channels lie."""
+
+import contextlib
+import difflib
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from bridge.chain.channels import Layer
+
+# Blocks 0, 2, 9 and 11 of twelve, as in the paper.
+_TRANSFORMER_DEPTHS = (0, 2 / 11, 9 / 11, 1)
+_STAGES = 4
+
+
+class _Output(NamedTuple):
+    shape: tuple[int, ...]
+    depth: float
+
+
+def _outputs(model: nn.Module, sample: Tensor) -> dict[str, _Output]:
+    """The modules that run once and give a tensor per image, in the order in which they finish."""
+    names = {module: name for name, module in model.named_modules() if name}
+    finished: list[tuple[str, tuple[int, ...], int]] = []
+    weighted = 0
+
+    def record(module: nn.Module, _: Any, output: Any) -> None:
+        nonlocal weighted
+        weighted += isinstance(module, nn.Conv2d | nn.Linear)
+        if isinstance(output, Tensor) and 2 <= output.ndim <= 4 and len(output) == len(sample):
+            finished.append((names[module], tuple(output.shape[1:]), weighted))
+
+    with contextlib.ExitStack() as stack, torch.no_grad():
+        for module in names:
+            stack.enter_context(module.register_forward_hook(record))
+        model(sample.clone())
+    calls = Counter(name for name, _, _ in finished)
+    return {n: _Output(shape, done / weighted) for n, shape, done in finished if calls[n] == 1}
+
+
+def _channels_first(shape: tuple[int, ...], image: Sequence[int]) -> bool:
+    """Whether the last two axes, rather than the first two, have the image's proportions."""
+
+    def skew(height: int, width: int) -> float:
+        return abs(math.log(height / width * image[1] / image[0]))
+
+    return len(shape) == 3 and skew(*shape[1:]) <= skew(*shape[:2])
+
+
+def _defaults(outputs: dict[str, _Output], image: Sequence[int]) -> list[str]:
+    mlps = [n for n, out in outputs.items() if n.endswith(".mlp") and len(out.shape) == 2]
+    if mlps:
+        return [mlps[round(depth * (len(mlps) - 1))] for depth in _TRANSFORMER_DEPTHS]
+    maps = [
+        n
+        for n, out in outputs.items()
+        if _channels_first(out.shape, image) and min(out.shape[1:]) > 1
+    ]
+    stages = [name for name in maps if re.search(r"(\blayer|\bstages?\.?)\d+$", name)]
+    if len(stages) < 2:
+        # Without such names, a stage is the outermost and last module at each resolution.
+        inside_out = sorted(maps, key=lambda name: -name.count("."))
+        ends = {outputs[name].shape[1:]: name for name in inside_out}.values()
+        stages = [name for name in maps if name in ends]
+    if not stages:
+        raise ValueError(
+            "The model has no stages or transformer blocks to default to; give layers."
+        )
+    return stages[-_STAGES:]
+
+
+def find_layers(model: nn.Module, sample: Tensor, names: Sequence[str] | None) -> list[Layer]:
+    """The named layers, or the default ones, from shallow to deep."""
+    outputs, image = _outputs(model, sample), sample.shape[2:]
+    names = names or _defaults(outputs, image)
+    for name in names:
+        if name not in outputs:
+            close = difflib.get_close_matches(name, outputs) or _defaults(outputs, image)
+            raise ValueError(
+                f"{name!r} is not a module that runs once and returns a tensor per image. "
+                f"Perhaps you mean one of: {', '.join(close)}."
+            )
+    layers = []
+    for name, (shape, depth) in outputs.items():
+        if name in names:
+            axis = 1 if _channels_first(shape, image) else len(shape)
+            layers.append(Layer(name, shape[axis - 1], axis, depth))
+    return layers
+
+
+def channel_totals(values: Tensor, layer: Layer) -> Tensor:
+    """(images, channels): sums over all positions or tokens."""
+    return values.movedim(layer.axis, 1).reshape(len(values), layer.channels, -1).sum(dim=2)
+
+
+def channel_maps(values: Tensor, layer: Layer, image: Sequence[int]) -> Tensor:
+    """(images, channels, height, width), without class and register tokens."""
+    values = values.movedim(layer.axis, 1)
+    if values.ndim == 4:
+        return values
+    values = values.reshape(len(values), layer.channels, -1)
+    height = max(1, math.isqrt(values.shape[2] * image[0] // image[1]))
+    width = max(1, height * image[1] // image[0])
+    return values[:, :, -height * width :].unflatten(2, (height, width))
+
+
+def channel_mask(like: Tensor, layer: Layer, selected: Tensor) -> Tensor:
+    """`selected`, (images, channels), in a shape that broadcasts against the layer's output."""
+    shape = [len(selected)] + [1] * (like.ndim - 1)
+    shape[layer.axis] = layer.channels
+    return selected.to(like).reshape(shape)

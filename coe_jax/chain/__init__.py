@@ -1,0 +1,1 @@
+"""Chain-of-Explanation: ranking channels, their polysemanticity, and circuits."""

@@ -1,0 +1,31 @@
+"""The few channels of a layer that carry one prediction."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+
+class Circuit(NamedTuple):
+    """A layer's leading channels, best first. Only those that are `kept` are nodes."""
+
+    channels: Int[Array, "*images top"]
+    weights: Float[Array, "*images top"]  # relevance as a share of the leader's
+    kept: Bool[Array, "*images top"]
+
+
+@functools.partial(jax.jit, static_argnames="top")
+def select_circuit(
+    relevance: Float[Array, "*images channels"], top: int = 10, threshold: float = 0.7
+) -> Circuit:
+    """Of the `top` most relevant channels, keeps those with `threshold` of the leader's or more.
+
+    A layer without positive relevance keeps nothing.
+    """
+    relevance = jnp.asarray(relevance, jnp.float32)
+    values, channels = jax.lax.top_k(relevance, min(top, relevance.shape[-1]))
+    leader = values[..., :1]
+    weights = jnp.where(leader > 0, values / jnp.where(leader > 0, leader, 1), 0)
+    return Circuit(channels, weights, (values > 0) & (weights >= threshold))

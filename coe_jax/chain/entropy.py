@@ -1,0 +1,106 @@
+"""From atoms to Concept Polysemanticity Entropy (CoE, Eq. 8, 9 and S1 to S4)."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from coe_jax.arrays import ArrayLike, as_float, is_traced
+
+
+def _counts(counts: ArrayLike) -> Array:
+    counts = as_float(counts)
+    if counts.ndim == 0:
+        raise ValueError("counts needs a last axis of atoms, but is a single number.")
+    if not is_traced(counts) and counts.size and not counts.min() >= 0:
+        raise ValueError("counts must not be negative or NaN; pad them with zeros.")
+    return counts
+
+
+def _padding(counts: Array, n_images: int | Array, padded: bool) -> tuple[Array, Array]:
+    """The number of distinct atoms, and of padding atoms."""
+    distinct = jnp.sum(counts > 0, axis=-1, dtype=counts.dtype)
+    return distinct, jnp.maximum(n_images - distinct, 0) * padded
+
+
+@functools.partial(jax.jit, static_argnames="padded")
+def _probabilities(counts: Array, n_images: int | Array, padded: bool) -> Array:
+    total = counts.sum(axis=-1) + _padding(counts, n_images, padded)[1]
+    return counts / jnp.where(total > 0, total, 1)[..., None]
+
+
+def atom_probabilities(
+    counts: ArrayLike, n_images: int = 15, *, padded: bool = True
+) -> Float[Array, "*channels atoms"]:
+    """Eq. 8. With padding they sum to less than 1; the padding atoms hold the rest."""
+    return _probabilities(_counts(counts), n_images, padded)
+
+
+@functools.partial(jax.jit, static_argnames="padded")
+def _entropy(counts: Array, n_images: int | Array, padded: bool) -> Array:
+    distinct, padding = _padding(counts, n_images, padded)
+    total = jnp.where(distinct > 0, counts.sum(axis=-1) + padding, 1)
+    # −Σ p·ln p = ln T − Σ c·ln c / T, to which padding atoms, of count 1, add nothing.
+    weighted = jnp.sum(counts * jnp.log(jnp.where(counts > 0, counts, 1)), axis=-1)
+    entropy = (jnp.log(total) - weighted / total) / jnp.log(jnp.maximum(distinct + padding, 2))
+    return jnp.where(distinct > 0, jnp.clip(entropy, 0, 1), jnp.nan)
+
+
+def cpe(counts: ArrayLike, n_images: int = 15, *, padded: bool = True) -> Float[Array, "*channels"]:
+    """Eq. 9: from 0 for a channel with one meaning to 1 for one whose atoms never repeat.
+
+    Args:
+        counts: (..., atoms), zero-padded. A channel without any atom gives NaN.
+        n_images: Patches per channel. Atoms of count 1 are added until there are this many.
+        padded: Without padding, the counts of raw atoms give the paper's naive CPE, and those
+            of `cluster_atoms` its clustered CPE.
+
+    >>> [round(float(h), 6) for h in cpe([[15, 15, 15], [45, 0, 0]])]
+    [0.703501, 0.433578]
+    """
+    return _entropy(_counts(counts), n_images, padded)
+
+
+@jax.jit
+def mean_cpe(by_layer: list[Array]) -> tuple[Float[Array, " layers"], Float[Array, ""]]:
+    """The CPE of each layer and of the model, from each layer's channels; NaN is left out.
+
+    The model's is the mean of its layers, so a wide layer counts no more than a narrow one.
+    """
+    layers = jnp.stack([jnp.nanmean(jnp.asarray(channels)) for channels in by_layer])
+    return layers, jnp.nanmean(layers)
+
+
+@jax.jit
+@functools.partial(jnp.vectorize, signature="(a),(a,a)->(a),(a)")
+def _cluster(counts: Array, entails: Array) -> tuple[Array, Array]:
+    present = counts > 0
+    same = (entails & entails.T) | jnp.eye(len(counts), dtype=bool)
+
+    def gather(leaders: Array, atom: Array) -> tuple[Array, None]:
+        free = present & (leaders < 0)
+        return jnp.where(free[atom] & free & same[atom], atom, leaders), None
+
+    order = jnp.argsort(-counts, stable=True)
+    leaders = jax.lax.scan(gather, jnp.full(len(counts), -1, order.dtype), order)[0]
+    return jnp.zeros_like(counts).at[leaders].add(counts), leaders
+
+
+def cluster_atoms(
+    counts: ArrayLike, entails: ArrayLike
+) -> tuple[Float[Array, "*channels atoms"], Int[Array, "*channels atoms"]]:
+    """Merges atoms that entail each other, commonest first, so that it names its cluster.
+
+    Args:
+        counts: (..., atoms), zero-padded.
+        entails: (..., atoms, atoms), true where the row's atom entails the column's.
+
+    Returns:
+        Each cluster's count at the position of the atom that names it, and for every atom that
+        position (−1 for padding). An atom stays in the first cluster that takes it.
+    """
+    counts, entails = _counts(counts), jnp.asarray(entails, bool)
+    if entails.shape[-2:] != counts.shape[-1:] * 2:
+        raise ValueError(f"entails {entails.shape} must pair the atoms of counts {counts.shape}.")
+    return _cluster(counts, entails)

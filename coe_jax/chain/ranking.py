@@ -1,0 +1,68 @@
+"""Choosing the images that stand for each channel."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from coe_jax.arrays import inner
+
+
+class TopImages(NamedTuple):
+    """Each channel's best images so far, best first. Unfilled places have image −1."""
+
+    scores: Float[Array, "channels top"]
+    images: Int[Array, "channels top"]
+
+    @classmethod
+    def empty(cls, channels: int, top: int = 15) -> "TopImages":
+        return cls(
+            jnp.zeros((channels, top), jnp.float32), jnp.full((channels, top), -1, jnp.int32)
+        )
+
+    @jax.jit
+    def update(
+        self, scores: Float[Array, "batch channels"], images: Int[Array, " batch"]
+    ) -> "TopImages":
+        """Takes in a batch. Only positive scores count, and the earlier image wins a tie."""
+        new = jnp.where(scores > 0, scores, 0).T
+        best, places = jax.lax.top_k(jnp.concatenate([self.scores, new], 1), self.scores.shape[1])
+        ids = jnp.concatenate([self.images, jnp.broadcast_to(images, new.shape)], 1)
+        return TopImages(best, jnp.take_along_axis(ids, places, axis=1))
+
+
+@jax.jit
+def mutual_information(
+    active: Bool[Array, "images channels"], present: Bool[Array, "images concepts"]
+) -> Float[Array, "channels concepts"]:
+    """In nats, between "the channel fires" and "the concept is annotated" (S4.2)."""
+    active, present = active.astype(jnp.float32), present.astype(jnp.float32)
+    count = len(active)
+    both, fires, holds = inner(active, present), active.sum(0)[:, None], present.sum(0)
+
+    def term(joint: Array, first: Array, second: Array) -> Array:
+        ratio = jnp.where(joint > 0, joint * count / jnp.maximum(first * second, 1), 1)
+        return joint / count * jnp.log(ratio)
+
+    return (
+        term(both, fires, holds)
+        + term(fires - both, fires, count - holds)
+        + term(holds - both, count - fires, holds)
+        + term(count - fires - holds + both, count - fires, count - holds)
+    )
+
+
+@jax.jit
+def best_concepts(
+    activations: Float[Array, "images channels"], present: Bool[Array, "images concepts"]
+) -> Int[Array, " channels"]:
+    """The annotated concept that shares most information with each channel's top tenth of images.
+
+    Only concepts that go with firing count, not those that go with silence; −1 if none does.
+    """
+    active = activations > jnp.quantile(activations, 0.9, axis=0)
+    together = inner(active.astype(jnp.float32), present.astype(jnp.float32))
+    positive = together > active.mean(axis=0)[:, None] * present.sum(axis=0)
+    information = jnp.where(positive, mutual_information(active, present), -1)
+    return jnp.where(positive.any(axis=1), information.argmax(axis=1), -1)

@@ -1,0 +1,41 @@
+"""Names a model's channels, measures how many meanings each has, and writes a browsable atlas.
+
+coe atlas --model=timm:resnet18.a1_in1k --images=photos/ --workdir=run/
+
+With --num_shards, a job only caches its share of the photos; a last call without it finishes.
+"""
+
+from absl import flags
+
+import bridge
+
+from .launch import launch
+from .options import chain, language, model, shards
+from .reports.atlas import summary, write_atlas
+
+for group in (model, chain, language, shards):
+    flags.adopt_module_key_flags(group)
+
+_DESCRIBE = flags.DEFINE_bool("describe", True, "If false, channels are described on demand.")
+
+
+def main() -> None:
+    run = model.open_run()
+    arguments = {**chain.atlas_arguments(), "backend": language.backend()}
+    if shards.shard() != (0, 1):
+        count = run.survey(model.IMAGES.value, shard=shards.shard(), **arguments)
+        print(f"{count} images are surveyed. Once every shard is, run again without shard flags.")
+        return
+    atlas = run.atlas(model.IMAGES.value, **arguments)
+    if _DESCRIBE.value:
+        atlas.describe()
+    print(summary(atlas))
+    print(f"Atlas: {write_atlas(atlas, run.workdir)}")
+    if atlas.failures:
+        raise bridge.BackendError(
+            f"{len(atlas.failures)} channels were not described. Run again to ask for only those."
+        )
+
+
+if __name__ == "__main__":
+    launch(main)

@@ -1,0 +1,24 @@
+"""`coe COMMAND` runs the absl script of that name."""
+
+import runpy
+import sys
+
+COMMANDS = {
+    "demo": "try both methods on photos that ship with scikit-image",
+    "extract": "cache a classifier's features and an encoder's embeddings",
+    "fit": "rewrite the last layer over named concepts (CBM-zero)",
+    "atlas": "name a model's channels and measure their polysemanticity",
+    "explain": "explain the prediction for an image or a folder",
+}
+
+
+def main() -> None:
+    command, *arguments = sys.argv[1:] or ["--help"]
+    if command in ("--help", "-h", "help"):
+        print("usage: coe COMMAND [--help | flags]\n")
+        print("\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()))
+    elif command in COMMANDS:
+        sys.argv[1:] = arguments
+        runpy.run_module(f"{__package__}.{command}", run_name="__main__", alter_sys=True)
+    else:
+        sys.exit(f"error: coe has no command {command!r}; choose from {', '.join(COMMANDS)}.")

@@ -1,0 +1,124 @@
+"""Explains a pretrained ResNet-18 by both methods, on photos that ship with scikit-image.
+
+coe demo [--workdir=coe-demo]
+"""
+
+import importlib.resources
+from pathlib import Path
+
+import numpy as np
+from absl import flags
+from PIL import Image
+
+import bridge
+from bridge.inputs.photos import open_photo
+from bridge.models.lazy import require_bridge
+from coe_jax.files import atomic_write
+
+from .launch import launch
+from .options import workdir
+from .reports.atlas import write_atlas
+from .reports.explanations import write_explanations
+from .reports.fit import summary, write_report
+
+flags.adopt_module_key_flags(workdir)
+
+_CHAIN = flags.DEFINE_bool("chain", True, "If false, stops after CBM-zero.")
+
+MODEL = "timm:resnet18.a1_in1k"
+# All are CC0 or in the public domain. The numbers are crops per photo.
+PHOTOS = {
+    "chelsea.png": 24,
+    "coffee.png": 24,
+    "rocket.jpg": 20,
+    "astronaut.png": 20,
+    "camera.png": 16,
+    "brick.png": 8,
+    "coins.png": 8,
+    "grass.png": 6,
+    "gravel.png": 6,
+    "hubble_deep_field.jpg": 6,
+    "ihc.png": 6,
+    "retina.jpg": 6,
+}
+EXPLAINED = ("chelsea.png", "coffee.png", "rocket.jpg")
+CLASSES = ("Egyptian cat", "espresso", "missile", "crash helmet", "tripod", "stone wall")
+CONCEPTS = [
+    "cat",
+    "fur",
+    "whiskers",
+    "animal eye",
+    "pink nose",
+    "stripes",
+    "coffee",
+    "cup",
+    "saucer",
+    "spoon",
+    "foam",
+    "wooden table",
+    "rocket",
+    "launch pad",
+    "steel tower",
+    "floodlights",
+    "evening sky",
+    "space suit",
+    "helmet",
+    "flag",
+    "smiling woman",
+    "orange fabric",
+    "camera",
+    "tripod legs",
+    "man in a coat",
+    "lawn",
+    "bricks",
+    "pavement",
+    "pebbles",
+    "coins",
+    "stars",
+    "tissue sample",
+    "blood vessels",
+    "black and white photo",
+]
+
+
+def _save(picture: Image.Image, path: Path) -> None:
+    if not path.exists():
+        with atomic_write(path) as file:
+            picture.save(file, "JPEG", quality=95)
+
+
+def write_photos(folder: Path) -> tuple[Path, Path]:
+    """Seeded square crops to learn from, and whole photos to explain."""
+    random = np.random.RandomState(0)
+    for name, count in PHOTOS.items():
+        photo = open_photo(str(importlib.resources.files("skimage") / "data" / name))
+        stem = Path(name).stem
+        for index, (scale, across, down) in enumerate(random.rand(count, 3)):
+            side = min(photo.size) * (0.3 + 0.65 * scale)
+            left, top = across * (photo.width - side), down * (photo.height - side)
+            crop = photo.resize((256, 256), box=(left, top, left + side, top + side))
+            _save(crop, folder / "crops" / f"{stem}-{index:02}.jpg")
+        if name in EXPLAINED:
+            _save(photo, folder / "whole" / f"{stem}.jpg")
+    return folder / "crops", folder / "whole"
+
+
+def main() -> None:
+    require_bridge("torch", "skimage")
+    run = bridge.Run(workdir.WORKDIR.value or "coe-demo", MODEL)
+    crops, whole = write_photos(run.workdir / "photos")
+    fit = run.fit(crops, CONCEPTS, classes=CLASSES)
+    print(summary(fit), flush=True)
+    pages = {"Concepts": write_report(fit, run.workdir)}
+    if _CHAIN.value:
+        atlas = run.atlas(crops)
+        atlas.describe()
+        pages["Channels"] = write_atlas(atlas, run.workdir)
+    explanations = run.explain_all(whole, chain=_CHAIN.value)
+    pages["Explanations"] = write_explanations(explanations, run.workdir)
+    print(f"\n{explanations[0].image}: {explanations[0].text}\n")
+    print("\n".join(f"{name}: {path}" for name, path in pages.items()))
+
+
+if __name__ == "__main__":
+    launch(main)

@@ -1,0 +1,44 @@
+"""Explains the prediction for one image, or for each in a folder, as JSON and as a page.
+
+coe explain --workdir=run/ --image=dog.jpg
+
+It uses the work folder's fit and atlas. --images names the probe photos for a new atlas.
+"""
+
+from absl import flags
+
+from bridge.inputs.folders import list_photos
+
+from .launch import launch
+from .options import chain, language, model
+from .reports.explanations import write_explanations
+
+for group in (model, chain, language):
+    flags.adopt_module_key_flags(group)
+
+_IMAGE = flags.DEFINE_string("image", None, "The photo, or a folder of photos, to explain.")
+_LABEL = flags.DEFINE_string("label", None, "The true class; by default the class folder's.")
+_CHAIN = flags.DEFINE_bool("chain", True, "If false, explains by the fit's concepts alone.")
+_JUDGE = flags.DEFINE_bool("judge", False, "Also has the back end score each narrative.")
+
+
+def main() -> None:
+    if not _IMAGE.value:
+        raise ValueError("Give the photo or folder to explain: --image=dog.jpg")
+    run, backend, arguments = model.open_run(), language.backend(), chain.atlas_arguments()
+    list_photos(_IMAGE.value)  # a wrong path should not wait for the atlas
+    if _CHAIN.value and (model.IMAGES.value or any(arguments.values())):
+        run.atlas(model.IMAGES.value, backend=backend, **arguments)
+    explanations = run.explain_all(
+        _IMAGE.value, label=_LABEL.value, chain=_CHAIN.value, judge=_JUDGE.value, backend=backend
+    )
+    page = write_explanations(explanations, run.workdir)
+    if len(explanations) == 1:
+        print(explanations[0].text, end="\n\n")
+    else:
+        print("\n".join(f"{one.image}: {one.prediction}" for one in explanations))
+    print(f"Page: {page}")
+
+
+if __name__ == "__main__":
+    launch(main)

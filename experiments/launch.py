@@ -1,0 +1,59 @@
+"""What every command does around its own work: flags, logging, compilation cache and errors."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+from absl import app, flags
+
+import bridge
+
+# Failures whose message says what to do. Anything else is a bug, and keeps its traceback.
+_MISTAKES = (ValueError, OSError, ModuleNotFoundError, bridge.BackendError)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+def _report_progress() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logger = logging.getLogger("bridge")
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
+    if flags.FLAGS.verbosity <= 0:
+        logging.getLogger().setLevel(logging.WARNING)  # HTTP clients log every request at INFO
+
+
+def _cache_compilations() -> None:
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        # JAX runs what it finds there, so it is the user's own folder, not a shared work folder.
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "coe-jax" / "xla"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def launch(command: Callable[[], None]) -> None:
+    def main(arguments: list[str]) -> None:
+        if len(arguments) > 1:
+            sys.exit(
+                f"error: unexpected argument {arguments[1]!r}; flags are written --name=value."
+            )
+        _report_progress()
+        _cache_compilations()
+        try:
+            command()
+        except _MISTAKES as error:
+            if flags.FLAGS.verbosity > 0:
+                raise
+            sys.exit("error: " + " ".join(str(error).split()))
+        except KeyboardInterrupt:
+            print("Interrupted. The same command resumes from here.", file=sys.stderr)
+            sys.exit(130)
+
+    app.run(main)

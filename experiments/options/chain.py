@@ -1,0 +1,26 @@
+"""The atlas's layers, ranking and masks. The work folder remembers them."""
+
+from typing import Any
+
+from absl import flags
+
+from bridge.chain.index import MASKS, RANKINGS
+
+from . import annotations
+
+flags.adopt_module_key_flags(annotations)
+
+LAYERS = flags.DEFINE_list("layers", None, "Module names; by default four, from shallow to deep.")
+RANKING = flags.DEFINE_enum("ranking", None, RANKINGS, "What picks a channel's images.")
+MASK = flags.DEFINE_enum(
+    "masks", None, MASKS, "The layer's own map (default), or the paper's slower pixel heatmap."
+)
+
+
+def atlas_arguments() -> dict[str, Any]:
+    return {
+        "layers": LAYERS.value,
+        "ranking": RANKING.value,
+        "masks": MASK.value,
+        "annotations": annotations.ANNOTATIONS.value,
+    }

@@ -1,0 +1,35 @@
+"""The classifier, the encoder and the photos. The work folder remembers them."""
+
+from absl import flags
+
+import bridge
+
+from . import workdir
+
+flags.adopt_module_key_flags(workdir)
+
+MODEL = flags.DEFINE_string(
+    "model", None, "timm:NAME, torchvision:NAME, hf:NAME_OR_FOLDER or python:MODULE:FACTORY."
+)
+CHECKPOINT = flags.DEFINE_string("checkpoint", None, "Fine-tuned weights for that architecture.")
+CLASS_NAMES = flags.DEFINE_string(
+    "class_names", None, "File of the model's classes, in output order."
+)
+ENCODER = flags.DEFINE_string(
+    "encoder", None, "hf:NAME or open_clip:ARCHITECTURE:WEIGHTS. SigLIP by default."
+)
+IMAGES = flags.DEFINE_string(
+    "images", None, "Folder of photos: flat, by class, or train/ and val/."
+)
+BATCH_SIZE = flags.DEFINE_integer("batch_size", None, "Images per pass; 8 on a CPU, 64 on a GPU.")
+
+
+def open_run() -> bridge.Run:
+    return bridge.Run(
+        workdir.workdir(),
+        MODEL.value,
+        checkpoint=CHECKPOINT.value,
+        class_names=CLASS_NAMES.value,
+        encoder=ENCODER.value,
+        batch_size=BATCH_SIZE.value,
+    )

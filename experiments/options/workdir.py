@@ -1,0 +1,11 @@
+"""The work folder."""
+
+from absl import flags
+
+WORKDIR = flags.DEFINE_string("workdir", None, "Folder for the results and the cache.")
+
+
+def workdir() -> str:
+    if not WORKDIR.value:
+        raise ValueError("Give a folder for the results: --workdir=run/")
+    return WORKDIR.value
