@@ -2,7 +2,9 @@
 
 python -m benchmarks.describers --images=imagenet-1000/ --workdir=run/
 
-Three fifths of the photos are probes. One fifth is for choosing, and one for reporting.
+Three fifths of the photos are probes. One fifth is for choosing, and one for reporting. Each cell
+is a mean correlation, with that of the other channels' atoms in brackets. "Encoder only" scores
+even the measured words with the encoder, and "Objects" is their share of the first layer's atoms.
 """
 
 import itertools
@@ -26,7 +28,7 @@ MASKED = flags.DEFINE_integer("masked", 10, "Channels per layer for the slow mas
 
 
 def main(_):
-    space = Workspace(WORKDIR.value, MODEL.value, None, None, None, None, None)
+    space = Workspace(WORKDIR.value, MODEL.value)
     photos, builder = probe_photos(IMAGES.value), AtlasBuilder(space)
     index = builder.build([p for i, p in enumerate(photos) if i % 5 < 3], AtlasOptions())
     atlas = builder.descriptions(index, LocalBackend())
@@ -37,13 +39,8 @@ def main(_):
 
     words = scorer.words
     encoded = np.arange(len(words)) < len(words) - len(measured_words())
-    own = word_scores(scorer, held_out)
-    # The same test with every word scored by the encoder, so that measured words gain nothing.
-    texts = space.extractor.texts(space.encoder, [word.text for word in words])
-    texts /= np.linalg.norm(texts, axis=1, keepdims=True)
-    embeddings = scorer.embed([whole(image) for image in held_out])
-    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
-    by_encoder = dict(zip(own, texts @ embeddings.T, strict=True))
+    texts = [word.text for word in words]
+    own, by_encoder = (word_scores(scorer, held_out, measured) for measured in (True, False))
 
     numbers = [n for n in range(len(survey.numbering)) if index.top[n]]
     channels = dict(zip(numbers, atlas.patches(numbers), strict=True))
@@ -51,8 +48,7 @@ def main(_):
     ends = np.cumsum([len(channel.patches) for channel in channels.values()])[:-1]
     images = sorted({patch.image for patch in patches})
     of_image = dict(zip(images, scorer.scores([*map(whole, images)]), strict=True))
-    z, pooled = scorer.scores(patches), scorer.embed(patches)
-    cosines = (pooled / np.linalg.norm(pooled, axis=1, keepdims=True)) @ texts.T
+    z, cosines = scorer.scores(patches), scorer.cosines(scorer.embed(patches), texts)
     contrasted = z - np.array([of_image[patch.image] for patch in patches])
 
     def per_channel(scores):
@@ -60,7 +56,7 @@ def main(_):
 
     def masked_image(number):
         cut = [patch.cut(space.views[patch.image]) for patch in channels[number].patches]
-        return scorer.embed_pictures(cut) @ texts.T
+        return scorer.cosines(scorer.embed_pictures(cut), texts)
 
     spans = map(survey.numbering.span, range(len(index.layers)))
     steps = [range(s.start, s.stop, (s.stop - s.start) // max(MASKED.value, 1)) for s in spans]

@@ -15,6 +15,7 @@ from bridge.chain.views import Views
 from bridge.inputs.classes import Classes
 from bridge.inputs.folders import Photo
 from bridge.progress import progress
+from coe_jax.bottleneck.model import per_class
 
 FORMAT_VERSION = 1
 
@@ -96,8 +97,7 @@ def explain_photos(
     with progress("Explaining", len(readable)) as bar:
         for key, photo, output in readable:
             row = features.read([key], "rows")[0]
-            logits = weight @ row + bias
-            logits = np.concatenate([-logits, logits]) if len(logits) == 1 else logits
+            logits = np.asarray(per_class(weight @ row + bias))
             predicted = circuits[key].prediction if atlas else int(logits.argmax())
             prediction = classes.names[predicted]
             label = classes.names[output] if output >= 0 else None

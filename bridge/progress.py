@@ -13,6 +13,12 @@ def batched(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
+def spread(items: Sequence[Item], limit: int | None) -> list[Item]:
+    """At most `limit` of the items, evenly spaced."""
+    count = min(limit or len(items), len(items))
+    return [items[i * len(items) // count] for i in range(count)]
+
+
 def progress(description: str, total: int) -> tqdm:
     """A bar that appears only for work that takes a while, and seldom redraws in a log file."""
     live = sys.stderr.isatty() or "ipykernel" in sys.modules

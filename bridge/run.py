@@ -120,7 +120,8 @@ class Run:
 
         Args:
             images: A flat folder, class folders, or `train` and `val` or `test` folders of those.
-            concepts: The concept bank, as a list or a file.
+            concepts: The concept bank, as a list or a file. By default the last one used here,
+                or else one chosen from the built-in vocabulary.
             annotations: A table of concept values per image or class, in place of the encoder.
             classes: The classes to explain, or "all". By default those of the class folders.
             test_images: Photos to score the fit on, if they are not inside `images`.

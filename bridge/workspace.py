@@ -28,12 +28,12 @@ class Workspace:
     def __init__(
         self,
         workdir: PathLike,
-        model: Any,
-        checkpoint: PathLike | None,
-        preprocess: Any,
-        class_names: Names | None,
-        encoder: str | None,
-        batch_size: int | None,
+        model: Any = None,
+        checkpoint: PathLike | None = None,
+        preprocess: Any = None,
+        class_names: Names | None = None,
+        encoder: str | None = None,
+        batch_size: int | None = None,
     ):
         self.folder = Path(absolute(workdir))
         if self.folder.exists() and not self.folder.is_dir():
@@ -72,6 +72,11 @@ class Workspace:
         """Stores the settings. Called once they have proved usable, so that a typo is not kept."""
         self.settings |= settings
         write_json(self.folder / "run.json", {"format_version": FORMAT_VERSION, **self.settings})
+
+    @staticmethod
+    def located(**paths: PathLike | None) -> dict[str, str]:
+        """The paths that were given, in a form that works from any folder."""
+        return {name: absolute(path) for name, path in paths.items() if path}
 
     def inherit(self, name: str, given: Any, *fallbacks: str) -> Any:
         """The given value, or else what an earlier command in this folder used."""

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from coe_jax.bottleneck.fitting import fit, fit_moments
+from coe_jax.bottleneck.interventions import fewest_changes, remove_concepts
 from coe_jax.bottleneck.metrics import x_factuality
 from coe_jax.bottleneck.model import ConceptBottleneck, from_projection
 from coe_jax.bottleneck.moments import Moments
@@ -28,6 +29,7 @@ __all__ = [
     "concept_targets",
     "cosine_similarity",
     "cpe",
+    "fewest_changes",
     "fit",
     "fit_moments",
     "from_projection",
@@ -36,6 +38,7 @@ __all__ = [
     "make_full_rank",
     "mean_cpe",
     "mutual_information",
+    "remove_concepts",
     "save",
     "select_circuit",
     "stream_embedding_moments",

@@ -9,6 +9,8 @@ COMMANDS = {
     "fit": "rewrite the last layer over named concepts (CBM-zero)",
     "atlas": "name a model's channels and measure their polysemanticity",
     "explain": "explain the prediction for an image or a folder",
+    "concepts": "make a concept bank",
+    "evaluate": "rerun the papers' experiments",
 }
 
 

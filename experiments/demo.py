@@ -16,14 +16,13 @@ from bridge.models.lazy import require_bridge
 from coe_jax.files import atomic_write
 
 from .launch import launch
-from .options import workdir
+from .options import parts, workdir
 from .reports.atlas import write_atlas
 from .reports.explanations import write_explanations
 from .reports.fit import summary, write_report
 
-flags.adopt_module_key_flags(workdir)
-
-_CHAIN = flags.DEFINE_bool("chain", True, "If false, stops after CBM-zero.")
+for group in (workdir, parts):
+    flags.adopt_module_key_flags(group)
 
 MODEL = "timm:resnet18.a1_in1k"
 # All are CC0 or in the public domain. The numbers are crops per photo.
@@ -110,11 +109,11 @@ def main() -> None:
     fit = run.fit(crops, CONCEPTS, classes=CLASSES)
     print(summary(fit), flush=True)
     pages = {"Concepts": write_report(fit, run.workdir)}
-    if _CHAIN.value:
+    if parts.CHAIN.value:
         atlas = run.atlas(crops)
         atlas.describe()
         pages["Channels"] = write_atlas(atlas, run.workdir)
-    explanations = run.explain_all(whole, chain=_CHAIN.value)
+    explanations = run.explain_all(whole, chain=parts.CHAIN.value)
     pages["Explanations"] = write_explanations(explanations, run.workdir)
     print(f"\n{explanations[0].image}: {explanations[0].text}\n")
     print("\n".join(f"{name}: {path}" for name, path in pages.items()))

@@ -10,15 +10,14 @@ from absl import flags
 from bridge.inputs.folders import list_photos
 
 from .launch import launch
-from .options import chain, language, model
+from .options import chain, language, model, parts
 from .reports.explanations import write_explanations
 
-for group in (model, chain, language):
+for group in (model, chain, language, parts):
     flags.adopt_module_key_flags(group)
 
 _IMAGE = flags.DEFINE_string("image", None, "The photo, or a folder of photos, to explain.")
 _LABEL = flags.DEFINE_string("label", None, "The true class; by default the class folder's.")
-_CHAIN = flags.DEFINE_bool("chain", True, "If false, explains by the fit's concepts alone.")
 _JUDGE = flags.DEFINE_bool("judge", False, "Also has the back end score each narrative.")
 
 
@@ -27,10 +26,14 @@ def main() -> None:
         raise ValueError("Give the photo or folder to explain: --image=dog.jpg")
     run, backend, arguments = model.open_run(), language.backend(), chain.atlas_arguments()
     list_photos(_IMAGE.value)  # a wrong path should not wait for the atlas
-    if _CHAIN.value and (model.IMAGES.value or any(arguments.values())):
+    if parts.CHAIN.value and (model.IMAGES.value or any(arguments.values())):
         run.atlas(model.IMAGES.value, backend=backend, **arguments)
     explanations = run.explain_all(
-        _IMAGE.value, label=_LABEL.value, chain=_CHAIN.value, judge=_JUDGE.value, backend=backend
+        _IMAGE.value,
+        label=_LABEL.value,
+        chain=parts.CHAIN.value,
+        judge=_JUDGE.value,
+        backend=backend,
     )
     page = write_explanations(explanations, run.workdir)
     if len(explanations) == 1:

@@ -13,21 +13,15 @@ from bridge.inputs.lists import read_classes
 from coe_jax.bottleneck.fitting import PRESETS
 
 from .launch import launch
-from .options import annotations, bank, model
+from .options import annotations, bank, model, scoring
 from .reports.fit import summary, write_report
 
-for group in (model, bank, annotations):
+for group in (model, bank, annotations, scoring):
     flags.adopt_module_key_flags(group)
 
-_ARRAYS = flags.DEFINE_string("arrays", None, "An .npz file, in place of a model and photos.")
 _CLASSES = flags.DEFINE_list(
     "classes", None, "Names, WordNet ids or outputs; a file of them; or all. Default: the folders'."
 )
-_TEST_IMAGES = flags.DEFINE_string("test_images", None, "Photos to score the fit on.")
-_VALIDITY = flags.DEFINE_string(
-    "validity", None, "Table of class, concept, weight, for X-Factuality."
-)
-_THRESHOLD = flags.DEFINE_float("validity_threshold", 0, "The least weight that counts as valid.")
 _PRESET = flags.DEFINE_enum("preset", "default", PRESETS, "paper is Eq. 3 and 4 as printed.")
 _POWER = flags.DEFINE_float("power", 5, "The power t that cosines are raised to.")
 _PENALTY = flags.DEFINE_float("penalty", None, "λ, in place of the preset's.")
@@ -44,19 +38,19 @@ def _classes() -> Any:
 
 def main() -> None:
     run = model.open_run()
-    shared = (_VALIDITY, _THRESHOLD, _PRESET, _POWER, _PENALTY, _L1_RATIO, _SHRINKAGE)
+    shared = (scoring.VALIDITY, scoring.THRESHOLD, _PRESET, _POWER, _PENALTY, _L1_RATIO, _SHRINKAGE)
     options = {"classes": _classes(), **{flag.name: flag.value for flag in shared}}
-    if _ARRAYS.value:
-        for flag in (model.MODEL, model.IMAGES, _TEST_IMAGES, annotations.ANNOTATIONS):
+    if scoring.ARRAYS.value:
+        for flag in (model.MODEL, model.IMAGES, scoring.TEST_IMAGES, annotations.ANNOTATIONS):
             if flag.value:
                 raise ValueError(f"--arrays takes the place of --{flag.name}; give only one.")
-        fit = run.fit_arrays(_ARRAYS.value, bank.CONCEPTS.value, **options)
+        fit = run.fit_arrays(scoring.ARRAYS.value, bank.CONCEPTS.value, **options)
     else:
         fit = run.fit(
             model.IMAGES.value,
             bank.CONCEPTS.value,
             annotations=annotations.ANNOTATIONS.value,
-            test_images=_TEST_IMAGES.value,
+            test_images=scoring.TEST_IMAGES.value,
             **options,
         )
     print(summary(fit))

@@ -38,7 +38,9 @@ def _cache_compilations() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def launch(command: Callable[[], None]) -> None:
+def launch(command: Callable[[], None], rewrite: Callable[[list[str]], list[str]] = list) -> None:
+    """Runs `command` as an absl app. `rewrite` may change the arguments before they are parsed."""
+
     def main(arguments: list[str]) -> None:
         if len(arguments) > 1:
             sys.exit(
@@ -56,4 +58,4 @@ def launch(command: Callable[[], None]) -> None:
             print("Interrupted. The same command resumes from here.", file=sys.stderr)
             sys.exit(130)
 
-    app.run(main)
+    app.run(main, rewrite(sys.argv))

@@ -6,14 +6,14 @@ import jax
 import numpy as np
 
 import coe_jax
-from bridge.bottleneck.data import UNLABELLED, FitData, Split
+from bridge.bottleneck.data import BATCH_ROWS, UNLABELLED, FitData, Split
 from bridge.bottleneck.named import POOR_R2, ConceptFit
 from bridge.inputs.annotations import Validity
+from bridge.progress import spread
 from coe_jax.bottleneck.model import EXACT, decide
 
 METRICS_VERSION = 1
 _MAX_CHECKED = 50_000  # images per split
-_BATCH_ROWS = 4096
 _EXAMPLES = 12
 
 
@@ -35,10 +35,10 @@ def _check_batch(cbm: coe_jax.ConceptBottleneck, features: Any, poor: Any) -> tu
 
 
 def _check(fit: ConceptFit, split: Split) -> _Checked:
-    rows = np.linspace(0, len(split) - 1, min(len(split), _MAX_CHECKED)).round().astype(int)
+    rows = np.array(spread(range(len(split)), _MAX_CHECKED))
     results = [
         jax.device_get(_check_batch(fit.cbm, split.features(chunk), fit.poor))
-        for chunk in np.array_split(rows, -(-len(rows) // _BATCH_ROWS))
+        for chunk in np.array_split(rows, -(-len(rows) // BATCH_ROWS))
     ]
     return _Checked(rows, *map(np.concatenate, zip(*results, strict=True)))
 
@@ -77,12 +77,8 @@ def _examples(fit: ConceptFit, split: Split, checked: _Checked) -> list[dict[str
     labels = split.labels[checked.rows]
     wrong = (labels != UNLABELLED) & (labels != checked.own)
 
-    def spread(rows: np.ndarray, count: int) -> list[int]:
-        count = min(count, len(rows))
-        return [int(rows[(2 * i + 1) * len(rows) // (2 * count)]) for i in range(count)]
-
-    mistakes = spread(checked.rows[wrong], _EXAMPLES // 4)
-    rows = spread(checked.rows[~wrong], _EXAMPLES - len(mistakes)) + mistakes
+    mistakes = spread(checked.rows[wrong].tolist(), _EXAMPLES // 4)
+    rows = spread(checked.rows[~wrong].tolist(), _EXAMPLES - len(mistakes)) + mistakes
     return [
         {
             "name": split.photos[row].name if split.photos else f"row {row}",

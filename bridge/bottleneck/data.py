@@ -31,6 +31,10 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def is_binary(self) -> bool:
+        """Whether the paired values look like annotations, from 0 to 1, rather than z-scores."""
+        return bool(self.paired(np.arange(min(len(self), BATCH_ROWS))).min() >= 0)
+
     def batches(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for chunk in np.array_split(rows, -(-len(rows) // BATCH_ROWS)):
             yield self.features(chunk), self.paired(chunk)

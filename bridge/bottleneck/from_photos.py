@@ -1,11 +1,13 @@
 """A fit's data from a classifier and folders of photos."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from bridge.banks.builtin import MIN_SIZE, vocabulary_bank
 from bridge.bottleneck.data import (
     FitData,
     Reader,
@@ -16,13 +18,18 @@ from bridge.bottleneck.data import (
 )
 from bridge.cache.store import ArrayStore, digest
 from bridge.inputs.annotations import Annotations, read_annotations, read_validity, validity_entries
+from bridge.inputs.classes import Classes
 from bridge.inputs.folders import Photo, list_photos, list_splits
 from bridge.inputs.lists import Names, read_concepts
+from bridge.progress import spread
 from bridge.workspace import Workspace, absolute
 from coe_jax.bottleneck.fitting import check_enough_concepts
 from coe_jax.files import PathLike
 
 logger = logging.getLogger(__name__)
+
+# The built-in vocabulary is too small to carry a thousand logits.
+_MAX_BANKLESS_CLASSES = 200
 
 
 class PhotoInputs(NamedTuple):
@@ -58,42 +65,64 @@ def _split(
     return Split(_reader(stores[0], keys), paired, labels, photos), content
 
 
+def _folder_classes(classes: Classes, labels: Sequence[int], training: int) -> list[int] | None:
+    """The folders' classes, if every training photo has one and the model has more."""
+    seen = sorted(set(labels) - {-1})
+    if -1 in labels[:training] or not 1 < len(seen) < len(classes):
+        return None
+    logger.info("Explaining the folders' %d classes, of the model's %d.", len(seen), len(classes))
+    return seen
+
+
+def _predicted_classes(space: Workspace, photos: Sequence[Photo]) -> list[int]:
+    """The classes that most often come first or second on the photos."""
+    keys = space.extractor.identify(spread(photos, 5000))
+    store = space.extractor.features(space.classifier, keys)
+    check_enough_images(len(keys := [key for key in keys if key in store]))
+    weight, bias = space.classifier.head
+    ranked = np.argsort(store.read(keys, "rows") @ weight.T + bias, axis=1)
+    votes = Counter(ranked[:, [-1, -1, -1, -2]].ravel().tolist())
+    chosen = sorted(output for output, _ in votes.most_common(_MAX_BANKLESS_CLASSES))
+    logger.info(
+        "Explaining the %d classes that the model predicts most on these photos.", len(chosen)
+    )
+    return chosen
+
+
 def photo_data(space: Workspace, inputs: PhotoInputs) -> FitData:
     """Extracts what is missing, after every check that can be made without it."""
     images = space.inherit("images", inputs.images)
     train, test = list_splits(images)
     test = test if inputs.test_images is None else list_photos(inputs.test_images)
     check_enough_images(len(train))
-    table = None
-    if inputs.annotations is None:
-        concepts = read_concepts(space.inherit("concepts", inputs.concepts))
-    elif inputs.concepts is None:
+    table, concepts = None, None
+    if inputs.annotations is not None:
+        if inputs.concepts is not None:
+            raise ValueError("Give concepts or annotations, not both: a table names its concepts.")
         table = read_annotations(inputs.annotations)
         concepts = table.concepts
         table.of(train + test)
-    else:
-        raise ValueError("Give concepts or annotations, not both: the table names its concepts.")
+    elif inputs.concepts is not None or space.settings.get("concepts"):
+        concepts = read_concepts(space.inherit("concepts", inputs.concepts))
     if inputs.validity is not None:
         list(validity_entries(inputs.validity))
 
     everything = space.classes(train)
     labels = space.labels(everything, train + test)
-    wanted = inputs.classes
-    if (
-        wanted is None
-        and 1 < len(seen := sorted(set(labels) - {-1})) < len(everything)
-        and -1 not in labels[: len(train)]
-    ):
-        logger.info(
-            "Explaining the folders' %d classes, of the model's %d.", len(seen), len(everything)
-        )
-        wanted = seen
+    wanted = inputs.classes or _folder_classes(everything, labels, len(train))
+    if concepts is None and wanted is None and len(everything) > _MAX_BANKLESS_CLASSES:
+        wanted = _predicted_classes(space, train)
     classes, outputs, head = choose_classes(everything, space.classifier.head, wanted)
+    remembered = {"concepts": concepts} if concepts and not table else {}
+    if concepts is None:
+        logger.info("No concepts were given, so they are chosen from the built-in vocabulary.")
+        size = max(MIN_SIZE, 2 * min(head[0].shape))
+        concepts = vocabulary_bank(space, train, classes.names, size)
     check_enough_concepts(len(concepts), head[0])  # type: ignore[arg-type]
     validity = None
     if inputs.validity is not None:
         validity = read_validity(inputs.validity, classes, concepts, inputs.validity_threshold)
-    space.remember(images=absolute(images), **({} if table else {"concepts": concepts}))
+    space.remember(images=absolute(images), **remembered)
 
     positions = positions_among(outputs, labels)
     training, train_key = _split(space, train, positions[: len(train)], table)

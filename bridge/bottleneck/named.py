@@ -1,18 +1,22 @@
 """A fitted bottleneck together with the names of its concepts and classes."""
 
 import dataclasses
+import difflib
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 import coe_jax
 from bridge.inputs.classes import Classes
-from coe_jax.arrays import ArrayLike
+from bridge.models.lazy import require_bridge
+from coe_jax.arrays import ArrayLike, as_float
+from coe_jax.bottleneck.model import per_class
 from coe_jax.files import PathLike, check_version
 
 if TYPE_CHECKING:
+    import torch
     from matplotlib.figure import Figure
 
 FORMAT_VERSION = 1
@@ -84,8 +88,7 @@ class ConceptFit:
     @functools.cached_property
     def importance(self) -> np.ndarray:
         """Γ with one row per class name, so two for a single-logit head."""
-        rows = np.asarray(self.cbm.global_importance())
-        return np.concatenate([-rows, rows]) if len(rows) == 1 else rows
+        return np.asarray(per_class(self.cbm.global_importance()))
 
     @functools.cached_property
     def poor(self) -> np.ndarray:
@@ -126,9 +129,7 @@ class ConceptFit:
         scores = np.asarray(self.cbm.concepts(features))
         if scores.ndim != 1:
             raise ValueError("decompose takes the features of one image, as a vector.")
-        logits, offsets = np.asarray(self.cbm.classify(scores)), np.asarray(self.cbm.offsets())
-        if len(logits) == 1:
-            logits, offsets = (np.concatenate([-pair, pair]) for pair in (logits, offsets))
+        logits, offsets = per_class(self.cbm.classify(scores)), per_class(self.cbm.offsets())
         index = int(logits.argmax()) if name is None else self._classes.index(name)
         values = self.importance[index] * scores
         sizes = np.abs(values)
@@ -142,6 +143,55 @@ class ConceptFit:
             offset=float(offsets[index]),
             poor_share=float(sizes[self.poor].sum() / (sizes.sum() or 1)),
         )
+
+    def intervene(self, features: ArrayLike, values: Mapping[str, float]) -> dict[str, float]:
+        """One image's logits with some concept scores set. Zero removes a concept."""
+        scores = np.array(self.cbm.concepts(features))
+        if scores.ndim != 1:
+            raise ValueError("intervene takes the features of one image, as a vector.")
+        scores[[self._concept(name) for name in values]] = list(values.values())
+        logits = per_class(self.cbm.classify(scores))
+        return dict(zip(self.class_names, logits.tolist(), strict=True))
+
+    def flip(self, features: ArrayLike) -> dict[str, float] | None:
+        """The fewest concept scores to set for the prediction to change, most telling first.
+
+        Scores may move as far as two standard deviations from the mean, or to 0 and 1 if they
+        were annotated. `None` if that is not enough.
+        """
+        bounds = (-2.0, 2.0) if self.settings["z_scored"] else (0.0, 1.0)
+        flip = coe_jax.fewest_changes(self.cbm, as_float(features), *bounds)
+        order = np.argsort(-flip.gains)[: int(flip.changed.sum())]
+        return {self.concept_names[m]: float(flip.scores[m]) for m in order} or None
+
+    def without(self, *concepts: str) -> "ConceptFit":
+        """The fit in which these concepts always score zero. Unlike this one, it is a new model."""
+        removed = np.isin(np.arange(len(self.concept_names)), [*map(self._concept, concepts)])
+        cbm = coe_jax.remove_concepts(self.cbm, removed)
+        settings = {
+            **self.settings,
+            "key": None,
+            "removed": [*self.settings.get("removed", []), *concepts],
+        }
+        return dataclasses.replace(self, cbm=cbm, settings=settings, metrics={}, examples=[])
+
+    def torch_head(self) -> "torch.nn.Linear":
+        """The last layer for the fitted classes, to put in place of the model's own."""
+        require_bridge("torch")
+        import torch
+
+        head = torch.nn.Linear(*self.cbm.head_weight.shape[::-1])
+        arrays = {"weight": self.cbm.head_weight, "bias": self.cbm.head_bias}
+        head.load_state_dict(
+            {name: torch.tensor(np.array(value)) for name, value in arrays.items()}
+        )
+        return head
+
+    def _concept(self, name: str) -> int:
+        if name not in self.concept_names:
+            close = difflib.get_close_matches(name, self.concept_names, 3, cutoff=0)
+            raise ValueError(f"The bank has no concept {name!r}; the closest are {close}.")
+        return self.concept_names.index(name)
 
     def plot_class(self, name: str | int, k: int = 10) -> "Figure":
         title = self.class_names[self._classes.index(name)]

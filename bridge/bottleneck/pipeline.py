@@ -45,6 +45,7 @@ def fit_data(data: FitData, options: FitOptions) -> ConceptFit:
     check_enough_images(len(data.train))
     arguments = dataclasses.asdict(options)
     settings = {**data.provenance, **arguments, "key": _key(data, options)}
+    settings["z_scored"] = data.texts is not None or not data.train.is_binary()
     train, held_out, *test = data.moments([arguments.pop("power")])[0]
     cbm = coe_jax.fit_moments(train, held_out, *data.head, **arguments)
     assert cbm.diagnostics is not None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,24 @@ from bridge.chain.views import Views
 from bridge.errors import ItemError
 
 CPE_VERSIONS = ("cpe", "clustered_cpe", "naive_cpe")
+
+
+def mean_entropies(
+    channels: Sequence[Channel], layers: Sequence[Layer]
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Each CPE version for every layer, and for the model."""
+    groups = [[c for c in channels if c.layer == layer.name and c.meanings] for layer in layers]
+    rows: list[dict[str, Any]] = [
+        {"layer": layer.name, "channels": layer.channels, "described": len(group)}
+        for layer, group in zip(layers, groups, strict=True)
+    ]
+    whole: dict[str, Any] = {}
+    for version in CPE_VERSIONS:
+        values = [[getattr(c, version) for c in group] or [np.nan] for group in groups]
+        means, overall = coe_jax.mean_cpe([np.array(row, np.float32) for row in values])
+        for row, mean in zip([*rows, whole], [*means.tolist(), float(overall)], strict=True):
+            row[version] = None if math.isnan(mean) else mean
+    return rows, whole
 
 
 class AtlasPatch:
@@ -82,26 +101,17 @@ class Atlas:
 
     def summary(self) -> dict[str, Any]:
         """What the atlas was made from, and the mean of each CPE version by layer and in all."""
-        described = [channel for channel in self.described() if channel.meanings]
-        groups = [[c for c in described if c.layer == layer.name] for layer in self.layers]
-        layers: list[dict[str, Any]] = [
-            {"layer": layer.name, "channels": layer.channels, "described": len(group)}
-            for layer, group in zip(self.layers, groups, strict=True)
-        ]
         index = self._descriptions.index
-        whole: dict[str, Any] = {
+        layers, whole = mean_entropies(self.described(), self.layers)
+        return {
             "model": index.model,
             "images": len(index.images),
             "ranking": index.ranking,
             "masks": index.masks,
             "describer": self._descriptions.language.name,
+            **whole,
+            "layers": layers,
         }
-        for version in CPE_VERSIONS:
-            values = [[getattr(c, version) for c in group] or [np.nan] for group in groups]
-            means, overall = coe_jax.mean_cpe([np.array(row, np.float32) for row in values])
-            for row, mean in zip([*layers, whole], [*means.tolist(), float(overall)], strict=True):
-                row[version] = None if math.isnan(mean) else mean
-        return {**whole, "layers": layers}
 
     def save(self) -> None:
         """Writes the work folder's `atlas.json`, with every channel described so far."""

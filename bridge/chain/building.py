@@ -14,6 +14,7 @@ from bridge.inputs.annotations import read_annotations
 from bridge.inputs.folders import Photo, list_splits
 from bridge.language.backend import Backend, Context
 from bridge.language.text_models import EntailmentModel, SentenceEncoder
+from bridge.progress import spread
 from bridge.workspace import Workspace
 from coe_jax.files import PathLike
 
@@ -27,9 +28,7 @@ class AtlasOptions(NamedTuple):
 
 def probe_photos(images: PathLike, limit: int | None = None) -> list[Photo]:
     """The folder's training photos, or `limit` of them, evenly spread."""
-    photos = list_splits(images)[0]
-    count = min(limit or len(photos), len(photos))
-    return [photos[i * len(photos) // count] for i in range(count)]
+    return spread(list_splits(images)[0], limit)
 
 
 class AtlasBuilder:
@@ -44,7 +43,7 @@ class AtlasBuilder:
             SentenceEncoder(cache, SHORTLIST_MODEL), EntailmentModel(cache, ENTAILMENT_MODEL)
         )
 
-    def _survey(self, options: AtlasOptions) -> Survey:
+    def survey(self, options: AtlasOptions) -> Survey:
         classifier = self._workspace.classifier
 
         def find() -> list[Layer]:
@@ -71,7 +70,7 @@ class AtlasBuilder:
             table.of(photos)
         labels = self._workspace.labels(self._workspace.classes(photos), photos)
         return build_index(
-            self._survey(options), photos, labels, options.ranking, options.masks, table
+            self.survey(options), photos, labels, options.ranking, options.masks, table
         )
 
     def prepare(
@@ -81,7 +80,7 @@ class AtlasBuilder:
         check_options(options.ranking, options.masks, options.annotations is not None)
         workspace = self._workspace
         labels = workspace.labels(workspace.classes(photos), photos)[share]
-        survey, keys = self._survey(options), workspace.extractor.identify(photos[share])
+        survey, keys = self.survey(options), workspace.extractor.identify(photos[share])
         probes = survey.run([survey.probe(*pair) for pair in zip(keys, labels, strict=True)])
         # An image that leads no channel within its share leads none overall.
         leading = {probes[i].image for i in survey.top(probes).images.ravel().tolist() if i >= 0}

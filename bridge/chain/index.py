@@ -45,7 +45,7 @@ class AtlasIndex:
 
     @property
     def reference(self) -> list[str]:
-        """A sample of the images. Keys are hashes, so it is random, and new photos seldom move it."""
+        """A sample of the images. Keys are hashes, so it is random, yet the same every time."""
         return sorted({image.key for image in self.images})[:_REFERENCE_IMAGES]
 
     def save(self, path: Path, descriptions: dict[str, Any]) -> None:

@@ -72,12 +72,24 @@ class Narration:
         logger.warning("%s", text)
         self.notes.append(text)
 
-    def attempt(self, step: Callable[[], Result], instead: str) -> Result | None:
+    def _attempt(self, step: Callable[[], Result], instead: str) -> Result | None:
         try:
             return step()
         except ItemError as error:
             self._note(f"{instead} {error}")
             return None
+
+    def caption(self) -> str | None:
+        return self._attempt(
+            lambda: self._language.caption(self._atlas.survey.views[self._image]),
+            "There is no caption, so each node shows its commonest atom.",
+        )
+
+    def verdict(self, facts: Facts, text: str) -> Verdict | None:
+        return self._attempt(
+            lambda: self._language.judge(self._image, facts.label, facts.prediction, text),
+            "The judge failed.",
+        )
 
     def filtered_atoms(self, caption: str | None) -> list[str | None]:
         """One atom per node. An answer counts only if it is exactly one of the node's atoms."""
@@ -93,7 +105,7 @@ class Narration:
         ]
         chosen = None
         if candidates and caption is not None:
-            chosen = self.attempt(
+            chosen = self._attempt(
                 lambda: self._language.choose(caption, candidates),
                 "The filter failed, so each node shows its commonest atom.",
             )
@@ -119,12 +131,12 @@ class Narration:
         layers = [layer.name for layer in self._atlas.index.layers]
         author = self._language.name if self._language.writes_narratives else "template"
         instead = "The narrator failed, so a template wrote the narrative."
-        text = self.attempt(lambda: self._language.narrate(facts, []), instead)
+        text = self._attempt(lambda: self._language.narrate(facts, []), instead)
         if text is None:
             text, author = compose(facts), "template"
         if (faults := objections(text, facts, layers)) and author != "template":
             instead = "The narrator's second try failed."
-            text = self.attempt(lambda: self._language.narrate(facts, faults), instead) or text
+            text = self._attempt(lambda: self._language.narrate(facts, faults), instead) or text
         return text, author, objections(text, facts, layers)
 
 
@@ -137,20 +149,12 @@ def narrate(
     judge: bool,
 ) -> Chain:
     """Its channels must have been described, or tried."""
-    steps, language, views = Narration(atlas, image, circuit), atlas.language, atlas.survey.views
-    caption = steps.attempt(
-        lambda: language.caption(views[image]),
-        "There is no caption, so each node shows its commonest atom.",
-    )
+    steps, views = Narration(atlas, image, circuit), atlas.survey.views
+    caption = steps.caption()
     nodes = steps.nodes(steps.filtered_atoms(caption))
-    text, author, faults = steps.narrative(
-        Facts(prediction, label, caption, nodes, circuit.ablation)
-    )
-    verdict = None
-    if judge:
-        verdict = steps.attempt(
-            lambda: language.judge(image, label, prediction, text), "The judge failed."
-        )
+    facts = Facts(prediction, label, caption, nodes, circuit.ablation)
+    text, author, faults = steps.narrative(facts)
+    verdict = steps.verdict(facts, text) if judge else None
     notes = [atlas.failures[number] for number in circuit.numbers if number in atlas.failures]
     return Chain(
         "relevance" if atlas.survey.relevance else "activation",

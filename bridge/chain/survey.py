@@ -114,7 +114,7 @@ class Survey:
         return self._scores.read([probe.key for probe in probes], name)
 
     def top(self, probes: Sequence[Probe], present: np.ndarray | None = None) -> coe_jax.TopImages:
-        """Each channel's best probes. With annotations, the best of its most informative concept."""
+        """Each channel's best probes; with annotations, those of its most informative concept."""
         top = coe_jax.TopImages.empty(len(self.numbering), PATCHES_PER_CHANNEL)
         concepts = (
             None if present is None else np.asarray(best_concepts(self.read(probes), present))

@@ -13,7 +13,7 @@ from bridge.inputs.lists import CLASS_COLUMNS, CONCEPT_COLUMNS
 from bridge.inputs.tables import Row, Table, find_table, name_key, read_json, tidy
 from coe_jax.files import PathLike
 
-_IMAGE_COLUMNS = ("image", "images", "file", "filename", "file name", "path")
+IMAGE_COLUMNS = ("image", "images", "file", "filename", "file name", "path")
 _WEIGHT_COLUMNS = ("weight", "valid", "score")
 # The paper leaves classes with fewer listed concepts out of X-Factuality.
 MIN_LISTED = 5
@@ -42,10 +42,10 @@ class Annotations(NamedTuple):
 
 
 def read_annotations(path: PathLike) -> Annotations:
-    table = find_table(path, (*_IMAGE_COLUMNS, *CLASS_COLUMNS), min_columns=2)
+    table = find_table(path, (*IMAGE_COLUMNS, *CLASS_COLUMNS), min_columns=2)
     if table is None:
         raise ValueError(f"{path} needs a header with 'image' or 'class', then the concepts.")
-    image, label = table.column(_IMAGE_COLUMNS), table.column(CLASS_COLUMNS)
+    image, label = table.column(IMAGE_COLUMNS), table.column(CLASS_COLUMNS)
     columns = [i for i, name in enumerate(table.header) if name and i not in (image, label)]
     concepts = [table.header[i] for i in columns]
     if repeated := [name for name, count in Counter(concepts).items() if count > 1]:

@@ -14,6 +14,8 @@ from coe_jax.files import PathLike
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 10
+# A spreadsheet runs a cell that starts like this, unless an apostrophe stands before it.
+FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
 
 
 def tidy(text: str) -> str:
@@ -76,13 +78,17 @@ class Table(NamedTuple):
         return value
 
 
+def _is_guarded(cell: str) -> bool:
+    return cell.startswith("'") and FORMULA_START.match(cell) is not None
+
+
 def split_rows(path: PathLike, text: str, delimiter: str) -> list[Row]:
     """The rows that are not blank, without their trailing empty cells."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = []
     try:
         for raw in reader:
-            cells = [tidy(cell) for cell in raw]
+            cells = [tidy(cell[1:] if _is_guarded(cell) else cell) for cell in raw]
             while cells and not cells[-1]:
                 cells.pop()
             if cells:

@@ -106,7 +106,7 @@ class LocalLanguage:
         return self._captions(picture)
 
     def choose(self, caption: str, nodes: Sequence[Candidates]) -> list[str]:
-        """Scores each node's atoms on the region where it acts, which says more than a caption."""
+        """Scores a node's atoms on the region where it acts, which says more than a caption."""
 
         def best() -> list[str]:
             scores = self.scorer.scores([node.region for node in nodes])
@@ -122,7 +122,7 @@ class LocalLanguage:
         return compose(facts)
 
     def judge(self, image: str, label: str | None, prediction: str, text: str) -> Verdict:
-        """The three criteria as countable rules. It cannot read, so it is no stand-in for an LLM."""
+        """The three criteria as countable rules. It cannot read, as a language model would."""
         scores = self._records.fetch(
             digest("whole", image), lambda: self.scorer.scores([whole(image)])[0].tolist()
         )

@@ -83,17 +83,19 @@ class Narrative(Reply):
     narrative: str
 
 
+RUBRIC = {
+    "accuracy": "2 if nearly all that it cites bears on this photo and decision; 1 if a little is "
+    "beside the point; 0 if much is.",
+    "completeness": "2 if it covers every main step, feature and piece of context; 1 if it has "
+    "the main steps but skips lesser ones; 0 if essential steps are missing.",
+    "interpretability": "2 if a lay reader follows it at once; 1 if it takes technical background "
+    "or rereading; 0 if it is muddled.",
+}
 JUDGE = (
     "Grade a written explanation of an image classifier's prediction. You get the photo, its "
     "label (possibly null), the prediction and the explanation. Grade the explanation, not the "
     "classifier: a good account of a mistake earns full marks. For each criterion, state your "
-    "evidence before the score.\n"
-    "accuracy: 2 if nearly all that it cites bears on this photo and decision; 1 if a little is "
-    "beside the point; 0 if much is.\n"
-    "completeness: 2 if it covers every main step, feature and piece of context; 1 if it has the "
-    "main steps but skips lesser ones; 0 if essential steps are missing.\n"
-    "interpretability: 2 if a lay reader follows it at once; 1 if it takes technical background "
-    "or rereading; 0 if it is muddled."
+    "evidence before the score." + "".join(f"\n{name}: {rule}" for name, rule in RUBRIC.items())
 ) + _DATA
 
 
@@ -106,3 +108,31 @@ class Grades(Reply):
     accuracy: Grade
     completeness: Grade
     interpretability: Grade
+
+
+PROPOSE = (
+    "You get the name of a class in an image data set. List 15 things that can be seen in a "
+    "typical photo of it and that help to recognise it: parts, colours, shapes, textures, "
+    "materials and surroundings. Use one to three plain words for each, and never the class's "
+    "own name."
+) + _DATA
+
+
+class Proposals(Reply):
+    concepts: list[str]
+
+
+RATE = (
+    "You get the name of a class in an image data set, and numbered concepts. Rate every concept "
+    "from 0 to 1 by how much seeing it in a photo would help to recognise that class: 0 if it is "
+    "unrelated or cannot be seen, 1 if it is a defining sight."
+) + _DATA
+
+
+class Rating(Reply):
+    number: int
+    rating: float
+
+
+class Ratings(Reply):
+    ratings: list[Rating]

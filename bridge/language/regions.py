@@ -97,9 +97,8 @@ class RegionScorer:
         weights = torch.from_numpy(np.array([patch.weights(side).ravel() for patch in patches]))
         return model.pool(tokens, weights).cpu().numpy()
 
-    @functools.cached_property
-    def _texts(self) -> np.ndarray:
-        return _unit(self._views.extractor.texts(self._encoder, [w.text for w in self._encoded]))
+    def cosines(self, embeddings: np.ndarray, texts: Sequence[str]) -> np.ndarray:
+        return _unit(embeddings) @ _unit(self._views.extractor.texts(self._encoder, texts)).T
 
     def _by_image(self, patches: Sequence[Patch], compute: Callable) -> np.ndarray:
         """One row per patch, from a function that takes one image and all its patches."""
@@ -121,7 +120,7 @@ class RegionScorer:
 
     def raw(self, patches: Sequence[Patch]) -> np.ndarray:
         """(patches, words): cosines, then measurements, each in its own unit."""
-        cosines = _unit(self.embed(patches)) @ self._texts.T
+        cosines = self.cosines(self.embed(patches), [word.text for word in self._encoded])
         return np.hstack([cosines, self._by_image(patches, self._measure)])
 
     @functools.cached_property

@@ -36,7 +36,7 @@ def contact_sheet(pictures: Sequence[Image.Image]) -> Image.Image:
     return sheet
 
 
-def _in_order(items: Sequence[Any], count: int) -> list[Any]:
+def in_order(items: Sequence[Any], count: int) -> list[Any]:
     ordered = sorted(items, key=lambda item: item.number)
     if [item.number for item in ordered] != list(range(1, count + 1)):
         raise ValueError(f"it does not answer each of the numbers 1 to {count} once")
@@ -44,7 +44,7 @@ def _in_order(items: Sequence[Any], count: int) -> list[Any]:
 
 
 def _read_atoms(reply: prompts.Description, count: int) -> Atoms:
-    atoms = [[*map(normalize_atom, patch.atoms)] for patch in _in_order(reply.patches, count)]
+    atoms = [[*map(normalize_atom, patch.atoms)] for patch in in_order(reply.patches, count)]
     for row in atoms:
         if len(row) != ATOMS_PER_PATCH or not all(
             0 < len(atom) <= _MAX_ATOM_LENGTH for atom in row
@@ -112,7 +112,7 @@ class RemoteLanguage:
         listed = [{"number": i, "meanings": node.atoms} for i, node in enumerate(nodes, 1)]
 
         def read(reply: prompts.Choices) -> list[str]:
-            return [normalize_atom(choice.atom) for choice in _in_order(reply.choices, len(nodes))]
+            return [normalize_atom(choice.atom) for choice in in_order(reply.choices, len(nodes))]
 
         return self._client.ask(
             Request(prompts.CHOOSE, {"caption": caption, "nodes": listed}, prompts.Choices, read)

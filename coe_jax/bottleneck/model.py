@@ -40,6 +40,11 @@ def decide(logits: Array) -> Int[Array, "*images"]:
     return jnp.argmax(logits, axis=-1)
 
 
+def per_class(rows: Array) -> Array:
+    """One row per class: a single logit's row speaks for class 1, and its negative for class 0."""
+    return jnp.concatenate([-rows, rows]) if len(rows) == 1 else rows
+
+
 def _deviation(rows: Array) -> Array:
     """Each class beside the mean class. A single logit already is such a difference."""
     return rows if len(rows) == 1 else rows - rows.mean(axis=0)
@@ -118,9 +123,7 @@ class ConceptBottleneck:
         return Exactness(difference, difference / largest, jnp.sum(decide(ours) != decide(own)))
 
     def _rows(self, classes: ArrayLike) -> Array:
-        rows = self.global_importance()
-        if len(rows) == 1:
-            rows = jnp.concatenate([-rows, rows])
+        rows = per_class(self.global_importance())
         classes = jnp.asarray(classes)
         outside = (classes < 0) | (classes >= len(rows))
         if not is_traced(outside) and outside.any():

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from coe_jax.arrays import inner, matmul
+from coe_jax.arrays import ArrayLike, inner, matmul
 from coe_jax.bottleneck.moments import Moments
 
 # Singular values below this share of the largest are float32 rounding.
@@ -26,7 +26,7 @@ class Problem(NamedTuple):
     head: Float[Array, "classes rank"]  # times B, this is A
 
 
-def concepts_needed(head_weight: Array) -> int:
+def concepts_needed(head_weight: ArrayLike) -> int:
     """rank(A): the fewest concepts that can carry the logits. Computed on the host."""
     head = np.asarray(head_weight, dtype=np.float64)
     lengths = np.linalg.norm(head, axis=0)

@@ -1,8 +1,11 @@
 """The classifier, the encoder and the photos. The work folder remembers them."""
 
+from typing import Any
+
 from absl import flags
 
 import bridge
+from bridge.workspace import Workspace
 
 from . import workdir
 
@@ -24,12 +27,14 @@ IMAGES = flags.DEFINE_string(
 BATCH_SIZE = flags.DEFINE_integer("batch_size", None, "Images per pass; 8 on a CPU, 64 on a GPU.")
 
 
+def _settings() -> dict[str, Any]:
+    given = (MODEL, CHECKPOINT, CLASS_NAMES, ENCODER, BATCH_SIZE)
+    return {"workdir": workdir.workdir(), **{flag.name: flag.value for flag in given}}
+
+
 def open_run() -> bridge.Run:
-    return bridge.Run(
-        workdir.workdir(),
-        MODEL.value,
-        checkpoint=CHECKPOINT.value,
-        class_names=CLASS_NAMES.value,
-        encoder=ENCODER.value,
-        batch_size=BATCH_SIZE.value,
-    )
+    return bridge.Run(**_settings())
+
+
+def open_workspace(**changes: Any) -> Workspace:
+    return Workspace(**_settings() | changes)

@@ -1,0 +1,1 @@
+"""Making concept banks, and the tables that come with them."""

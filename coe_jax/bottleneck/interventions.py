@@ -1,0 +1,64 @@
+"""Acting on concepts: removing them for good, and finding the fewest that decide a prediction."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from coe_jax.arrays import ArrayLike, as_float, check_shape, matmul
+from coe_jax.bottleneck.model import ConceptBottleneck, per_class
+
+
+def remove_concepts(cbm: ConceptBottleneck, removed: ArrayLike) -> ConceptBottleneck:
+    """The model in which the marked concepts, (concepts,) booleans, always score zero.
+
+    Its `head_weight` and `head_bias` are a new last layer that behaves that way.
+    """
+    removed = as_float(removed)
+    check_shape("removed", removed, concepts=len(cbm.weight))
+    taken = jnp.where(removed > 0, cbm.class_weight, 0)
+    return dataclasses.replace(
+        cbm,
+        class_weight=cbm.class_weight - taken,
+        head_weight=cbm.head_weight - matmul(taken, cbm.weight),
+        head_bias=cbm.head_bias - matmul(taken, cbm.bias),
+    )
+
+
+class Flip(NamedTuple):
+    """A smallest set of concept edits after which `rival` overtakes the predicted class."""
+
+    possible: Bool[Array, ""]
+    rival: Int[Array, ""]
+    changed: Bool[Array, " concepts"]
+    scores: Float[Array, " concepts"]  # after the edits
+    gains: Float[Array, " concepts"]  # how much of the lead each edit takes away
+
+
+@jax.jit
+def fewest_changes(
+    cbm: ConceptBottleneck, features: Array, low: Array | float = -2, high: Array | float = 2
+) -> Flip:
+    """The fewest concepts that, each moved to `low` or `high`, change one image's prediction.
+
+    Edits add up, so taking the largest first is optimal. `vmap` it over images.
+    """
+    check_shape("features", features, features=cbm.weight.shape[1])
+    scores = cbm.concepts(features)
+    weight, logits = per_class(cbm.class_weight), per_class(cbm.classify(scores))
+    leader = logits.argmax()
+    slopes = weight - weight[leader]
+    edited = jnp.where(slopes > 0, high, low)
+    gains = jnp.maximum(slopes * (edited - scores), 0)
+    order = jnp.argsort(-gains, axis=1)
+    closed = jnp.cumsum(jnp.take_along_axis(gains, order, axis=1), axis=1)
+    needed = jnp.sum(closed <= (logits[leader] - logits)[:, None], axis=1) + 1
+    # Among equally cheap rivals, the one with the larger logit.
+    rival = jnp.argmax(jnp.where(needed == needed.min(), logits, -jnp.inf))
+    possible = needed[rival] <= len(scores)
+    changed = possible & (jnp.argsort(order[rival]) < needed[rival])
+    return Flip(
+        possible, rival, changed, jnp.where(changed, edited[rival], scores), gains[rival] * changed
+    )

@@ -1,0 +1,10 @@
+"""What a fit is computed from and scored on, besides photos."""
+
+from absl import flags
+
+ARRAYS = flags.DEFINE_string("arrays", None, "An .npz file, in place of a model and photos.")
+TEST_IMAGES = flags.DEFINE_string("test_images", None, "Photos to score on.")
+VALIDITY = flags.DEFINE_string(
+    "validity", None, "Table of class, concept, weight, for X-Factuality."
+)
+THRESHOLD = flags.DEFINE_float("validity_threshold", 0, "The least weight that counts as valid.")

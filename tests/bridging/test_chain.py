@@ -1,0 +1,213 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import bridge
+from bridge.cache.store import Cache
+from bridge.chain.channels import Layer
+from bridge.chain.clustering import ENTAILMENT_MODEL, SHORTLIST_MODEL, Entailment, summarize
+from bridge.inputs.folders import list_photos
+from bridge.inputs.photos import open_photo
+from bridge.language import local, pixels, vocabulary
+from bridge.language.text_models import EntailmentModel, SentenceEncoder
+from experiments import write_atlas, write_explanations
+from tests import toys
+
+
+@torch.no_grad()
+def last_layer(paths):
+    net, preprocess = toys.classifier()
+    batch = torch.stack([preprocess(open_photo(path)) for path in paths])
+    return net, net.layer2(net.layer1(net.stem(batch).relu())).mean(dim=(2, 3))
+
+
+@pytest.mark.parametrize("ranking", ["relevance", "activation"])
+def test_patches_come_by_rank_not_in_directory_order(run, photos, ranking):
+    listed = list_photos(photos)
+    net, scores = last_layer([photo.path for photo in listed])
+    if ranking == "relevance":  # conditioned on the label, as a share of the image's total
+        scores = scores * net.fc.weight[[toys.CLASSES.index(p.folder) for p in listed]].detach()
+        scores = scores / scores.abs().sum(1, keepdim=True)
+    atlas = run.atlas(photos, ranking=ranking)
+    for channel, column in enumerate(scores.T):
+        expected = [listed[i].name for i in column.argsort(descending=True)[:15] if column[i] > 0]
+        assert [patch.name for patch in atlas.patches("layer2", channel)] == expected
+
+
+def test_mutual_information_keeps_to_one_concept(run, photos, tmp_path):
+    (tmp_path / "a.csv").write_text("class,r,g,b\nred,1,0,0\ngreen,0,1,0\nblue,0,0,1\n")
+    atlas = run.atlas(photos, ranking="mutual_information", annotations=tmp_path / "a.csv")
+    folders = [{p.name.split("/")[0] for p in atlas.patches("layer2", c)} for c in range(8)]
+    activations = last_layer([photo.path for photo in list_photos(photos)])[1]
+    # A channel whose top photos are one of each colour goes with none, and keeps them all.
+    for found, column in zip(folders, activations.T, strict=True):
+        leaders = {list_photos(photos)[i].folder for i in column.argsort()[-3:]}
+        assert found <= leaders and (len(found) == 1 or len(leaders) == 3)
+    with pytest.raises(ValueError, match="needs annotations"):
+        run.atlas(photos, ranking="activation", annotations=tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("masks", ["layer", "heatmap"])
+def test_masks_cover_what_excites_the_channel(tmp_path, encoder, masks):
+    net = toys.Net().eval()
+    for parameter in net.parameters():
+        parameter.data.fill_(0.1)
+    picture = Image.new("RGB", (64, 64), (40, 40, 40))
+    picture.paste("white", (40, 4, 60, 24))
+    picture.save(tmp_path / "spot.png")
+    net.layer1.norm.bias.data.zero_()
+    net.layer2.norm.bias.data.zero_()
+    run = bridge.Run(tmp_path / "run", net, preprocess=toys.preprocess, encoder=encoder)
+    (patch,) = run.atlas(tmp_path / "spot.png", masks=masks).patches("layer1", 0)
+    masked = np.asarray(patch.masked())
+    assert masked[7, 25].min() > 200 and not masked[24:, :8].any()
+
+
+def test_channels_are_described_on_demand_and_once(run, photos, monkeypatch):
+    described, original = [], local.pick_atoms
+    monkeypatch.setattr(local, "pick_atoms", lambda *a: described.append(1) or original(*a))
+    atlas = run.atlas(photos)
+    assert not described
+    chain = run.explain(photos / "red" / "000.png").chain
+    assert len(described) == len(chain.nodes)
+    channels = atlas.describe()
+    run.atlas(photos).describe()
+    assert len(channels) == 14 and len(described) == sum(bool(c.meanings) for c in channels)
+    stored = json.loads((run.workdir / "atlas.json").read_text())["summary"]["layers"][1]
+    assert stored["cpe"] == pytest.approx(np.mean([c.cpe for c in channels[6:] if c.meanings]))
+
+
+def test_an_atlas_after_removing_photos_is_that_of_a_fresh_folder(run, photos, tmp_path, encoder):
+    toys.write_photos(photos, count=14)
+    run.atlas(photos).describe()
+    shutil.rmtree(photos / "blue")
+    fresh = bridge.Run(
+        tmp_path / "fresh", toys.classifier, encoder=encoder, class_names=toys.CLASSES
+    )
+    for one, other in zip(
+        *(r.atlas(photos).patches("layer1", 2) for r in (run, fresh)), strict=True
+    ):
+        assert one.name == other.name
+        np.testing.assert_allclose(one.map, other.map, atol=1)
+
+
+def test_right_wrong_and_unlabelled(run, photos, tmp_path):
+    run.fit(photos, toys.CONCEPTS)
+    path = shutil.copy(photos / "blue" / "002.png", tmp_path / "loose.png")
+    right, wrong, unlabelled = (run.explain(path, label=label) for label in ("blue", "red", None))
+    assert [e.correct for e in (right, wrong, unlabelled)] == [True, False, None]
+    assert "which is right" in right.text and 'the label is "red"' in wrong.text
+    assert "no label" in unlabelled.text
+    for explanation in (right, wrong, unlabelled):
+        assert not explanation.chain.objections
+        assert explanation.text.endswith(explanation.conclusion)
+
+
+def test_prediction_and_ablation_use_the_normalised_image(run, photos):
+    run.atlas(photos, layers=["layer2"])
+    explanation = run.explain(photos / "green" / "003.png")
+    net, features = last_layer([photos / "green" / "003.png"])
+    assert explanation.logit == pytest.approx(net.fc(features).max().item(), abs=1e-3)
+    parts = (features[0] * net.fc.weight[1]).detach()
+    channels = [node.channel for node in explanation.chain.nodes]
+    assert set(channels) == set(torch.where(parts >= 0.7 * parts.max())[0].tolist())
+    ablation = explanation.chain.ablation
+    assert ablation.drop == pytest.approx(parts[channels].sum().item(), abs=1e-3)
+    assert ablation.drop > ablation.largest_random_drop >= ablation.random_drop
+
+
+def test_a_channel_that_always_leads_is_unspecific(run, photos, encoder):
+    net, preprocess = toys.classifier()
+    net.layer2.norm.bias.data[0] = 1e3
+    net.fc.weight.data[:, 0] = 1
+    run = bridge.Run(
+        run.workdir, net, preprocess=preprocess, encoder=encoder, class_names=toys.CLASSES
+    )
+    atlas = run.atlas(photos, layers=["layer2"])
+    assert [atlas.unspecific("layer2", channel) for channel in range(8)] == [True] + [False] * 7
+    assert "leads for nearly every image" in run.explain(photos / "red" / "000.png").text
+
+
+def test_file_names_stay_text_in_pages(run, photos):
+    name = '<img src=x onerror="alert(1)"> <\\script>#?.png'
+    (photos / "red" / "000.png").rename(photos / "red" / name)
+    atlas = run.atlas(photos)
+    index = write_explanations(run.explain_all(photos / "red"), run.workdir)
+    pages = [write_atlas(atlas, run.workdir), *index.parent.glob("*.html")]
+    assert len(pages) == 10 and len(list(index.parent.glob("*.json"))) == 8
+    assert not any("<img src=x" in page.read_text() for page in pages)
+    assert "&lt;img src=x" in index.read_text()
+
+
+def test_clusters_are_case_folded_and_named_by_their_commonest():
+    atoms = [["Fence", "barrier", "sky"], ["fence ", "FENCE.", "dog"], ["fence", "animal", "dog"]]
+    entailment = toys.entailment_of([("fence", "barrier"), ("barrier", "fence"), ("dog", "animal")])
+    (channel,) = summarize([("layer", 0)], [atoms], entailment)
+    assert channel.meanings[0] == ("fence", 5, pytest.approx(5 / 20), ["barrier"])
+    assert [m.atom for m in channel.meanings] == ["fence", "dog", "sky", "animal"]
+    assert channel.clustered_cpe < channel.naive_cpe
+
+
+@pytest.mark.pretrained
+def test_real_entailment_merges_synonyms_only(tmp_path):
+    cache = Cache(tmp_path)
+    models = Entailment(
+        SentenceEncoder(cache, SHORTLIST_MODEL), EntailmentModel(cache, ENTAILMENT_MODEL)
+    )
+    found = models.synonyms(
+        [["sofa", "couch", "dog", "puppy", "vertical edges", "horizontal edges"]]
+    )
+    assert found == {("sofa", "couch"), ("couch", "sofa")}
+
+
+def measured(picture):
+    return dict(zip(pixels.MEASURED, pixels.measure(picture).mean(axis=(1, 2)), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("colour", "word"),
+    [
+        ("crimson", "red"),
+        ("saddlebrown", "brown"),
+        ("skyblue", "blue"),
+        ("gold", "yellow"),
+        ("gray", "grey"),
+    ],
+)
+def test_measured_colours(colour, word):
+    assert measured(Image.new("RGB", (50, 50), colour))[word] == 1
+
+
+@pytest.mark.parametrize(
+    ("down", "across", "word"), [(1, 0, "horizontal"), (0, 1, "vertical"), (1, 1, "diagonal")]
+)
+def test_measured_edges(down, across, word):
+    rows, columns = np.mgrid[:224, :224]
+    stripes = Image.fromarray(np.uint8((down * rows + across * columns) // 14 % 2 * 255))
+    scores = measured(stripes.convert("RGB"))
+    assert max((w for w in scores if w.endswith("edges")), key=scores.get) == f"{word} edges"
+
+
+def test_vocabulary_covers_the_thirteen_directions_and_early_layers_get_no_objects():
+    words = vocabulary.encoded_words(["Lung Nodule"]) + vocabulary.measured_words()
+    assert {word.direction for word in words} == set(vocabulary.DIRECTIONS)
+    assert len({word.text for word in words}) == len(words)
+    favourites = {
+        "lung nodule": 9,
+        "dog": 8,
+        "snout": 7,
+        "red": 6,
+        "blue": 5,
+        "furry": 4,
+        "dark": 3,
+    }
+    scores = np.array([[favourites.get(word.text, 0) for word in words]], float)
+    early, late = (
+        local.pick_atoms(scores, words, local.usable_words(words, Layer("", 1, 1, depth)))
+        for depth in (0.25, 1)
+    )
+    assert (early, late) == ([["red", "furry", "dark"]], [["lung nodule", "snout", "red"]])

@@ -1,0 +1,207 @@
+"""The OpenAI-compatible back end, over real HTTP."""
+
+import base64
+import io
+import json
+import logging
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import bridge
+from experiments import write_explanations
+from tests.loopback import KEY, completion, data_of, failure, images_of, kind_of
+
+
+@pytest.fixture
+def atlas(run, photos, server):
+    def build(**options):
+        return run.atlas(
+            photos, backend=bridge.Endpoint("m", server.url, **{"retries": 0} | options)
+        )
+
+    return build
+
+
+@pytest.fixture
+def explain(run, photos, server):
+    run.atlas(photos)
+    backend = bridge.Endpoint("m", server.url, retries=0)
+    return lambda **options: run.explain(photos / "red" / "000.png", backend=backend, **options)
+
+
+def decoded(image):
+    return Image.open(io.BytesIO(base64.b64decode(image["url"].split(",")[1])))
+
+
+def objects(schema):
+    if isinstance(schema, dict):
+        if schema.get("type") == "object":
+            yield schema
+        for value in schema.values():
+            yield from objects(value)
+
+
+def test_a_whole_explanation_and_a_free_repeat(explain, server):
+    chain = explain(judge=True).chain
+    assert {node.atom for node in chain.nodes} == {"cattle"}
+    assert (chain.narrator, chain.objections, chain.notes) == ("m", [], [])
+    assert len(chain.caption.split()) == 40 and chain.verdict.total == 3
+    kinds = [kind_of(body) for body in server.requests]
+    assert kinds == ["Description"] * len(chain.nodes) + [
+        "Caption",
+        "Choices",
+        "Narrative",
+        "Grades",
+    ]
+    for body in server.requests:
+        schema = body["response_format"]["json_schema"]
+        assert schema["strict"] and schema["schema"]["type"] == "object"
+        for part in objects(schema["schema"]):
+            assert part["additionalProperties"] is False
+            assert set(part["required"]) == set(part["properties"])
+    assert explain(judge=True).chain.to_json() == chain.to_json()
+    assert len(server.requests) == len(kinds)
+
+
+def test_patches_are_sent_strongest_first(atlas, server):
+    opened = atlas()
+    opened.channel("layer1", 2)
+    for image, patch in zip(
+        images_of(server.requests[0]), opened.patches("layer1", 2), strict=True
+    ):
+        assert image["detail"] == "low"
+        assert np.abs(np.float32(decoded(image)) - patch.masked()).mean() < 8
+
+
+def test_contact_sheet(atlas, server):
+    server.fault = lambda body, _: len(images_of(body)) > 1 and failure(400, "one image at most")
+    with pytest.raises(bridge.BackendError, match="contact_sheet"):
+        atlas(concurrency=1).describe()
+    assert len(atlas(contact_sheet=True).describe()) == 14
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (completion(None, refusal="no"), "refused"),
+        (completion('{"shared": [', "length"), "cut off"),
+        (completion("not JSON"), "malformed"),
+        (completion('{"shared": [], "patches": []}'), "malformed"),
+        (completion("x" * 300_000), "over 200,000"),
+        ((200, {"choices": []}), "not a chat completion"),
+        ((200, b"<html>"), "malformed"),
+        (failure(429), "429"),
+        (failure(500), "500"),
+    ],
+)
+def test_one_fault_costs_one_channel_and_a_rerun_pays_for_that_one(atlas, server, fault, cause):
+    server.fault = lambda _, position: position == 2 and fault
+    first = atlas()
+    assert len(first.describe()) == 13
+    assert len(first.failures) == 1 and cause in first.failures[0]
+    sent = len(server.requests)
+    assert len(atlas().describe()) == 14 and len(server.requests) == sent + 1
+
+
+def test_passing_faults_are_retried(atlas, server):
+    server.fault = lambda _, position: position < 2 and failure([429, 503][position])
+    assert atlas(retries=2).channel("layer1", 2).meanings[0].atom == "cat"
+
+
+def test_a_bad_key_stops_at_once_and_stays_secret(atlas, server, monkeypatch, caplog):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-wrong-key")
+    with pytest.raises(bridge.BackendError, match="rejected the key") as stopped:
+        atlas(retries=3).describe()
+    assert len(server.requests) == 1
+    assert "sk-wrong" not in str(stopped.value) + caplog.text
+
+
+def test_an_echoed_key_reaches_no_file_or_log(explain, run, server, caplog):
+    caplog.set_level(logging.DEBUG)
+    replies = {"Caption": completion(json.dumps({"caption": KEY})), "Choices": failure(500, KEY)}
+    server.fault = lambda body, _: replies.get(kind_of(body))
+    write_explanations([explain()], run.workdir)
+    assert "[key]" in caplog.text and KEY not in caplog.text
+    assert not any(KEY.encode() in p.read_bytes() for p in run.workdir.rglob("*") if p.is_file())
+
+
+def test_an_exhausted_quota_stops_the_run(atlas, server):
+    server.fault = lambda _, position: position >= 3 and failure(429, code="insufficient_quota")
+    with pytest.raises(bridge.BackendError, match="quota"):
+        atlas(concurrency=1).describe()
+    assert len(server.requests) == 4
+
+
+@pytest.mark.parametrize("cap", [{"max_calls": 3}, {"max_tokens": 1000}])
+def test_a_cap_stops_before_the_first_call(atlas, server, cap):
+    with pytest.raises(bridge.BackendError, match=r"needs up to \d+ calls and about [\d,]+ tokens"):
+        atlas(**cap).describe()
+    assert not server.requests
+
+
+def test_tokens_really_used_count_against_the_cap(atlas, server):
+    status, costly = completion("{}")
+    server.fault = lambda *_: (status, {**costly, "usage": {"total_tokens": 60_000}})
+    with pytest.raises(bridge.BackendError, match="cap has been reached"):
+        atlas(max_tokens=100_000, concurrency=1).describe()
+    assert len(server.requests) == 2
+
+
+def test_concurrency_is_bounded(atlas, server):
+    server.delay = 0.2
+    atlas(concurrency=3).describe()
+    assert 1 < server.most_active <= 3
+
+
+def test_reasoning_models_get_no_temperature(atlas, server):
+    server.fault = lambda body, _: (
+        "temperature" in body and failure(400, "Unsupported: temperature")
+    )
+    assert len(atlas().describe()) == 14
+    assert sum("temperature" in body for body in server.requests) == 1
+    assert not any("max_tokens" in body for body in server.requests)
+
+
+@pytest.mark.parametrize("answer", ["catt", "the cattle"])
+def test_the_filter_takes_exact_atoms_only_and_says_when_it_falls_back(explain, server, answer):
+    def choose(body, _):
+        if kind_of(body) == "Choices":
+            choices = [
+                {"number": node["number"], "atom": answer} for node in data_of(body)["nodes"]
+            ]
+            return completion(json.dumps({"choices": choices}))
+
+    server.fault = choose
+    chain = explain().chain
+    assert {node.atom for node in chain.nodes} == {"cat"}
+    assert len(chain.notes) == len(chain.nodes) and "not among its atoms" in chain.notes[0]
+
+
+@pytest.mark.parametrize("relents", [True, False])
+def test_an_invented_narrative_is_retried_then_flagged(explain, server, run, relents):
+    def invent(body, _):
+        if kind_of(body) == "Narrative" and not (relents and data_of(body)["objections"]):
+            return completion(json.dumps({"narrative": "Channel 999 sees <b>unicorns</b>."}))
+
+    server.fault = invent
+    explanation = explain()
+    assert "Channel 999" in data_of(server.requests[-1])["objections"][0]
+    assert bool(explanation.chain.objections) != relents
+    page = write_explanations([explanation], run.workdir).read_text()
+    assert ("does not back" in page) != relents and "<b>unicorns" not in page
+
+
+def test_a_failing_server_still_gives_an_explanation(explain, server):
+    server.fault = lambda *_: failure(500)
+    chain = explain(judge=True).chain
+    assert chain.narrator == "template" and chain.verdict is None
+    assert len(chain.notes) == len(chain.nodes) + 3
+
+
+def test_images_leave_only_when_the_endpoint_is_asked_for(atlas, run, photos, server, monkeypatch):
+    atlas()
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    assert run.explain(photos / "red" / "000.png", judge=True).chain.narrator == "template"
+    assert not server.requests

@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+
+from bridge.inputs import lists
+from bridge.inputs.annotations import read_annotations, read_validity
+from bridge.inputs.classes import Classes, match_folders, name_by_folders
+from bridge.inputs.folders import Photo
+from bridge.inputs.lists import read_classes, read_concepts
+
+
+@pytest.fixture
+def write(tmp_path):
+    def save(name, text):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "red, ripe\ncafé\nfur"),
+        ("a.txt", "\ufeff red,  ripe \r\n\r\ncafe\u0301\r\nFur\r\nfur\r\n".replace("Fur", "fur")),
+        ("a.txt", "My bank\nConcepts\nred, ripe\ncafé\nfur\nFUR\n"),
+        ("a.txt", "  1\tred, ripe\n  2\tcafé\n  3\tfur\n"),
+        ("a.csv", '"red, ripe"\ncafé\nfur\n'),
+        ("a.CSV", 'id,concept\n1,"red, ripe"\n,\n2,café\n3,fur\n'),
+        ("a.csv", "Bank of 2026;\n;\nid; Concept \n1;red, ripe\n2;café\n3;fur\n"),
+        ("a.tsv", "concept\tnote\nred, ripe\tx\ncafé\t\nfur\ty\n"),
+        ("a.json", '\ufeff["red, ripe", " café", "", "fur"]'),
+        ("a.json", '{"concepts": [{"name": "red, ripe"}, {"name": "café"}, {"name": "fur"}]}'),
+        ("a.json", '{"apple": ["red, ripe", "café"], "cat": ["fur", "café"]}'),
+    ],
+)
+def test_banks_as_people_save_them(write, name, text):
+    assert read_concepts(write(name, text)) == ["red, ripe", "café", "fur"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", "café".encode("cp1252"), "not UTF-8"),
+        ("a.txt", "fur".encode("utf-16-le"), "not UTF-8"),
+        ("a.txt", "\n \n", "no names"),
+        ("a.txt", "x" * 600, "over 500"),
+        ("a.csv", "fur,3\ntail,4\n", "line 1 has several columns"),
+        ("a.csv", 'concept\n"fur\ntail\n', "quotes"),
+        ("a.json", '["fur", 3]', "not a name"),
+        ("a.json", '["fur",', "not valid JSON"),
+    ],
+)
+def test_unclear_banks_name_the_cause(write, name, text, message):
+    with pytest.raises(ValueError, match=message):
+        read_concepts(write(name, text))
+
+
+def test_bank_limit(monkeypatch):
+    monkeypatch.setattr(lists, "MAX_CONCEPTS", 2)
+    with pytest.raises(ValueError, match="limit is 2"):
+        read_concepts(["a", "b", "c"])
+
+
+def test_class_lists_keep_order_and_repeats(write):
+    assert read_classes(write("a.txt", "b\na\nb\n")) == ["b", "a", "b"]
+    assert read_classes(write("a.json", '{"1": "a", "0": "b"}')) == ["b", "a"]
+    assert read_classes(write("a.json", '{"a": 1, "b": 0}')) == ["b", "a"]
+
+
+def test_matching_classes(caplog):
+    classes = Classes([["blue whale", "n02064338"], ["crane"], ["crane"], ["Sooty Albatross"]])
+    assert classes.names[1:3] == ["crane (1)", "crane (2)"]
+    folders = ["Blue+Whale", "n02064338", "003.Sooty_Albatross", "crane (2)", "misc"]
+    assert list(match_folders(classes, folders).values()) == [3, 0, 2, 0]
+    assert "misc" in caplog.text
+    with pytest.raises(ValueError, match="ambiguous"):
+        classes.index("crane")
+    with pytest.raises(ValueError, match="Did you mean 'blue whale'"):
+        classes.index("blue wale")
+
+
+def test_unnamed_outputs_follow_torchvisions_order(caplog):
+    assert name_by_folders(Classes([[]] * 3), ["c2", "c10", "c1"]).names == ["c1", "c10", "c2"]
+    assert "differs from timm's" in caplog.text
+    assert name_by_folders(Classes.named(["b", "a"]), ["a", "b"]) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("v.csv", "class,concept,weight\ncat,fur,0.9\ncat,fin,0.1\nsea_lion,fin,1\ndog,fur,1\n"),
+        (
+            "v.csv",
+            "\ufeffValid concepts\r\n\r\nClass;Concept;Weight\r\nCat;Fur;0,9\r\nsea lion;fin;1\r\n",
+        ),
+        ("v.csv", "concept,class\nfur,cat\nfur,cat\nfin,sea lion\n"),
+        ("v.json", '{"cat": {"fur": 0.9, "fin": 0}, "sea lion": ["fin"]}'),
+    ],
+)
+def test_validity(write, name, text):
+    table = read_validity(
+        write(name, text), Classes.named(["cat", "sea lion"]), ["fur", "fin"], 0.5
+    )
+    assert table.valid.tolist() == [[True, False], [False, True]]
+
+
+def test_validity_names_a_bad_cell(write):
+    with pytest.raises(ValueError, match="line 3: 'high'"):
+        read_validity(
+            write("v.csv", "class,concept,weight\n\ncat,fur,high\n"), Classes([["cat"]]), ["fur"]
+        )
+
+
+def test_the_papers_table_reads_as_published(data, cifar):
+    classes = Classes.named(read_classes(data / "banks" / "cifar100.classes.txt"))
+    concepts = read_concepts(data / "banks" / "cifar100_conceptnet.txt")
+    assert concepts == cifar["concepts"].tolist()
+    table = read_validity(data / "banks" / "cifar100_conceptnet.valid.csv", classes, concepts)
+    np.testing.assert_array_equal(table.valid, cifar["valid"])
+    np.testing.assert_array_equal(table.scored, cifar["scored"])
+
+
+def test_annotations_by_image_and_by_class(write, tmp_path):
+    photos = [Photo(tmp_path / name / "1.jpg", f"{name}/1.jpg", name) for name in ("dog", "cat")]
+    by_image = read_annotations(
+        write("a.csv", "image,fur,barks\ncat\\1.jpg,1,no\n./dog/1.jpg,1,yes\n")
+    )
+    by_class = read_annotations(write("b.csv", "class;fur;barks\nCat;1;0\nDog;1;1\n"))
+    assert by_image.of(photos).tolist() == by_class.of(photos).tolist() == [[1, 1], [1, 0]]
+    with pytest.raises(ValueError, match=r"no row for cow/2\.jpg"):
+        by_image.of([Photo(tmp_path / "2.jpg", "cow/2.jpg", "cow")])

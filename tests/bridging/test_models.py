@@ -1,0 +1,212 @@
+import copy
+import json
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+from safetensors.torch import save_file
+from torch import nn
+
+import bridge
+from bridge.inputs.folders import list_photos
+from bridge.inputs.photos import open_photo
+from bridge.models.classifier import Classifier
+from bridge.models.encoders import load_encoder
+from bridge.models.lazy import DEFAULT_ENCODER
+from tests import toys
+
+PHOTO = toys.photo(0, 0)
+
+
+def assert_same_logits(classifier, module):
+    batch = classifier.preprocess(PHOTO)[None]
+    weight, bias = classifier.head_arrays()
+    with torch.no_grad():
+        expected = module.eval()(batch)
+    expected = getattr(expected, "logits", expected)
+    found = classifier.features(batch).cpu().numpy() @ weight.T + bias
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_the_users_model_is_left_alone_and_its_mode_does_not_matter():
+    module = toys.classifier()[0].train()
+    before = copy.deepcopy(module.state_dict())
+    classifier = Classifier(nn.DataParallel(module), preprocess=toys.preprocess)
+    assert module.training and all(p.requires_grad for p in module.parameters())
+    torch.testing.assert_close(module.state_dict(), before)
+    assert_same_logits(classifier, module)
+
+
+class HeadFirst(nn.Module):
+    def __init__(self, ending=lambda z: z):
+        super().__init__()
+        self.out, self.hidden, self.unused = nn.Linear(5, 2), nn.Linear(3, 5), nn.Linear(5, 2)
+        self.ending = ending
+
+    def forward(self, x):
+        return self.ending(self.out(self.hidden(x.mean(dim=(2, 3))).relu()))
+
+
+@pytest.mark.parametrize(
+    "ending", [lambda z: z, lambda z: z.log_softmax(1), lambda z: {"logits": z}, lambda z: (z, 1)]
+)
+def test_the_head_is_found_by_running_the_model(ending):
+    assert Classifier(HeadFirst(ending), preprocess=toys.preprocess).head_name == "out"
+
+
+def test_a_model_that_does_not_end_in_its_linear_layer_is_refused():
+    with pytest.raises(ValueError, match=r"must end in one nn\.Linear.*'out'"):
+        Classifier(HeadFirst(lambda z: z * 2 + 1), preprocess=toys.preprocess)
+
+
+def tiny_vit(labels):
+    from transformers import ViTConfig, ViTForImageClassification
+
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2}
+    config = ViTConfig(
+        **sizes, num_hidden_layers=2, image_size=32, patch_size=8, id2label=dict(enumerate(labels))
+    )
+    return ViTForImageClassification(config).eval()
+
+
+def test_hugging_face_folder_and_checkpoints(tmp_path):
+    from transformers import ViTImageProcessor
+
+    base, tuned = tiny_vit("abc"), tiny_vit("vwxyz")
+    base.save_pretrained(tmp_path / "base")
+    ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path / "base")
+    classifier = Classifier(f"hf:{tmp_path / 'base'}")
+    assert classifier.aliases == [["a"], ["b"], ["c"]]
+    assert_same_logits(classifier, base)
+    tuned.save_pretrained(tmp_path / "tuned")
+    torch.save(
+        {"state_dict": {f"model.{k}": v for k, v in tuned.state_dict().items()}},
+        tmp_path / "t.ckpt",
+    )
+    for checkpoint in ("tuned/model.safetensors", "t.ckpt"):
+        assert_same_logits(Classifier(f"hf:{tmp_path / 'base'}", str(tmp_path / checkpoint)), tuned)
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("timm:resnet10t", lambda: timm.create_model("resnet10t", num_classes=7)),
+        ("torchvision:resnet18", lambda: torchvision.models.resnet18(num_classes=7)),
+    ],
+)
+def test_checkpoint_with_its_own_class_count(tmp_path, name, make):
+    tuned = make()
+    torch.save(tuned.state_dict(), tmp_path / "tuned.pt")
+    classifier = Classifier(name, str(tmp_path / "tuned.pt"))
+    assert classifier.aliases == [[]] * 7
+    assert_same_logits(classifier, tuned)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda w: {f"module.{k}": v for k, v in w.items()},
+        lambda w: {
+            "epoch": 3,
+            "state_dict": {"loss.weight": torch.ones(5)} | {f"net.{k}": v for k, v in w.items()},
+        },
+        lambda w: {"model": {f"_orig_mod.{k}": v.half() for k, v in w.items()}, "optimizer": {}},
+        None,
+    ],
+)
+def test_checkpoints_as_scripts_save_them(tmp_path, wrap):
+    tuned, path = toys.Net(5).half().float(), tmp_path / ("w.pt" if wrap else "w.safetensors")
+    torch.save(wrap(tuned.state_dict()), path) if wrap else save_file(tuned.state_dict(), path)
+    assert_same_logits(Classifier("python:tests.toys:classifier", str(path)), tuned)
+
+
+def test_bad_checkpoints_are_refused(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    torch.save({"state_dict": Trap()}, tmp_path / "code.pt")
+    torch.save(HeadFirst().state_dict(), tmp_path / "other.pt")
+    (tmp_path / "cut.pt").write_bytes((tmp_path / "other.pt").read_bytes()[:500])
+    for name, cause in {
+        "code": "could run code",
+        "other": "does not fit",
+        "cut": "damaged",
+    }.items():
+        with pytest.raises(ValueError, match=cause):
+            Classifier(toys.classifier, str(tmp_path / f"{name}.pt"))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_view_undoes_normalisation():
+    classifier = Classifier(toys.classifier)
+    np.testing.assert_array_equal(classifier.view(toys.preprocess(PHOTO)), PHOTO.resize((32, 32)))
+
+
+def test_pooling_tokens_is_the_encoders_own_head(encoder):
+    model = load_encoder(encoder)
+    batch = model.preprocess(PHOTO)[None]
+    tokens, weights = model.tokens(batch)[0], torch.ones(2, 16)
+    weights[1, 5:] = 0
+    expected = model.images(batch)[0], model.module.vision_model.head(tokens[None, :5])[0]
+    torch.testing.assert_close(model.pool(tokens, weights), torch.stack(expected))
+
+
+@pytest.fixture
+def tiny_clip(tmp_path):
+    import open_clip
+
+    vision = {"image_size": 32, "layers": 1, "width": 64, "patch_size": 16}
+    text = {"context_length": 16, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 1}
+    config = {"embed_dim": 8, "vision_cfg": vision, "text_cfg": text}
+    (tmp_path / "Tiny.json").write_text(json.dumps(config))
+    open_clip.add_model_config(tmp_path / "Tiny.json")
+    model, _, preprocess = open_clip.create_model_and_transforms("Tiny")
+    torch.save(model.state_dict(), tmp_path / "tiny.pt")
+    return f"open_clip:Tiny:{tmp_path / 'tiny.pt'}", model.eval(), preprocess
+
+
+def test_open_clip_fits_and_describes_with_its_own_preprocessing(tiny_clip, run, photos):
+    spec, model, preprocess = tiny_clip
+    encoder = load_encoder(spec)
+    with torch.no_grad():
+        expected = model.encode_image(preprocess(PHOTO)[None])
+    torch.testing.assert_close(encoder.images(encoder.preprocess(PHOTO)[None]).cpu(), expected)
+    other = bridge.Run(run.workdir, toys.classifier, encoder=spec, class_names=toys.CLASSES)
+    assert other.fit(photos, toys.CONCEPTS).metrics["exactness"]["exact"]
+    assert len(other.explain(photos / "red" / "000.png").chain.channels[0].patch_atoms[0]) == 3
+
+
+def test_openai_weights_get_quick_gelu(monkeypatch):
+    import open_clip
+
+    def capture(*arguments, **options):
+        raise LookupError(arguments, options["force_quick_gelu"])
+
+    monkeypatch.setattr(open_clip, "create_model_and_transforms", capture)
+    with pytest.raises(LookupError, match=r"'ViT-L-14', 'openai'\), True"):
+        load_encoder("open_clip:ViT-L-14:openai")
+    with pytest.raises(ValueError, match="names no weights"):
+        load_encoder("open_clip:ViT-L-14")
+
+
+@pytest.mark.pretrained
+def test_siglip_reproduces_the_published_arrays(data, cifar):
+    model = load_encoder(DEFAULT_ENCODER)
+    paths = {photo.path.name: photo.path for photo in list_photos(data / "cifar100" / "test")}
+    files = [paths[name.split("/")[-1]] for name in cifar["test_files"][:2]]
+    images = model.images(torch.stack([model.preprocess(open_photo(path)) for path in files]))
+    texts = model.texts(cifar["concepts"][:2].tolist())
+    np.testing.assert_allclose(images.cpu(), cifar["test_image_embeddings"][:2], atol=0.02)
+    np.testing.assert_allclose(texts.cpu(), cifar["text_embeddings"][:2], atol=0.02)
+
+
+@pytest.mark.pretrained
+def test_resnet_knows_the_demos_coffee():
+    from skimage.data import coffee
+
+    classifier = Classifier("timm:resnet18.a1_in1k")
+    batch = classifier.preprocess(toys.Image.fromarray(coffee()))[None]
+    assert classifier.aliases[classifier.logits(batch).argmax()] == ["espresso", "n07920052"]

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from bridge.inputs import photos as module
+from bridge.inputs.folders import list_photos, list_splits
+from bridge.inputs.photos import UnreadableImageError, open_photo
+
+
+@pytest.mark.parametrize(
+    ("image", "suffix", "expected"),
+    [
+        (Image.new("L", (4, 4), 90), "png", (90, 90, 90)),
+        (Image.new("1", (4, 4), 1), "png", (255, 255, 255)),
+        (Image.new("CMYK", (4, 4), (0, 255, 255, 0)), "tif", (255, 0, 0)),
+        (Image.new("RGB", (4, 4), (0, 0, 255)).convert("P"), "gif", (0, 0, 255)),
+        (Image.new("RGBA", (4, 4), (9, 9, 9, 0)), "png", (255, 255, 255)),
+        (Image.new("LA", (4, 4), (0, 255)), "png", (0, 0, 0)),
+    ],
+)
+def test_modes(tmp_path, image, suffix, expected):
+    image.save(tmp_path / f"a.{suffix}")
+    assert open_photo(tmp_path / f"a.{suffix}").getpixel((0, 0)) == expected
+
+
+@pytest.mark.parametrize("largest", [4095, 65535])
+def test_sixteen_bits_do_not_clip(tmp_path, largest):
+    Image.fromarray(np.uint16([[0, largest // 5, largest]])).save(tmp_path / "xray.png")
+    assert np.asarray(open_photo(tmp_path / "xray.png"))[0, :, 0].tolist() == [0, 51, 255]
+
+
+def test_exif_rotation(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.uint8([[0, 255]])).save(tmp_path / "a.png", exif=exif)
+    assert np.asarray(open_photo(tmp_path / "a.png"))[..., 0].tolist() == [[0], [255]]
+
+
+def test_unreadable_files_are_named(tmp_path, monkeypatch):
+    Image.effect_noise((200, 200), 50).save(tmp_path / "whole.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "whole.jpg").read_bytes()[:3000])
+    (tmp_path / "empty.jpg").touch()
+    monkeypatch.setattr(module, "MAX_PIXELS", 50_000)
+    Image.new("L", (300, 300)).save(tmp_path / "huge.png")
+    for name, cause in {
+        "cut.jpg": "truncated",
+        "empty.jpg": "not an image",
+        "huge.png": "limit",
+    }.items():
+        with pytest.raises(UnreadableImageError, match=f"{name}.*{cause}"):
+            open_photo(tmp_path / name)
+
+
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root
+
+
+def test_clutter_is_passed_over(tmp_path):
+    touch(tmp_path, "zip/猫/É.JPG", "zip/dog/deep/b.Png", "zip/dog/._b.png", "zip/dog/notes.txt")
+    touch(tmp_path, "__MACOSX/zip/dog/b.png", "zip/.ipynb_checkpoints/c.png")
+    (tmp_path / "zip" / "dog" / "loop").symlink_to(tmp_path)
+    found = [(photo.name, photo.folder) for photo in list_photos(tmp_path)]
+    assert found == [("zip/dog/deep/b.Png", "dog"), ("zip/猫/É.JPG", "猫")]
+
+
+def test_splits(tmp_path):
+    train, test = list_splits(touch(tmp_path / "a", "Train/x/1.jpg", "test/2.jpg", "val/x/3.jpg"))
+    assert [p.name for p in train + test] == ["x/1.jpg", "x/3.jpg"]
+    train, test = list_splits(touch(tmp_path / "vehicles", "train/1.jpg", "truck/2.jpg"))
+    assert [p.folder for p in train] == ["train", "truck"] and not test
+
+
+def test_missing_and_empty_folders(tmp_path):
+    with pytest.raises(FileNotFoundError, match="nowhere"):
+        list_splits(tmp_path / "nowhere")
+    with pytest.raises(ValueError, match="holds no images"):
+        list_splits(tmp_path)

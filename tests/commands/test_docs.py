@@ -1,0 +1,108 @@
+"""Runs the manual's examples, with toy models standing in for the named ones.
+
+Blocks marked `sh needs-data` only have their flags parsed, and `bash` blocks are not ours to run.
+"""
+
+import importlib
+import re
+import shlex
+import sys
+
+import numpy as np
+import pytest
+import torch
+from absl import flags
+from absl.testing import flagsaver
+
+import experiments
+from bridge import workspace
+from bridge.models import catalog
+from tests import toys
+from tests.conftest import ROOT
+from tests.core import problems
+
+PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").glob("*.md"))]
+CLASSES = ["tench", "church", "parachute"]
+
+
+def blocks(page):
+    return re.findall(
+        r"^```(python|sh|sh needs-data)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M
+    )
+
+
+@pytest.fixture
+def desk(run, tmp_path, monkeypatch, encoder, server):
+    """The current folder holds the files that the examples name."""
+    for folder, start in (("photos", 0), ("more", 100)):
+        toys.write_photos(tmp_path / folder, start=start)
+        for colour, name in zip(toys.CLASSES, CLASSES, strict=True):
+            (tmp_path / folder / colour).rename(tmp_path / folder / name)
+    for seed in (200, 201):
+        toys.photo(1, seed).save(tmp_path / "more" / "tench" / f"{seed}.png")
+    toys.photo(0, 300).save(tmp_path / "dog.jpg")
+    (tmp_path / "bank.txt").write_text("\n".join(["fish", "watermark", *toys.CONCEPTS[2:]]))
+    (tmp_path / "classes.txt").write_text("\n".join(CLASSES))
+    torch.save(toys.classifier()[0].state_dict(), tmp_path / "tuned.pt")
+    np.savez(tmp_path / "arrays.npz", **problems.make()._asdict())
+
+    def toy(name, checkpoint):
+        built = catalog._made(toys.classifier, checkpoint)
+        built.module.pretrained_cfg = {"label_names": CLASSES}
+        return built
+
+    monkeypatch.setitem(catalog._BUILDERS, "timm", toy)
+    monkeypatch.setattr(workspace, "DEFAULT_ENCODER", encoder)
+    monkeypatch.setitem(sys.modules, "coe_experiments", experiments)
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.chdir(tmp_path)
+
+
+def command(line, execute):
+    _, name, *arguments = shlex.split(line, comments=True)
+    module = importlib.import_module(f"experiments.{name}")
+    with flagsaver.flagsaver():
+        assert flags.FLAGS(["coe", *arguments]) == ["coe"]
+        if execute:
+            module.main()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def test_examples(page, desk):
+    namespace = {}
+    for kind, code in blocks(page):
+        if kind == "python":
+            exec(compile(code, page.name, "exec"), namespace)
+        else:
+            for line in code.splitlines():
+                command(line, execute=kind == "sh")
+
+
+def test_the_demo(desk, monkeypatch, tmp_path, capsys):
+    from experiments import demo
+
+    monkeypatch.setattr(demo, "CLASSES", CLASSES)
+    monkeypatch.setattr(demo, "PHOTOS", dict.fromkeys(demo.PHOTOS, 2))
+    command("coe demo", execute=True)
+    assert "0 of 24 predictions changed" in capsys.readouterr().out
+    assert len(list((tmp_path / "coe-demo").rglob("*.html"))) == 6
+
+
+@pytest.mark.parametrize("name", ["cifar10", "cifar100", "imagenet", "cub", "awa2", "food101"])
+def test_presets_yield_to_the_command_line(name):
+    from experiments import evaluate
+
+    with flagsaver.flagsaver():
+        flags.FLAGS(evaluate._preset_first(["coe", "--mlp_hidden=7", f"--dataset={name}"]))
+        assert (flags.FLAGS.mlp_hidden, flags.FLAGS.encoder) == (7, "open_clip:ViT-L-14:openai")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text("utf-8")):
+        path, _, anchor = target.partition("#")
+        linked = page.parent / path if path else page
+        assert linked.is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]

@@ -1,0 +1,74 @@
+"""Real kills and real rivals for one work folder. The jobs run this file."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import bridge
+from bridge.cache import store
+from bridge.chain.building import AtlasBuilder
+from tests import toys
+from tests.conftest import ROOT
+
+
+def everything(workdir, photos, encoder):
+    run = bridge.Run(workdir, toys.classifier, encoder=encoder, class_names=toys.CLASSES)
+    run.extract(photos)
+    fit = run.fit(photos, toys.CONCEPTS)
+    return fit.importance, [channel.patch_atoms for channel in run.atlas(photos).describe()]
+
+
+def job(workdir, photos, encoder, victim="", survivors="0"):
+    """Kills itself while it writes a file whose path holds `victim`, after some such files."""
+    AtlasBuilder._entailment = toys.entailment_of([])
+    store._FLUSH_SECONDS = 0
+    remaining, replace = int(survivors), os.replace
+
+    def fatal(source, target):
+        nonlocal remaining
+        if victim and victim in os.path.relpath(target, workdir):
+            remaining -= 1
+            if remaining < 0:
+                os.truncate(source, 10)
+                os.kill(os.getpid(), signal.SIGKILL)
+        replace(source, target)
+
+    os.replace = fatal
+    everything(workdir, photos, encoder)
+
+
+def start(*arguments):
+    return subprocess.Popen([sys.executable, "-m", __name__, *map(str, arguments)], cwd=ROOT)
+
+
+@pytest.fixture
+def assert_as_if_undisturbed(run, photos, encoder):
+    def check(workdir):
+        expected, found = (everything(folder, photos, encoder) for folder in (run.workdir, workdir))
+        np.testing.assert_allclose(found[0], expected[0], atol=1e-3 * abs(expected[0]).max())
+        assert found[1] == expected[1]
+
+    return check
+
+
+def test_killed_in_extract_fit_and_atlas(tmp_path, photos, encoder, assert_as_if_undisturbed):
+    workdir = tmp_path / "killed"
+    for victim, survivors in (("embeddings", 1), ("model.npz", 0), ("channels", 2), ("atoms", 3)):
+        assert start(workdir, photos, encoder, victim, survivors).wait(300) == -signal.SIGKILL
+    kept = set(workdir.rglob("*.safetensors"))
+    assert_as_if_undisturbed(workdir)
+    assert set(workdir.rglob("*.safetensors")) == kept
+
+
+def test_two_runs_at_once(tmp_path, photos, encoder, assert_as_if_undisturbed):
+    jobs = [start(tmp_path / "shared", photos, encoder) for _ in range(2)]
+    assert [process.wait(300) for process in jobs] == [0, 0]
+    assert_as_if_undisturbed(tmp_path / "shared")
+
+
+if __name__ == "__main__":
+    job(*sys.argv[1:])

@@ -1,0 +1,66 @@
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("COE_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the research data is absent; set COE_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cifar(data):
+    return dict(np.load(data / "cifar100" / "arrays.npz"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Tests and the commands that they start share compilations, outside the home folder."""
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("xla")))
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    from tests.toys import save_tiny_siglip
+
+    return f"hf:{save_tiny_siglip(tmp_path_factory.mktemp('siglip'))}"
+
+
+@pytest.fixture
+def photos(tmp_path):
+    from tests.toys import write_photos
+
+    return write_photos(tmp_path / "photos")
+
+
+@pytest.fixture
+def run(tmp_path, encoder, monkeypatch):
+    """A run on toy models, with stand-ins for the two steps that need pretrained text models."""
+    import bridge
+    from bridge.chain.building import AtlasBuilder
+    from bridge.language.text_models import CaptionModel
+    from tests import toys
+
+    monkeypatch.setattr(AtlasBuilder, "_entailment", toys.entailment_of([]))
+    monkeypatch.setattr(CaptionModel, "_write", lambda self, picture: "A coloured square.")
+    return bridge.Run(tmp_path / "run", toys.classifier, encoder=encoder, class_names=toys.CLASSES)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    from tests.loopback import KEY, Server
+
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with Server() as running:
+        yield running
