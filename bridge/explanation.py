@@ -106,7 +106,7 @@ def explain_photos(
                 best = int(logits[fit.outputs].argmax())
                 name = classes.names[fit.outputs[best]]
                 decomposition = dataclasses.replace(fit.decompose(row, best), class_name=name)
-            chain = atlas and narrate(atlas, key, circuits[key], prediction, label, judge)
+            chain = narrate(atlas, key, circuits[key], prediction, label, judge) if atlas else None
             logit = float(logits[predicted])
             explanations.append(
                 Explanation(

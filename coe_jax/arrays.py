@@ -1,5 +1,6 @@
 """Conventions that every kernel shares: dtype, precision and checks."""
 
+import math
 from typing import Any
 
 import jax
@@ -37,7 +38,7 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def check_shape(name: str, array: Array, **axes: int | None) -> None:
+def check_shape(name: str, array: ArrayLike, **axes: int | None) -> None:
     """Raises unless `array` has the named axes; `None` accepts any length."""
     wanted = tuple(axes.values())
 
@@ -52,7 +53,7 @@ def check_shape(name: str, array: Array, **axes: int | None) -> None:
         raise ValueError(f"{name} must have shape ({layout}), but has {array.shape}{hint}.")
 
 
-def check_finite(name: str, array: Array) -> None:
+def check_finite(name: str, array: ArrayLike) -> None:
     """Raises at the first NaN or infinity. Traced values pass."""
     if is_traced(array):
         return
@@ -75,3 +76,13 @@ def inverse_spread(mean: Array, variance: Array) -> Array:
     """1 / standard deviation, and 0 where the variance is only the rounding of a constant."""
     varies = variance > (1e-6 * mean) ** 2
     return jnp.where(varies, jax.lax.rsqrt(jnp.where(varies, variance, 1)), 0)
+
+
+def noise(shape: tuple[int, ...], seed: int | Array) -> Array:
+    """Uniform in [−1, 1), by hashing each position. `jax.random` takes far longer to compile."""
+    bits = jnp.arange(math.prod(shape), dtype=jnp.uint32) + jnp.uint32(seed + 1) * np.uint32(
+        0x9E3779B9
+    )
+    for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):  # MurmurHash3's mixer
+        bits = (bits ^ (bits >> shift)) * np.uint32(multiplier)
+    return (bits >> 8).astype(jnp.float32).reshape(shape) / 2**23 - 1

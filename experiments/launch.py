@@ -1,5 +1,6 @@
 """What every command does around its own work: flags, logging, compilation cache and errors."""
 
+import io
 import logging
 import os
 import sys
@@ -21,6 +22,8 @@ class _Formatter(logging.Formatter):
 
 
 def _report_progress() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a finished run must not die printing a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     logger = logging.getLogger("bridge")

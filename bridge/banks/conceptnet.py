@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bridge.banks.bank import Bank, distinct
+from bridge.banks.bank import Bank, Rows, distinct
 from bridge.inputs.classes import class_key
 from coe_jax.files import PathLike
 
@@ -73,6 +73,6 @@ def conceptnet_bank(
         logger.warning(
             "ConceptNet has nothing for %d classes: %s", len(unknown), ", ".join(unknown[:5])
         )
-    table = [["class", "concept", "relation", "weight"], *map(list, sorted(edges))]
+    table: Rows = [["class", "concept", "relation", "weight"], *map(list, sorted(edges))]
     concepts = sorted(distinct(candidates, [class_key(name) for name in classes], embed))
     return Bank(concepts, "conceptnet", "ConceptNet's contributors", {"validity.csv": table})

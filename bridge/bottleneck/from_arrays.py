@@ -48,8 +48,8 @@ class _Arrays:
             array = np.asarray(as_float(stored))
         except ValueError as error:
             raise ValueError(f"{self.name}: {key!r} must hold numbers ({error}).") from error
-        check_shape(key, array, **axes)  # type: ignore[arg-type]
-        check_finite(key, array)  # type: ignore[arg-type]
+        check_shape(key, array, **axes)
+        check_finite(key, array)
         self.contents.append(digest(key, array))
         return array
 
@@ -124,7 +124,9 @@ def array_data(
         table = read_validity(validity, classes, bank, validity_threshold)
     elif "valid" in arrays:
         valid = arrays.numbers("valid", classes=count, concepts=size) > 0
-        scored = arrays.numbers("scored", classes=count) > 0 if "scored" in arrays else valid.any(1)
+        scored = (
+            arrays.numbers("scored", classes=count) > 0 if "scored" in arrays else valid.sum(1) > 0
+        )
         table = Validity(valid[outputs], scored[outputs])
     key = digest(arrays.contents, bank, classes.aliases, outputs, table)
     provenance = {"arrays": os.path.basename(arrays.name)}

@@ -118,7 +118,7 @@ def photo_data(space: Workspace, inputs: PhotoInputs) -> FitData:
         logger.info("No concepts were given, so they are chosen from the built-in vocabulary.")
         size = max(MIN_SIZE, 2 * min(head[0].shape))
         concepts = vocabulary_bank(space, train, classes.names, size)
-    check_enough_concepts(len(concepts), head[0])  # type: ignore[arg-type]
+    check_enough_concepts(len(concepts), head[0])
     validity = None
     if inputs.validity is not None:
         validity = read_validity(inputs.validity, classes, concepts, inputs.validity_threshold)

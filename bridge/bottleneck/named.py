@@ -113,7 +113,7 @@ class ConceptFit:
         alike = np.triu(
             np.asarray(coe_jax.cosine_similarity(self.importance, self.importance)) + 2, 1
         )
-        pairs = []
+        pairs: list[tuple[int, int]] = []
         while alike.any() and len(pairs) < count:
             first, second = map(int, np.unravel_index(alike.argmax(), alike.shape))
             pairs.append((first, second))
@@ -180,7 +180,8 @@ class ConceptFit:
         require_bridge("torch")
         import torch
 
-        head = torch.nn.Linear(*self.cbm.head_weight.shape[::-1])
+        classes, features = self.cbm.head_weight.shape
+        head = torch.nn.Linear(features, classes)
         arrays = {"weight": self.cbm.head_weight, "bias": self.cbm.head_bias}
         head.load_state_dict(
             {name: torch.tensor(np.array(value)) for name, value in arrays.items()}

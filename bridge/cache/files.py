@@ -42,7 +42,7 @@ def file_keys(cache: Cache, paths: Sequence[Path]) -> list[str]:
     failed = set()
     with ThreadPoolExecutor() as pool, store.writer() as add, progress("Reading", len(new)) as bar:
         for batch in batched(new, 256):
-            found = dict(zip(batch, pool.map(_content, map(by_stamp.get, batch)), strict=True))  # type: ignore[arg-type]
+            found = dict(zip(batch, pool.map(_content, map(by_stamp.get, batch)), strict=True))
             failed |= {stamp for stamp, content in found.items() if content == _UNOPENED}
             read = [stamp for stamp in batch if stamp not in failed]
             contents = np.frombuffer(b"".join(found[stamp] for stamp in read), np.uint8)

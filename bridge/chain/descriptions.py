@@ -71,8 +71,10 @@ class Descriptions:
     def recall(self, numbers: Sequence[int]) -> list[int]:
         """Takes up the stored atoms of these channels. Returns the channels that have none."""
         new = [number for number in dict.fromkeys(numbers) if number not in self.channels]
-        stored = {n: self._records.get(self._key(n)) if self.index.top[n] else [] for n in new}
-        known: dict[int, Atoms] = {n: atoms for n, atoms in stored.items() if atoms is not None}
+        stored: dict[int, Atoms | None] = {
+            n: self._records.get(self._key(n)) if self.index.top[n] else [] for n in new
+        }
+        known = {n: atoms for n, atoms in stored.items() if atoms is not None}
         if known:
             channels = summarize([*map(self.place, known)], list(known.values()), self._entailment)
             self.channels |= dict(zip(known, channels, strict=True))

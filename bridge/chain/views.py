@@ -1,6 +1,6 @@
 """Photos as the classifier sees them, so that masks line up with pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from PIL import Image
@@ -22,7 +22,7 @@ class Views:
     def _path(self, key: str) -> Path:
         return self.extractor.cache.folder("views", self.classifier.view_key) / f"{key}.jpg"
 
-    def keep(self, keys: Sequence[str], batch: Sequence) -> None:
+    def keep(self, keys: Sequence[str], batch: Iterable) -> None:
         """Stores the views of images that are preprocessed already."""
         for key, inputs in zip(keys, batch, strict=True):
             if not self._path(key).exists():

@@ -101,7 +101,8 @@ def _local_table(models: Mapping[str, Explainer], benchmark: Benchmark) -> list[
 
 
 def _trainers(benchmark: Benchmark) -> dict[str, Trainer]:
-    task, trainers = benchmark.task, {}  # type: Any, dict[str, Trainer]
+    task = benchmark.task
+    trainers: dict[str, Trainer] = {}
     searches: dict[str, Callable[[], Trainer]] = {
         "PCBM": lambda: methods.pcbm(task),
         "PCBM-h": lambda: methods.pcbm_hybrid(task, trainers["PCBM"]),

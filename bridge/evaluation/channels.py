@@ -56,8 +56,8 @@ def single_labels(atlas: Descriptions, scorer: RegionScorer, measured: bool = Fa
     words = word_scores(scorer, [probe.image for probe in probes], measured)
     scores = standardized(np.array(list(words.values())).T)
     matches = np.asarray(soft_wpmi(atlas.survey.read(probes, "activations"), scores))
-    names = [word for word, varies in zip(words, scores.any(axis=0), strict=True) if varies]
-    return [names[best] for best in matches[:, scores.any(axis=0)].argmax(axis=1)]
+    names = list(words)
+    return [names[best] for best in np.where(scores.any(axis=0), matches, -np.inf).argmax(axis=1)]
 
 
 def compare_descriptions(

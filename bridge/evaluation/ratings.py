@@ -29,7 +29,8 @@ def blinded_study(
     atlas: Descriptions, numbers: Sequence[int], cases: Sequence[Case], pairs: int
 ) -> Study:
     random, views = np.random.default_rng(0), atlas.survey.views
-    shown_pairs, shown_cases, truth = [], [], {}  # type: list[Any], list[Any], dict[str, Any]
+    shown_pairs, shown_cases = [], []
+    truth: dict[str, Any] = {}
     for index in range(pairs):
         chosen = random.choice(numbers, 2, replace=False).tolist()
         truth[f"pair{index}"] = {

@@ -1,5 +1,6 @@
 """What people or models have said about concepts: per image, and per class."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +13,8 @@ from bridge.inputs.folders import Photo
 from bridge.inputs.lists import CLASS_COLUMNS, CONCEPT_COLUMNS
 from bridge.inputs.tables import Row, Table, find_table, name_key, read_json, tidy
 from coe_jax.files import PathLike
+
+logger = logging.getLogger(__name__)
 
 IMAGE_COLUMNS = ("image", "images", "file", "filename", "file name", "path")
 _WEIGHT_COLUMNS = ("weight", "valid", "score")
@@ -47,6 +50,12 @@ def read_annotations(path: PathLike) -> Annotations:
         raise ValueError(f"{path} needs a header with 'image' or 'class', then the concepts.")
     image, label = table.column(IMAGE_COLUMNS), table.column(CLASS_COLUMNS)
     columns = [i for i, name in enumerate(table.header) if name and i not in (image, label)]
+    if remarks := [i for i in columns if not table.has_numbers(i)]:
+        if remarks == columns:
+            raise ValueError(f"{path} has no column of numbers.")
+        names = ", ".join(table.header[i] for i in remarks)
+        logger.warning("%s: leaving out the columns without any number: %s", path, names)
+        columns = [i for i in columns if i not in remarks]
     concepts = [table.header[i] for i in columns]
     if repeated := [name for name, count in Counter(concepts).items() if count > 1]:
         raise ValueError(f"{path} has more than one column for {repeated[0]!r}.")
@@ -76,16 +85,13 @@ def _validity_table(path: PathLike) -> Table:
             raise ValueError(f"{path} needs a header with 'class' and 'concept'.")
         return table
     data = read_json(path)
-    try:
-        entries = [
-            [name, concept, listed[concept] if isinstance(listed, dict) else 1]
-            for name, listed in data.items()
-            for concept in (listed if isinstance(listed, list | dict) else None)  # type: ignore[union-attr]
-        ]
-    except (AttributeError, TypeError):
-        raise ValueError(
-            f"{path} must map each class to a list of concepts, or to concepts with weights."
-        ) from None
+    if not isinstance(data, dict) or not all(isinstance(v, list | dict) for v in data.values()):
+        raise ValueError(f"{path} must map each class to its concepts, with or without weights.")
+    entries = [
+        [name, concept, listed[concept] if isinstance(listed, dict) else 1]
+        for name, listed in data.items()
+        for concept in listed
+    ]
     rows = [Row(1, [tidy(str(cell)) for cell in entry]) for entry in entries]
     return Table(path, ["class", "concept", "weight"], rows)
 

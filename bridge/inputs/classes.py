@@ -40,7 +40,8 @@ class Classes:
 
     @functools.cached_property
     def _lookups(self) -> list[dict[str, set[int]]]:
-        shown, other = {}, {}  # type: dict[str, set[int]], dict[str, set[int]]
+        shown: dict[str, set[int]] = {}
+        other: dict[str, set[int]] = {}
         for output, names in enumerate(self.aliases):
             shown.setdefault(class_key(self.names[output]), set()).add(output)
             for name in names:

@@ -14,13 +14,14 @@ from coe_jax.files import PathLike
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 10
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\ufeff\u200b]")
 # A spreadsheet runs a cell that starts like this, unless an apostrophe stands before it.
 FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
 
 
 def tidy(text: str) -> str:
-    """One Unicode form, single spaces, and no invisible marks at the ends."""
-    return " ".join(unicodedata.normalize("NFC", text).split()).strip("\ufeff\u200b ")
+    """One Unicode form, single spaces, and no terminal codes or invisible marks."""
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
 def name_key(text: str) -> str:
@@ -48,6 +49,14 @@ def read_json(path: PathLike) -> Any:
         raise ValueError(f"{path} is not valid JSON: {error}") from error
 
 
+def _number(cell: str) -> float:
+    words = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+    try:
+        return float(words.get(cell.lower(), cell.replace(",", ".").replace("−", "-")))
+    except ValueError:
+        return math.nan
+
+
 class Row(NamedTuple):
     line: int
     cells: list[str]
@@ -62,14 +71,13 @@ class Table(NamedTuple):
         """The position of the first column with one of these names."""
         return next((i for i, cell in enumerate(self.header) if name_key(cell) in names), None)
 
+    def has_numbers(self, column: int) -> bool:
+        return any(math.isfinite(_number(row.cells[column])) for row in self.rows)
+
     def number(self, row: Row, column: int) -> float:
         """A cell's value. Decimal commas and yes/no are read; anything else is an error."""
         cell = row.cells[column]
-        words = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-        try:
-            value = float(words.get(cell.lower(), cell.replace(",", ".").replace("−", "-")))
-        except ValueError:
-            value = math.nan
+        value = _number(cell)
         if not math.isfinite(value):
             raise ValueError(
                 f"{self.path}, line {row.line}: {cell!r} under {self.header[column]!r} "

@@ -74,8 +74,8 @@ class RegionScorer:
                 arrays = {
                     "measured": np.array([pixels.measure(self._views[k]) for k in keys], np.float16)
                 }
-                if model.pools_tokens:
-                    arrays["tokens"] = model.tokens(batch).half().cpu().numpy()
+                if model.pooling:
+                    arrays["tokens"] = model.pooling.tokens(batch).half().cpu().numpy()
                 add(keys, arrays)
 
     def embed_pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:
@@ -90,12 +90,12 @@ class RegionScorer:
         import torch
 
         model = self._encoder.loaded
-        if not model.pools_tokens:
+        if model.pooling is None:
             return self.embed_pictures([patch.cut(self._views[image]) for patch in patches])
         tokens = torch.from_numpy(self._store().read([image], "tokens")[0])
         side = round(len(tokens) ** 0.5)
         weights = torch.from_numpy(np.array([patch.weights(side).ravel() for patch in patches]))
-        return model.pool(tokens, weights).cpu().numpy()
+        return model.pooling.pool(tokens, weights).cpu().numpy()
 
     def cosines(self, embeddings: np.ndarray, texts: Sequence[str]) -> np.ndarray:
         return _unit(embeddings) @ _unit(self._views.extractor.texts(self._encoder, texts)).T
@@ -126,7 +126,7 @@ class RegionScorer:
     @functools.cached_property
     def baseline(self) -> tuple[np.ndarray, np.ndarray]:
         """Each word's mean and spread over the reference regions."""
-        per_image = _REGIONS_PER_REFERENCE if self._encoder.loaded.pools_tokens else 1
+        per_image = _REGIONS_PER_REFERENCE if self._encoder.loaded.pooling else 1
         scores = self.raw(_random_regions(self._reference, per_image))
         mean, spread = scores.mean(axis=0), scores.std(axis=0)
         colours = np.array([word.direction == "colour" for word in self.words])

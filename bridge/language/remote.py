@@ -94,19 +94,17 @@ class RemoteLanguage:
     def describe(self, channels: Sequence[ChannelPatches]) -> Iterator[Atoms | ItemError]:
         return self._client.ask_all([*map(self._description, channels)])
 
-    def _about(self, picture: Image.Image, *request: Any) -> Any:
-        return self._client.ask(
-            Request(*request, 1, lambda: [picture], digest(np.asarray(picture)))
-        )  # type: ignore[call-arg]
+    def _about(self, picture: Image.Image, request: Request) -> Any:
+        shown = request._replace(
+            images=1, pictures=lambda: [picture], pictures_key=digest(np.asarray(picture))
+        )
+        return self._client.ask(shown)
 
     def caption(self, picture: Image.Image) -> str:
-        return self._about(
-            picture,
-            prompts.CAPTION,
-            {},
-            prompts.Caption,
-            lambda r: _text(r.caption, _CAPTION_WORDS),
-        )
+        def read(reply: prompts.Caption) -> str:
+            return _text(reply.caption, _CAPTION_WORDS)
+
+        return self._about(picture, Request(prompts.CAPTION, {}, prompts.Caption, read))
 
     def choose(self, caption: str, nodes: Sequence[Candidates]) -> list[str]:
         listed = [{"number": i, "meanings": node.atoms} for i, node in enumerate(nodes, 1)]
@@ -148,4 +146,4 @@ class RemoteLanguage:
             return Verdict(**scores, evidence={name: g.evidence for name, g in grades.items()})
 
         data = {"label": label, "prediction": prediction, "explanation": text}
-        return self._about(self._views[image], prompts.JUDGE, data, prompts.Grades, read)
+        return self._about(self._views[image], Request(prompts.JUDGE, data, prompts.Grades, read))

@@ -69,7 +69,7 @@ class Classifier:
         calls: list[tuple[str, nn.Linear, torch.Tensor]] = []
         handles = [
             layer.register_forward_pre_hook(
-                lambda layer, inputs, name=name: calls.append((name, layer, inputs[0].clone()))  # type: ignore[misc]
+                lambda layer, inputs, name=name: calls.append((name, layer, inputs[0].clone()))
             )
             for name, layer in self.module.named_modules()
             if isinstance(layer, nn.Linear)

@@ -15,8 +15,8 @@ from bridge.models.hub import device, from_hub, image_processor
 class Encoder(abc.ABC):
     """Embeds images and texts in one space, with the preprocessing that it was trained with."""
 
-    # Whether `tokens` and `pool` can embed part of an image without encoding it again.
-    pools_tokens = False
+    # Set if part of an image can be embedded without encoding it again.
+    pooling: "TokenPooling | None" = None
 
     def __init__(self, module: Any, preprocess: Callable[[Image.Image], torch.Tensor]):
         self.preprocess = preprocess
@@ -42,8 +42,9 @@ class TransformersEncoder(Encoder):
         if not hasattr(module, "get_text_features"):
             raise ValueError(f"{name} is not an image-text model such as SigLIP or CLIP.")
         self._tokenizer = from_hub(AutoTokenizer, name)
-        self.pools_tokens = module.config.model_type == "siglip"
         super().__init__(module, image_processor(name))
+        if module.config.model_type == "siglip":
+            self.pooling = TokenPooling(self.module.vision_model, self.device)
 
     def images(self, batch: torch.Tensor) -> torch.Tensor:
         return _pooled(self.module.get_image_features(pixel_values=batch.to(self.device)))
@@ -57,13 +58,20 @@ class TransformersEncoder(Encoder):
         ids = torch.tensor(tokens["input_ids"], device=self.device)
         return _pooled(self.module.get_text_features(input_ids=ids))
 
+
+class TokenPooling:
+    """SigLIP's vision tower, split before its attention-pooling head."""
+
+    def __init__(self, tower: Any, device: torch.device):
+        self.tower, self.device = tower, device
+
     def tokens(self, batch: torch.Tensor) -> torch.Tensor:
         """(images, patches, width): what the attention-pooling head reads."""
-        return self.module.vision_model(pixel_values=batch.to(self.device)).last_hidden_state
+        return self.tower(pixel_values=batch.to(self.device)).last_hidden_state
 
     def pool(self, tokens: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
         """Embeds regions of one image: `tokens` (patches, width), `weights` (regions, patches)."""
-        head = self.module.vision_model.head
+        head = self.tower.head
         tokens = tokens.to(self.device, torch.float32)[None]
         probes = head.probe.expand(1, len(weights), -1)
         bias = weights.to(self.device).log()

@@ -25,6 +25,8 @@ _AS_IS = frozenset(
     transpose type type_as unbind unflatten unsqueeze view view_as zeros_like
     """.split()  # noqa: SIM905
 )
+# On tokens, the epsilon rule alone leaves all relevance on one or two of them.
+GAMMA = 0.25
 _PRODUCTS = frozenset({"bmm", "conv2d", "imul", "linear", "matmul", "mul", "rmatmul", "rmul"})
 _ACTIVATIONS = frozenset({"elu", "gelu", "hardswish", "hardtanh", "mish", "relu6", "silu"})
 _ATTENTION = frozenset({"multi_head_attention_forward", "scaled_dot_product_attention"})
@@ -55,6 +57,29 @@ def safe_ratio(numerator: Tensor | float, denominator: Tensor) -> Tensor:
 def _pass_through(inputs: Tensor, outputs: Tensor) -> Tensor:
     """An elementwise function hands its relevance on unchanged."""
     return _Regraded.apply(inputs, outputs.detach(), safe_ratio(outputs.detach(), inputs.detach()))
+
+
+class _Gamma(torch.autograd.Function):
+    """A linear layer under the gamma rule: terms with the output's sign count 1 + γ times.
+
+    Those terms are (w·x ± |w|·|x|) / 2, so two products do what takes zennit's rule nine.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        outputs = nn.functional.linear(inputs, weight, bias)
+        sizes = nn.functional.linear(
+            inputs.abs(), weight.abs(), None if bias is None else bias.abs()
+        )
+        boost = GAMMA / (2 + GAMMA) * outputs.sign()
+        ctx.parts = inputs.sign(), weight, boost, safe_ratio(outputs, outputs + boost * sizes)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        signs, weight, boost, damping = ctx.parts
+        gradient = gradient * damping
+        return gradient @ weight + signs * ((gradient * boost) @ weight.abs()), None, None
 
 
 def _layer_norm(
@@ -141,6 +166,8 @@ class OperationRules(TorchFunctionMode):
             # AttnLRP halves relevance between the factors of each of the two products.
             inputs = [*args[:3], *(kwargs.pop(k) for k in ("query", "key", "value")[len(args) :])]
             return func(*map(scale_gradient, inputs, (0.25, 0.25, 0.5)), *args[3:], **kwargs)
+        if name == "linear" and isinstance(module, nn.Linear) and args[0].ndim > 2:
+            return _Gamma.apply(args[0], module.weight, module.bias)
         if name == "layer_norm":
             return _layer_norm(*args, **kwargs)
         if name == "normalize":

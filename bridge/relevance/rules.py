@@ -51,7 +51,7 @@ def _merge_batch_norms(model: nn.Module, sample: Tensor) -> tuple[list[str], set
 class RuledModel:
     """A copy of a model in which value × gradient is relevance.
 
-    The first convolution follows the flat rule, the others z+, and linear layers epsilon.
+    The first convolution follows the flat rule, the others z+; `operations` has the rest.
     """
 
     def __init__(self, model: nn.Module, head_name: str, sample: Tensor):

@@ -19,14 +19,16 @@ from coe_jax.bottleneck.model import (
     checked_head,
     rewrite_head,
 )
-from coe_jax.bottleneck.moments import Moments, batch_moments
+from coe_jax.bottleneck.moments import Moments
 from coe_jax.bottleneck.problem import concepts_needed, feature_units, whiten
 from coe_jax.bottleneck.selection import choose_penalty, choose_shrinkage
 from coe_jax.bottleneck.solver import elastic_net, minimize
+from coe_jax.bottleneck.streaming import stream_moments
 
 PRESETS = ("default", "paper")
 MIN_IMAGES = 10
 STEPS = 12
+_BATCH_ROWS = 4096
 
 
 class Settings(NamedTuple):
@@ -43,7 +45,7 @@ def held_out_rows(count: int) -> np.ndarray:
     return np.arange(count) * golden_ratio % 1 < 0.2
 
 
-def check_enough_concepts(concepts: int, head_weight: Array) -> None:
+def check_enough_concepts(concepts: int, head_weight: ArrayLike) -> None:
     """Raises if no W with this many rows can keep the logits."""
     if concepts < min(head_weight.shape) and not is_traced(head_weight):
         needed = concepts_needed(head_weight)
@@ -115,7 +117,6 @@ def solve(
     scale_free: bool,
 ) -> tuple[ConceptBottleneck, Array]:
     """The whole fit as one program. Also returns the residual of Ã·W = A."""
-    key = jax.random.key(seed)
     whole = train.merge(held_out)
     units = feature_units(whole, head[0])
     l1_ratio = settings.l1_ratio
@@ -129,13 +130,13 @@ def solve(
             trial,
             held_out,
             l1_ratio,
-            lambda value: matmul(minimize(trial, value, l1_ratio, steps, key)[0], trial.basis),
+            lambda value: matmul(minimize(trial, value, l1_ratio, steps, seed)[0], trial.basis),
         )
 
     def project(pair: tuple[Moments, Moments]) -> tuple[Array, ...]:
         fitted, scored = pair
         problem = whiten(fitted, head[0], units, shrinkage, scale_free)
-        reduced, inverse_gram, repairs = minimize(problem, penalty, l1_ratio, steps, key)
+        reduced, inverse_gram, repairs = minimize(problem, penalty, l1_ratio, steps, seed)
         # With as many classes as directions, the head ignores none.
         if scale_free and len(problem.head) < len(problem.basis):
             reduced = decouple(reduced, problem.head)
@@ -189,14 +190,15 @@ def fit_moments(
     return model
 
 
-@jax.jit
 def _split_moments(features: Array, targets: Array) -> tuple[Moments, Moments]:
     held = held_out_rows(len(features))
-    train, held_out = (
-        batch_moments(features[rows], targets[rows], len(rows))
-        for rows in (np.flatnonzero(~held), np.flatnonzero(held))
-    )
-    return train, held_out
+    size = min(int(held.sum()), _BATCH_ROWS)  # the same for both parts, so it compiles once
+
+    def of(rows: np.ndarray) -> Moments:
+        chunks = np.split(rows, range(size, len(rows), size))
+        return stream_moments((features[chunk], targets[chunk]) for chunk in chunks)
+
+    return of(np.flatnonzero(~held)), of(np.flatnonzero(held))
 
 
 def fit(

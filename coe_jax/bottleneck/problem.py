@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from coe_jax.arrays import ArrayLike, inner, matmul
+from coe_jax.arrays import ArrayLike, inner, matmul, noise
 from coe_jax.bottleneck.moments import Moments
 
 # Singular values below this share of the largest are float32 rounding.
@@ -68,7 +68,7 @@ def _subspace(target: Array, head: Array, rank: int) -> Float[Array, "rank featu
     # That Gram matrix has eigenvalues up to 1, so the head's rows, at 2, always come first.
     vectors = jnp.linalg.eigh(gram + 2 * inner(rows, rows))[1][:, -rank:]
     # Rounding decides eigh's basis within the subspace, and Adam depends on the basis: fix one.
-    anchor = jax.random.normal(jax.random.key(0), vectors.shape, vectors.dtype)
+    anchor = noise(vectors.shape, 0)
     rotation, triangle = jnp.linalg.qr(inner(vectors, anchor))
     return matmul(vectors, rotation * jnp.sign(jnp.diag(triangle))).T
 

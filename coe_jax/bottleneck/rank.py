@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from coe_jax.arrays import ArrayLike, as_float, check_shape, inner, matmul
+from coe_jax.arrays import ArrayLike, as_float, check_shape, inner, matmul, noise
 
 # Cholesky in float32 is unreliable once the Gram matrix's condition number nears 1/eps.
 _MAX_GRAM_CONDITION = 4e6
@@ -31,15 +31,19 @@ def make_full_rank(
     check_shape("weight", weight, concepts=None, features=None)
     if tolerance is None:
         tolerance = max(weight.shape) * float(jnp.finfo(jnp.float32).eps)
+    draw = jax.random.uniform(key, (min(weight.shape),), jnp.float32, 0.5, 1)
+    return _lift(weight, draw, epsilon, tolerance)
+
+
+def _lift(weight: Array, draw: Array, epsilon: float, tolerance: float) -> Array:
     left, values, right = jnp.linalg.svd(jax.lax.stop_gradient(weight), full_matrices=False)
     largest = jnp.where(values[0] > 0, values[0], 1)
-    draw = jax.random.uniform(key, values.shape, values.dtype, 0.5, 1)
     lifted = draw * largest * jnp.maximum(epsilon, 4 * tolerance)
     change = jnp.where(values <= tolerance * largest, lifted - values, 0)
     return weight + matmul(left * change, right)
 
 
-def guarded_inverse_gram(weight: Array, key: Array) -> tuple[Array, Array, Array]:
+def guarded_inverse_gram(weight: Array, seed: Array) -> tuple[Array, Array, Array]:
     """Returns W, repaired if it had lost rank, (WᵀW)⁻¹, and the number of repairs (0 or 1).
 
     The check reuses the Cholesky inverse that the step needs anyway. The repair sits in a
@@ -53,8 +57,9 @@ def guarded_inverse_gram(weight: Array, key: Array) -> tuple[Array, Array, Array
         # A failed factorisation gives NaN, which compares as unhealthy.
         return inverse, jnp.linalg.norm(gram) * jnp.linalg.norm(inverse) < _MAX_GRAM_CONDITION
 
-    def repair(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        matrix = make_full_rank(state[0], key, epsilon=_LOOP_EPSILON, tolerance=_LOOP_EPSILON / 4)
+    def repair(state: tuple) -> tuple:
+        draw = 0.75 + 0.25 * noise(weight.shape[1:], seed)
+        matrix = _lift(state[0], draw, _LOOP_EPSILON, _LOOP_EPSILON / 4)
         return matrix, *invert(matrix), jnp.int32(1)
 
     weight, inverse, _, repairs = jax.lax.while_loop(

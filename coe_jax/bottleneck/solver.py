@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from coe_jax.arrays import inner, matmul
+from coe_jax.arrays import inner, matmul, noise
 from coe_jax.bottleneck.problem import Problem
 from coe_jax.bottleneck.rank import guarded_inverse_gram
 
@@ -71,15 +71,13 @@ def descend(
     penalty: Array,
     l1_ratio: Array,
     steps: Array,
-    key: Array,
+    seed: Array,
 ) -> tuple[Array, Array, Array]:
     """Takes `steps` steps, checking the rank after each. Returns V, (VᵀV)⁻¹ and the repairs."""
 
     def step(index: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
         weight, _, repairs, optimizer_state = state
-        weight, inverse_gram, repaired = guarded_inverse_gram(
-            weight, jax.random.fold_in(key, index)
-        )
+        weight, inverse_gram, repaired = guarded_inverse_gram(weight, seed + index)
         slope = gradient(problem, weight, inverse_gram, penalty, l1_ratio)
         update, optimizer_state = optimizer.update(slope, optimizer_state, weight)
         # One more round than `steps`, without a move, checks the last step's result.
@@ -91,7 +89,7 @@ def descend(
 
 
 def minimize(
-    problem: Problem, penalty: Array, l1_ratio: Array, steps: Array, key: Array
+    problem: Problem, penalty: Array, l1_ratio: Array, steps: Array, seed: Array
 ) -> tuple[Array, Array, Array]:
     """Starts from the ridge solution with its small singular values lifted, and descends."""
     concepts, rank = problem.target.shape
@@ -100,7 +98,7 @@ def minimize(
     )
     entry = floor / concepts**0.5
     # The jitter, not rounding, decides where directions that predict nothing point.
-    jitter = jax.random.uniform(key, problem.target.shape, jnp.float32, -1, 1)
+    jitter = noise(problem.target.shape, seed)
     left, values, right = jnp.linalg.svd(problem.target + 0.03 * entry * jitter, False)
     start = matmul(left * jnp.maximum(values, floor), right)
     optimizer = optax.chain(
@@ -113,4 +111,4 @@ def minimize(
             eps=entry,  # so that steps shrink with the slope near the optimum
         ),
     )
-    return descend(problem, start, optimizer, penalty, l1_ratio, steps, key)
+    return descend(problem, start, optimizer, penalty, l1_ratio, steps, seed)

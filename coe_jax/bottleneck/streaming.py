@@ -50,7 +50,7 @@ def _padded(rows: Array, length: int) -> Array:
     if len(rows) == length:
         return rows
     pad = jnp.pad if isinstance(rows, jax.Array) else np.pad
-    return pad(rows, ((0, length - len(rows)), (0, 0)))  # type: ignore[return-value]
+    return pad(rows, ((0, length - len(rows)), (0, 0)))
 
 
 def _merge_across(totals: list[Moments], mesh: Mesh) -> Moments:

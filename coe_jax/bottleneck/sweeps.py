@@ -1,6 +1,7 @@
 """Many fits from one set of moments and one compilation."""
 
 import functools
+import operator
 
 import jax
 import numpy as np
@@ -66,8 +67,4 @@ def sweep(
     shared = train, held_out, head, steps, seed
     models, residuals = jax.device_get(_solve_all(settings, shared, preset == "default", local))
     fitting.warn_if_inexact(residuals)
-    leaves, structure = jax.tree.flatten(models)
-    return [
-        jax.device_put(structure.unflatten([leaf[index] for leaf in leaves]))
-        for index in range(count)
-    ]
+    return [jax.device_put(jax.tree.map(operator.itemgetter(i), models)) for i in range(count)]

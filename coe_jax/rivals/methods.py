@@ -21,7 +21,7 @@ from coe_jax.rivals.scores import activation_vectors, label_free_projection
 from coe_jax.rivals.sparse import Head, sparse_head, zeroing_strength
 from coe_jax.rivals.training import Schedule
 
-_STRENGTHS = np.geomspace(0.2, 2e-4, 7)  # as shares of the strength that zeroes every weight
+_STRENGTHS = np.geomspace(0.06, 2e-5, 8)  # as shares of the strength that zeroes every weight
 _LABEL_FREE_CUTOFF = 0.45
 
 
@@ -170,7 +170,7 @@ def labo(task: Task) -> Trainer:
 
     parts = task.split()
     training_set, validation = ((scores(part), part.labels) for part in parts)
-    schedules = [Schedule(rate, 150) for rate in (0.01, 0.05, 0.25)]
+    schedules = [Schedule(rate, 150) for rate in (0.01, 0.05, 0.25, 1.0)]
     schedule = training.search(_labo, start(parts[0]), training_set, validation, schedules)
 
     def fit_on(images: Images) -> Explainer:

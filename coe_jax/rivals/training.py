@@ -1,5 +1,6 @@
 """Adam on cross-entropy, with the learning rate and the epoch chosen on validation images."""
 
+import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from coe_jax.arrays import matmul
+from coe_jax.arrays import ArrayLike, matmul
 
 _BATCH = 256
 
@@ -57,10 +58,7 @@ def _checkpoints(model: Model, start: Any, inputs: Any, labels: Any, schedule: S
 
 
 def train(model: Model, start: Any, inputs: Any, labels: Any, schedule: Schedule) -> Any:
-    last = start
-    for last in _checkpoints(model, start, inputs, labels, schedule):  # noqa: B007
-        pass
-    return last
+    return collections.deque(_checkpoints(model, start, inputs, labels, schedule), maxlen=1)[0]
 
 
 @functools.partial(jax.jit, static_argnames="model")
@@ -83,15 +81,15 @@ def search(
     return max(merits, key=lambda schedule: np.nan_to_num(merits[schedule]))
 
 
-def mlp_start(width: int, hidden: int, classes: int) -> dict[str, np.ndarray]:
+def mlp_start(width: int, hidden: int, classes: int) -> dict[str, ArrayLike]:
     """The paper's black box on a frozen encoder; without hidden units it is linear."""
     random = np.random.default_rng(0)
     shapes = {"head": (classes, hidden or width)} | ({"hidden": (hidden, width)} if hidden else {})
     weights = {k: np.float32(random.uniform(-1, 1, s) / s[1] ** 0.5) for k, s in shapes.items()}
-    return weights | {f"{k}_bias": np.zeros(s[0], np.float32) for k, s in shapes.items()}  # type: ignore[return-value]
+    return weights | {f"{k}_bias": np.zeros(s[0], np.float32) for k, s in shapes.items()}
 
 
-def mlp_features(parameters: dict[str, Array], embeddings: Array) -> Array:
+def mlp_features(parameters: dict[str, Array], embeddings: ArrayLike) -> Array:
     if "hidden" not in parameters:
         return embeddings
     return jax.nn.relu(matmul(embeddings, parameters["hidden"].T) + parameters["hidden_bias"])

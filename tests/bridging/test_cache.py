@@ -35,8 +35,9 @@ def work(monkeypatch):
     count(coe_jax, "fit_moments", "fits", rows=False)
     count(classifier.Classifier, "features", "features")
     count(Tracer, "trace", "traces")
-    for name in ("images", "texts", "tokens"):
+    for name in ("images", "texts"):
         count(encoders.TransformersEncoder, name, name)
+    count(encoders.TokenPooling, "tokens", "tokens")
     return counts
 
 

@@ -28,7 +28,7 @@ def write(tmp_path):
         ("a.CSV", 'id,concept\n1,"red, ripe"\n,\n2,café\n3,fur\n'),
         ("a.csv", "Bank of 2026;\n;\nid; Concept \n1;red, ripe\n2;café\n3;fur\n"),
         ("a.tsv", "concept\tnote\nred, ripe\tx\ncafé\t\nfur\ty\n"),
-        ("a.json", '\ufeff["red, ripe", " café", "", "fur"]'),
+        ("a.json", '\ufeff["red, ripe", " café", "", "\\u001b[32mfur\\u0000"]'),
         ("a.json", '{"concepts": [{"name": "red, ripe"}, {"name": "café"}, {"name": "fur"}]}'),
         ("a.json", '{"apple": ["red, ripe", "café"], "cat": ["fur", "café"]}'),
     ],
@@ -125,7 +125,7 @@ def test_annotations_by_image_and_by_class(write, tmp_path):
     by_image = read_annotations(
         write("a.csv", "image,fur,barks\ncat\\1.jpg,1,no\n./dog/1.jpg,1,yes\n")
     )
-    by_class = read_annotations(write("b.csv", "class;fur;barks\nCat;1;0\nDog;1;1\n"))
+    by_class = read_annotations(write("b.csv", "class;fur;note;barks\nCat;1;ok;0\nDog;1;;1\n"))
     assert by_image.of(photos).tolist() == by_class.of(photos).tolist() == [[1, 1], [1, 0]]
     with pytest.raises(ValueError, match=r"no row for cow/2\.jpg"):
         by_image.of([Photo(tmp_path / "2.jpg", "cow/2.jpg", "cow")])

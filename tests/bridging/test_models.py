@@ -148,10 +148,10 @@ def test_the_view_undoes_normalisation():
 def test_pooling_tokens_is_the_encoders_own_head(encoder):
     model = load_encoder(encoder)
     batch = model.preprocess(PHOTO)[None]
-    tokens, weights = model.tokens(batch)[0], torch.ones(2, 16)
+    tokens, weights = model.pooling.tokens(batch)[0], torch.ones(2, 16)
     weights[1, 5:] = 0
     expected = model.images(batch)[0], model.module.vision_model.head(tokens[None, :5])[0]
-    torch.testing.assert_close(model.pool(tokens, weights), torch.stack(expected))
+    torch.testing.assert_close(model.pooling.pool(tokens, weights), torch.stack(expected))
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import copy
+import functools
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
 from bridge import UnsupportedArchitectureError
 from bridge.models.classifier import Classifier
+from bridge.relevance import operations
 from bridge.relevance.layers import find_layers
 from bridge.relevance.tracer import Tracer
 from tests import toys
@@ -157,12 +159,13 @@ class Attention(nn.Module):
     def forward(self, x):
         x = self.norm(self.tokens(self.embed(x).flatten(2).transpose(1, 2)))
         q, k, v = nn.functional.linear(x, self.attention.in_proj_weight).chunk(3, -1)
+        project = functools.partial(nn.functional.linear, weight=self.attention.out_proj.weight)
         if self.style == "module":
             mixed = self.attention(x, x, x, need_weights=False)[0]
         elif self.style == "fused":
-            mixed = self.attention.out_proj(nn.functional.scaled_dot_product_attention(q, k, v))
+            mixed = project(nn.functional.scaled_dot_product_attention(q, k, v))
         else:
-            mixed = self.attention.out_proj((q @ k.transpose(1, 2) / 2).softmax(-1) @ v)
+            mixed = project((q @ k.transpose(1, 2) / 2).softmax(-1) @ v)
         return self.head(nn.functional.gelu(x + mixed)[:, 0])
 
 
@@ -200,6 +203,23 @@ def test_attention_follows_attnlrp(style):
     with tracer_of(net, ["tokens"])[0].trace(BATCH[:1], [0]) as trace:
         found = trace.values(0)[0].cpu().double()
     torch.testing.assert_close(found, explicit_attnlrp(net, BATCH[0]), atol=1e-5, rtol=1e-3)
+
+
+def test_token_layers_follow_zennits_gamma_rule():
+    from zennit.rules import Gamma
+
+    layer, inputs, slopes = (
+        nn.Linear(6, 5),
+        torch.randn(2, 3, 6).requires_grad_(),
+        torch.randn(2, 3, 5),
+    )
+    outputs = operations._Gamma.apply(inputs, layer.weight.detach(), layer.bias.detach())
+    ours = inputs * torch.autograd.grad(outputs, inputs, slopes)[0]
+    rule = Gamma(operations.GAMMA)
+    handles = rule.register(layer)
+    (theirs,) = torch.autograd.grad(layer(inputs), inputs, slopes * outputs.detach())
+    handles.remove()
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

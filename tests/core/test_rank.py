@@ -31,7 +31,7 @@ def loss(problem, weight, penalty, l1_ratio):
 
 
 def test_only_vanishing_singular_values_change():
-    values = np.linalg.svd(coe_jax.make_full_rank(with_spectrum([3, 2, 0, 0]), KEY))[1]
+    values = np.linalg.svd(coe_jax.make_full_rank(with_spectrum([3, 2, 0, 0]), 0))[1]
     np.testing.assert_allclose(values[:2], [3, 2], rtol=1e-5)
     assert (values[2:] > 1.4e-3).all() and (values[2:] < 3.1e-3).all()
 
@@ -68,7 +68,7 @@ def test_repair_fires_mid_fit_and_training_goes_on(at):
 
     def train(*extra):
         optimizer = optax.chain(optax.clip_by_global_norm(1), optax.sgd(0.1), *extra)
-        settings = jnp.float32(0.01), jnp.float32(0.5), jnp.int32(200), KEY
+        settings = jnp.float32(0.01), jnp.float32(0.5), jnp.int32(200), jnp.int32(0)
         return solver.descend(problem, problem.target, optimizer, *settings)
 
     calm, _, calm_repairs = train()
@@ -86,16 +86,16 @@ def test_vmap_runs_no_svd_while_ranks_are_full(monkeypatch):
 
     runs = []
 
-    def counted(weight, key, **options):
+    def counted(*arguments, lift=rank._lift):
         jax.debug.callback(lambda: runs.append(1))
-        return coe_jax.make_full_rank(weight, key, **options)
+        return lift(*arguments)
 
-    monkeypatch.setattr(rank, "make_full_rank", counted)
+    monkeypatch.setattr(rank, "_lift", counted)
     guard = jax.jit(jax.vmap(guarded_inverse_gram, (0, None)))
     full, short = with_spectrum([2, 1, 1, 1]), with_spectrum([2, 1, 1, 0])
-    assert guard(jnp.stack([full, full]), KEY)[2].tolist() == [0, 0]
+    assert guard(jnp.stack([full, full]), 0)[2].tolist() == [0, 0]
     jax.effects_barrier()
     assert not runs
-    assert guard(jnp.stack([full, short]), KEY)[2].tolist() == [0, 1]
+    assert guard(jnp.stack([full, short]), 0)[2].tolist() == [0, 1]
     jax.effects_barrier()
     assert len(runs) == 1

@@ -13,7 +13,7 @@ def test_sparse_head_against_scikit_learn(strength):
     inputs = np.float32(RANDOM.normal(size=(120, 8)) * 2 + 3)
     labels = (inputs[:, :3] + RANDOM.normal(size=(120, 3))).argmax(1)
     theirs = LogisticRegression(
-        C=1 / (120 * strength), l1_ratio=0.99, solver="saga", tol=1e-8, max_iter=20_000
+        C=1 / (120 * strength), l1_ratio=0.99, solver="saga", tol=1e-6, max_iter=20_000
     ).fit(inputs - inputs.mean(0), labels)
     weight, bias = sparse.sparse_head(inputs, np.eye(3)[labels], strength, np.zeros((3, 8)))
     np.testing.assert_allclose(weight, theirs.coef_, atol=0.01)
