@@ -73,13 +73,13 @@ def main(_):
     resident = jax.device_put(pool[0])
     products = jax.jit(lambda f, c: (inner(f, f), inner(c, f)))
     bare, ours, embedded = medians(
-        lambda: [jax.block_until_ready(products(*resident)) and None for _ in range(10)],
-        lambda: coe_jax.stream_moments(stream(10 * BATCH)),
-        lambda: coe_jax.stream_embedding_moments(((f, f) for f, _ in stream(10 * BATCH)), texts),
+        lambda: [jax.block_until_ready(products(*resident)) and None for _ in range(24)],
+        lambda: coe_jax.stream_moments(stream(24 * BATCH)),
+        lambda: coe_jax.stream_embedding_moments(((f, f) for f, _ in stream(12 * BATCH)), texts),
         repeats=3,
     )
     print(f"the pass runs at {bare / ours:.0%} of its bare products' rate")
-    print(f"forming the targets from embeddings makes it {embedded / ours:.2f} times as long")
+    print(f"forming the targets from embeddings makes it {2 * embedded / ours:.2f} times as long")
 
     import torch
 

@@ -74,10 +74,9 @@ class Extractor:
                 )
         return open_photo(self._paths[key][0])
 
-    def pending(self, store: ArrayStore, keys: Sequence[str]) -> list[str]:
-        """The keys to compute; empty, so that no model loads, if none of them can be read."""
-        missing = store.missing(keys)
-        return missing if any(self.open(key) is not None for key in missing) else []
+    def any_readable(self, keys: Sequence[str]) -> bool:
+        """Asked before a model loads, so that broken files do not load it on every run."""
+        return any(self.open(key) is not None for key in keys)
 
     def batches(
         self,
@@ -114,27 +113,23 @@ class Extractor:
 
     def features(self, classifier: LazyClassifier, keys: Sequence[str]) -> ArrayStore:
         """A store with `rows` for every readable photo: the inputs of the head."""
-        store = self.cache.arrays("features", classifier.fingerprint)
-        if todo := self.pending(store, keys):
-            model = classifier.loaded
-            self._fill(store, "Features", todo, model, model.features)
-        return store
+        return self._filled("features", classifier, keys, lambda model: model.features)
 
     def embeddings(self, encoder: LazyEncoder, keys: Sequence[str]) -> ArrayStore:
         """A store with `rows` for every readable photo: its embedding."""
-        store = self.cache.arrays("embeddings", encoder.fingerprint)
-        if todo := self.pending(store, keys):
-            model = encoder.loaded
-            self._fill(store, "Embeddings", todo, model, model.images)
-        return store
+        return self._filled("embeddings", encoder, keys, lambda model: model.images)
 
-    def _fill(
-        self, store: ArrayStore, description: str, keys: list[str], model: Any, run: Callable
-    ) -> None:
-        size = self.batch_size(model.device)
-        with store.writer() as add:
-            for done, batch in self.batches(description, keys, model.preprocess, size):
-                add(done, {"rows": run(batch).float().cpu().numpy()})
+    def _filled(
+        self, kind: str, lazy: LazyClassifier | LazyEncoder, keys: Sequence[str], step: Callable
+    ) -> ArrayStore:
+        store = self.cache.arrays(kind, lazy.fingerprint)
+        if self.any_readable(todo := store.missing(keys)):
+            model, run = lazy.loaded, step(lazy.loaded)
+            size = self.batch_size(model.device)
+            with store.writer() as add:
+                for done, batch in self.batches(kind.capitalize(), todo, model.preprocess, size):
+                    add(done, {"rows": run(batch).float().cpu().numpy()})
+        return store
 
     def texts(self, encoder: LazyEncoder, texts: Sequence[str]) -> np.ndarray:
         """(texts, width)."""

@@ -11,13 +11,12 @@ import numpy as np
 from bridge.bottleneck.from_arrays import array_data
 from bridge.bottleneck.from_photos import PhotoInputs, photo_data
 from bridge.bottleneck.named import ConceptFit
-from bridge.bottleneck.pipeline import MODEL_FILE, FitOptions, fit_into
+from bridge.bottleneck.pipeline import MODEL_FILE, FitOptions, fit_into, fit_of
 from bridge.chain.atlas import Atlas
-from bridge.chain.building import AtlasBuilder, AtlasOptions, probe_photos
-from bridge.chain.descriptions import Descriptions
+from bridge.chain.building import AtlasBuilder, probe_photos
 from bridge.errors import UnsupportedArchitectureError
 from bridge.explanation import Explanation, explain_photos
-from bridge.inputs.folders import Photo, list_photos, list_splits
+from bridge.inputs.folders import list_photos, list_splits
 from bridge.inputs.lists import Names, read_concepts
 from bridge.inputs.photos import open_photo
 from bridge.language.backend import Backend
@@ -26,9 +25,6 @@ from bridge.workspace import Workspace, absolute
 from coe_jax.files import PathLike
 
 logger = logging.getLogger(__name__)
-
-# How many of a fit's photos an explanation surveys when there is no atlas yet.
-_BORROWED_PROBES = 1000
 
 
 def _share(shard: tuple[int, int]) -> slice:
@@ -178,9 +174,9 @@ class Run:
             annotations: The table of concepts that "mutual_information" needs.
             backend: `LocalBackend()`, the default, or an `Endpoint`.
         """
-        images, options = self._atlas_inputs(images, layers, ranking, masks, annotations)
+        images, options = self._atlases.inputs(images, layers, ranking, masks, annotations)
         index = self._atlases.build(probe_photos(images), options)
-        self._remember_atlas(images, options)
+        self._atlases.remember(images, options)
         atlas = Atlas(
             self._atlases.descriptions(index, backend or LocalBackend()), self._atlases.path
         )
@@ -200,11 +196,11 @@ class Run:
     ) -> int:
         """Does `atlas`'s per-image work for one shard. Returns the number of readable images."""
         share = _share(shard)
-        images, options = self._atlas_inputs(images, layers, ranking, masks, annotations)
+        images, options = self._atlases.inputs(images, layers, ranking, masks, annotations)
         count = self._atlases.prepare(
             probe_photos(images), share, options, backend or LocalBackend()
         )
-        self._remember_atlas(images, options)
+        self._atlases.remember(images, options)
         return count
 
     def explain(
@@ -248,73 +244,18 @@ class Run:
                 f"{self.workdir} holds no fit, so there is only the chain to explain by."
             )
         classes = space.classes()
-        labels = self._labels(photos) if label is None else [classes.index(label)] * len(photos)
-        fit = self._current_fit()
-        atlas = (
-            self._current_atlas(backend or LocalBackend(), optional=fit is not None)
-            if chain
-            else None
-        )
+        labels = space.given_labels(photos, label)
+        fit, atlas = fit_of(self.workdir, space.classifier), None
+        if chain:
+            try:
+                atlas = self._atlases.descriptions(
+                    self._atlases.current(), backend or LocalBackend()
+                )
+            except UnsupportedArchitectureError as error:
+                if fit is None:
+                    raise
+                logger.warning("Explaining by concepts alone. %s", error)
         explanations = explain_photos(space.views, classes, photos, labels, fit, atlas, judge)
         if not explanations:
             raise ValueError(f"None of the images in {images} can be read.")
         return explanations
-
-    def _labels(self, photos: list[Photo]) -> list[int]:
-        classes = self._space.classes()
-        if any(photo.folder for photo in photos):
-            return self._space.labels(classes, photos)
-        folder = photos[0].path.parent.name
-        found = (
-            [] if folder.isdigit() and folder not in classes.names else classes.candidates(folder)
-        )
-        return [found[0] if len(found) == 1 else -1] * len(photos)
-
-    def _current_fit(self) -> ConceptFit | None:
-        if not (self.workdir / MODEL_FILE).exists():
-            return None
-        fit, classifier = self.load_fit(), self._space.classifier
-        weight = classifier.head[0]
-        rows = (
-            [0] if len(weight) == 1 else [output for output in fit.outputs if output < len(weight)]
-        )
-        same_head = np.array_equal(weight[rows], fit.cbm.head_weight)
-        if (
-            not same_head
-            or fit.settings.get("fingerprint", classifier.fingerprint) != classifier.fingerprint
-        ):
-            raise ValueError(f"The fit in {self.workdir} belongs to another model; fit again.")
-        return fit
-
-    def _current_atlas(self, backend: Backend, optional: bool) -> Descriptions | None:
-        index = self._atlases.stored()
-        if index is None:
-            images, options = self._atlas_inputs(None, None, None, None, None)
-            limit = None if self._space.settings.get("probe_images") else _BORROWED_PROBES
-            logger.info("There is no atlas yet; surveying the photos in %s for one.", images)
-            try:
-                index = self._atlases.build(probe_photos(images, limit), options)
-            except UnsupportedArchitectureError as error:
-                if not optional:
-                    raise
-                logger.warning("Explaining by concepts alone. %s", error)
-                return None
-            index.save(self._atlases.path, {})
-        return self._atlases.descriptions(index, backend)
-
-    def _atlas_inputs(self, images: PathLike | None, *given: Any) -> tuple[PathLike, AtlasOptions]:
-        settings = self._space.settings
-        images = self._space.inherit("images", images or settings.get("probe_images"))
-        chosen = {k: v for k, v in zip(AtlasOptions._fields, given, strict=True) if v is not None}
-        inherited = dict(settings.get("atlas") or {})
-        if chosen.get("ranking", inherited.get("ranking")) != inherited.get("ranking"):
-            inherited = {"layers": inherited.get("layers")}  # the rest went with that ranking
-        if isinstance(chosen.get("layers"), str):
-            chosen["layers"] = [chosen["layers"]]
-        return images, AtlasOptions(**inherited | chosen)
-
-    def _remember_atlas(self, images: PathLike, options: AtlasOptions) -> None:
-        table = options.annotations and absolute(options.annotations)
-        self._space.remember(
-            probe_images=absolute(images), atlas=options._replace(annotations=table)._asdict()
-        )

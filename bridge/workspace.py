@@ -117,3 +117,17 @@ class Workspace:
         """Each photo's output by its class folder, or −1."""
         outputs = match_folders(classes, [photo.folder for photo in photos if photo.folder])
         return [outputs.get(photo.folder or "", -1) for photo in photos]
+
+    def given_labels(self, photos: Sequence[Photo], label: str | int | None) -> list[int]:
+        """For photos to explain: `label`, or their class folders, or the folder they all lie in."""
+        classes = self.classes()
+        if label is not None:
+            return [classes.index(label)] * len(photos)
+        if any(photo.folder for photo in photos):
+            return self.labels(classes, photos)
+        folder = photos[0].path.parent.name
+        # A folder called "12" is more often a date or a batch than an output.
+        found = (
+            [] if folder.isdigit() and folder not in classes.names else classes.candidates(folder)
+        )
+        return [found[0] if len(found) == 1 else -1] * len(photos)

@@ -38,6 +38,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_tracing() -> bool:
+    """Whether a `jit` is recording, in which case even constants are used only later."""
+    return is_traced(jnp.negative(0))
+
+
 def check_shape(name: str, array: ArrayLike, **axes: int | None) -> None:
     """Raises unless `array` has the named axes; `None` accepts any length."""
     wanted = tuple(axes.values())

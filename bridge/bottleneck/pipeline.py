@@ -13,6 +13,7 @@ from bridge.bottleneck.assessment import assess, concerns
 from bridge.bottleneck.data import FitData, check_enough_images
 from bridge.bottleneck.named import ConceptFit
 from bridge.cache.store import digest, write_json
+from bridge.models.lazy import LazyClassifier
 from coe_jax.bottleneck.fitting import resolve_settings
 from coe_jax.bottleneck.targets import check_power
 
@@ -88,4 +89,16 @@ def fit_into(workdir: Path, data: FitData, options: FitOptions) -> ConceptFit:
     write_json(workdir / "metrics.json", fit.metrics)
     for concern in concerns(fit.metrics):
         logger.warning("%s", concern)
+    return fit
+
+
+def fit_of(workdir: Path, classifier: LazyClassifier) -> ConceptFit | None:
+    """The folder's fit, if any. It must be of this classifier, or of arrays with its head."""
+    if (fit := _stored(workdir / MODEL_FILE)) is None:
+        return None
+    weight = classifier.head[0]
+    rows = [output for output in fit.outputs if output < len(weight)]
+    same_model = fit.settings.get("fingerprint") in (None, classifier.fingerprint)
+    if not same_model or not np.array_equal(weight[rows], fit.cbm.head_weight):
+        raise ValueError(f"The fit in {workdir} belongs to another model; fit again.")
     return fit

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 import coe_jax
-from bridge.chain.channels import Layer, Patch
+from bridge.chain.channels import Layer
 from bridge.chain.clustering import Channel
 from bridge.chain.descriptions import Descriptions
-from bridge.chain.views import Views
+from bridge.chain.views import AtlasPatch
 from bridge.errors import ItemError
 
 CPE_VERSIONS = ("cpe", "clustered_cpe", "naive_cpe")
@@ -35,23 +34,6 @@ def mean_entropies(
         for row, mean in zip([*rows, whole], [*means.tolist(), float(overall)], strict=True):
             row[version] = None if math.isnan(mean) else mean
     return rows, whole
-
-
-class AtlasPatch:
-    """One of the images that stand for a channel."""
-
-    def __init__(self, name: str, patch: Patch, views: Views):
-        self.name = name
-        self.map = patch.map  # bytes over the picture, 255 where the channel acts most
-        self._patch, self._views = patch, views
-
-    def picture(self) -> Image.Image:
-        """The photo as the model saw it."""
-        return self._views[self._patch.image]
-
-    def masked(self) -> Image.Image:
-        """The picture, black outside the patch."""
-        return self._patch.cut(self.picture())
 
 
 class Atlas:
@@ -77,12 +59,7 @@ class Atlas:
 
     def patches(self, layer: str, channel: int) -> list[AtlasPatch]:
         """The channel's patches, strongest first."""
-        number, index = self._numbering.number(layer, channel), self._descriptions.index
-        (found,) = self._descriptions.patches([number])
-        return [
-            AtlasPatch(index.images[i].name, patch, self._descriptions.survey.views)
-            for i, patch in zip(index.top[number], found.patches, strict=True)
-        ]
+        return self._descriptions.pictures(self._numbering.number(layer, channel))
 
     def unspecific(self, layer: str, channel: int) -> bool:
         """Whether the channel leads for nearly every probe image."""

@@ -1,9 +1,10 @@
 """Opening, building and sharing the building of a work folder's atlas."""
 
 import functools
+import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bridge.chain.channels import Layer
 from bridge.chain.clustering import ENTAILMENT_MODEL, SHORTLIST_MODEL, Entailment
@@ -17,6 +18,11 @@ from bridge.language.text_models import EntailmentModel, SentenceEncoder
 from bridge.progress import spread
 from bridge.workspace import Workspace
 from coe_jax.files import PathLike
+
+logger = logging.getLogger(__name__)
+
+# How many of a fit's photos an explanation surveys when there is no atlas yet.
+_BORROWED_PROBES = 1000
 
 
 class AtlasOptions(NamedTuple):
@@ -56,12 +62,34 @@ class AtlasBuilder:
         layers = [Layer(*row) for row in records.fetch("layers", find)]
         return Survey(self._workspace.views, layers, options.ranking == "relevance")
 
-    def stored(self) -> AtlasIndex | None:
-        """The folder's atlas, unless there is none or it is another model's."""
-        if not self.path.exists():
-            return None
-        index = AtlasIndex.load(self.path)
-        return index if index.fingerprint == self._workspace.classifier.fingerprint else None
+    def inputs(self, images: PathLike | None, *given: Any) -> tuple[PathLike, AtlasOptions]:
+        """The probe folder and the options, with the last atlas's for those that are `None`."""
+        settings = self._workspace.settings
+        images = self._workspace.inherit("images", images or settings.get("probe_images"))
+        chosen = {k: v for k, v in zip(AtlasOptions._fields, given, strict=False) if v is not None}
+        inherited = dict(settings.get("atlas") or {})
+        if chosen.get("ranking", inherited.get("ranking")) != inherited.get("ranking"):
+            inherited = {"layers": inherited.get("layers")}  # the rest went with that ranking
+        if isinstance(chosen.get("layers"), str):
+            chosen["layers"] = [chosen["layers"]]
+        return images, AtlasOptions(**inherited | chosen)
+
+    def remember(self, images: PathLike, options: AtlasOptions) -> None:
+        stored = options._asdict() | self._workspace.located(annotations=options.annotations)
+        self._workspace.remember(atlas=stored, **self._workspace.located(probe_images=images))
+
+    def current(self) -> AtlasIndex:
+        """The folder's atlas. If there is none of this model, builds one from the known photos."""
+        if self.path.exists():
+            index = AtlasIndex.load(self.path)
+            if index.fingerprint == self._workspace.classifier.fingerprint:
+                return index
+        images, options = self.inputs(None)
+        limit = None if self._workspace.settings.get("probe_images") else _BORROWED_PROBES
+        logger.info("There is no atlas yet; surveying the photos in %s for one.", images)
+        index = self.build(probe_photos(images, limit), options)
+        index.save(self.path, {})
+        return index
 
     def build(self, photos: Sequence[Photo], options: AtlasOptions) -> AtlasIndex:
         check_options(options.ranking, options.masks, options.annotations is not None)

@@ -10,6 +10,7 @@ from bridge.chain.channels import ChannelPatches
 from bridge.chain.clustering import Channel, Entailment, summarize
 from bridge.chain.index import AtlasIndex
 from bridge.chain.survey import Survey
+from bridge.chain.views import AtlasPatch
 from bridge.errors import ItemError
 from bridge.language.backend import Atoms, Backend, Context, Language
 from bridge.models.lazy import LazyEncoder
@@ -66,6 +67,12 @@ class Descriptions:
         return [
             ChannelPatches(self.index.layers[locate(n)[0]], [next(found) for _ in top[n]])
             for n in numbers
+        ]
+
+    def pictures(self, number: int) -> list[AtlasPatch]:
+        pairs = zip(self.index.top[number], self.patches([number])[0].patches, strict=True)
+        return [
+            AtlasPatch(self.index.images[i].name, patch, self.survey.views) for i, patch in pairs
         ]
 
     def recall(self, numbers: Sequence[int]) -> list[int]:

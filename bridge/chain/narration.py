@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image
 
 from bridge.chain.channels import Patch
 from bridge.chain.circuits import Circuit
@@ -14,6 +13,7 @@ from bridge.chain.clustering import Channel
 from bridge.chain.descriptions import Descriptions
 from bridge.chain.facts import Ablation, Facts, Node
 from bridge.chain.grounding import objections
+from bridge.chain.views import AtlasPatch
 from bridge.errors import ItemError
 from bridge.language.backend import Candidates, Language, Verdict
 from bridge.language.template import compose
@@ -38,7 +38,7 @@ class Chain:
     notes: list[str]  # steps that failed, and what was done instead
     channels: list[Channel | None] = dataclasses.field(repr=False)  # per node, its atlas entry
     heatmaps: np.ndarray = dataclasses.field(repr=False)  # per node, over the explained picture
-    patches: list[list[Image.Image]] = dataclasses.field(repr=False)  # per node, strongest first
+    patches: list[list[AtlasPatch]] = dataclasses.field(repr=False)  # per node, strongest first
 
     def to_json(self) -> dict[str, Any]:
         nodes = [
@@ -149,7 +149,7 @@ def narrate(
     judge: bool,
 ) -> Chain:
     """Its channels must have been described, or tried."""
-    steps, views = Narration(atlas, image, circuit), atlas.survey.views
+    steps = Narration(atlas, image, circuit)
     caption = steps.caption()
     nodes = steps.nodes(steps.filtered_atoms(caption))
     facts = Facts(prediction, label, caption, nodes, circuit.ablation)
@@ -168,8 +168,5 @@ def narrate(
         notes + steps.notes,
         steps.channels,
         circuit.heatmaps,
-        [
-            [patch.cut(views[patch.image], outside=0.25) for patch in channel.patches[:6]]
-            for channel in atlas.patches(circuit.numbers)
-        ],
+        [atlas.pictures(number) for number in circuit.numbers],
     )

@@ -85,7 +85,7 @@ class Survey:
         """Scores the probes that are new. Returns those that could be read."""
         missing = set(self._scores.missing(probe.key for probe in probes))
         todo = [probe for probe in probes if probe.key in missing]
-        if any(self._extractor.open(probe.image) is not None for probe in todo):
+        if self._extractor.any_readable([probe.image for probe in todo]):
             self._score(todo, self.top([probe for probe in probes if probe.key not in missing]))
         return [probe for probe in probes if probe.key in self._scores]
 

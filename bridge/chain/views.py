@@ -5,6 +5,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from bridge.chain.channels import Patch
 from bridge.extraction import Extractor
 from bridge.inputs.photos import open_photo
 from bridge.models.lazy import LazyClassifier
@@ -35,3 +36,20 @@ class Views:
         if not self._path(key).exists():
             self.keep([key], [self.classifier.loaded.preprocess(self.extractor.require(key))])
         return open_photo(self._path(key))
+
+
+class AtlasPatch:
+    """One of the images that stand for a channel."""
+
+    def __init__(self, name: str, patch: Patch, views: Views):
+        self.name = name
+        self.map = patch.map  # bytes over the picture, 255 where the channel acts most
+        self._patch, self._views = patch, views
+
+    def picture(self) -> Image.Image:
+        """The photo as the model saw it."""
+        return self._views[self._patch.image]
+
+    def masked(self, outside: float = 0) -> Image.Image:
+        """The picture, with all but the patch darkened to `outside`."""
+        return self._patch.cut(self.picture(), outside)

@@ -13,7 +13,16 @@ from bridge.errors import ItemError
 from bridge.models.lazy import LazyEncoder
 
 ATOMS_PER_PATCH = 3
-CRITERIA = ("accuracy", "completeness", "interpretability")
+# What the scores mean, for language models and for people.
+RUBRIC = {
+    "accuracy": "2 if nearly all that it cites bears on this photo and decision; 1 if a little is "
+    "beside the point; 0 if much is.",
+    "completeness": "2 if it covers every main step, feature and piece of context; 1 if it has "
+    "the main steps but skips lesser ones; 0 if essential steps are missing.",
+    "interpretability": "2 if a lay reader follows it at once; 1 if it takes technical background "
+    "or rereading; 0 if it is muddled.",
+}
+CRITERIA = tuple(RUBRIC)
 
 Atoms = list[list[str]]  # three per patch
 

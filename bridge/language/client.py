@@ -122,7 +122,7 @@ class Client:
         tokens = further_calls * self._estimate(2000, 1) + sum(
             self._estimate(len(r.instruction) + len(json.dumps(r.data)), r.images) for r in new
         )
-        estimate = f"up to {calls:,} calls and about {tokens:,} tokens on {self.endpoint.model}"
+        estimate = f"about {calls:,} calls and {tokens:,} tokens on {self.endpoint.model}"
         if (
             self._calls + calls > self.endpoint.max_calls
             or self._tokens + tokens > self.endpoint.max_tokens

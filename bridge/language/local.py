@@ -109,14 +109,16 @@ class LocalLanguage:
         """Scores a node's atoms on the region where it acts, which says more than a caption."""
 
         def best() -> list[str]:
-            scores = self.scorer.scores([node.region for node in nodes])
+            # Every region has edges; where a thing fits about as well, it tells a reader more.
+            things = np.array([word.direction in HIGH_LEVEL for word in self.scorer.words])
+            scores = self.scorer.scores([node.region for node in nodes]) + things
             fits = (
                 row[[self._columns[atom] for atom in node.atoms]] + 0.5 * np.log(node.probabilities)
                 for node, row in zip(nodes, scores, strict=True)
             )
             return [node.atoms[int(fit.argmax())] for node, fit in zip(nodes, fits, strict=True)]
 
-        return self._records.fetch(digest("choose", nodes), best)
+        return self._records.fetch(digest("filter", nodes), best)
 
     def narrate(self, facts: Facts, objections: Sequence[str]) -> str:
         return compose(facts)

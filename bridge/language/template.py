@@ -50,7 +50,7 @@ def compose(facts: Facts) -> str:
                 f"In {node.layer}, channel {node.channel}{meaning} leads for nearly every "
                 "image, so it says little about this one."
             )
-    if deepest := [node for node in specific if node.layer == layers[-1] and node.atom]:
+    if deepest := [n for layer in layers[:-3:-1] for n in specific if n.layer == layer and n.atom]:
         role = "misled the model towards" if facts.correct is False else "speaks for"
         sentences.append(f'Evidence of {_quoted(deepest)} is what {role} "{facts.prediction}".')
     if not facts.nodes:

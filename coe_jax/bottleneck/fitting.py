@@ -1,7 +1,6 @@
 """Fitting a bottleneck, from arrays or from moments."""
 
 import dataclasses
-import functools
 import warnings
 from typing import NamedTuple
 
@@ -10,7 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from coe_jax.arrays import ArrayLike, as_float, check_finite, check_shape, inner, is_traced, matmul
+from coe_jax.arrays import (
+    ArrayLike,
+    as_float,
+    check_finite,
+    check_shape,
+    inner,
+    is_traced,
+    is_tracing,
+    matmul,
+)
 from coe_jax.bottleneck.decoupling import decouple
 from coe_jax.bottleneck.model import (
     EXACT,
@@ -29,6 +37,7 @@ PRESETS = ("default", "paper")
 MIN_IMAGES = 10
 STEPS = 12
 _BATCH_ROWS = 4096
+_SMALL = 250_000  # entries of W
 
 
 class Settings(NamedTuple):
@@ -106,7 +115,6 @@ def checked_inputs(
     return weight, bias
 
 
-@functools.partial(jax.jit, static_argnames="scale_free")
 def solve(
     train: Moments,
     held_out: Moments,
@@ -156,6 +164,14 @@ def solve(
     return dataclasses.replace(model, diagnostics=diagnostics), residual
 
 
+_solve = jax.jit(solve, static_argnames="scale_free")
+# A small fit on a CPU is mostly compilation, and its time goes to BLAS and LAPACK, not to the
+# loops that LLVM would optimise. Only an outermost jit may have options.
+_solve_small = jax.jit(
+    solve, static_argnames="scale_free", compiler_options={"xla_backend_optimization_level": 0}
+)
+
+
 def warn_if_inexact(residual: Array) -> None:
     if not is_traced(residual) and not np.all(np.asarray(residual) <= EXACT):
         warnings.warn(
@@ -185,7 +201,10 @@ def fit_moments(
     """
     settings = resolve_settings(preset, len(train.feature_mean), penalty, l1_ratio, shrinkage)
     head = checked_inputs(train, held_out, head_weight, head_bias, steps)
-    model, residual = solve(train, held_out, head, settings, steps, seed, preset == "default")
+    arguments = train, held_out, head, settings, steps, seed
+    small = train.cross_covariance.size <= _SMALL and jax.default_backend() == "cpu"
+    program = _solve_small if small and not (is_traced(arguments) or is_tracing()) else _solve
+    model, residual = program(*arguments, preset == "default")
     warn_if_inexact(residual)
     return model
 

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from coe_jax.arrays import ArrayLike, as_float, check_shape
+from coe_jax.arrays import ArrayLike, as_float, check_shape, is_tracing
 from coe_jax.bottleneck.moments import Moments, batch_moments
 from coe_jax.bottleneck.targets import cosine_similarity, signed_power
 
@@ -24,6 +25,7 @@ Batches = Iterable[tuple[ArrayLike, ArrayLike]]
 # Brings the cosines of image-text encoders near 1, so that squared powers do not underflow. It
 # is a constant, not a statistic, so that moments from separate passes merge.
 _COSINE_SCALE = 4.0
+_ALIGNMENT = 64
 
 
 @functools.partial(jax.jit, static_argnames="powers", donate_argnums=0)
@@ -46,11 +48,27 @@ def _empty(features: int, concepts: int) -> Moments:
     return Moments(np.int32(0), *(np.zeros(shape, np.float32) for shape in shapes))  # type: ignore[arg-type]
 
 
-def _padded(rows: Array, length: int) -> Array:
-    if len(rows) == length:
-        return rows
-    pad = jnp.pad if isinstance(rows, jax.Array) else np.pad
-    return pad(rows, ((0, length - len(rows)), (0, 0)))
+class _Stage:
+    """Pads one device's batches in two host buffers that take turns.
+
+    JAX reads an aligned buffer in place on a CPU, and otherwise copies it to fresh pages, which
+    takes a quarter as long as the products do.
+    """
+
+    def __init__(self) -> None:
+        self._buffers = [np.empty((0, 0), np.float32)] * 2
+
+    def padded(self, rows: Any, length: int) -> Any:
+        if isinstance(rows, jax.Array) or is_tracing():
+            return rows if len(rows) == length else jnp.pad(rows, ((0, length - len(rows)), (0, 0)))
+        self._buffers.reverse()
+        if len(self._buffers[0]) != length:
+            size = length * rows.shape[1]
+            raw = np.zeros(size + _ALIGNMENT, np.float32)
+            start = -raw.ctypes.data % _ALIGNMENT // raw.itemsize
+            self._buffers[0] = raw[start : start + size].reshape(length, -1)
+        self._buffers[0][: len(rows)] = rows
+        return self._buffers[0]
 
 
 def _merge_across(totals: list[Moments], mesh: Mesh) -> Moments:
@@ -108,7 +126,7 @@ def _accumulate(
     devices = [None] if mesh is None else mesh.local_devices
     totals = [jax.device_put(_empty(widths[0], concepts), device) for device in devices]
     local_texts = [jax.device_put(texts, device) for device in devices]
-    length = 0
+    stages, length = [(_Stage(), _Stage()) for _ in devices], 0
     for features, paired in itertools.chain([first], arrays):
         check_shape("features", features, images=None, features=widths[0])
         check_shape(name, paired, images=len(features), columns=widths[1])
@@ -118,9 +136,12 @@ def _accumulate(
         for index, device in enumerate(devices):
             rows = slice(index * share, (index + 1) * share)
             if count := len(features[rows]):
-                shard = [_padded(array[rows], length) for array in (features, paired)]
+                shard = [
+                    stage.padded(array[rows], length)
+                    for stage, array in zip(stages[index], (features, paired), strict=True)
+                ]
                 shard = jax.device_put(shard, device)
-                # Without this wait, batches would pile up in the dispatch queue.
+                # This wait frees the other buffer, and keeps batches from piling up in a queue.
                 total = jax.block_until_ready(totals[index])
                 totals[index] = _absorb(total, *shard, count, local_texts[index], powers)
     return jax.block_until_ready(totals[0] if mesh is None else _merge_across(totals, mesh))
@@ -131,7 +152,7 @@ def stream_moments(batches: Batches, *, mesh: Mesh | None = None) -> Moments:
 
     With a `mesh`, each batch is split over this host's devices in it. Under `jax.distributed`,
     every host passes its own batches and receives the moments of all. Batches may differ in
-    length, and must not be overwritten after they are yielded.
+    length.
     """
     return _accumulate(batches, mesh, None, ())
 

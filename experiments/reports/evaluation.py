@@ -10,8 +10,7 @@ from bridge.banks.bank import write_csv
 from bridge.cache.store import write_json
 from bridge.evaluation.ratings import Study
 from bridge.evaluation.results import Plot, Results, Table
-from bridge.language.backend import CRITERIA
-from bridge.language.prompts import RUBRIC
+from bridge.language.backend import CRITERIA, RUBRIC
 from coe_jax.files import atomic_write
 
 from .pages import write_page

@@ -46,6 +46,8 @@ def _example(example: dict[str, Any]) -> dict[str, Any]:
 
 def write_report(fit: ConceptFit, folder: PathLike) -> Path:
     """Writes `report.html` into `folder` and returns its path."""
+    if not fit.metrics:
+        raise ValueError("This fit has been edited since it was measured, so it has no report.")
     names = fit.class_names
     quality = [Term(name, 0, r2) for name, r2 in zip(fit.concept_names, fit.r2, strict=True)]
     quality.sort(key=lambda term: float("-inf") if term.r2 is None else term.r2)

@@ -136,7 +136,7 @@ def test_an_exhausted_quota_stops_the_run(atlas, server):
 
 @pytest.mark.parametrize("cap", [{"max_calls": 3}, {"max_tokens": 1000}])
 def test_a_cap_stops_before_the_first_call(atlas, server, cap):
-    with pytest.raises(bridge.BackendError, match=r"needs up to \d+ calls and about [\d,]+ tokens"):
+    with pytest.raises(bridge.BackendError, match=r"needs about \d+ calls and [\d,]+ tokens"):
         atlas(**cap).describe()
     assert not server.requests
 

@@ -154,9 +154,9 @@ def test_decoupled_weights_depend_only_on_what_the_head_reads():
 
 def test_new_values_do_not_recompile():
     coe_jax.fit(*problems.make(), preset="paper")
-    compiled = fitting.solve._cache_size()
+    compiled = fitting._solve_small._cache_size()
     coe_jax.fit(*problems.make(1), preset="paper", penalty=0.3, shrinkage=0.2, steps=3, seed=4)
-    assert fitting.solve._cache_size() == compiled
+    assert fitting._solve_small._cache_size() == compiled
 
 
 def test_fit_under_jit_and_vmap():
@@ -165,6 +165,11 @@ def test_fit_under_jit_and_vmap():
     fitted = jax.jit(jax.vmap(lambda case: coe_jax.fit(*case, preset="paper")))(stacked)
     for weight, case in zip(fitted.weight, cases, strict=True):
         np.testing.assert_allclose(weight, coe_jax.fit(*case, preset="paper").weight, atol=1e-3)
+
+
+def test_fit_on_constants_inside_jit():
+    case = problems.make()
+    problems.assert_exact(jax.jit(lambda: coe_jax.fit(*case, preset="paper"))(), case)
 
 
 def test_half_precision_and_torch_inputs():

@@ -65,6 +65,17 @@ def test_any_batching_gives_the_same_moments(seed):
     assert_moments(coe_jax.stream_moments(batches), features, targets)
 
 
+def test_a_loader_may_reuse_its_buffer():
+    features, targets, *_ = problems.make()
+
+    def batches(buffer):
+        for rows in np.split(np.arange(200), 10):
+            buffer[:] = features[rows]
+            yield buffer, targets[rows]
+
+    assert_moments(coe_jax.stream_moments(batches(features[:20].copy())), features, targets)
+
+
 def test_merge():
     features, targets, *_ = problems.make()
     parts = [coe_jax.Moments.of(features[rows], targets[rows]) for rows in np.s_[:30, 30:]]
