@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import coe_jax
 from bridge.bottleneck.assessment import factuality
 from bridge.evaluation.benchmark import Benchmark
 from bridge.evaluation.results import Plot, Results, Table
@@ -100,6 +101,15 @@ def _local_table(models: Mapping[str, Explainer], benchmark: Benchmark) -> list[
     return [Table("local", "How each test image's top ten concepts were annotated (%)", table)]
 
 
+def class_mean_factuality(benchmark: Benchmark) -> float:
+    """What the targets alone score, ranked by their mean in each class, with no classifier."""
+    task = benchmark.task
+    targets = np.asarray(methods.zero_targets(task, task.train, task.train, 5))
+    means = np.array([targets[task.train.labels == k].mean(axis=0) for k in range(task.classes)])
+    scores = coe_jax.x_factuality(means, benchmark.validity.valid, min(_TOP, targets.shape[1]))
+    return float(scores[benchmark.validity.scored].mean())
+
+
 def _trainers(benchmark: Benchmark) -> dict[str, Trainer]:
     task = benchmark.task
     trainers: dict[str, Trainer] = {}
@@ -160,14 +170,17 @@ def compare_methods(benchmark: Benchmark, stability: bool = True) -> Results:
     note = (
         f"{len(task.train.labels)} training and {len(test.labels)} test images, {len(task.texts)} "
         f"concepts. {scores['classes_scored']} of {task.classes} classes are scored; a random "
-        f"ranking gets {scores['chance']:.3f}."
+        f"ranking gets {scores['chance']:.3f}, and one by each class's mean target "
+        f"{class_mean_factuality(benchmark):.3f}."
     )
     explained = (
         "NEC is the mean number of weights above 1e-5 per class; accuracy at a lower NEC drops the "
         "smallest weights without retraining. Stability is the overlap of the top ten concepts "
         "between fits on random halves of the training images."
     )
-    points = {row["Method"]: ([row["X-Factuality@10"]], [row["Accuracy"]]) for row in main[1:-1]}
+    # The hybrid comes last, so that the other methods have the same colours in both plots.
+    plotted = sorted(main[1:-1], key=lambda row: row["Method"] not in models)
+    points = {row["Method"]: ([row["X-Factuality@10"]], [row["Accuracy"]]) for row in plotted}
     return Results(
         "CBM-zero and its rivals",
         [
