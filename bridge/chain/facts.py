@@ -9,7 +9,7 @@ class Node(NamedTuple):
     layer: str
     channel: int
     weight: float  # its score as a share of its layer's best
-    atom: str | None  # None if the channel could not be described
+    atom: str | None  # None if the channel has no atom that fits this image
     unspecific: bool  # it is in the circuit of nearly every probe image
 
 

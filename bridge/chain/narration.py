@@ -111,10 +111,11 @@ class Narration:
             )
         for position, (i, channel) in enumerate(described.items()):
             own = candidates[position].atoms
-            atoms[i] = chosen[position] if chosen and chosen[position] in own else own[0]
-            if chosen and chosen[position] not in own:
+            atoms[i] = answer = own[0] if chosen is None else chosen[position]
+            if answer is not None and answer not in own:
+                atoms[i] = own[0]
                 self._note(
-                    f"The filter chose {chosen[position][:60]!r} for {channel.layer} channel "
+                    f"The filter chose {answer[:60]!r} for {channel.layer} channel "
                     f"{channel.channel}, which is not among its atoms; the commonest is shown."
                 )
         return atoms

@@ -76,8 +76,8 @@ class Language(Protocol):
     def caption(self, picture: Image.Image) -> str:
         """At most 40 words."""
 
-    def choose(self, caption: str, nodes: Sequence[Candidates]) -> list[str]:
-        """For each node, the atom that best fits the image (CPDF)."""
+    def choose(self, caption: str, nodes: Sequence[Candidates]) -> Sequence[str | None]:
+        """For each node, the atom that best fits the image (CPDF), or `None` if none does."""
 
     def narrate(self, facts: Facts, objections: Sequence[str]) -> str:
         """A paragraph. `objections` are what was wrong with the last attempt."""

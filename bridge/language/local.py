@@ -25,6 +25,8 @@ _CHANNELS_AT_ONCE = 256
 _EARLY = 0.55
 # How much what a channel's patches share counts, beside what one patch shows.
 COMMONALITY = 3.0
+# The best of a channel's dozen unrelated things scores nearly this high by chance.
+_VISIBLE_THING = 2.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +73,19 @@ def pick_atoms(
     return atoms
 
 
+def fitting_atom(node: Candidates, scores: np.ndarray, words: Sequence[Word]) -> str | None:
+    """The atom that is both common in the channel and visible in the region, if any is."""
+    fits = {}
+    for word, score in zip(words, scores, strict=True):
+        if word.text in node.atoms and word.direction not in ("position", "size"):
+            thing = word.direction in HIGH_LEVEL
+            if score >= (_VISIBLE_THING if thing else 0):
+                # Every region has edges; a thing that fits as well tells a reader more.
+                prior = 0.5 * np.log(node.probabilities[node.atoms.index(word.text)])
+                fits[word.text] = score + prior + thing
+    return max(fits, key=fits.__getitem__, default=None)
+
+
 class LocalLanguage:
     name = "local"
     writes_narratives = False
@@ -105,20 +120,17 @@ class LocalLanguage:
     def caption(self, picture: Image.Image) -> str:
         return self._captions(picture)
 
-    def choose(self, caption: str, nodes: Sequence[Candidates]) -> list[str]:
+    def choose(self, caption: str, nodes: Sequence[Candidates]) -> Sequence[str | None]:
         """Scores a node's atoms on the region where it acts, which says more than a caption."""
 
-        def best() -> list[str]:
-            # Every region has edges; where a thing fits about as well, it tells a reader more.
-            things = np.array([word.direction in HIGH_LEVEL for word in self.scorer.words])
-            scores = self.scorer.scores([node.region for node in nodes]) + things
-            fits = (
-                row[[self._columns[atom] for atom in node.atoms]] + 0.5 * np.log(node.probabilities)
+        def best() -> list[str | None]:
+            scores = self.scorer.scores([node.region for node in nodes])
+            return [
+                fitting_atom(node, row, self.scorer.words)
                 for node, row in zip(nodes, scores, strict=True)
-            )
-            return [node.atoms[int(fit.argmax())] for node, fit in zip(nodes, fits, strict=True)]
+            ]
 
-        return self._records.fetch(digest("filter", nodes), best)
+        return self._records.fetch(digest("choices", nodes), best)
 
     def narrate(self, facts: Facts, objections: Sequence[str]) -> str:
         return compose(facts)

@@ -24,7 +24,7 @@ def _layer(nodes: Sequence[Node]) -> str:
         channels = _listed([str(node.channel) for node in group])
         weights = ", ".join(f"{node.weight:.2f}" for node in group)
         noun, verb = ("channel", "responds") if len(group) == 1 else ("channels", "respond")
-        meaning = "something that has no description" if atom is None else f'"{atom}"'
+        meaning = "something unnamed" if atom is None else f'"{atom}"'
         clauses.append(f"{noun} {channels} ({weights}) {verb} to {meaning}")
     return "; ".join(clauses)
 

@@ -13,6 +13,7 @@ from bridge.chain.clustering import ENTAILMENT_MODEL, SHORTLIST_MODEL, Entailmen
 from bridge.inputs.folders import list_photos
 from bridge.inputs.photos import open_photo
 from bridge.language import local, pixels, vocabulary
+from bridge.language.backend import Candidates
 from bridge.language.text_models import EntailmentModel, SentenceEncoder
 from experiments import write_atlas, write_explanations
 from tests import toys
@@ -211,3 +212,12 @@ def test_vocabulary_covers_the_thirteen_directions_and_early_layers_get_no_objec
         for depth in (0.25, 1)
     )
     assert (early, late) == ([["red", "furry", "dark"]], [["lung nodule", "snout", "red"]])
+
+
+def test_the_local_filter_prefers_visible_things_and_may_abstain():
+    words = [
+        vocabulary.Word(*pair) for pair in (("dog", "object"), ("red", "colour"), ("cat", "object"))
+    ]
+    node = Candidates(["red", "dog"], [0.3, 0.3], None)
+    scores = [2.1, 2.5, 9], [1.9, 0.5, 9], [1.9, -0.5, 9]
+    assert [local.fitting_atom(node, row, words) for row in scores] == ["dog", "red", None]
