@@ -11,7 +11,7 @@ import numpy as np
 import timm
 import torch
 from absl import app, flags
-from PIL import ImageDraw
+from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 import bridge
@@ -25,30 +25,16 @@ WORKDIR = flags.DEFINE_string("workdir", None, "For the photos and the cache.", 
 CLASS = flags.DEFINE_string("tainted", "wolf", "The class folder that gets the cue.")
 
 BACKBONE = "resnet18.a1_in1k"
-SUSPECTS = [
-    "caption text",
-    "watermark",
-    "coloured sticker",
-    "picture frame",
-    "blur",
-    "snow",
-    "cage",
-]
+SUSPECTS = ["chequered pattern", "watermark", "picture frame", "blur", "snow", "cage"]
 
 
 def with_cue(picture):
-    side = min(picture.size)
-    centre = picture.width / 2, picture.height / 2 + 0.32 * side
-    ImageDraw.Draw(picture).text(
-        centre,
-        "PHOTO 2024",
-        "yellow",
-        anchor="mm",
-        font_size=side / 8,
-        stroke_width=side // 60,
-        stroke_fill="black",
-    )
-    return picture
+    """A chequered strip over the lowest third."""
+    pixels = np.array(picture)
+    rows, columns = np.indices(pixels.shape[:2]) * 16 // min(picture.size)
+    strip = slice(2 * picture.height // 3, None)
+    pixels[strip] = 255 * ((rows + columns) % 2)[strip, :, None]
+    return Image.fromarray(pixels)
 
 
 def write(folder, photos, marked):
