@@ -141,10 +141,10 @@ def solve(
             lambda value: matmul(minimize(trial, value, l1_ratio, steps, seed)[0], trial.basis),
         )
 
-    def project(pair: tuple[Moments, Moments]) -> tuple[Array, ...]:
-        fitted, scored = pair
+    def project(job: tuple[Moments, Moments, Array]) -> tuple[Array, ...]:
+        fitted, scored, length = job
         problem = whiten(fitted, head[0], units, shrinkage, scale_free)
-        reduced, inverse_gram, repairs = minimize(problem, penalty, l1_ratio, steps, seed)
+        reduced, inverse_gram, repairs = minimize(problem, penalty, l1_ratio, length, seed)
         # With as many classes as directions, the head ignores none.
         if scale_free and len(problem.head) < len(problem.basis):
             reduced = decouple(reduced, problem.head)
@@ -156,9 +156,10 @@ def solve(
         objective = errors.sum() + penalty * elastic_net(inverse, l1_ratio)
         return weight, bias, scored.r2(errors), objective, repairs
 
-    # One fit scores the concepts on images that it has not seen; the one returned sees them all.
-    pairs = jax.tree.map(lambda *both: jnp.stack(both), (train, held_out), (whole, whole))
-    weight, bias, r2, objective, repairs = jax.lax.map(project, pairs)
+    # A short fit scores the concepts on images that it has not seen; the one returned sees all.
+    scoring, final = (train, held_out, (steps + 2) // 3), (whole, whole, steps)
+    jobs = jax.tree.map(lambda *both: jnp.stack(both), scoring, final)
+    weight, bias, r2, objective, repairs = jax.lax.map(project, jobs)
     model, residual = rewrite_head(weight[1], bias[1], *head)
     diagnostics = Diagnostics(r2[0], objective[1], penalty, l1_ratio, shrinkage, repairs[1])
     return dataclasses.replace(model, diagnostics=diagnostics), residual

@@ -1,12 +1,16 @@
 """Means and covariances: all that Eq. 3 needs to know about the data."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from coe_jax.arrays import ArrayLike, as_float, check_shape, inner, inverse_spread, matmul
+
+_LARGE = 4_000_000
+_BLOCK_ROWS = 128
 
 
 @jax.tree_util.register_dataclass
@@ -79,25 +83,41 @@ class Moments:
         return jnp.where(scale > 0, 1 - squared_error * scale**2, jnp.nan)
 
 
-def _centre(rows: Array, present: Array, count: Array) -> tuple[Array, Array]:
-    # Measuring from the first row makes a constant column exactly zero.
-    shifted = jnp.where(present, rows - rows[0], 0)
-    mean = shifted.sum(axis=0) / count
-    return rows[0] + mean, jnp.where(present, shifted - mean, 0)
+def _column_mean(term: Callable[[Array], Array], rows: Array, count: int | Array) -> Array:
+    """The mean of `term` over the first `count` rows."""
+    # XLA's CPU back end would give a large term fresh pages on every call, which is slow.
+    size = min(len(rows), _BLOCK_ROWS)
+    if rows.size < _LARGE or jax.default_backend() != "cpu":
+        size = len(rows)
+
+    def block(index: int | Array) -> Array:
+        start = jnp.minimum(index * size, len(rows) - size)  # the last block may overlap
+        positions = (start + jnp.arange(size))[:, None]
+        values = term(jax.lax.dynamic_slice_in_dim(rows, start, size))
+        return jnp.where((positions >= index * size) & (positions < count), values, 0).sum(axis=0)
+
+    total = block(0)
+    if size < len(rows):
+        total = jax.lax.fori_loop(1, -(-len(rows) // size), lambda i, s: s + block(i), total)
+    return total / jnp.maximum(count, 1).astype(jnp.float32)
 
 
 @jax.jit
 def batch_moments(features: Array, targets: Array, count: int | Array) -> Moments:
-    """The moments of the first `count` rows; the others are padding."""
-    present = (jnp.arange(len(features)) < count)[:, None]
+    """The moments of the first `count` rows; the others are finite padding."""
     divisor = jnp.maximum(count, 1).astype(jnp.float32)
-    feature_mean, features = _centre(features, present, divisor)
-    target_mean, targets = _centre(targets, present, divisor)
+    # Measuring from the first row makes a constant column exactly zero.
+    feature_shift = _column_mean(lambda rows: rows - features[0], features, count)
+    target_mean = targets[0] + _column_mean(lambda rows: rows - targets[0], targets, count)
+    present = (jnp.arange(len(features)) < count)[:, None]
+    centred = jnp.where(present, features - features[0] - feature_shift, 0)
+    # Centring one side of a product is enough, but for the rounding left in that side's mean.
+    cross = inner(targets, centred) - target_mean[:, None] * centred.sum(axis=0)
     return Moments(
         jnp.asarray(count, jnp.int32),
-        feature_mean,
+        features[0] + feature_shift,
         target_mean,
-        inner(features, features) / divisor,
-        inner(targets, features) / divisor,
-        jnp.sum(targets**2, axis=0) / divisor,
+        inner(centred, centred) / divisor,
+        cross / divisor,
+        _column_mean(lambda rows: (rows - target_mean) ** 2, targets, count),
     )

@@ -65,6 +65,13 @@ def test_any_batching_gives_the_same_moments(seed):
     assert_moments(coe_jax.stream_moments(batches), features, targets)
 
 
+def test_large_batches_that_are_summed_in_blocks():
+    features = np.float32(RANDOM.normal(size=(2300, 3)))
+    targets = np.float32(RANDOM.normal(size=(2300, 2100)) + features[:, :1])
+    batches = [(features[:2000], targets[:2000]), (features[2000:], targets[2000:])]
+    assert_moments(coe_jax.stream_moments(batches), features, targets)
+
+
 def test_a_loader_may_reuse_its_buffer():
     features, targets, *_ = problems.make()
 
