@@ -31,7 +31,7 @@ def loss(problem, weight, penalty, l1_ratio):
 
 
 def test_only_vanishing_singular_values_change():
-    values = np.linalg.svd(coe_jax.make_full_rank(with_spectrum([3, 2, 0, 0]), 0))[1]
+    values = np.linalg.svd(coe_jax.make_full_rank(with_spectrum([3, 2, 0, 0]), KEY))[1]
     np.testing.assert_allclose(values[:2], [3, 2], rtol=1e-5)
     assert (values[2:] > 1.4e-3).all() and (values[2:] < 3.1e-3).all()
 
