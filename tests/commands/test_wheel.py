@@ -18,7 +18,7 @@ def test_the_wheel_runs_beside_a_users_own_experiments_folder(tmp_path):
     subprocess.run([*pip, "--no-compile", "--target", site, source], check=True)
 
     for folder, installed in (("bridge", "bridge"), ("experiments", "coe_experiments")):
-        files = [path for path in (ROOT / folder).rglob("*.*") if path.suffix != ".pyc"]
+        files = [path for path in (ROOT / folder).rglob("*.*") if "__pycache__" not in path.parts]
         assert all((site / installed / path.relative_to(ROOT / folder)).exists() for path in files)
     assert not (site / "experiments").exists()
 
