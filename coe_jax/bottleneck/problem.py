@@ -48,7 +48,7 @@ def feature_units(moments: Moments, head_weight: Array) -> Float[Array, " featur
     return jnp.where(units > 0, units, 1)
 
 
-def standardized(moments: Moments, units: Array) -> tuple[Array, Array]:
+def covariances_in_units(moments: Moments, units: Array) -> tuple[Array, Array]:
     """The feature and cross covariances, with features measured in `units`."""
     return moments.feature_covariance / units / units[:, None], moments.cross_covariance / units
 
@@ -87,7 +87,7 @@ def whiten(
 
     With `scale_free`, the penalty sees W⁺ in standardised units rather than the features' own.
     """
-    covariance, cross = standardized(moments, units)
+    covariance, cross = covariances_in_units(moments, units)
     concepts, features = cross.shape
     identity = jnp.eye(features, dtype=cross.dtype)
     ridge = jnp.maximum(shrinkage, _MIN_WHITENING_RIDGE)

@@ -16,7 +16,7 @@ from jax import Array
 
 from coe_jax.arrays import inner, matmul
 from coe_jax.bottleneck.moments import Moments
-from coe_jax.bottleneck.problem import Problem, standardized
+from coe_jax.bottleneck.problem import Problem, covariances_in_units
 from coe_jax.bottleneck.solver import penalty_for_floor
 
 _SHRINKAGE_BUDGET = 0.01
@@ -39,9 +39,9 @@ def strongest_within_budget(strengths: Array, scores: Array, budget: float) -> A
 
 def choose_shrinkage(train: Moments, held_out: Moments, units: Array) -> Array:
     """Scores plain ridge regression at every shrinkage from one eigendecomposition."""
-    covariance, cross = standardized(train, units)
+    covariance, cross = covariances_in_units(train, units)
     values, vectors = jnp.linalg.eigh(covariance)
-    held_covariance, held_cross = standardized(held_out, units)
+    held_covariance, held_cross = covariances_in_units(held_out, units)
     cross, held_cross = matmul(cross, vectors), matmul(held_cross, vectors)
     coupling = inner(cross, cross) * inner(vectors, matmul(held_covariance, vectors))
     gains = 1 / (jnp.maximum(values, 0) + _SHRINKAGES[:, None])

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 
-class Circuit(NamedTuple):
+class LeadingChannels(NamedTuple):
     """A layer's leading channels, best first. Only those that are `kept` are nodes."""
 
     channels: Int[Array, "*images top"]
@@ -19,7 +19,7 @@ class Circuit(NamedTuple):
 @functools.partial(jax.jit, static_argnames="top")
 def select_circuit(
     relevance: Float[Array, "*images channels"], top: int = 10, threshold: float = 0.7
-) -> Circuit:
+) -> LeadingChannels:
     """Of the `top` most relevant channels, keeps those with `threshold` of the leader's or more.
 
     A layer without positive relevance keeps nothing.
@@ -28,4 +28,4 @@ def select_circuit(
     values, channels = jax.lax.top_k(relevance, min(top, relevance.shape[-1]))
     leader = values[..., :1]
     weights = jnp.where(leader > 0, values / jnp.where(leader > 0, leader, 1), 0)
-    return Circuit(channels, weights, (values > 0) & (weights >= threshold))
+    return LeadingChannels(channels, weights, (values > 0) & (weights >= threshold))
