@@ -23,4 +23,5 @@ def decouple(weight: Array, head: Array) -> Float[Array, "concepts rank"]:
     # Rows beyond the head's rank are zero; a one on their diagonal keeps the system regular.
     gram = inner(read, read) + jnp.diag(1 - jnp.sum(rows**2, axis=1).round())
     factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
-    return weight - matmul(read, jax.scipy.linalg.cho_solve((factor, True), inner(read, ignored)))
+    overlap = jax.scipy.linalg.cho_solve((factor, True), inner(read, ignored))
+    return weight - matmul(read, overlap)

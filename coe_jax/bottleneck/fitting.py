@@ -1,7 +1,9 @@
 """Fitting a bottleneck, from arrays or from moments."""
 
 import dataclasses
+import operator
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -48,6 +50,24 @@ class Settings(NamedTuple):
     shrinkage: Array | None
 
 
+class _Job(NamedTuple):
+    """One run of the solver."""
+
+    fitted_on: Moments
+    scored_on: Moments
+    steps: Array
+
+
+class _Projection(NamedTuple):
+    """What a job found."""
+
+    weight: Array  # W
+    bias: Array  # h
+    r2: Array
+    objective: Array
+    repairs: Array
+
+
 def held_out_rows(count: int) -> np.ndarray:
     """Marks a fifth of the rows, evenly whether classes come sorted or take turns."""
     golden_ratio = (1 + 5**0.5) / 2
@@ -65,6 +85,17 @@ def check_enough_concepts(concepts: int, head_weight: ArrayLike) -> None:
             )
 
 
+def _checked_setting(name: str, value: ArrayLike | None, upper: float) -> ArrayLike:
+    if value is None:
+        return None
+    value = as_float(value)
+    if not is_traced(value):
+        values = np.asarray(value)
+        if not np.all(np.isfinite(values) & (values >= 0) & (values <= upper)):
+            raise ValueError(f"{name} must lie in [0, {upper}], not {value}.")
+    return value
+
+
 def resolve_settings(
     preset: str,
     features: int,
@@ -78,16 +109,11 @@ def resolve_settings(
     if preset == "paper":
         penalty = 2 / features if penalty is None else penalty
         shrinkage = 0 if shrinkage is None else shrinkage
-    settings = Settings(
-        *(None if value is None else as_float(value) for value in (penalty, l1_ratio, shrinkage))  # type: ignore[arg-type]
+    return Settings(
+        penalty=_checked_setting("penalty", penalty, upper=np.inf),
+        l1_ratio=_checked_setting("l1_ratio", l1_ratio, upper=1),
+        shrinkage=_checked_setting("shrinkage", shrinkage, upper=np.inf),
     )
-    for name, value in settings._asdict().items():
-        if value is None or is_traced(value):
-            continue
-        values, upper = np.asarray(value), 1 if name == "l1_ratio" else np.inf
-        if not np.all(np.isfinite(values) & (values >= 0) & (values <= upper)):
-            raise ValueError(f"{name} must lie in [0, {upper}], not {value}.")
-    return settings
 
 
 def checked_inputs(
@@ -115,6 +141,17 @@ def checked_inputs(
     return weight, bias
 
 
+def _run_both(
+    project: Callable[[_Job], _Projection], first: _Job, second: _Job
+) -> tuple[_Projection, _Projection]:
+    """Runs two jobs in one loop, so that the solver is compiled once for both."""
+    jobs = jax.tree.map(lambda *pair: jnp.stack(pair), first, second)
+    results = jax.lax.map(project, jobs)
+    of_first = jax.tree.map(operator.itemgetter(0), results)
+    of_second = jax.tree.map(operator.itemgetter(1), results)
+    return of_first, of_second
+
+
 def solve(
     train: Moments,
     held_out: Moments,
@@ -125,43 +162,48 @@ def solve(
     scale_free: bool,
 ) -> tuple[ConceptBottleneck, Array]:
     """The whole fit as one program. Also returns the residual of Ã·W = A."""
+    head_weight, head_bias = head
+    penalty, l1_ratio, shrinkage = settings
     whole = train.merge(held_out)
-    units = feature_units(whole, head[0])
-    l1_ratio = settings.l1_ratio
-    shrinkage = settings.shrinkage
+    units = feature_units(whole, head_weight)
     if shrinkage is None:
         shrinkage = choose_shrinkage(train, held_out, units)
-    penalty = settings.penalty
     if penalty is None:
-        trial = whiten(train, head[0], units, shrinkage, scale_free)
-        penalty = choose_penalty(
-            trial,
-            held_out,
-            l1_ratio,
-            lambda value: matmul(minimize(trial, value, l1_ratio, steps, seed)[0], trial.basis),
-        )
+        trial = whiten(train, head_weight, units, shrinkage, scale_free)
 
-    def project(job: tuple[Moments, Moments, Array]) -> tuple[Array, ...]:
-        fitted, scored, length = job
-        problem = whiten(fitted, head[0], units, shrinkage, scale_free)
-        reduced, inverse_gram, repairs = minimize(problem, penalty, l1_ratio, length, seed)
+        def trial_weight(candidate: Array) -> Array:
+            solution = minimize(trial, candidate, l1_ratio, steps, seed)
+            return matmul(solution.weight, trial.basis)
+
+        penalty = choose_penalty(trial, held_out, l1_ratio, trial_weight)
+
+    def project(job: _Job) -> _Projection:
+        problem = whiten(job.fitted_on, head_weight, units, shrinkage, scale_free)
+        reduced, inverse_gram, repairs = minimize(problem, penalty, l1_ratio, job.steps, seed)
         # With as many classes as directions, the head ignores none.
         if scale_free and len(problem.head) < len(problem.basis):
             reduced = decouple(reduced, problem.head)
             inverse_gram = jnp.linalg.inv(inner(reduced, reduced))
         weight = matmul(reduced, problem.basis)
-        bias = fitted.target_mean - matmul(weight, fitted.feature_mean)
+        bias = job.fitted_on.target_mean - matmul(weight, job.fitted_on.feature_mean)
         inverse = matmul(reduced, matmul(problem.inverse_basis, inverse_gram).T)
-        errors = scored.squared_error(weight, bias)
+        errors = job.scored_on.squared_error(weight, bias)
         objective = errors.sum() + penalty * elastic_net(inverse, l1_ratio)
-        return weight, bias, scored.r2(errors), objective, repairs
+        return _Projection(weight, bias, job.scored_on.r2(errors), objective, repairs)
 
     # A short fit scores the concepts on images that it has not seen; the one returned sees all.
-    scoring, final = (train, held_out, (steps + 2) // 3), (whole, whole, steps)
-    jobs = jax.tree.map(lambda *both: jnp.stack(both), scoring, final)
-    weight, bias, r2, objective, repairs = jax.lax.map(project, jobs)
-    model, residual = rewrite_head(weight[1], bias[1], *head)
-    diagnostics = Diagnostics(r2[0], objective[1], penalty, l1_ratio, shrinkage, repairs[1])
+    scoring_job = _Job(fitted_on=train, scored_on=held_out, steps=(steps + 2) // 3)
+    final_job = _Job(fitted_on=whole, scored_on=whole, steps=steps)
+    scoring, final = _run_both(project, scoring_job, final_job)
+    model, residual = rewrite_head(final.weight, final.bias, head_weight, head_bias)
+    diagnostics = Diagnostics(
+        r2=scoring.r2,
+        objective=final.objective,
+        penalty=penalty,
+        l1_ratio=l1_ratio,
+        shrinkage=shrinkage,
+        repairs=final.repairs,
+    )
     return dataclasses.replace(model, diagnostics=diagnostics), residual
 
 
@@ -204,7 +246,8 @@ def fit_moments(
     head = checked_inputs(train, held_out, head_weight, head_bias, steps)
     arguments = train, held_out, head, settings, steps, seed
     small = train.cross_covariance.size <= _SMALL and jax.default_backend() == "cpu"
-    program = _solve_small if small and not (is_traced(arguments) or is_tracing()) else _solve
+    outermost = not (is_traced(arguments) or is_tracing())
+    program = _solve_small if small and outermost else _solve
     model, residual = program(*arguments, preset == "default")
     warn_if_inexact(residual)
     return model

@@ -66,7 +66,8 @@ def _subspace(target: Array, head: Array, rank: int) -> Float[Array, "rank featu
     gram = inner(outside, outside)
     gram /= jnp.linalg.norm(gram) + 1e-6 * jnp.sum(target**2) + 1e-30
     # That Gram matrix has eigenvalues up to 1, so the head's rows, at 2, always come first.
-    vectors = jnp.linalg.eigh(gram + 2 * inner(rows, rows))[1][:, -rank:]
+    _, ascending = jnp.linalg.eigh(gram + 2 * inner(rows, rows))
+    vectors = ascending[:, -rank:]
     # Rounding decides eigh's basis within the subspace, and Adam depends on the basis: fix one.
     anchor = noise(vectors.shape, 0)
     rotation, triangle = jnp.linalg.qr(inner(vectors, anchor))
@@ -95,13 +96,15 @@ def whiten(
     basis = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
     penalty_units = jnp.ones_like(units) if scale_free else units
     if concepts < features:
-        rows = _subspace(matmul(cross, basis.T), matmul(head_weight * units, factor), concepts)
+        whitened_target = matmul(cross, basis.T)
+        whitened_head = matmul(head_weight * units, factor)
+        rows = _subspace(whitened_target, whitened_head, concepts)
         basis = _spanning(matmul(rows, basis), head_weight * units)
         inverse_basis = jnp.linalg.pinv(basis / penalty_units, rtol=RANK_TOLERANCE)
     else:
         inverse_basis = penalty_units[:, None] * factor
-    curvature = jnp.eye(len(basis), dtype=basis.dtype) - (ridge - shrinkage) * matmul(
-        basis, basis.T
-    )
+    # The objective has only `shrinkage`, so the rest of the whitening's ridge comes back out.
+    curvature = jnp.eye(len(basis), dtype=basis.dtype)
+    curvature -= (ridge - shrinkage) * matmul(basis, basis.T)
     head = matmul(head_weight * (units / penalty_units), inverse_basis)
     return Problem(matmul(cross, basis.T), curvature, basis / units, inverse_basis, head)

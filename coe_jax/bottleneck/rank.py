@@ -1,8 +1,10 @@
 """Keeping the projection invertible (Algorithm 1)."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from coe_jax.arrays import ArrayLike, as_float, check_shape, inner, matmul, noise
 
@@ -10,6 +12,21 @@ from coe_jax.arrays import ArrayLike, as_float, check_shape, inner, matmul, nois
 _MAX_GRAM_CONDITION = 4e6
 # Singular values repaired inside the loop land this far below the largest, clear of that limit.
 _LOOP_EPSILON = 1e-2
+
+
+class GuardedWeight(NamedTuple):
+    """A matrix V that has passed the rank check, or been repaired."""
+
+    weight: Float[Array, "concepts rank"]  # V
+    inverse_gram: Float[Array, "rank rank"]  # (VᵀV)⁻¹
+    repairs: Int[Array, ""]  # how often Algorithm 1 ran
+
+
+class _RankCheck(NamedTuple):
+    weight: Float[Array, "concepts rank"]
+    inverse_gram: Float[Array, "rank rank"]
+    healthy: Bool[Array, ""]
+    repairs: Int[Array, ""]
 
 
 def make_full_rank(
@@ -43,26 +60,31 @@ def _lift(weight: Array, draw: Array, epsilon: float, tolerance: float) -> Array
     return weight + matmul(left * change, right)
 
 
-def guarded_inverse_gram(weight: Array, seed: Array) -> tuple[Array, Array, Array]:
-    """Returns W, repaired if it had lost rank, (WᵀW)⁻¹, and the number of repairs (0 or 1).
+def _check_rank(weight: Array, repairs: int) -> _RankCheck:
+    gram = inner(weight, weight)
+    factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
+    identity = jnp.eye(len(gram), dtype=gram.dtype)
+    inverse_gram = jax.scipy.linalg.cho_solve((factor, True), identity)
+    condition = jnp.linalg.norm(gram) * jnp.linalg.norm(inverse_gram)
+    # A failed factorisation gives NaN, which compares as unhealthy.
+    healthy = condition < _MAX_GRAM_CONDITION
+    return _RankCheck(weight, inverse_gram, healthy, jnp.int32(repairs))
+
+
+def guarded_inverse_gram(weight: Array, seed: Array) -> GuardedWeight:
+    """Inverts VᵀV, after repairing V, at most once, if it has lost rank.
 
     The check reuses the Cholesky inverse that the step needs anyway. The repair sits in a
     `while_loop` because `vmap` would turn a `cond` into an SVD at every step.
     """
 
-    def invert(matrix: Array) -> tuple[Array, Array]:
-        gram = inner(matrix, matrix)
-        factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
-        inverse = jax.scipy.linalg.cho_solve((factor, True), jnp.eye(len(gram), dtype=gram.dtype))
-        # A failed factorisation gives NaN, which compares as unhealthy.
-        return inverse, jnp.linalg.norm(gram) * jnp.linalg.norm(inverse) < _MAX_GRAM_CONDITION
+    def needs_repair(check: _RankCheck) -> Array:
+        return ~check.healthy & (check.repairs == 0)
 
-    def repair(state: tuple) -> tuple:
+    def repair(check: _RankCheck) -> _RankCheck:
         draw = 0.75 + 0.25 * noise(weight.shape[1:], seed)
-        matrix = _lift(state[0], draw, _LOOP_EPSILON, _LOOP_EPSILON / 4)
-        return matrix, *invert(matrix), jnp.int32(1)
+        lifted = _lift(check.weight, draw, _LOOP_EPSILON, _LOOP_EPSILON / 4)
+        return _check_rank(lifted, repairs=1)
 
-    weight, inverse, _, repairs = jax.lax.while_loop(
-        lambda state: ~state[2] & (state[3] == 0), repair, (weight, *invert(weight), jnp.int32(0))
-    )
-    return weight, inverse, repairs
+    check = jax.lax.while_loop(needs_repair, repair, _check_rank(weight, repairs=0))
+    return GuardedWeight(check.weight, check.inverse_gram, check.repairs)

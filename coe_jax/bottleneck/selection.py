@@ -59,7 +59,10 @@ def choose_penalty(
     floors = jnp.sqrt(_INJECTED_SHARES * jnp.maximum(variance, 1e-12) / len(problem.basis))
     penalties = penalty_for_floor(problem, floors, l1_ratio)
 
-    scores = jax.lax.map(lambda penalty: _explained(held_out, solve(penalty)), penalties)
+    def score(penalty: Array) -> Array:
+        return _explained(held_out, solve(penalty))
+
+    scores = jax.lax.map(score, penalties)
     return strongest_within_budget(penalties, scores, _PENALTY_BUDGET)
 
 

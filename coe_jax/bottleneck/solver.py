@@ -1,15 +1,22 @@
 """The compiled loop that minimises Eq. 3 with the penalty of Eq. 4."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from coe_jax.arrays import inner, matmul, noise
 from coe_jax.bottleneck.problem import Problem
-from coe_jax.bottleneck.rank import guarded_inverse_gram
+from coe_jax.bottleneck.rank import GuardedWeight, guarded_inverse_gram
+
+
+class _Descent(NamedTuple):
+    weight: Float[Array, "concepts rank"]
+    inverse_gram: Float[Array, "rank rank"]  # of the weight before its last move
+    repairs: Int[Array, ""]
+    optimizer_state: optax.OptState
 
 
 def elastic_net(inverse: Array, l1_ratio: Array) -> Float[Array, ""]:
@@ -44,7 +51,9 @@ def _unit_penalties(problem: Problem) -> tuple[Array, Array]:
     """The expected ‖W⁺‖₁ and ‖W⁺‖², per direction, of a V with random orthonormal columns."""
     concepts, rank = problem.target.shape
     lengths = jnp.linalg.norm(problem.inverse_basis, axis=1)
-    return lengths.sum() * (2 * concepts / jnp.pi) ** 0.5 / rank, jnp.sum(lengths**2) / rank
+    l1 = lengths.sum() * (2 * concepts / jnp.pi) ** 0.5 / rank
+    l2 = jnp.sum(lengths**2) / rank
+    return l1, l2
 
 
 def singular_floor(problem: Problem, penalty: Array, l1_ratio: Array) -> Float[Array, ""]:
@@ -53,9 +62,9 @@ def singular_floor(problem: Problem, penalty: Array, l1_ratio: Array) -> Float[A
     At singular value s it adds s² to the error, and l1/s or l2/s² to the penalty.
     """
     l1, l2 = _unit_penalties(problem)
-    return jnp.maximum(
-        jnp.cbrt(penalty * l1_ratio * l1 / 2), (penalty * (1 - l1_ratio) * l2) ** 0.25
-    )
+    under_l1 = jnp.cbrt(penalty * l1_ratio * l1 / 2)
+    under_l2 = (penalty * (1 - l1_ratio) * l2) ** 0.25
+    return jnp.maximum(under_l1, under_l2)
 
 
 def penalty_for_floor(problem: Problem, floor: Array, l1_ratio: Array) -> Array:
@@ -72,43 +81,48 @@ def descend(
     l1_ratio: Array,
     steps: Array,
     seed: Array,
-) -> tuple[Array, Array, Array]:
-    """Takes `steps` steps, checking the rank after each. Returns V, (VᵀV)⁻¹ and the repairs."""
+) -> GuardedWeight:
+    """Takes `steps` steps, checking the rank after each."""
 
-    def step(index: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
-        weight, _, repairs, optimizer_state = state
-        weight, inverse_gram, repaired = guarded_inverse_gram(weight, seed + index)
+    def step(index: Array, state: _Descent) -> _Descent:
+        weight, inverse_gram, repairs = guarded_inverse_gram(state.weight, seed + index)
         slope = gradient(problem, weight, inverse_gram, penalty, l1_ratio)
-        update, optimizer_state = optimizer.update(slope, optimizer_state, weight)
+        update, optimizer_state = optimizer.update(slope, state.optimizer_state, weight)
         # One more round than `steps`, without a move, checks the last step's result.
         weight = jnp.where(index < steps, weight + update, weight)
-        return weight, inverse_gram, repairs + repaired, optimizer_state
+        return _Descent(weight, inverse_gram, state.repairs + repairs, optimizer_state)
 
-    initial = start, jnp.zeros_like(problem.curvature), jnp.int32(0), optimizer.init(start)
-    return jax.lax.fori_loop(0, steps + 1, step, initial)[:3]
+    initial = _Descent(
+        weight=start,
+        inverse_gram=jnp.zeros_like(problem.curvature),
+        repairs=jnp.int32(0),
+        optimizer_state=optimizer.init(start),
+    )
+    final = jax.lax.fori_loop(0, steps + 1, step, initial)
+    return GuardedWeight(final.weight, final.inverse_gram, final.repairs)
 
 
 def minimize(
     problem: Problem, penalty: Array, l1_ratio: Array, steps: Array, seed: Array
-) -> tuple[Array, Array, Array]:
+) -> GuardedWeight:
     """Starts from the ridge solution with its small singular values lifted, and descends."""
     concepts, rank = problem.target.shape
-    floor = jnp.maximum(
-        singular_floor(problem, penalty, l1_ratio), 5e-3 * jnp.linalg.norm(problem.target)
-    )
-    entry = floor / concepts**0.5
+    floor = singular_floor(problem, penalty, l1_ratio)
+    floor = jnp.maximum(floor, 5e-3 * jnp.linalg.norm(problem.target))
+    entry = floor / concepts**0.5  # a typical entry of a column that long
     # The jitter, not rounding, decides where directions that predict nothing point.
     jitter = noise(problem.target.shape, seed)
-    left, values, right = jnp.linalg.svd(problem.target + 0.03 * entry * jitter, False)
+    jittered = problem.target + 0.03 * entry * jitter
+    left, values, right = jnp.linalg.svd(jittered, full_matrices=False)
     start = matmul(left * jnp.maximum(values, floor), right)
+
+    def cosine_decay(count: Any) -> Array:
+        return 0.3 * entry * (1 + jnp.cos(jnp.pi * count / steps))
+
     optimizer = optax.chain(
         # The slope just after a repair is huge, and would freeze Adam's step sizes.
         optax.clip_by_global_norm(2 * floor * rank**0.5),
-        optax.adam(
-            lambda count: 0.3 * entry * (1 + jnp.cos(jnp.pi * count / steps)),
-            b1=0.7,
-            b2=0.9,
-            eps=entry,  # so that steps shrink with the slope near the optimum
-        ),
+        # An eps this large lets steps shrink with the slope near the optimum.
+        optax.adam(cosine_decay, b1=0.7, b2=0.9, eps=entry),
     )
     return descend(problem, start, optimizer, penalty, l1_ratio, steps, seed)

@@ -1,7 +1,9 @@
 """Many fits from one set of moments and one compilation."""
 
 import functools
+import math
 import operator
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,22 +16,35 @@ from coe_jax.bottleneck.model import ConceptBottleneck
 from coe_jax.bottleneck.moments import Moments
 
 
+class _Shared(NamedTuple):
+    """What all the fits of a sweep have in common."""
+
+    train: Moments
+    held_out: Moments
+    head: tuple[Array, Array]
+    steps: ArrayLike
+    seed: ArrayLike
+
+
 @functools.partial(jax.jit, static_argnames=("scale_free", "mesh"))
 def _solve_all(
-    settings: fitting.Settings, shared: tuple, scale_free: bool, mesh: Mesh | None
+    settings: fitting.Settings, shared: _Shared, scale_free: bool, mesh: Mesh | None
 ) -> tuple[ConceptBottleneck, Array]:
-    def solve_each(settings: fitting.Settings, shared: tuple) -> tuple[ConceptBottleneck, Array]:
+    def solve_each(settings: fitting.Settings, shared: _Shared) -> tuple[ConceptBottleneck, Array]:
         train, held_out, head, steps, seed = shared
-        return jax.lax.map(
-            lambda one: fitting.solve(train, held_out, head, one, steps, seed, scale_free), settings
-        )
+
+        def solve_one(setting: fitting.Settings) -> tuple[ConceptBottleneck, Array]:
+            return fitting.solve(train, held_out, head, setting, steps, seed, scale_free)
+
+        return jax.lax.map(solve_one, settings)
 
     if mesh is None:
         return solve_each(settings, shared)
-    split = PartitionSpec("devices")
-    return jax.shard_map(
-        solve_each, mesh=mesh, in_specs=(split, PartitionSpec()), out_specs=split, check_vma=False
-    )(settings, shared)
+    split, replicated = PartitionSpec("devices"), PartitionSpec()
+    solve_sharded = jax.shard_map(
+        solve_each, mesh=mesh, in_specs=(split, replicated), out_specs=split, check_vma=False
+    )
+    return solve_sharded(settings, shared)
 
 
 def sweep(
@@ -55,16 +70,27 @@ def sweep(
         preset, len(train.feature_mean), penalty, l1_ratio, shrinkage
     )
     head = fitting.checked_inputs(train, held_out, head_weight, head_bias, steps)
-    shape = np.broadcast_shapes(*(np.shape(value) for value in jax.tree.leaves(settings)))
-    count = int(np.prod(shape))
+    shapes = [np.shape(value) for value in jax.tree.leaves(settings)]
+    grid = np.broadcast_shapes(*shapes)
+    count = math.prod(grid)
     if count == 0:
         raise ValueError("The sweep has no settings to try.")
-    local = None if mesh is None else Mesh(np.array(mesh.local_devices), "devices")
-    padded = count if local is None else -(-count // local.size) * local.size
-    settings = jax.tree.map(
-        lambda value: np.resize(np.broadcast_to(value, shape), padded), settings
+    local_mesh = None if mesh is None else Mesh(np.array(mesh.local_devices), "devices")
+    devices = 1 if local_mesh is None else local_mesh.size
+    # Devices need equally many fits, so the first settings are repeated to fill up.
+    padded_count = math.ceil(count / devices) * devices
+
+    def one_per_fit(values: ArrayLike) -> np.ndarray:
+        return np.resize(np.broadcast_to(values, grid), padded_count)
+
+    settings = jax.tree.map(one_per_fit, settings)
+    shared = _Shared(train, held_out, head, steps, seed)
+    stacked, residuals = jax.device_get(
+        _solve_all(settings, shared, preset == "default", local_mesh)
     )
-    shared = train, held_out, head, steps, seed
-    models, residuals = jax.device_get(_solve_all(settings, shared, preset == "default", local))
     fitting.warn_if_inexact(residuals)
-    return [jax.device_put(jax.tree.map(operator.itemgetter(i), models)) for i in range(count)]
+    models = []
+    for index in range(count):
+        model = jax.tree.map(operator.itemgetter(index), stacked)
+        models.append(jax.device_put(model))
+    return models

@@ -93,9 +93,9 @@ def test_vmap_runs_no_svd_while_ranks_are_full(monkeypatch):
     monkeypatch.setattr(rank, "_lift", counted)
     guard = jax.jit(jax.vmap(guarded_inverse_gram, (0, None)))
     full, short = with_spectrum([2, 1, 1, 1]), with_spectrum([2, 1, 1, 0])
-    assert guard(jnp.stack([full, full]), 0)[2].tolist() == [0, 0]
+    assert guard(jnp.stack([full, full]), 0).repairs.tolist() == [0, 0]
     jax.effects_barrier()
     assert not runs
-    assert guard(jnp.stack([full, short]), 0)[2].tolist() == [0, 1]
+    assert guard(jnp.stack([full, short]), 0).repairs.tolist() == [0, 1]
     jax.effects_barrier()
     assert len(runs) == 1
