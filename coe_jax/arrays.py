@@ -85,9 +85,9 @@ def inverse_spread(mean: Array, variance: Array) -> Array:
 
 def noise(shape: tuple[int, ...], seed: int | Array) -> Array:
     """Uniform in [−1, 1), by hashing each position. `jax.random` takes far longer to compile."""
-    bits = jnp.arange(math.prod(shape), dtype=jnp.uint32) + jnp.uint32(seed + 1) * np.uint32(
-        0x9E3779B9
-    )
+    positions = jnp.arange(math.prod(shape), dtype=jnp.uint32)
+    bits = positions + jnp.uint32(seed + 1) * np.uint32(0x9E3779B9)
     for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):  # MurmurHash3's mixer
         bits = (bits ^ (bits >> shift)) * np.uint32(multiplier)
-    return (bits >> 8).astype(jnp.float32).reshape(shape) / 2**23 - 1
+    top_bits = (bits >> 8).astype(jnp.float32)  # the 24 that float32 holds exactly
+    return top_bits.reshape(shape) / 2**23 - 1

@@ -47,18 +47,26 @@ def fewest_changes(
     """
     check_shape("features", features, features=cbm.weight.shape[1])
     scores = cbm.concepts(features)
-    weight, logits = per_class(cbm.class_weight), per_class(cbm.classify(scores))
+    weight = per_class(cbm.class_weight)
+    logits = per_class(cbm.classify(scores))
     leader = logits.argmax()
+    # From here on, each row is about one class that might overtake the leader.
     slopes = weight - weight[leader]
     edited = jnp.where(slopes > 0, high, low)
     gains = jnp.maximum(slopes * (edited - scores), 0)
-    order = jnp.argsort(-gains, axis=1)
-    closed = jnp.cumsum(jnp.take_along_axis(gains, order, axis=1), axis=1)
-    needed = jnp.sum(closed <= (logits[leader] - logits)[:, None], axis=1) + 1
+    largest_first = jnp.argsort(-gains, axis=1)
+    closed = jnp.cumsum(jnp.take_along_axis(gains, largest_first, axis=1), axis=1)
+    leads = logits[leader] - logits
+    needed = jnp.sum(closed <= leads[:, None], axis=1) + 1
     # Among equally cheap rivals, the one with the larger logit.
     rival = jnp.argmax(jnp.where(needed == needed.min(), logits, -jnp.inf))
     possible = needed[rival] <= len(scores)
-    changed = possible & (jnp.argsort(order[rival]) < needed[rival])
+    places = jnp.argsort(largest_first[rival])  # each concept's place in the order of edits
+    changed = possible & (places < needed[rival])
     return Flip(
-        possible, rival, changed, jnp.where(changed, edited[rival], scores), gains[rival] * changed
+        possible=possible,
+        rival=rival,
+        changed=changed,
+        scores=jnp.where(changed, edited[rival], scores),
+        gains=gains[rival] * changed,
     )

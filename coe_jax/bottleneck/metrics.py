@@ -24,5 +24,5 @@ def x_factuality(importance: ArrayLike, valid: ArrayLike, k: int = 10) -> Float[
     check_shape("valid", valid, classes=classes, concepts=concepts)
     if not 1 <= k <= concepts:
         raise ValueError(f"k must lie between 1 and the {concepts} concepts, not {k}.")
-    top = jax.lax.top_k(importance, k)[1]
+    _, top = jax.lax.top_k(importance, k)
     return jnp.take_along_axis(valid > 0, top, axis=1).mean(axis=1)

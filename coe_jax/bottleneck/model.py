@@ -195,9 +195,8 @@ def from_projection(
     check_shape("bias", bias, concepts=len(weight))
     check_finite("weight", weight)
     check_finite("bias", bias)
-    model, residual = rewrite_head(
-        weight, bias, *checked_head(head_weight, head_bias, weight.shape[1])
-    )
+    head_weight, head_bias = checked_head(head_weight, head_bias, weight.shape[1])
+    model, residual = rewrite_head(weight, bias, head_weight, head_bias)
     if not is_traced(residual) and not residual <= EXACT:
         raise ValueError(
             "The rows of weight do not span those of head_weight, so the logits would change "

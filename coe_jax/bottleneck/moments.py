@@ -1,6 +1,7 @@
 """Means and covariances: all that Eq. 3 needs to know about the data."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import jax
@@ -94,11 +95,15 @@ def _column_mean(term: Callable[[Array], Array], rows: Array, count: int | Array
         start = jnp.minimum(index * size, len(rows) - size)  # the last block may overlap
         positions = (start + jnp.arange(size))[:, None]
         values = term(jax.lax.dynamic_slice_in_dim(rows, start, size))
-        return jnp.where((positions >= index * size) & (positions < count), values, 0).sum(axis=0)
+        counted = (positions >= index * size) & (positions < count)
+        return jnp.where(counted, values, 0).sum(axis=0)
+
+    def add_block(index: Array, total: Array) -> Array:
+        return total + block(index)
 
     total = block(0)
     if size < len(rows):
-        total = jax.lax.fori_loop(1, -(-len(rows) // size), lambda i, s: s + block(i), total)
+        total = jax.lax.fori_loop(1, math.ceil(len(rows) / size), add_block, total)
     return total / jnp.maximum(count, 1).astype(jnp.float32)
 
 
@@ -114,10 +119,10 @@ def batch_moments(features: Array, targets: Array, count: int | Array) -> Moment
     # Centring one side of a product is enough, but for the rounding left in that side's mean.
     cross = inner(targets, centred) - target_mean[:, None] * centred.sum(axis=0)
     return Moments(
-        jnp.asarray(count, jnp.int32),
-        features[0] + feature_shift,
-        target_mean,
-        inner(centred, centred) / divisor,
-        cross / divisor,
-        _column_mean(lambda rows: (rows - target_mean) ** 2, targets, count),
+        count=jnp.asarray(count, jnp.int32),
+        feature_mean=features[0] + feature_shift,
+        target_mean=target_mean,
+        feature_covariance=inner(centred, centred) / divisor,
+        cross_covariance=cross / divisor,
+        target_variance=_column_mean(lambda rows: (rows - target_mean) ** 2, targets, count),
     )

@@ -20,7 +20,8 @@ def save(path: PathLike, cbm: ConceptBottleneck, metadata: Mapping[str, Any] | N
     """Writes `cbm` to exactly `path`, with any JSON `metadata`, such as the concepts' names."""
     arrays = {name: getattr(cbm, name) for name in _ARRAYS}
     if cbm.diagnostics is not None:
-        arrays |= {f"diagnostics.{k}": v for k, v in cbm.diagnostics._asdict().items()}
+        for name, value in cbm.diagnostics._asdict().items():
+            arrays[f"diagnostics.{name}"] = value
     text = np.frombuffer(json.dumps(dict(metadata or {})).encode(), np.uint8)
     with atomic_write(path) as file:
         np.savez(file, format_version=FORMAT_VERSION, metadata=text, **arrays)
@@ -34,14 +35,15 @@ def load_with_metadata(path: PathLike) -> tuple[ConceptBottleneck, dict[str, Any
         check_version(path, stored["format_version"].item(), FORMAT_VERSION)
         fields: dict[str, Any] = {name: jnp.asarray(stored[name]) for name in _ARRAYS}
         if "diagnostics.r2" in stored:
-            fields["diagnostics"] = Diagnostics(
-                *(jnp.asarray(stored[f"diagnostics.{name}"]) for name in Diagnostics._fields)
-            )
-        return ConceptBottleneck(**fields), json.loads(stored["metadata"].tobytes())
+            values = [jnp.asarray(stored[f"diagnostics.{name}"]) for name in Diagnostics._fields]
+            fields["diagnostics"] = Diagnostics(*values)
+        metadata = json.loads(stored["metadata"].tobytes())
+        return ConceptBottleneck(**fields), metadata
     except (KeyError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is not a whole bottleneck file ({error}).") from error
 
 
 def load(path: PathLike) -> ConceptBottleneck:
     """Reads what `save` wrote."""
-    return load_with_metadata(path)[0]
+    cbm, _ = load_with_metadata(path)
+    return cbm

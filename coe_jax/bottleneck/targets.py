@@ -57,4 +57,5 @@ def concept_targets(
     largest = jnp.where(largest > 0, largest, 1)
     raised = signed_power(reference / largest, power)
     mean = raised.mean(axis=0)
-    return (signed_power(cosines / largest, power) - mean) * inverse_spread(mean, raised.var(0))
+    centred = signed_power(cosines / largest, power) - mean
+    return centred * inverse_spread(mean, raised.var(axis=0))

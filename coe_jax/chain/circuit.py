@@ -28,4 +28,5 @@ def select_circuit(
     values, channels = jax.lax.top_k(relevance, min(top, relevance.shape[-1]))
     leader = values[..., :1]
     weights = jnp.where(leader > 0, values / jnp.where(leader > 0, leader, 1), 0)
-    return LeadingChannels(channels, weights, (values > 0) & (weights >= threshold))
+    kept = (values > 0) & (weights >= threshold)
+    return LeadingChannels(channels, weights, kept)

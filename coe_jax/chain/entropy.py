@@ -26,7 +26,8 @@ def _padding(counts: Array, n_images: int | Array, padded: bool) -> tuple[Array,
 
 @functools.partial(jax.jit, static_argnames="padded")
 def _probabilities(counts: Array, n_images: int | Array, padded: bool) -> Array:
-    total = counts.sum(axis=-1) + _padding(counts, n_images, padded)[1]
+    _, padding = _padding(counts, n_images, padded)
+    total = counts.sum(axis=-1) + padding
     return counts / jnp.where(total > 0, total, 1)[..., None]
 
 
@@ -80,10 +81,12 @@ def _cluster(counts: Array, entails: Array) -> tuple[Array, Array]:
 
     def gather(leaders: Array, atom: Array) -> tuple[Array, None]:
         free = present & (leaders < 0)
-        return jnp.where(free[atom] & free & same[atom], atom, leaders), None
+        joins = free[atom] & free & same[atom]
+        return jnp.where(joins, atom, leaders), None
 
-    order = jnp.argsort(-counts, stable=True)
-    leaders = jax.lax.scan(gather, jnp.full(len(counts), -1, order.dtype), order)[0]
+    commonest_first = jnp.argsort(-counts, stable=True)
+    unassigned = jnp.full(len(counts), -1, commonest_first.dtype)
+    leaders, _ = jax.lax.scan(gather, unassigned, commonest_first)
     return jnp.zeros_like(counts).at[leaders].add(counts), leaders
 
 
@@ -101,6 +104,7 @@ def cluster_atoms(
         position (−1 for padding). An atom stays in the first cluster that takes it.
     """
     counts, entails = _counts(counts), jnp.asarray(entails, bool)
-    if entails.shape[-2:] != counts.shape[-1:] * 2:
+    atoms = counts.shape[-1]
+    if entails.shape[-2:] != (atoms, atoms):
         raise ValueError(f"entails {entails.shape} must pair the atoms of counts {counts.shape}.")
     return _cluster(counts, entails)

@@ -17,19 +17,22 @@ class TopImages(NamedTuple):
 
     @classmethod
     def empty(cls, channels: int, top: int = 15) -> "TopImages":
-        return cls(
-            jnp.zeros((channels, top), jnp.float32), jnp.full((channels, top), -1, jnp.int32)
-        )
+        scores = jnp.zeros((channels, top), jnp.float32)
+        images = jnp.full((channels, top), -1, jnp.int32)
+        return cls(scores, images)
 
     @jax.jit
     def update(
         self, scores: Float[Array, "batch channels"], images: Int[Array, " batch"]
     ) -> "TopImages":
         """Takes in a batch. Only positive scores count, and the earlier image wins a tie."""
-        new = jnp.where(scores > 0, scores, 0).T
-        best, places = jax.lax.top_k(jnp.concatenate([self.scores, new], 1), self.scores.shape[1])
-        ids = jnp.concatenate([self.images, jnp.broadcast_to(images, new.shape)], 1)
-        return TopImages(best, jnp.take_along_axis(ids, places, axis=1))
+        top = self.scores.shape[1]
+        new_scores = jnp.where(scores > 0, scores, 0).T
+        new_images = jnp.broadcast_to(images, new_scores.shape)
+        all_scores = jnp.concatenate([self.scores, new_scores], axis=1)
+        all_images = jnp.concatenate([self.images, new_images], axis=1)
+        best, places = jax.lax.top_k(all_scores, top)
+        return TopImages(best, jnp.take_along_axis(all_images, places, axis=1))
 
 
 @jax.jit
@@ -39,7 +42,9 @@ def mutual_information(
     """In nats, between "the channel fires" and "the concept is annotated" (S4.2)."""
     active, present = active.astype(jnp.float32), present.astype(jnp.float32)
     count = len(active)
-    both, fires, holds = inner(active, present), active.sum(0)[:, None], present.sum(0)
+    both = inner(active, present)
+    fires = active.sum(axis=0)[:, None]
+    holds = present.sum(axis=0)
 
     def term(joint: Array, first: Array, second: Array) -> Array:
         ratio = jnp.where(joint > 0, joint * count / jnp.maximum(first * second, 1), 1)
