@@ -7,6 +7,7 @@ need not have equally many batches, and nothing is communicated per batch.
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -44,8 +45,25 @@ def _absorb(
 
 
 def _empty(features: int, concepts: int) -> Moments:
-    shapes = (features,), (concepts,), (features, features), (concepts, features), (concepts,)
-    return Moments(np.int32(0), *(np.zeros(shape, np.float32) for shape in shapes))  # type: ignore[arg-type]
+    def zeros(*shape: int) -> ArrayLike:
+        return np.zeros(shape, np.float32)
+
+    return Moments(
+        count=np.int32(0),  # type: ignore[arg-type]
+        feature_mean=zeros(features),
+        target_mean=zeros(concepts),
+        feature_covariance=zeros(features, features),
+        cross_covariance=zeros(concepts, features),
+        target_variance=zeros(concepts),
+    )
+
+
+def _aligned_zeros(length: int, width: int) -> np.ndarray:
+    size = length * width
+    raw = np.zeros(size + _ALIGNMENT, np.float32)
+    bytes_to_boundary = -raw.ctypes.data % _ALIGNMENT
+    start = bytes_to_boundary // raw.itemsize
+    return raw[start : start + size].reshape(length, -1)
 
 
 class _Stage:
@@ -55,20 +73,51 @@ class _Stage:
     takes a quarter as long as the products do.
     """
 
-    def __init__(self) -> None:
-        self._buffers = [np.empty((0, 0), np.float32)] * 2
+    def __init__(self, tracing: bool):
+        # A `jit` that is recording reads its constants later, when a buffer holds another batch.
+        self._tracing = tracing
+        self._current = self._previous = np.empty((0, 0), np.float32)
 
     def padded(self, rows: Any, length: int) -> Any:
-        if isinstance(rows, jax.Array) or is_tracing():
-            return rows if len(rows) == length else jnp.pad(rows, ((0, length - len(rows)), (0, 0)))
-        self._buffers.reverse()
-        if len(self._buffers[0]) != length:
-            size = length * rows.shape[1]
-            raw = np.zeros(size + _ALIGNMENT, np.float32)
-            start = -raw.ctypes.data % _ALIGNMENT // raw.itemsize
-            self._buffers[0] = raw[start : start + size].reshape(length, -1)
-        self._buffers[0][: len(rows)] = rows
-        return self._buffers[0]
+        if isinstance(rows, jax.Array) or self._tracing:
+            missing = length - len(rows)
+            return jnp.pad(rows, ((0, missing), (0, 0))) if missing else rows
+        self._current, self._previous = self._previous, self._current
+        if len(self._current) != length:
+            self._current = _aligned_zeros(length, rows.shape[1])
+        self._current[: len(rows)] = rows
+        return self._current
+
+
+class _DeviceTotal:
+    """One device's running moments."""
+
+    def __init__(
+        self,
+        device: Any,
+        start: Moments,
+        texts: Array | None,
+        powers: tuple[float, ...],
+        tracing: bool,
+    ):
+        self.moments = jax.device_put(start, device)
+        self._device = device
+        self._texts = jax.device_put(texts, device)
+        self._powers = powers
+        self._feature_stage = _Stage(tracing)
+        self._paired_stage = _Stage(tracing)
+
+    def add(self, features: Any, paired: Any, length: int) -> None:
+        """Takes in some rows, padded to `length`."""
+        count = len(features)
+        if count == 0:
+            return
+        features = self._feature_stage.padded(features, length)
+        paired = self._paired_stage.padded(paired, length)
+        features, paired = jax.device_put((features, paired), self._device)
+        # This wait frees the other buffer, and keeps batches from piling up in a queue.
+        so_far = jax.block_until_ready(self.moments)
+        self.moments = _absorb(so_far, features, paired, count, self._texts, self._powers)
 
 
 def _merge_across(totals: list[Moments], mesh: Mesh) -> Moments:
@@ -82,10 +131,13 @@ def _merge_across(totals: list[Moments], mesh: Mesh) -> Moments:
             [shard[None] for shard in shards],
         )
 
+    def local_copy(replicated: Array) -> Array:
+        return jnp.asarray(np.asarray(replicated.addressable_data(0)))
+
     merge = jax.jit(_merge_stacked, out_shardings=NamedSharding(flat, PartitionSpec()))
     merged = merge(jax.tree.map(stack, *totals))
     # Every host gets an ordinary local copy, which it can fit or save without the others.
-    return jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf.addressable_data(0))), merged)
+    return jax.tree.map(local_copy, merged)
 
 
 def _merge_stacked(parts: Moments) -> Moments:
@@ -93,7 +145,8 @@ def _merge_stacked(parts: Moments) -> Moments:
     shares = (parts.count / jnp.maximum(parts.count.sum(), 1)).astype(jnp.float32)
 
     def average(values: Array) -> Array:
-        return jnp.sum(values * shares.reshape(-1, *[1] * (values.ndim - 1)), axis=0)
+        other_axes = tuple(range(1, values.ndim))
+        return jnp.sum(values * jnp.expand_dims(shares, other_axes), axis=0)
 
     def centre(means: Array) -> tuple[Array, Array]:
         # Measuring from one device's mean keeps a constant column exactly constant.
@@ -120,31 +173,36 @@ def _accumulate(
     first = next(arrays, None)
     if first is None:
         raise ValueError("There are no batches. A host without images passes one with no rows.")
-    name = "targets" if texts is None else "image_embeddings"
-    widths = first[0].shape[-1], first[1].shape[-1] if texts is None else texts.shape[1]
-    concepts = widths[1] if texts is None else len(texts) * len(powers)
+    first_features, first_paired = first
+    feature_width = first_features.shape[-1]
+    if texts is None:
+        paired_name, paired_width = "targets", first_paired.shape[-1]
+        concepts = paired_width
+    else:
+        paired_name, paired_width = "image_embeddings", texts.shape[1]
+        concepts = len(texts) * len(powers)
+
+    tracing = is_tracing()
     devices = [None] if mesh is None else mesh.local_devices
-    totals = [jax.device_put(_empty(widths[0], concepts), device) for device in devices]
-    local_texts = [jax.device_put(texts, device) for device in devices]
-    stages, length = [(_Stage(), _Stage()) for _ in devices], 0
+    totals = []
+    for device in devices:
+        start = _empty(feature_width, concepts)
+        totals.append(_DeviceTotal(device, start, texts, powers, tracing))
+
+    length = 0
     for features, paired in itertools.chain([first], arrays):
-        check_shape("features", features, images=None, features=widths[0])
-        check_shape(name, paired, images=len(features), columns=widths[1])
-        share = -(-len(features) // len(devices))
+        check_shape("features", features, images=None, features=feature_width)
+        check_shape(paired_name, paired, images=len(features), columns=paired_width)
+        share = math.ceil(len(features) / len(devices))
         # Shorter batches are padded, so only one that is longer than all before it recompiles.
         length = max(length, share)
-        for index, device in enumerate(devices):
+        for index, total in enumerate(totals):
             rows = slice(index * share, (index + 1) * share)
-            if count := len(features[rows]):
-                shard = [
-                    stage.padded(array[rows], length)
-                    for stage, array in zip(stages[index], (features, paired), strict=True)
-                ]
-                shard = jax.device_put(shard, device)
-                # This wait frees the other buffer, and keeps batches from piling up in a queue.
-                total = jax.block_until_ready(totals[index])
-                totals[index] = _absorb(total, *shard, count, local_texts[index], powers)
-    return jax.block_until_ready(totals[0] if mesh is None else _merge_across(totals, mesh))
+            total.add(features[rows], paired[rows], length)
+
+    by_device = [total.moments for total in totals]
+    merged = by_device[0] if mesh is None else _merge_across(by_device, mesh)
+    return jax.block_until_ready(merged)
 
 
 def stream_moments(batches: Batches, *, mesh: Mesh | None = None) -> Moments:
@@ -174,13 +232,14 @@ def stream_embedding_moments(
     if len(powers) == 0:
         raise ValueError("powers is empty.")
     joined = _accumulate(batches, mesh, texts, tuple(float(power) for power in powers))
-    blocks = [slice(i * len(texts), (i + 1) * len(texts)) for i in range(len(powers))]
-    return [
-        dataclasses.replace(
+    by_power = []
+    for index in range(len(powers)):
+        block = slice(index * len(texts), (index + 1) * len(texts))
+        moments = dataclasses.replace(
             joined,
             target_mean=joined.target_mean[block],
             cross_covariance=joined.cross_covariance[block],
             target_variance=joined.target_variance[block],
         )
-        for block in blocks
-    ]
+        by_power.append(moments)
+    return by_power
