@@ -33,12 +33,11 @@ from coe_jax.bottleneck.moments import Moments
 from coe_jax.bottleneck.problem import concepts_needed, feature_units, whiten
 from coe_jax.bottleneck.selection import choose_penalty, choose_shrinkage
 from coe_jax.bottleneck.solver import elastic_net, minimize
-from coe_jax.bottleneck.streaming import stream_moments
+from coe_jax.bottleneck.streaming import row_batches, stream_moments
 
 PRESETS = ("default", "paper")
 MIN_IMAGES = 10
 STEPS = 12
-_BATCH_ROWS = 4096
 _SMALL = 250_000  # entries of W
 
 
@@ -255,13 +254,12 @@ def fit_moments(
 
 def _split_moments(features: Array, targets: Array) -> tuple[Moments, Moments]:
     held = held_out_rows(len(features))
-    size = min(int(held.sum()), _BATCH_ROWS)  # the same for both parts, so it compiles once
+    train_chunks, held_chunks = row_batches([np.flatnonzero(~held), np.flatnonzero(held)])
 
-    def of(rows: np.ndarray) -> Moments:
-        chunks = np.split(rows, range(size, len(rows), size))
-        return stream_moments((features[chunk], targets[chunk]) for chunk in chunks)
+    def moments_of(chunks: list[np.ndarray]) -> Moments:
+        return stream_moments((features[rows], targets[rows]) for rows in chunks)
 
-    return of(np.flatnonzero(~held)), of(np.flatnonzero(held))
+    return moments_of(train_chunks), moments_of(held_chunks)
 
 
 def fit(

@@ -27,6 +27,18 @@ Batches = Iterable[tuple[ArrayLike, ArrayLike]]
 # is a constant, not a statistic, so that moments from separate passes merge.
 _COSINE_SCALE = 4.0
 _ALIGNMENT = 64
+_MAX_BATCH_ROWS = 4096
+
+
+def row_batches(parts: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
+    """Cuts each part's row numbers into chunks, of one size so that the pass compiles once.
+
+    That size is the shortest part's length, up to a limit. A part's last chunk may be shorter,
+    and an empty part gives one empty chunk.
+    """
+    lengths = [len(rows) for rows in parts if len(rows) > 0]
+    size = min([_MAX_BATCH_ROWS, *lengths])
+    return [np.split(rows, range(size, len(rows), size)) for rows in parts]
 
 
 @functools.partial(jax.jit, static_argnames="powers", donate_argnums=0)

@@ -5,6 +5,7 @@ import scipy.spatial.distance
 import scipy.stats
 
 import coe_jax
+from coe_jax.bottleneck.streaming import row_batches
 from tests.core import problems
 
 RANDOM = np.random.default_rng(0)
@@ -81,6 +82,21 @@ def test_a_loader_may_reuse_its_buffer():
             yield buffer, targets[rows]
 
     assert_moments(coe_jax.stream_moments(batches(features[:20].copy())), features, targets)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "expected"),
+    [
+        ((7, 3), [[3, 3, 1], [3]]),
+        ((9000, 5000), [[4096, 4096, 808], [4096, 904]]),
+        ((5, 0), [[5], [0]]),
+    ],
+)
+def test_all_parts_are_cut_to_one_size(lengths, expected):
+    parts = [np.arange(length) * 2 for length in lengths]
+    for rows, chunks, sizes in zip(parts, row_batches(parts), expected, strict=True):
+        assert [len(chunk) for chunk in chunks] == sizes
+        np.testing.assert_array_equal(np.concatenate(chunks), rows)
 
 
 def test_merge():
