@@ -1,5 +1,7 @@
 """The rivals' concept scores: activation vectors, label-free projections, and single labels."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,24 @@ from coe_jax.arrays import inner, inverse_spread, matmul, unit_rows
 _CAV_EXAMPLES = 50
 
 
+class Projection(NamedTuple):
+    """Label-free CBM's map from features to concepts."""
+
+    weight: Float[Array, "concepts features"]
+    quality: Float[Array, " concepts"]  # `cubed_similarity` on held-out images
+
+
+class _Duals(NamedTuple):
+    current: Array
+    previous: Array
+
+
+class _Ascent(NamedTuple):
+    weight: Array
+    optimizer_state: optax.OptState
+    best: Projection
+
+
 @jax.jit
 def linear_svm(inputs: Array, signs: Array, cost: float, steps: int = 500) -> Array:
     """The weights, then the bias, of a hinge-loss SVM, by accelerated projection on its dual."""
@@ -18,11 +38,14 @@ def linear_svm(inputs: Array, signs: Array, cost: float, steps: int = 500) -> Ar
     gram = matmul(signed, signed.T)
     rate = 1 / (jnp.linalg.norm(gram) + 1e-30)
 
-    def step(age: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        ahead = state[0] + age / (age + 3) * (state[0] - state[1])
-        return jnp.clip(ahead + rate * (1 - matmul(gram, ahead)), 0, cost), state[0]
+    def step(age: Array, duals: _Duals) -> _Duals:
+        ahead = duals.current + age / (age + 3) * (duals.current - duals.previous)
+        moved = ahead + rate * (1 - matmul(gram, ahead))
+        return _Duals(current=jnp.clip(moved, 0, cost), previous=duals.current)
 
-    return matmul(jax.lax.fori_loop(0, steps, step, (jnp.zeros(len(inputs)),) * 2)[0], signed)
+    zeros = jnp.zeros(len(inputs))
+    duals = jax.lax.fori_loop(0, steps, step, _Duals(zeros, zeros))
+    return matmul(duals.current, signed)
 
 
 def activation_vectors(
@@ -32,13 +55,19 @@ def activation_vectors(
     random = np.random.default_rng(0)
     rows = np.zeros((present.shape[1], 2 * _CAV_EXAMPLES), int)
     signs = np.zeros(rows.shape, np.float32)
+
+    def draw(among: np.ndarray) -> np.ndarray:
+        shuffled = random.permutation(np.flatnonzero(among))
+        return np.resize(shuffled, _CAV_EXAMPLES)  # repeats images if there are too few
+
     for concept, column in enumerate(present.T):
         if column.any() and not column.all():
-            sides = (random.permutation(np.flatnonzero(side)) for side in (column, ~column))
-            rows[concept] = np.concatenate([np.resize(side, _CAV_EXAMPLES) for side in sides])
+            rows[concept] = np.concatenate([draw(column), draw(~column)])
             signs[concept] = np.repeat([1, -1], _CAV_EXAMPLES)
     centred = embeddings - embeddings.mean(axis=0)
-    return unit_rows(jax.vmap(linear_svm, (0, 0, None))(centred[rows], signs, cost)[:, :-1])
+    svm_per_concept = jax.vmap(linear_svm, in_axes=(0, 0, None))
+    weights_and_biases = svm_per_concept(centred[rows], signs, cost)
+    return unit_rows(weights_and_biases[:, :-1])
 
 
 def cubed_similarity(predicted: Array, targets: Array) -> Float[Array, " concepts"]:
@@ -55,29 +84,32 @@ def cubed_similarity(predicted: Array, targets: Array) -> Float[Array, " concept
 @jax.jit
 def label_free_projection(
     features: Array, targets: Array, held_features: Array, held_targets: Array, steps: int = 60
-) -> tuple[Float[Array, "concepts features"], Float[Array, " concepts"]]:
-    """Maximises that measure from a ridge start. Returns the best checkpoint and its scores."""
+) -> Projection:
+    """Maximises that measure from a ridge start. Returns the best checkpoint."""
     scale = jnp.sqrt(features.var(axis=0).mean())
     centred = (features - features.mean(axis=0)) / scale
     gram = inner(centred, centred) / len(centred) + 0.3 * jnp.eye(centred.shape[1])
-    start = unit_rows(jnp.linalg.solve(gram, inner(centred, targets - targets.mean(axis=0))).T)
+    cross = inner(centred, targets - targets.mean(axis=0))
+    start = unit_rows(jnp.linalg.solve(gram, cross).T)
     optimizer = optax.adam(0.03 / centred.shape[1] ** 0.5)
 
-    def step(_: Array, state: tuple) -> tuple:
-        weight, moments, best, best_scores = state
-        scores = cubed_similarity(matmul(held_features, weight.T), held_targets)
-        better = scores.mean() > best_scores.mean()
-        slope = jax.grad(lambda w: -cubed_similarity(matmul(centred, w.T), targets).sum())(weight)
-        update, moments = optimizer.update(slope, moments)
-        return (
-            weight + update,
-            moments,
-            jnp.where(better, weight, best),
-            jnp.where(better, scores, best_scores),
-        )
+    def loss(weight: Array) -> Array:
+        return -cubed_similarity(matmul(centred, weight.T), targets).sum()
 
-    state = start, optimizer.init(start), start, jnp.full(len(start), -1.0)
-    return jax.lax.fori_loop(0, steps, step, state)[2:]
+    def step(_: Array, state: _Ascent) -> _Ascent:
+        quality = cubed_similarity(matmul(held_features, state.weight.T), held_targets)
+        better = quality.mean() > state.best.quality.mean()
+        slope = jax.grad(loss)(state.weight)
+        update, optimizer_state = optimizer.update(slope, state.optimizer_state)
+        best = Projection(
+            weight=jnp.where(better, state.weight, state.best.weight),
+            quality=jnp.where(better, quality, state.best.quality),
+        )
+        return _Ascent(state.weight + update, optimizer_state, best)
+
+    unscored = Projection(start, quality=jnp.full(len(start), -1.0))
+    state = _Ascent(start, optimizer.init(start), best=unscored)
+    return jax.lax.fori_loop(0, steps, step, state).best
 
 
 @jax.jit
@@ -90,9 +122,12 @@ def soft_wpmi(
     by 0.03.
     """
     probabilities = jax.nn.softmax(sharpness * word_scores, axis=1)
-    top = jax.lax.top_k(activations.T, min(100, max(1, len(activations) // 5)))[1]
-    belongs = jnp.linspace(0.998, 0.97, top.shape[1])[:, None]
-    given_word = jax.lax.map(
-        lambda rows: jnp.log1p(belongs * (probabilities[rows] - 1)).sum(0), top
-    )
+    count = min(100, max(1, len(activations) // 5))
+    _, top = jax.lax.top_k(activations.T, count)
+    belongs = jnp.linspace(0.998, 0.97, count)[:, None]
+
+    def log_likelihood(images: Array) -> Array:
+        return jnp.log1p(belongs * (probabilities[images] - 1)).sum(axis=0)
+
+    given_word = jax.lax.map(log_likelihood, top)
     return given_word - jax.nn.logsumexp(given_word, axis=0) + jnp.log(len(top))

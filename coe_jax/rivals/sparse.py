@@ -1,12 +1,29 @@
 """A multinomial logistic head with an elastic-net penalty."""
 
+import functools
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from coe_jax.arrays import inner, matmul
 
-Head = tuple[Float[Array, "classes concepts"], Float[Array, " classes"]]
+
+class Head(NamedTuple):
+    weight: Float[Array, "classes concepts"]
+    bias: Float[Array, " classes"]
+
+
+class _Fista(NamedTuple):
+    """The last two iterates, with the bias as their last column, and their logits."""
+
+    current: Array
+    previous: Array
+    logits: Array
+    previous_logits: Array
+    age: Array  # steps since the momentum was last reset
+    rate: Array
 
 
 def zeroing_strength(scores: Array, onehot: Array) -> Array:
@@ -32,37 +49,43 @@ def sparse_head(
     scale = jnp.sqrt(jnp.mean((scores - mean) ** 2)) + 1e-30
     design = jnp.concatenate([(scores - mean) / scale, jnp.ones((len(scores), 1))], axis=1)
     penalised = jnp.arange(design.shape[1]) < scores.shape[1]
-    l1, l2 = (
-        penalised * strength * l1_ratio / scale,
-        penalised * strength * (1 - l1_ratio) / scale**2,
-    )
+    l1 = penalised * strength * l1_ratio / scale
+    l2 = penalised * strength * (1 - l1_ratio) / scale**2
 
     def loss(logits: Array) -> Array:
         return -jnp.sum(onehot * jax.nn.log_softmax(logits)) / len(logits)
 
-    def step(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        current, previous, logits, previous_logits, age, rate = state
-        momentum = age / (age + 3)
-        ahead = current + momentum * (current - previous)
-        ahead_logits = logits + momentum * (logits - previous_logits)
+    def step(_: Array, state: _Fista) -> _Fista:
+        rate = state.rate
+        momentum = state.age / (state.age + 3)
+        ahead = state.current + momentum * (state.current - state.previous)
+        ahead_logits = state.logits + momentum * (state.logits - state.previous_logits)
         value, pull = jax.value_and_grad(loss)(ahead_logits)
         slope = inner(pull, design)
         moved = ahead - rate * slope
         new = jnp.sign(moved) * jnp.maximum(jnp.abs(moved) - rate * l1, 0) / (1 + rate * l2)
-        new_logits, change = matmul(design, new.T), new - ahead
+        new_logits = matmul(design, new.T)
+        change = new - ahead
         bound = value + jnp.sum(slope * change) + jnp.sum(change**2) / (2 * rate)
-        uphill = jnp.sum(change * (new - current)) < 0
-        accepted = new, current, new_logits, logits, jnp.where(uphill, 0, age + 1), rate * 1.1
-        rejected = *state[:5], rate / 2
-        fits = loss(new_logits) <= bound + 1e-6 * value
-        return jax.tree.map(lambda a, b: jnp.where(fits, a, b), accepted, rejected)
+        uphill = jnp.sum(change * (new - state.current)) < 0
+        accepted = _Fista(
+            current=new,
+            previous=state.current,
+            logits=new_logits,
+            previous_logits=state.logits,
+            age=jnp.where(uphill, 0, state.age + 1),
+            rate=rate * 1.1,
+        )
+        rejected = state._replace(rate=rate / 2)
+        within_bound = loss(new_logits) <= bound + 1e-6 * value
+        return jax.tree.map(functools.partial(jnp.where, within_bound), accepted, rejected)
 
     initial = jnp.concatenate([start * scale, jnp.zeros((len(start), 1))], axis=1)
     logits = matmul(design, initial.T)
-    state = initial, initial, logits, logits, jnp.float32(0), jnp.float32(1)
-    solution = jax.lax.fori_loop(0, steps, step, state)[0]
+    state = _Fista(initial, initial, logits, logits, age=jnp.float32(0), rate=jnp.float32(1))
+    solution = jax.lax.fori_loop(0, steps, step, state).current
     weight = solution[:, :-1] / scale
-    return weight, solution[:, -1] - matmul(weight, mean)
+    return Head(weight, solution[:, -1] - matmul(weight, mean))
 
 
 def effective_concepts(weight: Array) -> Array:
@@ -73,6 +96,6 @@ def effective_concepts(weight: Array) -> Array:
 def prune(weight: Array, per_class: int) -> Array:
     """Keeps the largest weights, so that NEC is at most `per_class`."""
     sizes = jnp.sort(jnp.abs(weight).ravel(), descending=True)
-    return jnp.where(
-        jnp.abs(weight) >= sizes[min(per_class * len(weight), weight.size) - 1], weight, 0
-    )
+    count = min(per_class * len(weight), weight.size)
+    smallest_kept = sizes[count - 1]
+    return jnp.where(jnp.abs(weight) >= smallest_kept, weight, 0)

@@ -1,8 +1,8 @@
 """Adam on cross-entropy, with the learning rate and the epoch chosen on validation images."""
 
-import collections
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +24,11 @@ class Schedule(NamedTuple):
     epochs: int
 
 
+class _State(NamedTuple):
+    parameters: Any
+    optimizer_state: optax.OptState
+
+
 def merit(logits: Array, labels: Array) -> Array:
     """Accuracy, with ties broken by cross-entropy."""
     loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
@@ -32,61 +37,82 @@ def merit(logits: Array, labels: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnames="model")
 def _epoch(
-    model: Model, state: tuple[Any, Any], inputs: Any, labels: Array, rate: float, number: int
-) -> tuple[Any, Any]:
-    def loss(parameters: Any, rows: Array) -> Array:
-        logits, penalty = model(parameters, jax.tree.map(lambda array: array[rows], inputs))
-        return (
-            optax.softmax_cross_entropy_with_integer_labels(logits, labels[rows]).mean() + penalty
-        )
+    model: Model, state: _State, inputs: Any, labels: Array, rate: float, number: int
+) -> _State:
+    optimizer = optax.adam(rate)
 
-    def step(state: tuple[Any, Any], rows: Array) -> tuple[tuple[Any, Any], None]:
-        updates, moments = optax.adam(rate).update(jax.grad(loss)(state[0], rows), state[1])
-        return (optax.apply_updates(state[0], updates), moments), None
+    def loss(parameters: Any, rows: Array) -> Array:
+        batch = jax.tree.map(lambda array: array[rows], inputs)
+        logits, penalty = model(parameters, batch)
+        errors = optax.softmax_cross_entropy_with_integer_labels(logits, labels[rows])
+        return errors.mean() + penalty
+
+    def step(state: _State, rows: Array) -> tuple[_State, None]:
+        slope = jax.grad(loss)(state.parameters, rows)
+        updates, optimizer_state = optimizer.update(slope, state.optimizer_state)
+        parameters = optax.apply_updates(state.parameters, updates)
+        return _State(parameters, optimizer_state), None
 
     order = jax.random.permutation(jax.random.key(number), len(labels))
-    batches = -(-len(labels) // _BATCH)
-    return jax.lax.scan(step, state, jnp.resize(order, (batches, -(-len(labels) // batches))))[0]
+    batch_count = math.ceil(len(labels) / _BATCH)
+    batch_size = math.ceil(len(labels) / batch_count)
+    # A scan needs equal batches, so the last is filled up with images from the first.
+    batches = jnp.resize(order, (batch_count, batch_size))
+    state, _ = jax.lax.scan(step, state, batches)
+    return state
 
 
-def _checkpoints(model: Model, start: Any, inputs: Any, labels: Any, schedule: Schedule) -> Any:
-    state, (inputs, labels) = (start, optax.adam(0).init(start)), jax.device_put((inputs, labels))
+def _checkpoints(
+    model: Model, start: Any, inputs: Any, labels: Any, schedule: Schedule
+) -> Iterator[Any]:
+    """The parameters at the start, and after each epoch."""
+    state = _State(start, optax.adam(schedule.rate).init(start))
+    inputs, labels = jax.device_put((inputs, labels))
     yield start
     for number in range(schedule.epochs):
         state = _epoch(model, state, inputs, labels, schedule.rate, number)
-        yield state[0]
+        yield state.parameters
 
 
 def train(model: Model, start: Any, inputs: Any, labels: Any, schedule: Schedule) -> Any:
-    return collections.deque(_checkpoints(model, start, inputs, labels, schedule), maxlen=1)[0]
+    """The parameters after the schedule's last epoch."""
+    for parameters in _checkpoints(model, start, inputs, labels, schedule):
+        latest = parameters
+    return latest
 
 
 @functools.partial(jax.jit, static_argnames="model")
 def _validate(model: Model, parameters: Any, inputs: Any, labels: Array) -> Array:
-    return merit(model(parameters, inputs)[0], labels)
+    logits, _ = model(parameters, inputs)
+    return merit(logits, labels)
 
 
 def search(
     model: Model, start: Any, training: tuple, validation: tuple, schedules: Sequence[Schedule]
 ) -> Schedule:
     """The rate and epoch of the best checkpoint. Each set is (inputs, labels)."""
+    inputs, labels = training
     validation = jax.device_put(validation)
-    merits = {
-        Schedule(schedule.rate, epoch): float(_validate(model, parameters, *validation))
-        for schedule in schedules
-        for epoch, parameters in enumerate(
-            _checkpoints(model, start, training[0], training[1], schedule)
-        )
-    }
-    return max(merits, key=lambda schedule: np.nan_to_num(merits[schedule]))
+    merits = {}
+    for schedule in schedules:
+        for epoch, parameters in enumerate(_checkpoints(model, start, inputs, labels, schedule)):
+            value = float(_validate(model, parameters, *validation))
+            merits[Schedule(schedule.rate, epoch)] = np.nan_to_num(value)  # NaN if it diverged
+    return max(merits, key=merits.__getitem__)
 
 
 def mlp_start(width: int, hidden: int, classes: int) -> dict[str, ArrayLike]:
     """The paper's black box on a frozen encoder; without hidden units it is linear."""
     random = np.random.default_rng(0)
-    shapes = {"head": (classes, hidden or width)} | ({"hidden": (hidden, width)} if hidden else {})
-    weights = {k: np.float32(random.uniform(-1, 1, s) / s[1] ** 0.5) for k, s in shapes.items()}
-    return weights | {f"{k}_bias": np.zeros(s[0], np.float32) for k, s in shapes.items()}
+    shapes = {"head": (classes, hidden or width)}
+    if hidden:
+        shapes["hidden"] = (hidden, width)
+    parameters: dict[str, ArrayLike] = {}
+    for layer, (outputs, inputs) in shapes.items():
+        weight = random.uniform(-1, 1, (outputs, inputs)) / inputs**0.5
+        parameters[layer] = weight.astype(np.float32)
+        parameters[f"{layer}_bias"] = np.zeros(outputs, np.float32)
+    return parameters
 
 
 def mlp_features(parameters: dict[str, Array], embeddings: ArrayLike) -> Array:
