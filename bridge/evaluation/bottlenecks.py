@@ -2,8 +2,8 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from bridge.bottleneck.assessment import factuality
 from bridge.evaluation.benchmark import Benchmark
 from bridge.evaluation.results import Plot, Results, Table
 from coe_jax.bottleneck.model import decide
-from coe_jax.rivals import methods, sparse
+from coe_jax.rivals import cbm_zero, registry, sparse
 from coe_jax.rivals.methods import Explainer, Images, Trainer
 
 logger = logging.getLogger(__name__)
@@ -32,8 +32,22 @@ _MARKS = {
 }
 
 
+class _Fitted(NamedTuple):
+    """A rival after training, with its scores on the test images."""
+
+    rival: registry.Rival
+    trainer: Trainer
+    model: Explainer
+    accuracy: float
+    factuality: dict[str, Any]
+
+
+def _predictions(model: Explainer, images: Images) -> np.ndarray:
+    return np.asarray(model.logits(images)).argmax(axis=1)
+
+
 def _accuracy(model: Explainer, images: Images) -> float:
-    return float(np.mean(np.asarray(model.logits(images)).argmax(axis=1) == images.labels))
+    return float(np.mean(_predictions(model, images) == images.labels))
 
 
 def _factuality(model: Explainer, benchmark: Benchmark, k: int = _TOP) -> dict[str, Any]:
@@ -53,7 +67,7 @@ def _against_k(name: str, models: Mapping[str, Explainer], benchmark: Benchmark)
 
 
 def _median_r2(model: Explainer, benchmark: Benchmark, power: float) -> float:
-    targets = methods.zero_targets(benchmark.task, benchmark.test, benchmark.task.train, power)
+    targets = cbm_zero.zero_targets(benchmark.task, benchmark.test, benchmark.task.train, power)
     errors = np.mean((np.asarray(model.scores(benchmark.test)) - targets) ** 2, axis=0)
     variance = np.var(targets, axis=0)
     return float(np.median(1 - errors[variance > 0] / variance[variance > 0]))
@@ -104,95 +118,107 @@ def _local_table(models: Mapping[str, Explainer], benchmark: Benchmark) -> list[
 def class_mean_factuality(benchmark: Benchmark) -> float:
     """What the targets alone score, ranked by their mean in each class, with no classifier."""
     task = benchmark.task
-    targets = np.asarray(methods.zero_targets(task, task.train, task.train, 5))
+    targets = np.asarray(cbm_zero.zero_targets(task, task.train, task.train, 5))
     means = np.array([targets[task.train.labels == k].mean(axis=0) for k in range(task.classes)])
     scores = coe_jax.x_factuality(means, benchmark.validity.valid, min(_TOP, targets.shape[1]))
     return float(scores[benchmark.validity.scored].mean())
 
 
-def _trainers(benchmark: Benchmark) -> dict[str, Trainer]:
-    task = benchmark.task
-    trainers: dict[str, Trainer] = {}
-    searches: dict[str, Callable[[], Trainer]] = {
-        "PCBM": lambda: methods.pcbm(task),
-        "PCBM-h": lambda: methods.pcbm_hybrid(task, trainers["PCBM"]),
-        "LaBo": lambda: methods.labo(task),
-        "Label-free CBM": lambda: methods.label_free(task),
-        "CBM-zero": lambda: methods.cbm_zero(task),
-        "CBM-zero, paper preset": lambda: methods.cbm_zero(task, preset="paper"),
-        "CBM-zero, shuffled concepts": lambda: methods.cbm_zero(task, shuffled=True),
-    }
-    for name, search in searches.items():
-        logger.info("Searching the settings of %s", name)
-        trainers[name] = search()
-    return trainers
+def _fit_rivals(benchmark: Benchmark) -> list[_Fitted]:
+    searches = registry.Searches(benchmark.task)
+    fits = []
+    for rival in registry.registered():
+        logger.info("Searching the settings of %s", rival.name)
+        trainer = searches.trainer(rival.name)
+        logger.info("Fitting %s", rival.name)
+        model = trainer.train(benchmark.task.train)
+        accuracy = _accuracy(model, benchmark.test)
+        fits.append(_Fitted(rival, trainer, model, accuracy, _factuality(model, benchmark)))
+    return fits
 
 
-def compare_methods(benchmark: Benchmark, stability: bool = True) -> Results:
-    """Tables 1 to 3 and A.1, and Figure A.1."""
+def _accuracy_note(fits: Sequence[_Fitted], benchmark: Benchmark) -> str:
     task, test = benchmark.task, benchmark.test
-    own = np.asarray(decide(test.features @ task.head[0].T + task.head[1]))
-    main: list[dict[str, Any]] = [
-        {"Method": "Black box", "Accuracy": float(np.mean(own == test.labels))}
-    ]
-    models, trust = {}, []
-    for name, trainer in _trainers(benchmark).items():
-        logger.info("Fitting %s", name)
-        model = trainer.train(task.train)
-        scores = _factuality(model, benchmark)
-        kept = float(np.mean(np.asarray(model.logits(test)).argmax(axis=1) == own))
-        main.append(
-            {
-                "Method": name,
-                "Accuracy": _accuracy(model, test),
-                "X-Factuality@10": scores["mean"],
-                "Spread": scores["std"],
-                "Predictions kept": kept,
-                "Settings": ", ".join(
-                    f"{key} {value:.3g}" for key, value in trainer.settings.items()
-                ),
-            }
-        )
-        if model.residual is None:  # the hybrid's concepts are PCBM's
-            models[name] = model
-            pruned = [_pruned_accuracy(model, benchmark, nec) for nec in _NECS]
-            power = trainer.settings.get("power")
-            trust.append(
-                {
-                    "Method": name,
-                    "Median test R²": power and _median_r2(model, benchmark, power),
-                    "NEC": round(float(sparse.effective_concepts(model.weight))),
-                    "Accuracy at NEC 5": pruned[0],
-                    "Mean over NEC 5 to 30": float(np.mean(pruned)),
-                    "Stability": _stability(trainer, task.train) if stability else None,
-                }
-            )
-    note = (
+    scores = fits[0].factuality  # what is quoted from it is the same for every method
+    return (
         f"{len(task.train.labels)} training and {len(test.labels)} test images, {len(task.texts)} "
         f"concepts. {scores['classes_scored']} of {task.classes} classes are scored; a random "
         f"ranking gets {scores['chance']:.3f}, and one by each class's mean target "
         f"{class_mean_factuality(benchmark):.3f}."
     )
-    explained = (
+
+
+def _accuracy_table(fits: Sequence[_Fitted], benchmark: Benchmark) -> Table:
+    test = benchmark.test
+    head_weight, head_bias = benchmark.task.head
+    black_box = np.asarray(decide(test.features @ head_weight.T + head_bias))
+    rows: list[dict[str, Any]] = [
+        {"Method": "Black box", "Accuracy": float(np.mean(black_box == test.labels))}
+    ]
+    for fit in fits:
+        settings = [f"{name} {value:.3g}" for name, value in fit.trainer.settings.items()]
+        rows.append(
+            {
+                "Method": fit.rival.name,
+                "Accuracy": fit.accuracy,
+                "X-Factuality@10": fit.factuality["mean"],
+                "Spread": fit.factuality["std"],
+                "Predictions kept": float(np.mean(_predictions(fit.model, test) == black_box)),
+                "Settings": ", ".join(settings),
+            }
+        )
+    return Table("accuracy", "Accuracy and X-Factuality", rows, _accuracy_note(fits, benchmark))
+
+
+def _trust_table(fits: Sequence[_Fitted], benchmark: Benchmark, stability: bool) -> Table:
+    rows = []
+    for fit in fits:
+        pruned = [_pruned_accuracy(fit.model, benchmark, nec) for nec in _NECS]
+        power = fit.trainer.settings.get("power")  # only a method with one predicts the targets
+        rows.append(
+            {
+                "Method": fit.rival.name,
+                "Median test R²": _median_r2(fit.model, benchmark, power) if power else None,
+                "NEC": round(float(sparse.effective_concepts(fit.model.weight))),
+                "Accuracy at NEC 5": pruned[0],
+                "Mean over NEC 5 to 30": float(np.mean(pruned)),
+                "Stability": _stability(fit.trainer, benchmark.task.train) if stability else None,
+            }
+        )
+    note = (
         "NEC is the mean number of weights above 1e-5 per class; accuracy at a lower NEC drops the "
         "smallest weights without retraining. Stability is the overlap of the top ten concepts "
         "between fits on random halves of the training images."
     )
-    # The hybrid comes last, so that the other methods have the same colours in both plots.
-    plotted = sorted(main[1:-1], key=lambda row: row["Method"] not in models)
-    points = {row["Method"]: ([row["X-Factuality@10"]], [row["Accuracy"]]) for row in plotted}
-    return Results(
-        "CBM-zero and its rivals",
-        [
-            Table("accuracy", "Accuracy and X-Factuality", main, note),
-            Table("trust", "Concept error, sparsity and stability", trust, explained),
-            *_local_table(models, benchmark),
-        ],
-        [
-            Plot("accuracy", "X-Factuality@10", "Accuracy", points),
-            _against_k("k", models, benchmark),
-        ],
-    )
+    return Table("trust", "Concept error, sparsity and stability", rows, note)
+
+
+def _accuracy_plot(fits: Sequence[_Fitted]) -> Plot:
+    points = {}
+    for fit in fits:
+        if not fit.rival.is_control:
+            points[fit.rival.name] = [fit.factuality["mean"]], [fit.accuracy]
+    return Plot("accuracy", "X-Factuality@10", "Accuracy", points)
+
+
+def compare_methods(benchmark: Benchmark, stability: bool = True) -> Results:
+    """Tables 1 to 3 and A.1, and Figure A.1, for every registered rival."""
+    fits = _fit_rivals(benchmark)
+    # A method that takes over another's concepts would repeat every measure of those concepts.
+    own_concepts = [fit for fit in fits if fit.rival.builds_on is None]
+    borrowed_concepts = [fit for fit in fits if fit.rival.builds_on is not None]
+    models = {fit.rival.name: fit.model for fit in own_concepts}
+    tables = [
+        _accuracy_table(fits, benchmark),
+        _trust_table(own_concepts, benchmark, stability),
+        *_local_table(models, benchmark),
+    ]
+    plots = [
+        # In this order, a method that is in both plots has the same colour in both.
+        _accuracy_plot(own_concepts + borrowed_concepts),
+        _against_k("k", models, benchmark),
+    ]
+    return Results("CBM-zero and its rivals", tables, plots)
 
 
 def sweep_settings(benchmark: Benchmark, encoders: Mapping[str, Benchmark]) -> Results:
@@ -215,7 +241,7 @@ def sweep_settings(benchmark: Benchmark, encoders: Mapping[str, Benchmark]) -> R
     for name, settings in variants.items():
         models, rows = {}, []
         for label, (data, options) in settings.items():
-            trainer = methods.cbm_zero(data.task, **options)
+            trainer = cbm_zero.search(data.task, **options)
             model = models[label] = trainer.train(data.task.train)
             r2 = _median_r2(model, data, trainer.settings["power"])
             rows.append(

@@ -1,9 +1,11 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
-from coe_jax.rivals import methods, scores, sparse
+from coe_jax.rivals import label_free, methods, pcbm, registry, scores, sparse
 
 RANDOM = np.random.default_rng(0)
 
@@ -48,13 +50,61 @@ def test_pruning_and_nec():
     assert sparse.prune(weight, 1).tolist() == [[3, 0, 0], [0, -2, 0]]
 
 
-def test_activation_vectors_find_annotated_directions():
+def annotated_task():
     embeddings = np.float32(RANDOM.normal(size=(200, 6)))
     labels = embeddings[:, :2].argmax(1)
     images = methods.Images(
         embeddings, embeddings, labels, np.float32(embeddings[:, :4] > [0, 0, 0, 99])
     )
-    task = methods.Task(images, np.eye(4, 6), (np.eye(2, 6), np.zeros(2)))
-    importance = methods.pcbm(task).train(images).importance()
+    return methods.Task(images, np.eye(4, 6), (np.eye(2, 6), np.zeros(2)))
+
+
+def test_activation_vectors_find_annotated_directions():
+    task = annotated_task()
+    importance = pcbm.search(task).train(task.train).importance()
     assert importance.argmax(1).tolist() == [0, 1]
     assert np.isneginf(importance[:, 3]).all()
+
+
+def test_label_free_cutoffs_share_one_projection(monkeypatch):
+    projection = scores.Projection(np.eye(4, 6, dtype=np.float32), np.float32([0.9, 0.8, 0.3, 0]))
+    fit_projection = Mock(return_value=projection)
+    monkeypatch.setattr(label_free, "label_free_projection", fit_projection)
+    label_free.search(annotated_task())
+    fit_projection.assert_called_once()
+
+
+@pytest.fixture
+def built_in(monkeypatch):
+    """The built-in rivals' names. Whatever a test registers is forgotten afterwards."""
+    rivals = {rival.name: rival for rival in registry.registered()}
+    monkeypatch.setattr(registry, "_RIVALS", rivals)
+    return list(rivals)
+
+
+def test_one_call_adds_a_rival_ahead_of_the_control(built_in):
+    assert built_in == [
+        "PCBM",
+        "PCBM-h",
+        "LaBo",
+        "Label-free CBM",
+        "CBM-zero",
+        "CBM-zero, paper preset",
+        "CBM-zero, shuffled concepts",
+    ]
+    *others, control = built_in
+    registry.register(registry.Rival("Mine", pcbm.search))
+    assert [rival.name for rival in registry.registered()] == [*others, "Mine", control]
+    with pytest.raises(ValueError, match="'Mine' is already registered"):
+        registry.register(registry.Rival("Mine", pcbm.search))
+
+
+def test_a_base_is_searched_once_wherever_it_is_listed(built_in):
+    task, search_base, search_child = Mock(), Mock(), Mock()
+    registry.register(registry.Rival("Child", search_child, display_order=1, builds_on="Base"))
+    registry.register(registry.Rival("Base", search_base, display_order=2))
+    searches = registry.Searches(task)
+    assert searches.trainer("Child") is search_child.return_value
+    assert searches.trainer("Base") is search_base.return_value
+    search_base.assert_called_once_with(task)
+    search_child.assert_called_once_with(task, search_base.return_value)
