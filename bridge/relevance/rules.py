@@ -13,7 +13,8 @@ from zennit.composites import NameMapComposite
 from zennit.rules import Flat, ZPlus
 
 from bridge.errors import UnsupportedArchitectureError
-from bridge.relevance.operations import OperationRules, safe_ratio, scale_gradient
+from bridge.relevance.operations import OperationRules
+from bridge.relevance.rulebook import safe_ratio, scale_gradient
 
 
 def _merge_batch_norms(model: nn.Module, sample: Tensor) -> tuple[list[str], set[nn.Module]]:
@@ -51,7 +52,7 @@ def _merge_batch_norms(model: nn.Module, sample: Tensor) -> tuple[list[str], set
 class RuledModel:
     """A copy of a model in which value × gradient is relevance.
 
-    The first convolution follows the flat rule, the others z+; `operations` has the rest.
+    The first convolution follows the flat rule, the others z+; `rulebook` has the rest.
     """
 
     def __init__(self, model: nn.Module, head_name: str, sample: Tensor):

@@ -11,7 +11,7 @@ from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
 from bridge import UnsupportedArchitectureError
 from bridge.models.classifier import Classifier
-from bridge.relevance import operations
+from bridge.relevance import rulebook
 from bridge.relevance.layers import find_layers
 from bridge.relevance.tracer import Tracer
 from tests import toys
@@ -213,9 +213,9 @@ def test_token_layers_follow_zennits_gamma_rule():
         torch.randn(2, 3, 6).requires_grad_(),
         torch.randn(2, 3, 5),
     )
-    outputs = operations._Gamma.apply(inputs, layer.weight.detach(), layer.bias.detach())
+    outputs = rulebook._Gamma.apply(inputs, layer.weight.detach(), layer.bias.detach())
     ours = inputs * torch.autograd.grad(outputs, inputs, slopes)[0]
-    rule = Gamma(operations.GAMMA)
+    rule = Gamma(rulebook.GAMMA)
     handles = rule.register(layer)
     (theirs,) = torch.autograd.grad(layer(inputs), inputs, slopes * outputs.detach())
     handles.remove()
@@ -259,6 +259,28 @@ def test_uncovered_architectures_are_named_and_can_use_activations(make, cause):
     with tracer.trace(BATCH, [-1, -1]) as trace:
         assert trace.scores().shape == (2, sum(layer.channels for layer in layers))
         assert trace.scores().any()
+
+
+def test_one_call_adds_a_rule(monkeypatch):
+    net = nn.Sequential(
+        nn.Conv2d(3, 4, 8, 8),
+        nn.Identity(),
+        nn.Tanh(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(4, 2, bias=False),
+    ).eval()
+    with pytest.raises(UnsupportedArchitectureError, match="uses tanh"):
+        tracer_of(net, ["1"])
+    monkeypatch.setitem(rulebook.RULES, "tanh", None)  # so that the rule is removed afterwards
+
+    @rulebook.rule("tanh")
+    def hand_on(call):
+        return rulebook.pass_through(call.args[0], call.run())
+
+    with tracer_of(net, ["1"])[0].trace(BATCH, [0, 0]) as trace:
+        totals = trace.values(0).sum(dim=(1, 2, 3)).cpu()
+    torch.testing.assert_close(totals, net(BATCH)[:, 0].detach())
 
 
 def test_tracing_changes_neither_the_users_model_nor_our_copy():
