@@ -240,6 +240,21 @@ def fit_moments(
     """As `fit`, from the moments of two disjoint sets of images, however large.
 
     `held_out` chooses the regularisation and gives R². The result is fitted on both sets.
+
+    Args:
+        train: The moments of most of the images.
+        held_out: Those of the others, such as a fifth.
+        head_weight: (classes, features), the last layer's A.
+        head_bias: (classes,), its b, or `None`.
+        preset: "default" or "paper"; see `fit`.
+        penalty: λ, in place of the preset's.
+        l1_ratio: α of Eq. 4.
+        shrinkage: Ridge added to each standardised feature's variance, in place of the preset's.
+        steps: Optimiser steps after the warm start.
+        seed: Seeds the warm start's jitter and Algorithm 1.
+
+    Returns:
+        The bottleneck, with its `diagnostics`.
     """
     settings = resolve_settings(preset, len(train.feature_mean), penalty, l1_ratio, shrinkage)
     head = checked_inputs(train, held_out, head_weight, head_bias, steps)
@@ -294,6 +309,10 @@ def fit(
         shrinkage: Ridge added to each standardised feature's variance, in place of the preset's.
         steps: Optimiser steps after the warm start.
         seed: Seeds the warm start's jitter and Algorithm 1.
+
+    Returns:
+        The bottleneck, with the head's logits. Its `diagnostics` hold each concept's held-out R²
+        and the settings that were used.
     """
     features, targets = as_float(features), as_float(targets)
     check_shape("features", features, images=None, features=None)

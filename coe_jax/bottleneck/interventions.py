@@ -12,9 +12,19 @@ from coe_jax.bottleneck.model import ConceptBottleneck, per_class
 
 
 def remove_concepts(cbm: ConceptBottleneck, removed: ArrayLike) -> ConceptBottleneck:
-    """The model in which the marked concepts, (concepts,) booleans, always score zero.
+    """The model in which the marked concepts always score zero.
 
-    Its `head_weight` and `head_bias` are a new last layer that behaves that way.
+    Args:
+        cbm: The bottleneck, which stays as it is.
+        removed: (concepts,), true for those to remove.
+
+    Returns:
+        A bottleneck whose `head_weight` and `head_bias` are a new last layer that behaves that way.
+
+    >>> from coe_jax import from_projection
+    >>> cbm = from_projection(jnp.eye(2), [0, 0], [[3, 1]], None)
+    >>> remove_concepts(cbm, [True, False]).head_weight.round().astype(int).tolist()
+    [[0, 1]]
     """
     removed = as_float(removed)
     check_shape("removed", removed, concepts=len(cbm.weight))
@@ -44,6 +54,22 @@ def fewest_changes(
     """The fewest concepts that, each moved to `low` or `high`, change one image's prediction.
 
     Edits add up, so taking the largest first is optimal. `vmap` it over images.
+
+    Args:
+        cbm: The bottleneck.
+        features: (features,), of one image.
+        low: The score to which a concept may be lowered; one for all, or (concepts,).
+        high: The score to which it may be raised, likewise.
+
+    Returns:
+        Whether a change is `possible`, the `rival` class that overtakes, and three (concepts,)
+        arrays: which are `changed`, the `scores` afterwards, and each edit's `gains` on the lead.
+
+    >>> from coe_jax import from_projection
+    >>> cbm = from_projection(jnp.eye(2), [0, 0], [[3, 0], [0, 1]], None)
+    >>> flip = fewest_changes(cbm, jnp.array([1.0, 0.0]))
+    >>> int(flip.rival), flip.changed.tolist()
+    (1, [True, False])
     """
     check_shape("features", features, features=cbm.weight.shape[1])
     scores = cbm.concepts(features)

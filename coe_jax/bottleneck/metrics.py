@@ -15,6 +15,9 @@ def x_factuality(importance: ArrayLike, valid: ArrayLike, k: int = 10) -> Float[
         valid: (classes, concepts); true or positive where a concept is valid.
         k: How many concepts to score. Static under `jit`.
 
+    Returns:
+        (classes,), from 0 to 1.
+
     >>> x_factuality([[3.0, -9.0, 2.0]], [[True, True, False]], k=2).tolist()
     [0.5]
     """

@@ -57,6 +57,23 @@ class ConceptBottleneck:
 
     Made by `fit`, `from_projection` or `load`. Methods take features with any leading axes.
     A head with a single logit has one row, which speaks for class 1 and against class 0.
+
+    >>> cbm = from_projection([[2, 0], [0, 1]], [0, 0], [[4, 0], [0, 2]], None)
+    >>> features = [1, 3]
+    >>> cbm.concepts(features).tolist()
+    [2.0, 3.0]
+    >>> cbm.logits(features).round().tolist()
+    [4.0, 6.0]
+    >>> int(cbm.predict(features))
+    1
+    >>> cbm.global_importance().round().tolist()
+    [[1.0, -1.0], [-1.0, 1.0]]
+    >>> cbm.local_contributions(features).round().tolist()
+    [-2.0, 3.0]
+    >>> cbm.contrast(0, 1).round().tolist()
+    [2.0, -2.0]
+    >>> int(cbm.exactness(features).changed_predictions)
+    0
     """
 
     weight: Float[Array, "concepts features"]  # W
@@ -68,40 +85,89 @@ class ConceptBottleneck:
     diagnostics: Diagnostics | None = None
 
     def concepts(self, features: ArrayLike) -> Float[Array, "*images concepts"]:
-        """Concept scores W·f + h."""
+        """Concept scores W·f + h.
+
+        Args:
+            features: (..., features), the inputs of the classifier's last layer.
+
+        Returns:
+            (..., concepts), in the units of the targets.
+        """
         return _affine("features", features, self.weight, self.bias)
 
     def classify(self, concepts: ArrayLike) -> Float[Array, "*images classes"]:
-        """Logits from concept scores, which may have been edited."""
+        """Logits from concept scores, which may have been edited.
+
+        Args:
+            concepts: (..., concepts).
+
+        Returns:
+            (..., classes).
+        """
         return _affine("concepts", concepts, self.class_weight, self.class_bias)
 
     def logits(self, features: ArrayLike) -> Float[Array, "*images classes"]:
-        """Eq. 5: the head's logits, computed from the concept scores alone."""
+        """Eq. 5: the head's logits, computed from the concept scores alone.
+
+        Args:
+            features: (..., features), the inputs of the classifier's last layer.
+
+        Returns:
+            (..., classes).
+        """
         return self.classify(self.concepts(features))
 
     def head_logits(self, features: ArrayLike) -> Float[Array, "*images classes"]:
-        """A·f + b, the original head's own logits."""
+        """A·f + b, the original head's own logits.
+
+        Args:
+            features: (..., features), the inputs of the classifier's last layer.
+
+        Returns:
+            (..., classes).
+        """
         return _affine("features", features, self.head_weight, self.head_bias)
 
     def predict(self, features: ArrayLike) -> Int[Array, "*images"]:
-        """The predicted class."""
+        """The predicted class.
+
+        Args:
+            features: (..., features), the inputs of the classifier's last layer.
+
+        Returns:
+            (...), class numbers. A single logit gives 1 where it is positive, and otherwise 0.
+        """
         return decide(self.logits(features))
 
     def global_importance(self) -> Float[Array, "classes concepts"]:
-        """Γ of Eq. 6: how far one unit of a concept lifts a class above the mean class."""
+        """Γ of Eq. 6: how far one unit of a concept lifts a class above the mean class.
+
+        Returns:
+            (classes, concepts), signed.
+        """
         return _deviation(self.class_weight)
 
     def offsets(self) -> Float[Array, " classes"]:
-        """B of Eq. 6: the part of each logit's deviation that no concept carries."""
+        """B of Eq. 6: the part of each logit's deviation that no concept carries.
+
+        Returns:
+            (classes,).
+        """
         return _deviation(self.class_bias)
 
     def local_contributions(
         self, features: ArrayLike, classes: ArrayLike | None = None
     ) -> Float[Array, "*images concepts"]:
-        """γ of Eq. 6, for the predicted class or the given one (one for all, or one per image).
+        """γ of Eq. 6: how far each concept lifts a class above the mean class on these images.
 
-        With the class's offset they sum to its logit minus the mean logit. For a single-logit
-        head they sum to the logit, or to its negative if class 0 is asked for.
+        Args:
+            features: (..., features), the inputs of the classifier's last layer.
+            classes: The class to explain, one for all or one per image; by default the predicted.
+
+        Returns:
+            (..., concepts). With the class's offset they sum to its logit minus the mean logit.
+            For a single-logit head they sum to the logit, or to its negative if class 0 is
+            asked for.
         """
         scores = self.concepts(features)
         if classes is not None:
@@ -111,12 +177,28 @@ class ConceptBottleneck:
         return self._rows(decide(self.classify(scores))) * scores
 
     def contrast(self, i: ArrayLike, j: ArrayLike) -> Float[Array, "*pairs concepts"]:
-        """Eq. 7: how far one unit of each concept lifts class `i` above class `j`."""
+        """Eq. 7: how far one unit of each concept lifts class `i` above class `j`.
+
+        Args:
+            i: A class number, or an array of them.
+            j: Another, or an array that broadcasts with `i`.
+
+        Returns:
+            (..., concepts), one row for each pair.
+        """
         difference = self._rows(i) - self._rows(j)
         return difference / 2 if len(self.class_weight) == 1 else difference
 
     def exactness(self, features: ArrayLike) -> Exactness:
-        """Compares `logits` with A·f + b on the given features."""
+        """Compares `logits` with A·f + b on the given features.
+
+        Args:
+            features: (..., features), the inputs of the classifier's last layer.
+
+        Returns:
+            The `max_difference` between logits, that as a `relative_difference` to the largest
+            logit, and the number of `changed_predictions`.
+        """
         own, ours = self.head_logits(features), self.logits(features)
         difference = jnp.abs(ours - own).max()
         largest = jnp.maximum(jnp.abs(own).max(), jnp.finfo(own.dtype).tiny)
@@ -181,10 +263,19 @@ def rewrite_head(
 def from_projection(
     weight: ArrayLike, bias: ArrayLike, head_weight: ArrayLike, head_bias: ArrayLike | None
 ) -> ConceptBottleneck:
-    """Wraps a W (concepts, features) and h (concepts,) that were fitted elsewhere.
+    """Wraps a W and h that were fitted elsewhere.
 
     Raises if W's rows do not span A's. Under a JAX transformation that cannot be known, so
     check `exactness` there.
+
+    Args:
+        weight: (concepts, features), W.
+        bias: (concepts,), h.
+        head_weight: (classes, features), the last layer's A.
+        head_bias: (classes,), its b, or `None`.
+
+    Returns:
+        The bottleneck, without `diagnostics`.
 
     >>> cbm = from_projection([[2.0, 0.0], [0.0, 4.0]], [0.0, 0.0], [[1.0, 1.0]], [0.0])
     >>> cbm.class_weight.tolist()

@@ -11,6 +11,15 @@ class BottleneckModule(nnx.Module):
     """Stands in for a model's last `nnx.Linear` and gives the same logits.
 
     The four arrays are `nnx.Param`s. Training them leaves the original head behind.
+
+    Args:
+        cbm: The bottleneck whose W, h, Ã and b̃ become the parameters.
+
+    >>> import numpy as np
+    >>> from coe_jax import from_projection
+    >>> layer = BottleneckModule(from_projection([[2]], [0], [[3]], [1]))
+    >>> layer(np.array([2.0])).round().tolist()
+    [7.0]
     """
 
     def __init__(self, cbm: ConceptBottleneck):
@@ -20,12 +29,34 @@ class BottleneckModule(nnx.Module):
         self.class_bias = nnx.Param(cbm.class_bias)
 
     def concepts(self, features: Array) -> Array:
-        """Concept scores, (..., concepts)."""
+        """Concept scores W·f + h.
+
+        Args:
+            features: (..., features), the inputs of the classifier's last layer.
+
+        Returns:
+            (..., concepts).
+        """
         return matmul(features, self.weight[...].T) + self.bias[...]
 
     def classify(self, concepts: Array) -> Array:
-        """Logits from concept scores, (..., classes)."""
+        """Logits from concept scores, which may have been edited.
+
+        Args:
+            concepts: (..., concepts).
+
+        Returns:
+            (..., classes).
+        """
         return matmul(concepts, self.class_weight[...].T) + self.class_bias[...]
 
     def __call__(self, features: Array) -> Array:
+        """Logits, computed from the concept scores alone.
+
+        Args:
+            features: (..., features), the inputs of the classifier's last layer.
+
+        Returns:
+            (..., classes).
+        """
         return self.classify(self.concepts(features))

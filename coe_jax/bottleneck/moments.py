@@ -32,14 +32,37 @@ class Moments:
 
     @classmethod
     def of(cls, features: ArrayLike, targets: ArrayLike) -> "Moments":
-        """The moments of one batch: (images, features) and (images, concepts)."""
+        """The moments of one batch.
+
+        Args:
+            features: (images, features).
+            targets: (images, concepts).
+
+        Returns:
+            Their means and covariances, divided by the number of images.
+
+        >>> moments = Moments.of([[1], [3]], [[0], [4]])
+        >>> moments.feature_mean.tolist(), moments.cross_covariance.tolist()
+        ([2.0], [[2.0]])
+        """
         features, targets = as_float(features), as_float(targets)
         check_shape("features", features, images=None, features=None)
         check_shape("targets", targets, images=len(features), concepts=None)
         return batch_moments(features, targets, len(features))
 
     def merge(self, other: "Moments") -> "Moments":
-        """The moments of both sets of images together (Chan's update)."""
+        """The moments of both sets of images together (Chan's update).
+
+        Args:
+            other: The moments of other images, with the same features and concepts.
+
+        Returns:
+            What one pass over both sets would give.
+
+        >>> both = Moments.of([[1]], [[0]]).merge(Moments.of([[3]], [[4]]))
+        >>> int(both.count), both.target_variance.tolist()
+        (2, [4.0])
+        """
         count = self.count + other.count
         theirs = other.count / jnp.maximum(count, 1)
         between = theirs * (self.count / jnp.maximum(count, 1))
@@ -63,7 +86,18 @@ class Moments:
         )
 
     def z_scored(self, reference: "Moments") -> "Moments":
-        """These moments, had the targets been z-scored with the statistics of `reference`."""
+        """These moments, had the targets been z-scored with the statistics of `reference`.
+
+        Args:
+            reference: Moments with the same concepts, usually the training set's.
+
+        Returns:
+            New moments. A concept that is constant in `reference` becomes 0.
+
+        >>> moments = Moments.of([[1], [3]], [[0], [4]])
+        >>> moments.z_scored(moments).target_variance.round().tolist()
+        [1.0]
+        """
         scale = inverse_spread(reference.target_mean, reference.target_variance)
         return dataclasses.replace(
             self,
@@ -73,13 +107,35 @@ class Moments:
         )
 
     def squared_error(self, weight: Array, bias: Array) -> Float[Array, " concepts"]:
-        """The mean of (Wf + h − c)² over these images."""
+        """The mean of (Wf + h − c)² over these images.
+
+        Args:
+            weight: (concepts, features), W.
+            bias: (concepts,), h.
+
+        Returns:
+            (concepts,).
+
+        >>> moments = Moments.of([[1], [3]], [[0], [4]])
+        >>> moments.squared_error(jnp.ones((1, 1)), jnp.zeros(1)).tolist()
+        [1.0]
+        """
         offset = matmul(weight, self.feature_mean) + bias - self.target_mean
         spread = weight * (matmul(weight, self.feature_covariance) - 2 * self.cross_covariance)
         return spread.sum(axis=1) + self.target_variance + offset**2
 
     def r2(self, squared_error: Array) -> Float[Array, " concepts"]:
-        """R² from the mean squared error on these images; NaN for a concept that is constant."""
+        """The share of each concept's variance on these images that a fit explains.
+
+        Args:
+            squared_error: (concepts,), from the method of that name.
+
+        Returns:
+            (concepts,), R²; NaN for a concept that is constant.
+
+        >>> round(Moments.of([[1], [3]], [[0], [4]]).r2(jnp.ones(1)).item(), 3)
+        0.75
+        """
         scale = inverse_spread(self.target_mean, self.target_variance)
         return jnp.where(scale > 0, 1 - squared_error * scale**2, jnp.nan)
 

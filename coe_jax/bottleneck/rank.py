@@ -42,7 +42,13 @@ def make_full_rank(
         tolerance: Share of the largest singular value up to which one counts as zero. The
             default is that of `numpy.linalg.matrix_rank`.
 
-    The repair is a constant to `jax.grad`: gradients of an SVD are NaN at repeated values.
+    Returns:
+        (concepts, features), of full rank. The repair is a constant to `jax.grad`: gradients of
+        an SVD are NaN at repeated values.
+
+    >>> repaired = make_full_rank([[1, 1], [1, 1]], jax.random.key(0))
+    >>> int(jnp.linalg.matrix_rank(repaired))
+    2
     """
     weight = as_float(weight)
     check_shape("weight", weight, concepts=None, features=None)

@@ -17,7 +17,21 @@ _ARRAYS = [f.name for f in dataclasses.fields(ConceptBottleneck) if f.name != "d
 
 
 def save(path: PathLike, cbm: ConceptBottleneck, metadata: Mapping[str, Any] | None = None) -> None:
-    """Writes `cbm` to exactly `path`, with any JSON `metadata`, such as the concepts' names."""
+    """Writes a bottleneck to one file, which appears only once it is complete.
+
+    Args:
+        path: Exactly where; no suffix is added. Missing folders are made.
+        cbm: The bottleneck, with its `diagnostics` if it has any.
+        metadata: Anything that JSON can hold, such as the concepts' names.
+
+    >>> import tempfile
+    >>> from coe_jax import from_projection
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(f"{folder}/cbm.npz", from_projection([[2]], [0], [[3]], None), {"names": ["red"]})
+    ...     cbm, metadata = load_with_metadata(f"{folder}/cbm.npz")
+    >>> cbm.weight.tolist(), metadata
+    ([[2.0]], {'names': ['red']})
+    """
     arrays = {name: getattr(cbm, name) for name in _ARRAYS}
     if cbm.diagnostics is not None:
         for name, value in cbm.diagnostics._asdict().items():
@@ -28,7 +42,14 @@ def save(path: PathLike, cbm: ConceptBottleneck, metadata: Mapping[str, Any] | N
 
 
 def load_with_metadata(path: PathLike) -> tuple[ConceptBottleneck, dict[str, Any]]:
-    """Reads a bottleneck and the metadata that was saved with it."""
+    """Reads a bottleneck and the metadata that was saved with it.
+
+    Args:
+        path: A file that `save` wrote.
+
+    Returns:
+        The bottleneck, and the metadata, which is empty if none was saved.
+    """
     try:
         with open(path, "rb") as file:
             stored = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
@@ -44,6 +65,13 @@ def load_with_metadata(path: PathLike) -> tuple[ConceptBottleneck, dict[str, Any
 
 
 def load(path: PathLike) -> ConceptBottleneck:
-    """Reads what `save` wrote."""
+    """Reads a bottleneck.
+
+    Args:
+        path: A file that `save` wrote.
+
+    Returns:
+        The bottleneck, without the metadata.
+    """
     cbm, _ = load_with_metadata(path)
     return cbm

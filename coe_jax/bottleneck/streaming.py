@@ -218,11 +218,19 @@ def _accumulate(
 
 
 def stream_moments(batches: Batches, *, mesh: Mesh | None = None) -> Moments:
-    """The moments of `(features, targets)` batches, in memory that does not grow with them.
+    """The moments of any number of batches, in memory that does not grow with them.
 
-    With a `mesh`, each batch is split over this host's devices in it. Under `jax.distributed`,
-    every host passes its own batches and receives the moments of all. Batches may differ in
-    length.
+    Args:
+        batches: Pairs of features (images, features) and targets (images, concepts). Batches may
+            differ in length. Under `jax.distributed`, every host passes its own.
+        mesh: If given, each batch is split over this host's devices in it.
+
+    Returns:
+        The moments of all images; with a `mesh`, of those of every host in it.
+
+    >>> batches = [([[1], [2]], [[0], [0]]), ([[6]], [[3]])]
+    >>> stream_moments(batches).feature_mean.round().tolist()
+    [3.0]
     """
     return _accumulate(batches, mesh, None, ())
 
@@ -234,10 +242,17 @@ def stream_embedding_moments(
     powers: Sequence[float] = (5,),
     mesh: Mesh | None = None,
 ) -> list[Moments]:
-    """As `stream_moments`, from `(features, image_embeddings)` batches; one result per power.
+    """As `stream_moments`, with the targets formed from embeddings, batch by batch.
 
-    Cosines are formed batch by batch, and all powers share the pass. The targets are not yet
-    z-scored, so that results still merge: finish with `Moments.z_scored`.
+    Args:
+        batches: Pairs of features (images, features) and image embeddings (images, width).
+        text_embeddings: (concepts, width).
+        powers: The values of the paper's t to raise the cosines to. All share one pass.
+        mesh: If given, each batch is split over this host's devices in it.
+
+    Returns:
+        The moments for each power. The targets are not yet z-scored, so that results still merge:
+        finish with `Moments.z_scored`.
     """
     texts = as_float(text_embeddings)
     check_shape("text_embeddings", texts, concepts=None, width=None)

@@ -63,8 +63,21 @@ def sweep(
 ) -> list[ConceptBottleneck]:
     """`fit_moments` for every combination that `penalty`, `l1_ratio` and `shrinkage` broadcast to.
 
-    The fits come back in row-major order, each with its settings in `diagnostics`. With a
-    `mesh` they are divided among this host's devices in it.
+    Args:
+        train: The moments of most of the images.
+        held_out: Those of the others, such as a fifth.
+        head_weight: (classes, features), the last layer's A.
+        head_bias: (classes,), its b, or `None`.
+        preset: "default" or "paper"; see `fit`.
+        penalty: Values of λ, of any shape, in place of the preset's.
+        l1_ratio: Values of α, of any shape.
+        shrinkage: Values of the ridge, of any shape, in place of the preset's.
+        steps: Optimiser steps after the warm start.
+        seed: Seeds the warm start's jitter and Algorithm 1.
+        mesh: If given, the fits are divided among this host's devices in it.
+
+    Returns:
+        The fits in row-major order, each with its settings in `diagnostics`.
     """
     settings = fitting.resolve_settings(
         preset, len(train.feature_mean), penalty, l1_ratio, shrinkage

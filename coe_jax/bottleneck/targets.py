@@ -13,7 +13,18 @@ MAX_POWER = 20
 def cosine_similarity(
     image_embeddings: ArrayLike, text_embeddings: ArrayLike
 ) -> Float[Array, "*images concepts"]:
-    """Eq. 2, for embeddings of any length: (..., width) and (concepts, width)."""
+    """Eq. 2, for embeddings of any length.
+
+    Args:
+        image_embeddings: (..., width).
+        text_embeddings: (concepts, width).
+
+    Returns:
+        (..., concepts), from −1 to 1; 0 for an embedding that is all zeros.
+
+    >>> cosine_similarity([2, 0], [[5, 0], [0, 1]]).round().tolist()
+    [1.0, 0.0]
+    """
     images, texts = as_float(image_embeddings), as_float(text_embeddings)
     check_shape("text_embeddings", texts, concepts=None, width=images.shape[-1])
     return matmul(unit_rows(images), unit_rows(texts).T)
@@ -44,6 +55,9 @@ def concept_targets(
         power: The paper's t. Larger values stress the images that match best.
         reference: Cosines whose mean and spread to use, such as the training set's when
             `cosines` are a test set's. A concept that is constant there gets 0.
+
+    Returns:
+        (images, concepts), the `targets` of `fit`.
 
     >>> concept_targets([[0.1], [0.3]]).round(3).tolist()
     [[-1.0], [1.0]]

@@ -20,9 +20,20 @@ class LeadingChannels(NamedTuple):
 def select_circuit(
     relevance: Float[Array, "*images channels"], top: int = 10, threshold: float = 0.7
 ) -> LeadingChannels:
-    """Of the `top` most relevant channels, keeps those with `threshold` of the leader's or more.
+    """Of a layer's most relevant channels, keeps those that come close to the leader.
 
-    A layer without positive relevance keeps nothing.
+    Args:
+        relevance: (..., channels), of one layer.
+        top: How many channels to consider, at most.
+        threshold: The share of the leader's relevance that a channel needs.
+
+    Returns:
+        Three (..., top) arrays, best first: the `channels`, their `weights` as a share of the
+        leader's relevance, and which are `kept`. A layer without positive relevance keeps nothing.
+
+    >>> leading = select_circuit(jnp.array([1.0, 8.0, 10.0]))
+    >>> leading.channels[leading.kept].tolist()
+    [2, 1]
     """
     relevance = jnp.asarray(relevance, jnp.float32)
     values, channels = jax.lax.top_k(relevance, min(top, relevance.shape[-1]))

@@ -34,7 +34,19 @@ def _probabilities(counts: Array, n_images: int | Array, padded: bool) -> Array:
 def atom_probabilities(
     counts: ArrayLike, n_images: int = 15, *, padded: bool = True
 ) -> Float[Array, "*channels atoms"]:
-    """Eq. 8. With padding they sum to less than 1; the padding atoms hold the rest."""
+    """Eq. 8: each atom's share of a channel's atoms.
+
+    Args:
+        counts: (..., atoms), zero-padded.
+        n_images: Patches per channel. Atoms of count 1 are added until there are this many.
+        padded: Whether to add those.
+
+    Returns:
+        (..., atoms). With padding they sum to less than 1; the padding atoms hold the rest.
+
+    >>> [round(float(p), 3) for p in atom_probabilities([4, 2], n_images=4)]
+    [0.5, 0.25]
+    """
     return _probabilities(_counts(counts), n_images, padded)
 
 
@@ -57,6 +69,9 @@ def cpe(counts: ArrayLike, n_images: int = 15, *, padded: bool = True) -> Float[
         padded: Without padding, the counts of raw atoms give the paper's naive CPE, and those
             of `cluster_atoms` its clustered CPE.
 
+    Returns:
+        (...), one entropy per channel.
+
     >>> [round(float(h), 6) for h in cpe([[15, 15, 15], [45, 0, 0]])]
     [0.703501, 0.433578]
     """
@@ -68,6 +83,16 @@ def mean_cpe(by_layer: list[Array]) -> tuple[Float[Array, " layers"], Float[Arra
     """The CPE of each layer and of the model, from each layer's channels; NaN is left out.
 
     The model's is the mean of its layers, so a wide layer counts no more than a narrow one.
+
+    Args:
+        by_layer: For each layer, its channels' CPE, (channels,).
+
+    Returns:
+        The layers' CPE, (layers,), and the model's, a scalar.
+
+    >>> layers, model = mean_cpe([jnp.array([0.25]), jnp.array([0.5, 1.0, jnp.nan])])
+    >>> layers.tolist(), float(model)
+    ([0.25, 0.75], 0.5)
     """
     layers = jnp.stack([jnp.nanmean(jnp.asarray(channels)) for channels in by_layer])
     return layers, jnp.nanmean(layers)
@@ -102,6 +127,10 @@ def cluster_atoms(
     Returns:
         Each cluster's count at the position of the atom that names it, and for every atom that
         position (−1 for padding). An atom stays in the first cluster that takes it.
+
+    >>> merged, leaders = cluster_atoms([2, 5, 1], [[1, 1, 0], [1, 1, 0], [0, 0, 1]])
+    >>> merged.tolist(), leaders.tolist()
+    ([0.0, 7.0, 1.0], [1, 1, 2])
     """
     counts, entails = _counts(counts), jnp.asarray(entails, bool)
     atoms = counts.shape[-1]

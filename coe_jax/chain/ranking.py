@@ -17,6 +17,15 @@ class TopImages(NamedTuple):
 
     @classmethod
     def empty(cls, channels: int, top: int = 15) -> "TopImages":
+        """The state before any image has been seen.
+
+        Args:
+            channels: How many channels to follow.
+            top: How many images to keep for each.
+
+        Returns:
+            (channels, top) scores of 0 and images of −1.
+        """
         scores = jnp.zeros((channels, top), jnp.float32)
         images = jnp.full((channels, top), -1, jnp.int32)
         return cls(scores, images)
@@ -25,7 +34,19 @@ class TopImages(NamedTuple):
     def update(
         self, scores: Float[Array, "batch channels"], images: Int[Array, " batch"]
     ) -> "TopImages":
-        """Takes in a batch. Only positive scores count, and the earlier image wins a tie."""
+        """Takes in a batch. Only positive scores count, and the earlier image wins a tie.
+
+        Args:
+            scores: (batch, channels), such as each channel's relevance on each image.
+            images: (batch,), the images' numbers.
+
+        Returns:
+            The best of the earlier images and these.
+
+        >>> best = TopImages.empty(channels=1, top=3)
+        >>> best.update(jnp.array([[0.2], [-1.0], [0.9]]), jnp.arange(3)).images.tolist()
+        [[2, 0, -1]]
+        """
         top = self.scores.shape[1]
         new_scores = jnp.where(scores > 0, scores, 0).T
         new_images = jnp.broadcast_to(images, new_scores.shape)
@@ -39,7 +60,19 @@ class TopImages(NamedTuple):
 def mutual_information(
     active: Bool[Array, "images channels"], present: Bool[Array, "images concepts"]
 ) -> Float[Array, "channels concepts"]:
-    """In nats, between "the channel fires" and "the concept is annotated" (S4.2)."""
+    """In nats, between "the channel fires" and "the concept is annotated" (S4.2).
+
+    Args:
+        active: (images, channels), true where the channel fires.
+        present: (images, concepts), true where the concept is annotated.
+
+    Returns:
+        (channels, concepts), from 0 to ln 2.
+
+    >>> fires = jnp.array([[True], [False]])
+    >>> round(mutual_information(fires, fires).item(), 3)
+    0.693
+    """
     active, present = active.astype(jnp.float32), present.astype(jnp.float32)
     count = len(active)
     both = inner(active, present)
