@@ -5,10 +5,10 @@ python -m benchmarks.ablation --images=imagenette/val --workdir=run/
 
 import numpy as np
 from absl import app, flags
-
-from bridge.chain.building import AtlasBuilder, AtlasOptions, probe_photos
-from bridge.chain.circuits import find_circuit
-from bridge.workspace import Workspace
+from coe_experiments.inputs.folders import paths_of
+from coe_experiments.pipelines.chain.building import probe_photos
+from coe_experiments.pipelines.chain.circuits import find_circuit
+from coe_experiments.pipelines.folder import WorkFolder
 
 IMAGES = flags.DEFINE_string("images", None, "The photos to explain.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "For the cache.", required=True)
@@ -17,10 +17,11 @@ COUNT = flags.DEFINE_integer("count", 50, "How many photos, evenly spread.")
 
 
 def main(_):
-    space = Workspace(WORKDIR.value, MODEL.value)
-    survey = AtlasBuilder(space).survey(AtlasOptions())
-    keys = space.extractor.identify(probe_photos(IMAGES.value, COUNT.value))
-    drop, mean, largest, _ = np.array([find_circuit(survey, key).ablation for key in keys]).T
+    folder = WorkFolder(WORKDIR.value, MODEL.value)
+    survey = folder.atlases.survey(folder.atlases.layers(None), "relevance")
+    keys = folder.extractor.identify(paths_of(probe_photos(IMAGES.value, COUNT.value)))
+    circuits = [find_circuit(folder.cache, folder.classifier, survey, key) for key in keys]
+    drop, mean, largest, _ = np.array([circuit.ablation for circuit in circuits]).T
     print(f"above the random mean: {np.sum(drop > mean)} of {len(keys)}")
     print(f"above every random draw: {np.sum(drop > largest)} of {len(keys)}")
     print(f"mean fall: {drop.mean():.2f} against {mean.mean():.2f}")

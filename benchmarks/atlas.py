@@ -11,11 +11,11 @@ from pathlib import Path
 
 import torch
 from absl import app, flags
+from coe_experiments.inputs.folders import list_photos
+from coe_experiments.workdir.settings import DEFAULT_ENCODER
 
-from bridge.inputs.folders import list_photos
-from bridge.inputs.photos import open_photo
-from bridge.models.encoders import load_encoder
-from bridge.models.lazy import DEFAULT_ENCODER
+from bridge.encoders import load_encoder
+from bridge.photos.decoding import open_photo
 from bridge.progress import batched
 
 IMAGES = flags.DEFINE_string("images", None, "The probe photos.", required=True)
@@ -29,7 +29,7 @@ def main(_):
         raise app.UsageError("The work folder exists, and its cache would flatter the time.")
     arguments = [f"--{flag.name}={flag.value}" for flag in (MODEL, IMAGES, WORKDIR)]
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "experiments.atlas", *arguments], check=True)
+    subprocess.run([sys.executable, "-m", "coe_experiments.atlas", *arguments], check=True)
     atlas = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
 

@@ -12,13 +12,17 @@ from collections import Counter
 
 import numpy as np
 from absl import app, flags
+from coe_experiments.evaluation.simulation import simulation_scores, word_scores
+from coe_experiments.inputs.folders import paths_of
+from coe_experiments.language.local.backend import LocalBackend, region_scorer
+from coe_experiments.language.local.steps import pick_atoms, usable_words
+from coe_experiments.language.local.vocabulary import HIGH_LEVEL, measured_words
+from coe_experiments.language.patches import whole
+from coe_experiments.pipelines.chain.building import probe_photos
+from coe_experiments.pipelines.folder import WorkFolder
+from coe_experiments.workdir.settings import AtlasOptions
 
-from bridge.chain.building import AtlasBuilder, AtlasOptions, probe_photos
-from bridge.evaluation.simulation import simulation_scores, word_scores
-from bridge.language.local import COMMONALITY, LocalBackend, pick_atoms, usable_words
-from bridge.language.regions import whole
-from bridge.language.vocabulary import HIGH_LEVEL, measured_words
-from bridge.workspace import Workspace
+from coe_jax.chain.atoms import COMMONALITY
 
 IMAGES = flags.DEFINE_string("images", None, "A flat folder of varied photos.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "For the cache.", required=True)
@@ -28,12 +32,14 @@ MASKED = flags.DEFINE_integer("masked", 10, "Channels per layer for the slow mas
 
 
 def main(_):
-    space = Workspace(WORKDIR.value, MODEL.value)
-    photos, builder = probe_photos(IMAGES.value), AtlasBuilder(space)
-    index = builder.build([p for i, p in enumerate(photos) if i % 5 < 3], AtlasOptions())
-    atlas = builder.descriptions(index, LocalBackend())
-    scorer, survey = atlas.language.scorer, atlas.survey
-    held_out = space.extractor.identify(photos[3 if SPLIT.value == "choose" else 4 :: 5])
+    folder = WorkFolder(WORKDIR.value, MODEL.value)
+    photos, builder, backend = probe_photos(IMAGES.value), folder.atlases, LocalBackend()
+    probed = [photo for i, photo in enumerate(photos) if i % 5 < 3]
+    index = builder.build(probed, folder.classes(probed), AtlasOptions())
+    atlas, survey, _ = builder.open(index, backend)
+    scorer = region_scorer(builder.context(index.reference), backend)
+    fifth = photos[3 if SPLIT.value == "choose" else 4 :: 5]
+    held_out = folder.extractor.identify(paths_of(fifth))
     probes = survey.run([survey.probe(image, -1) for image in held_out])
     activations = survey.read(probes, "activations")
 
@@ -43,9 +49,9 @@ def main(_):
     own, by_encoder = (word_scores(scorer, held_out, measured) for measured in (True, False))
 
     numbers = [n for n in range(len(survey.numbering)) if index.top[n]]
-    channels = dict(zip(numbers, atlas.patches(numbers), strict=True))
-    patches = [patch for channel in channels.values() for patch in channel.patches]
-    ends = np.cumsum([len(channel.patches) for channel in channels.values()])[:-1]
+    channels = {n: atlas.patches(*survey.numbering.unit(n)) for n in numbers}
+    patches = [shown.patch for channel in channels.values() for shown in channel]
+    ends = np.cumsum([len(channel) for channel in channels.values()])[:-1]
     images = sorted({patch.image for patch in patches})
     of_image = dict(zip(images, scorer.scores([*map(whole, images)]), strict=True))
     z, cosines = scorer.scores(patches), scorer.cosines(scorer.embed(patches), texts)
@@ -55,7 +61,7 @@ def main(_):
         return dict(zip(numbers, np.split(scores, ends), strict=True))
 
     def masked_image(number):
-        cut = [patch.cut(space.views[patch.image]) for patch in channels[number].patches]
+        cut = [shown.masked() for shown in channels[number]]
         return scorer.cosines(scorer.embed_pictures(cut), texts)
 
     spans = map(survey.numbering.span, range(len(index.layers)))
@@ -82,7 +88,8 @@ def main(_):
             continue
         counts = {}
         for n, rows in scores.items():
-            allowed = usable_words(words, channels[n].layer) if usable is None else usable
+            layer = index.layers[survey.numbering.locate(n)[0]]
+            allowed = usable_words(words, layer) if usable is None else usable
             counts[n] = Counter(itertools.chain(*pick_atoms(rows, words, allowed, commonality)))
         results = simulation_scores(counts, own, activations, survey.numbering)
         plain = simulation_scores(counts, by_encoder, activations, survey.numbering)

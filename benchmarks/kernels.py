@@ -9,17 +9,18 @@ import numpy as np
 import scipy.stats
 import torch
 from absl import app, flags
+from coe_experiments.inputs.folders import list_photos
+from coe_experiments.workdir.cache import Cache
+from coe_experiments.workdir.extraction import Extractor
+from coe_experiments.workdir.models import LazyClassifier, LazyEncoder
+from coe_experiments.workdir.settings import DEFAULT_ENCODER
 from zennit.composites import EpsilonPlusFlat
 from zennit.torchvision import ResNetCanonizer
 
 import coe_jax
 from benchmarks.timing import medians, timed
-from bridge.cache.store import Cache
-from bridge.extraction import Extractor
-from bridge.inputs.folders import list_photos
-from bridge.inputs.photos import open_photo
 from bridge.models.classifier import Classifier
-from bridge.models.lazy import DEFAULT_ENCODER, LazyClassifier, LazyEncoder
+from bridge.photos.decoding import open_photo
 from bridge.progress import batched
 from bridge.relevance.layers import find_layers
 from bridge.relevance.tracer import Tracer
@@ -75,7 +76,7 @@ def extraction(model, method, forward, photos):
     def ours():
         with tempfile.TemporaryDirectory() as folder:
             extractor = Extractor(Cache(folder))
-            method(extractor, model, extractor.identify(photos))
+            method(extractor, model, extractor.identify([photo.path for photo in photos]))
 
     ready = [load(chunk) for chunk in batched(photos, size)]
     model_only, with_decoding, own = medians(

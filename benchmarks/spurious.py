@@ -11,13 +11,13 @@ import numpy as np
 import timm
 import torch
 from absl import app, flags
+from coe_experiments import Run
+from coe_experiments.inputs.folders import list_splits
+from coe_experiments.inputs.lists import read_concepts
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
-import bridge
-from bridge.inputs.folders import list_splits
-from bridge.inputs.lists import read_concepts
-from bridge.inputs.photos import open_photo
+from bridge.photos.decoding import open_photo
 
 IMAGES = flags.DEFINE_string("images", None, "The clean photos.", required=True)
 CONCEPTS = flags.DEFINE_string("concepts", None, "A bank for them.", required=True)
@@ -58,7 +58,7 @@ def main(_):
         "clean": write(root / "clean", test, [False] * len(test)),
         "misleading": write(root / "misleading", others, [True] * len(others)),
     }
-    backbone = bridge.Run(root, f"timm:{BACKBONE}")
+    backbone = Run(root, f"timm:{BACKBONE}")
 
     def labelled(folder):
         names, features = backbone.features(folder)
@@ -69,7 +69,7 @@ def main(_):
     model.fc.load_state_dict(
         {"weight": torch.tensor(head.coef_), "bias": torch.tensor(head.intercept_)}
     )
-    run = bridge.Run(root, model, class_names=head.classes_.tolist())
+    run = Run(root, model, class_names=head.classes_.tolist())
     bank = read_concepts(CONCEPTS.value) + SUSPECTS
 
     def report(name, layer):

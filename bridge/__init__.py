@@ -1,17 +1,14 @@
-"""From torch models, photos and language models to explanations. Start with `Run`.
+"""From torch models and photos to arrays. Importing this does not import torch."""
 
-Only the names below are public. Importing them does not import torch.
-"""
+import importlib
+import importlib.util
+from typing import Any
 
-from bridge.bottleneck.named import ConceptFit
-from bridge.chain.atlas import Atlas
-from bridge.errors import BackendError, ItemError, UnsupportedArchitectureError
-from bridge.explanation import Explanation
-from bridge.language.client import Endpoint
-from bridge.language.local import LocalBackend
-from bridge.run import Run
+from bridge.errors import UnsupportedArchitectureError
+from bridge.extraction import channel_relevance, extract_features
 
-__all__ = [
+# Names that are public here but live in `coe_experiments`: the only import that runs upward.
+_ALIASES = (
     "Atlas",
     "BackendError",
     "ConceptFit",
@@ -20,5 +17,19 @@ __all__ = [
     "ItemError",
     "LocalBackend",
     "Run",
-    "UnsupportedArchitectureError",
-]
+)
+
+__all__ = ["UnsupportedArchitectureError", "channel_relevance", "extract_features"]
+__all__ += _ALIASES
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ALIASES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # In a checkout that has not been installed, the package goes by its folder's name.
+    package = "coe_experiments" if importlib.util.find_spec("coe_experiments") else "experiments"
+    return getattr(importlib.import_module(package), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_ALIASES})

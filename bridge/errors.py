@@ -1,5 +1,7 @@
 """The errors that callers may want to tell apart. Other bad input raises `ValueError`."""
 
+import importlib.util
+
 
 class UnsupportedArchitectureError(ValueError):
     """The relevance rules do not cover something that the model does."""
@@ -11,9 +13,12 @@ class UnsupportedArchitectureError(ValueError):
         )
 
 
-class BackendError(RuntimeError):
-    """A language back end cannot go on: a bad key, an exhausted quota or a reached cap."""
-
-
-class ItemError(RuntimeError):
-    """One request to a language back end failed. The others go on."""
+def require_bridge(*packages: str) -> None:
+    """Names the extra to install, instead of failing on an import deep inside a run."""
+    for package in packages or ("torch", "timm", "transformers"):
+        if importlib.util.find_spec(package) is None:
+            raise ModuleNotFoundError(
+                f"This needs {package}, which comes with the bridge extra: "
+                'run pip install ".[bridge]" in the coe-jax checkout.',
+                name=package,
+            )

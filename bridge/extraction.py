@@ -1,145 +1,148 @@
-"""Running models over photos and texts, computing only what the cache lacks."""
+"""A classifier's features and relevances as arrays, with no work folder."""
 
-import collections
-import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from bridge.cache.files import file_keys
-from bridge.cache.store import ArrayStore, Cache, digest
-from bridge.inputs.folders import Photo
-from bridge.inputs.photos import UnreadableImageError, open_photo
-from bridge.models.lazy import LazyClassifier, LazyEncoder
-from bridge.progress import batched, progress
+from bridge.errors import require_bridge
+from bridge.models.names import check_model
+from bridge.photos.batches import check_batch_size, default_batch_size, load_batches
+from bridge.photos.decoding import UnreadableImageError, open_photo, to_rgb
+from bridge.photos.listing import find_photos
+from bridge.progress import logger
+from bridge.relevance.channels import Numbering
+from coe_jax.files import PathLike, absolute
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from bridge.models.classifier import Classifier
 
-_PREFETCHED_BATCHES = 2
+Source = PathLike | Image.Image
+Images = Source | Sequence[Source]
 
 
-class Extractor:
-    """Fills a work folder's cache. Photos are identified by their content."""
+class Features(NamedTuple):
+    """The inputs of a classifier's last layer, and that layer."""
 
-    def __init__(self, cache: Cache, batch_size: int | None = None):
-        if batch_size is not None and batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
-        self.cache, self._batch_size = cache, batch_size
-        self.unreadable: dict[Path, str] = {}
-        self._paths: dict[str, list[Path]] = {}
-        self._recalled: dict[str, Path] = {}
+    features: np.ndarray  # (images, features)
+    head_weight: np.ndarray  # (classes, features)
+    head_bias: np.ndarray  # (classes,)
+    names: list[str]  # per row: the path within the folder, or the position in the list
 
-    def batch_size(self, device: Any) -> int:
-        # On a CPU, batches that outgrow its caches are slower.
-        return self._batch_size or (8 if device.type == "cpu" else 64)
 
-    def identify(self, photos: Sequence[Photo]) -> list[str]:
-        """One key per photo, by which the other methods find it."""
-        keys = file_keys(self.cache, [photo.path for photo in photos])
-        for key, photo in zip(keys, photos, strict=True):
-            if photo.path not in (paths := self._paths.setdefault(key, [])):
-                paths.append(photo.path)
-        return keys
+def _named(images: Images) -> dict[str, Source]:
+    if isinstance(images, str | os.PathLike):
+        return dict(find_photos(images))
+    listed: Sequence[Any] = images if isinstance(images, list | tuple) else [images]
+    for item in listed:
+        if not isinstance(item, str | os.PathLike | Image.Image):
+            raise ValueError(f"An image must be a path or a PIL image, not {type(item).__name__}.")
+    return {str(position): item for position, item in enumerate(listed)}
 
-    def open(self, key: str) -> Image.Image | None:
-        """The photo, or `None` after reporting, once, why it cannot be read."""
-        paths = self._paths[key]
-        if all(path in self.unreadable for path in paths):
+
+def _batches(
+    description: str, sources: dict[str, Source], classifier: "Classifier", size: int
+) -> Iterator[tuple[list[str], Any]]:
+    def open_image(name: str) -> Image.Image | None:
+        source = sources[name]
+        try:
+            return to_rgb(source) if isinstance(source, Image.Image) else open_photo(source)
+        except UnreadableImageError as error:
+            logger.warning("%s. Skipping it.", error)
             return None
-        for path in paths:
-            try:
-                return open_photo(path)
-            except UnreadableImageError as error:
-                logger.warning("%s. Skipping it.", error)
-                self.unreadable[path] = str(error)
-        return None
 
-    def recall(self, keys: Sequence[str], paths: Sequence[Path]) -> None:
-        """Notes where photos were when an earlier run identified them."""
-        for key, path in zip(keys, paths, strict=True):
-            self._recalled.setdefault(key, path)
+    batches = load_batches(description, list(sources), open_image, classifier.preprocess, size)
+    first = next(batches, None)
+    if first is None:
+        raise ValueError("None of the images can be read.")
+    yield first
+    yield from batches
 
-    def require(self, key: str) -> Image.Image:
-        """The photo, or an error if it is no longer where and what it was."""
-        if key not in self._paths:
-            path = self._recalled[key]
-            if self.identify([Photo(path, path.name, None)]) != [key]:
-                raise ValueError(
-                    f"{path} has moved or changed since the atlas was built; rebuild it."
-                )
-        return open_photo(self._paths[key][0])
 
-    def any_readable(self, keys: Sequence[str]) -> bool:
-        """Asked before a model loads, so that broken files do not load it on every run."""
-        return any(self.open(key) is not None for key in keys)
+def _load(model: Any, checkpoint: PathLike | None, preprocess: Any) -> "Classifier":
+    path = None if checkpoint is None else absolute(checkpoint)
+    check_model(model, path)
+    require_bridge()
+    from bridge.models.classifier import Classifier
 
-    def batches(
-        self,
-        description: str,
-        keys: Sequence[str],
-        preprocess: Callable[[Image.Image], Any],
-        size: int,
-        open_image: Callable[[str], Image.Image | None] | None = None,
-    ) -> Iterator[tuple[list[str], Any]]:
-        """Preprocessed batches of the readable photos, decoded ahead of the model.
+    return Classifier(model, path, preprocess)
 
-        The workers are threads: Pillow and torch release the interpreter lock, and forked
-        workers can deadlock once JAX has started.
-        """
-        import torch
 
-        def load(key: str) -> Any:
-            image = (open_image or self.open)(key)
-            return None if image is None else preprocess(image)
+def extract_features(
+    model: Any,
+    images: Images,
+    preprocess: Any = None,
+    *,
+    checkpoint: PathLike | None = None,
+    batch_size: int | None = None,
+) -> Features:
+    """What `coe_jax.fit` needs of a torch classifier.
 
-        queue: collections.deque[dict[str, Future]] = collections.deque()
-        chunks = batched(keys, size)
-        workers = min(os.cpu_count() or 1, 16)
-        with ThreadPoolExecutor(workers) as pool, progress(description, len(keys)) as bar:
-            while True:
-                while len(queue) <= _PREFETCHED_BATCHES and (chunk := next(chunks, None)):
-                    queue.append({key: pool.submit(load, key) for key in chunk})
-                if not queue:
-                    return
-                loaded = {key: future.result() for key, future in queue.popleft().items()}
-                if readable := [key for key, tensor in loaded.items() if tensor is not None]:
-                    yield readable, torch.stack([loaded[key] for key in readable])
-                bar.update(len(loaded))
+    Args:
+        model: "timm:NAME", "torchvision:NAME", "hf:NAME_OR_FOLDER", "python:MODULE:FACTORY", an
+            `nn.Module`, or a function that returns one. A module is copied, never changed.
+        images: A folder, a photo's path, a PIL image, or a list of paths and PIL images.
+        preprocess: From a PIL image to a tensor, in place of the model's own.
+        checkpoint: Fine-tuned weights for that architecture.
+        batch_size: Images per pass; by default 8 on a CPU and 64 on a GPU.
 
-    def features(self, classifier: LazyClassifier, keys: Sequence[str]) -> ArrayStore:
-        """A store with `rows` for every readable photo: the inputs of the head."""
-        return self._filled("features", classifier, keys, lambda model: model.features)
+    Returns:
+        `features`, `head_weight` and `head_bias`, such that the model's logits are
+        `features @ head_weight.T + head_bias`. An unreadable photo is reported and has no row;
+        `names` says which photo each row is.
+    """
+    check_batch_size(batch_size)
+    sources = _named(images)
+    classifier = _load(model, checkpoint, preprocess)
+    size = batch_size or default_batch_size(classifier.device)
+    names, rows = [], []
+    for done, batch in _batches("Features", sources, classifier, size):
+        names += done
+        rows.append(classifier.features(batch).float().cpu().numpy())
+    return Features(np.concatenate(rows), *classifier.head_arrays(), names)
 
-    def embeddings(self, encoder: LazyEncoder, keys: Sequence[str]) -> ArrayStore:
-        """A store with `rows` for every readable photo: its embedding."""
-        return self._filled("embeddings", encoder, keys, lambda model: model.images)
 
-    def _filled(
-        self, kind: str, lazy: LazyClassifier | LazyEncoder, keys: Sequence[str], step: Callable
-    ) -> ArrayStore:
-        store = self.cache.arrays(kind, lazy.fingerprint)
-        if self.any_readable(todo := store.missing(keys)):
-            model, run = lazy.loaded, step(lazy.loaded)
-            size = self.batch_size(model.device)
-            with store.writer() as add:
-                for done, batch in self.batches(kind.capitalize(), todo, model.preprocess, size):
-                    add(done, {"rows": run(batch).float().cpu().numpy()})
-        return store
+def channel_relevance(
+    model: Any,
+    images: Images,
+    preprocess: Any = None,
+    layers: Sequence[str] | None = None,
+    *,
+    checkpoint: PathLike | None = None,
+    batch_size: int | None = None,
+) -> dict[str, np.ndarray]:
+    """What each channel adds to the logit of the class that the model predicts.
 
-    def texts(self, encoder: LazyEncoder, texts: Sequence[str]) -> np.ndarray:
-        """(texts, width)."""
-        store = self.cache.arrays("texts", encoder.fingerprint)
-        keys = [digest(text) for text in texts]
-        if todo := store.missing(keys):
-            by_key, model = dict(zip(keys, texts, strict=True)), encoder.loaded
-            with store.writer() as add, progress("Texts", len(todo)) as bar:
-                for batch in batched(todo, 4 * self.batch_size(model.device)):
-                    rows = model.texts([by_key[key] for key in batch])
-                    add(batch, {"rows": rows.float().cpu().numpy()})
-                    bar.update(len(batch))
-        return store.read(keys, "rows")
+    Args:
+        model: As for `extract_features`.
+        images: As for `extract_features`, whose rows these line up with.
+        preprocess: From a PIL image to a tensor, in place of the model's own.
+        layers: Module names. By default a CNN's stages, or four of a transformer's MLPs.
+        checkpoint: Fine-tuned weights for that architecture.
+        batch_size: Images per pass; by default 4 on a CPU and 32 on a GPU.
+
+    Returns:
+        By layer, from shallow to deep, (images, channels): relevance summed over space, and
+        scaled so that each row's magnitudes sum to 1. `coe_jax.select_circuit` takes these.
+
+    Raises:
+        UnsupportedArchitectureError: If the model does something that no rule covers.
+    """
+    check_batch_size(batch_size)
+    sources = _named(images)
+    classifier = _load(model, checkpoint, preprocess)
+    from bridge.relevance.layers import find_layers
+    from bridge.relevance.tracer import Tracer
+
+    names = [layers] if isinstance(layers, str) else layers
+    found = find_layers(classifier.module, classifier.sample.to(classifier.device), names)
+    tracer = Tracer(classifier, found, relevance=True)
+    size = batch_size or default_batch_size(classifier.device) // 2
+    rows = []
+    for done, batch in _batches("Relevance", sources, classifier, size):
+        with tracer.trace(batch, [-1] * len(done)) as trace:
+            rows.append(trace.scores().cpu().numpy())
+    scores, numbering = np.concatenate(rows), Numbering(found)
+    return {layer.name: scores[:, numbering.span(index)] for index, layer in enumerate(found)}

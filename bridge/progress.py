@@ -1,5 +1,6 @@
 """Working through many items in batches, visibly."""
 
+import logging
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -7,6 +8,9 @@ from typing import TypeVar
 from tqdm.auto import tqdm
 
 Item = TypeVar("Item")
+
+# The whole product reports under this one name, so one setting controls it.
+logger = logging.getLogger("bridge")
 
 
 def batched(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:

@@ -83,6 +83,12 @@ def inverse_spread(mean: Array, variance: Array) -> Array:
     return jnp.where(varies, jax.lax.rsqrt(jnp.where(varies, variance, 1)), 0)
 
 
+def z_scores(columns: Array) -> Array:
+    """Each column with mean 0 and spread 1; a constant column becomes 0."""
+    mean = columns.mean(axis=0)
+    return (columns - mean) * inverse_spread(mean, columns.var(axis=0))
+
+
 def noise(shape: tuple[int, ...], seed: int | Array) -> Array:
     """Uniform in [−1, 1), by hashing each position. `jax.random` takes far longer to compile."""
     positions = jnp.arange(math.prod(shape), dtype=jnp.uint32)

@@ -1,6 +1,7 @@
 """Writing files so that a kill, a full disk or a second writer never leaves half of one."""
 
 import contextlib
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -10,14 +11,36 @@ from typing import IO
 PathLike = str | os.PathLike[str]
 
 
+class ReadOnlyError(PermissionError):
+    """A folder cannot be written to."""
+
+
+class FormatVersionError(ValueError):
+    """A stored file is whole, but of a version that this release does not read."""
+
+
+def absolute(path: PathLike) -> str:
+    """The path in a form that works from any folder."""
+    return os.path.abspath(os.path.expanduser(path))
+
+
 @contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
     """Yields a binary file that takes the place of `path` only once it is complete."""
     target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        file = partial.open("wb")
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+        raise ReadOnlyError(
+            f"{target} has to be written, but its folder is read-only. Make the folder "
+            "writable, or work in a copy of it."
+        ) from error
+    try:
+        with file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -26,10 +49,10 @@ def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def check_version(path: PathLike, found: object, supported: int) -> None:
-    """Raises unless a stored file has a format version that this release reads."""
-    if found != supported:
-        raise ValueError(
-            f"{path} has format version {found}, but this release reads version {supported}. "
+def check_version(path: PathLike, found: object, latest: int) -> None:
+    """Raises unless a stored file has a format version from 1 to `latest`."""
+    if found not in range(1, latest + 1):
+        raise FormatVersionError(
+            f"{path} has format version {found}, but this release reads up to version {latest}. "
             "If a newer coe-jax wrote it, upgrade."
         )

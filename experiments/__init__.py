@@ -1,7 +1,38 @@
-"""The `coe` commands, and their pages for use from Python. Installed as `coe_experiments`."""
+"""The `coe` commands, and the same from Python through `Run`. Installed as `coe_experiments`."""
 
+from bridge.errors import UnsupportedArchitectureError
+
+from .language.custom import CustomBackend
+from .language.endpoint.backend import Endpoint
+from .language.errors import BackendError, ItemError
+from .language.local.backend import LocalBackend
+from .language.protocols import Captioner, Describer, Filter, Judge, Narrator, Verdict
+from .pipelines.chain.atlas import Atlas
+from .pipelines.concepts.named import ConceptFit
+from .pipelines.explanation import Explanation
+from .pipelines.run import Run
 from .reports.atlas import write_atlas
 from .reports.explanations import write_explanations
 from .reports.fit import write_report
 
-__all__ = ["write_atlas", "write_explanations", "write_report"]
+__all__ = [
+    "Atlas",
+    "BackendError",
+    "Captioner",
+    "ConceptFit",
+    "CustomBackend",
+    "Describer",
+    "Endpoint",
+    "Explanation",
+    "Filter",
+    "ItemError",
+    "Judge",
+    "LocalBackend",
+    "Narrator",
+    "Run",
+    "UnsupportedArchitectureError",
+    "Verdict",
+    "write_atlas",
+    "write_explanations",
+    "write_report",
+]

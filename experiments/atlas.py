@@ -7,8 +7,7 @@ With --num_shards, a job only caches its share of the photos; a last call withou
 
 from absl import flags
 
-import bridge
-
+from .language.errors import BackendError
 from .launch import launch
 from .options import chain, language, model, shards
 from .reports.atlas import summary, write_atlas
@@ -32,7 +31,7 @@ def main() -> None:
     print(summary(atlas))
     print(f"Atlas: {write_atlas(atlas, run.workdir)}")
     if atlas.failures:
-        raise bridge.BackendError(
+        raise BackendError(
             f"{len(atlas.failures)} channels were not described. Run again to ask for only those."
         )
 

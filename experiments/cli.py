@@ -3,6 +3,8 @@
 import runpy
 import sys
 
+from .interrupts import exit_on_interrupt
+
 COMMANDS = {
     "demo": "try both methods on photos that ship with scikit-image",
     "extract": "cache a classifier's features and an encoder's embeddings",
@@ -21,6 +23,7 @@ def main() -> None:
         print("\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()))
     elif command in COMMANDS:
         sys.argv[1:] = arguments
-        runpy.run_module(f"{__package__}.{command}", run_name="__main__", alter_sys=True)
+        with exit_on_interrupt():
+            runpy.run_module(f"{__package__}.{command}", run_name="__main__", alter_sys=True)
     else:
         sys.exit(f"error: coe has no command {command!r}; choose from {', '.join(COMMANDS)}.")

@@ -8,19 +8,19 @@ coe concepts --source=vocabulary --images=photos/ --workdir=run/
 
 from absl import flags
 
-from bridge.banks.attributes import awa_bank, cub_bank
-from bridge.banks.bank import SIMILARITY_MODEL, Bank
-from bridge.banks.builtin import MIN_SIZE, vocabulary_bank
-from bridge.banks.conceptnet import conceptnet_bank
-from bridge.inputs.classes import class_key
-from bridge.inputs.folders import list_splits
-from bridge.language.client import Client
-from bridge.language.text_models import SentenceEncoder
-from bridge.models.lazy import require_bridge
-from bridge.workspace import Workspace
+from bridge.errors import require_bridge
 
+from .inputs.banks.attributes import awa_bank, cub_bank
+from .inputs.banks.bank import SIMILARITY_MODEL, Bank
+from .inputs.banks.conceptnet import conceptnet_bank
+from .inputs.classes import UNLABELLED, class_key, folder_labels
+from .inputs.folders import Photo, list_splits
+from .language.endpoint.client import Client
+from .language.text_models import SentenceEncoder
 from .launch import launch
 from .options import endpoint, model
+from .pipelines.concepts.builtin_bank import MIN_SIZE, vocabulary_bank
+from .pipelines.folder import WorkFolder
 
 for group in (model, endpoint):
     flags.adopt_module_key_flags(group)
@@ -35,48 +35,54 @@ _PATH = flags.DEFINE_string("path", None, "ConceptNet's dump, or the CUB or AwA 
 _SIZE = flags.DEFINE_integer("size", MIN_SIZE, "How many words to take from the vocabulary.", 1)
 
 
-def _classes(space: Workspace) -> list[str]:
+def _classes(folder: WorkFolder) -> list[str]:
     """The given names; else those of the class folders, by the model's names if there is one."""
-    if names := space.settings.get("class_names"):
-        return names
-    images = model.IMAGES.value or space.settings.get("images")
-    photos = list_splits(images)[0] if images else []
-    folders = sorted({photo.folder for photo in photos if photo.folder})
-    if not space.settings.get("model"):
-        return [class_key(folder) for folder in folders]
-    classes = space.classes(photos)
-    outputs = sorted(set(space.labels(classes, photos)) - {-1}) or range(len(classes))
+    settings = folder.settings
+    if settings.class_names:
+        return list(settings.class_names)
+    photos: list[Photo] = []
+    if model.IMAGES.value or settings.images:
+        photos = list_splits(folder.images(model.IMAGES.value))[0]
+    if not settings.model:
+        return [class_key(name) for name in sorted({p.folder for p in photos if p.folder})]
+    classes = folder.classes(photos)
+    outputs = sorted(set(folder_labels(classes, photos)) - {UNLABELLED}) or range(len(classes))
     return [classes.names[output] for output in outputs]
 
 
-def _bank(space: Workspace) -> Bank:
+def _bank(folder: WorkFolder) -> Bank:
     source = _SOURCE.value
     if source in ("conceptnet", "cub", "awa") and not _PATH.value:
         raise ValueError(f"--source={source} needs --path.")
     if source in ("cub", "awa"):
         return {"cub": cub_bank, "awa": awa_bank}[source](_PATH.value or "")
-    classes = _classes(space)
+    classes = _classes(folder)
     if source == "vocabulary":
-        photos = list_splits(space.inherit("images", model.IMAGES.value))[0]
-        return Bank(vocabulary_bank(space, photos, classes, _SIZE.value), source)
+        photos = list_splits(folder.images(model.IMAGES.value))[0]
+        words = vocabulary_bank(
+            photos, classes, _SIZE.value, extractor=folder.extractor, encoder=folder.encoder
+        )
+        return Bank(words, source)
     if not classes:
         raise ValueError(
             "Name the classes with --class_names, --model, or class folders in --images."
         )
-    embed = SentenceEncoder(space.cache, SIMILARITY_MODEL)
+    embed = SentenceEncoder(folder.cache, SIMILARITY_MODEL)
     if source == "conceptnet":
         return conceptnet_bank(_PATH.value or "", classes, embed)
     require_bridge("openai")
-    from bridge.banks.generated import generated_bank
+    from .pipelines.concepts.generated_bank import generated_bank
 
-    return generated_bank(Client(endpoint.endpoint(), space.cache), classes, embed)
+    return generated_bank(Client(endpoint.endpoint(), folder.cache), classes, embed)
 
 
 def main() -> None:
-    space = model.open_workspace()
-    bank = _bank(space)
-    files = bank.write(space.folder / "bank")
-    space.remember(concepts=bank.concepts, **space.located(images=model.IMAGES.value))
+    folder = model.open_folder()
+    images = folder.images(model.IMAGES.value) if model.IMAGES.value else folder.settings.images
+    bank = _bank(folder)
+    made_from = {"path": _PATH.value, "model": folder.settings.model, "images": images}
+    files = bank.write(folder.path / "bank", made_from)
+    folder.remember(concepts=tuple(bank.concepts), concepts_file=str(files[0]), images=images)
     print(
         f"{len(bank.concepts)} concepts"
         + (f"; validity: {bank.labelled_by}" if bank.labelled_by else "")

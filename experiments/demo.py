@@ -10,13 +10,13 @@ import numpy as np
 from absl import flags
 from PIL import Image
 
-import bridge
-from bridge.inputs.photos import open_photo
-from bridge.models.lazy import require_bridge
+from bridge.errors import require_bridge
+from bridge.photos.decoding import open_photo
 from coe_jax.files import atomic_write
 
 from .launch import launch
 from .options import parts, workdir
+from .pipelines.run import Run
 from .reports.atlas import write_atlas
 from .reports.explanations import write_explanations
 from .reports.fit import summary, write_report
@@ -104,7 +104,7 @@ def write_photos(folder: Path) -> tuple[Path, Path]:
 
 def main() -> None:
     require_bridge("torch", "skimage")
-    run = bridge.Run(workdir.WORKDIR.value or "coe-demo", MODEL)
+    run = Run(workdir.WORKDIR.value or "coe-demo", MODEL)
     crops, whole = write_photos(run.workdir / "photos")
     fit = run.fit(crops, CONCEPTS, classes=CLASSES)
     print(summary(fit), flush=True)

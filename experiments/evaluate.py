@@ -9,23 +9,26 @@ Tables that `coe concepts` left in the work folder are used unless others are gi
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
-from bridge.bottleneck.from_arrays import array_data
-from bridge.chain.building import AtlasBuilder, AtlasOptions
-from bridge.chain.descriptions import Descriptions
-from bridge.chain.index import RANKINGS
-from bridge.evaluation import benchmark, bottlenecks, channels, judging, ratings
-from bridge.evaluation.results import Results
-from bridge.inputs.folders import Photo
-from bridge.language.regions import RegionScorer
-from bridge.models.lazy import require_bridge
-from bridge.workspace import Workspace
+from bridge.errors import require_bridge
+from bridge.progress import logger
 
+from .evaluation import benchmark, bottlenecks, channels, judging, ratings
+from .evaluation.results import Results
+from .inputs.folders import Photo, paths_of
+from .language.local.backend import region_scorer
 from .launch import launch
 from .options import annotations, bank, chain, language, model, scoring
+from .pipelines.chain.index import AtlasIndex
+from .pipelines.concepts.from_arrays import array_data
+from .pipelines.folder import WorkFolder
 from .reports.evaluation import write_results, write_study
+from .workdir.models import LazyEncoder
+from .workdir.settings import RANKINGS, AtlasOptions, FitInputs
+from .workdir.staleness import BANK_MARK
 
 for group in (model, bank, scoring, chain, language):
     flags.adopt_module_key_flags(group)
@@ -64,106 +67,153 @@ _SAMPLES = flags.DEFINE_integer("samples", 50, "judge, ratings: images, and pair
 _RATINGS = flags.DEFINE_list("ratings", [], "agreement: the files that raters saved.")
 
 
-def _from_bank(space: Workspace, given: str | None, name: str) -> str | None:
-    path = space.folder / "bank" / f"{name}.csv"
-    return given or (str(path) if path.exists() else None)
+def _from_bank(folder: WorkFolder, given: str | None, name: str) -> str | None:
+    path = folder.path / "bank" / f"{name}.csv"
+    if given or not path.exists():
+        return given
+    if (folder.path / BANK_MARK).exists():
+        logger.warning("Using %s, which was made for an earlier bank.", path)
+    return str(path)
 
 
-def _benchmark(space: Workspace) -> benchmark.Benchmark:
-    validity, threshold = (
-        _from_bank(space, scoring.VALIDITY.value, "validity"),
-        scoring.THRESHOLD.value,
-    )
+def _split(folder: WorkFolder, probes: bool) -> tuple[list[Photo], list[Photo]]:
+    test_list = _TEST_LIST.value if probes else _from_bank(folder, _TEST_LIST.value, "test")
+    images = folder.images(model.IMAGES.value, probes)
+    return benchmark.split_photos(images, scoring.TEST_IMAGES.value, test_list)
+
+
+def _benchmark(folder: WorkFolder) -> benchmark.Benchmark:
+    validity = _from_bank(folder, scoring.VALIDITY.value, "validity")
+    threshold = scoring.THRESHOLD.value or 0
     if scoring.ARRAYS.value:
-        names = bank.CONCEPTS.value, model.CLASS_NAMES.value
-        return benchmark.from_arrays(
-            array_data(scoring.ARRAYS.value, *names, None, validity, threshold)
+        given = FitInputs(
+            array_concepts=bank.CONCEPTS.value,
+            array_classes=model.CLASS_NAMES.value,
+            validity=validity,
+            validity_threshold=threshold,
         )
+        return benchmark.from_arrays(array_data(scoring.ARRAYS.value, given))
     table = annotations.ANNOTATIONS.value
-    if _ANNOTATED.value and not (table := _from_bank(space, table, "annotations")):
+    if _ANNOTATED.value and not (table := _from_bank(folder, table, "annotations")):
         raise ValueError(
             "--annotated needs --annotations, or a bank from coe concepts that has them."
         )
     if validity is None:
         raise ValueError("X-Factuality needs --validity, or a bank from coe concepts that has one.")
+    concepts = None if table else folder.bank(bank.CONCEPTS.value)
+    if not table and concepts is None:
+        raise ValueError(f"No bank was given (--concepts), and {folder.path} has none stored.")
+    train, test = _split(folder, probes=False)
     inputs = benchmark.PhotoBenchmark(
-        space.inherit("images", model.IMAGES.value),
-        bank.CONCEPTS.value,
+        train,
+        test,
+        concepts.names if concepts else (),
         validity,
         threshold,
-        scoring.TEST_IMAGES.value,
-        _from_bank(space, _TEST_LIST.value, "test"),
         table,
-        _from_bank(space, _CERTAINTY.value, "certainty"),
-        _HIDDEN.value,
+        _from_bank(folder, _CERTAINTY.value, "certainty"),
+        _HIDDEN.value or 0,
     )
-    return benchmark.from_photos(space, inputs)
+    own_model = _HIDDEN.value is None
+    return benchmark.from_photos(
+        inputs,
+        extractor=folder.extractor,
+        encoder=folder.encoder,
+        classifier=folder.classifier if own_model else None,
+        classes=folder.classes(train) if own_model else None,
+    )
 
 
-def _sweeps(space: Workspace) -> Results:
+def _methods(folder: WorkFolder) -> Results:
+    return bottlenecks.compare_methods(_benchmark(folder), _STABILITY.value)
+
+
+def _sweeps(folder: WorkFolder) -> Results:
     if _ENCODERS.value and scoring.ARRAYS.value:
         raise ValueError("--encoders needs photos to encode, not --arrays.")
-    data = _benchmark(space)
-    others = {name: benchmark.with_encoder(space, data, name) for name in _ENCODERS.value}
+    data = _benchmark(folder)
+    others = {
+        name: benchmark.with_encoder(data, folder.extractor, LazyEncoder(folder.cache, name))
+        for name in _ENCODERS.value
+    }
     return bottlenecks.sweep_settings(data, others)
 
 
-def _photos(space: Workspace) -> tuple[list[Photo], list[Photo]]:
-    images = space.inherit("images", model.IMAGES.value or space.settings.get("probe_images"))
-    return benchmark.split_photos(images, scoring.TEST_IMAGES.value, _TEST_LIST.value)
-
-
-def _atlas(space: Workspace, ranking: str | None = None) -> Descriptions:
+def _index(folder: WorkFolder, ranking: str | None = None) -> AtlasIndex:
     """Built in the cache only, so the work folder's own atlas stays as it is."""
     given = chain.atlas_arguments() | ({"ranking": ranking} if ranking else {})
     if given["ranking"] != "mutual_information":
         given["annotations"] = None
-    builder, backend = AtlasBuilder(space), language.backend()
-    options = AtlasOptions(**{name: value for name, value in given.items() if value is not None})
-    return builder.descriptions(builder.build(_photos(space)[0], options), backend)
+    photos = _split(folder, probes=True)[0]
+    return folder.atlases.build(photos, folder.classes(photos), AtlasOptions().updated(**given))
 
 
-def _entropies(space: Workspace) -> Results:
-    spaces = [model.open_workspace(model=name) for name in _MODELS.value] or [space]
-    atlases = [_atlas(one, ranking) for one in spaces for ranking in _RANKINGS.value or [""]]
-    named = {(atlas.index.model, atlas.index.ranking): atlas for atlas in atlases}
-    return channels.compare_entropies(named, _CHANNELS.value)
+def _entropies(folder: WorkFolder) -> Results:
+    backend, atlases = language.backend(), {}
+    for one in [model.open_folder(model=name) for name in _MODELS.value] or [folder]:
+        for ranking in _RANKINGS.value or [""]:
+            index = _index(one, ranking)
+            atlases[index.model, index.ranking] = one.atlases.open(index, backend).atlas
+    return channels.compare_entropies(atlases, _CHANNELS.value)
 
 
-def _on_the_chain(space: Workspace, experiment: str) -> Results:
-    atlas, test = _atlas(space), _photos(space)[1]
-    extra = getattr(language.backend(), "vocabulary", None) or ()
-    scorer = RegionScorer(space.views, space.encoder, atlas.index.reference, extra)
-    if experiment == "descriptions":
-        return channels.compare_descriptions(atlas, scorer, test, _CHANNELS.value)
-    cases = judging.judged_cases(
-        space, atlas, channels.single_labels(atlas, scorer), test, _SAMPLES.value
-    )
-    if experiment == "ratings":
-        numbers = channels.described_sample(atlas, _CHANNELS.value)
-        pages = write_study(
-            ratings.blinded_study(atlas, numbers, cases, _SAMPLES.value), space.folder
+def _on_the_chain(folder: WorkFolder) -> Results:
+    backend, test = language.backend(), _split(folder, probes=True)[1]
+    index = _index(folder)
+    atlas, survey, storyteller = folder.atlases.open(index, backend)
+    scorer = region_scorer(folder.atlases.context(index.reference), backend)
+    if _EXPERIMENT.value == "descriptions":
+        described = channels.described_sample(atlas, _CHANNELS.value)
+        keys = folder.extractor.identify(paths_of(test))
+        return channels.compare_descriptions(
+            described, keys, index=index, survey=survey, scorer=scorer
         )
+    classes = folder.classes(test)
+    sample = judging.sample_photos(
+        test,
+        _SAMPLES.value,
+        extractor=folder.extractor,
+        classifier=folder.classifier,
+        classes=classes,
+    )
+    labels = channels.single_labels(index, survey, scorer)
+    cases = judging.judged_cases(
+        sample, labels, classes=classes, views=folder.views, storyteller=storyteller
+    )
+    if _EXPERIMENT.value == "ratings":
+        described = channels.described_sample(atlas, _CHANNELS.value)
+        study = ratings.blinded_study(atlas, described, cases, _SAMPLES.value)
+        pages = write_study(study, folder.path)
         print("Send raters these pages, and not the key beside them:", *pages, sep="\n")
-    return judging.judge_results(cases, atlas.language.name)
+    return judging.judge_results(cases, getattr(backend, "model", "local"))
+
+
+def _agreement(folder: WorkFolder) -> Results:
+    return ratings.agreement(folder.path / "evaluation" / "ratings" / "key.json", _RATINGS.value)
+
+
+_RUNNERS = {"methods": _methods, "sweeps": _sweeps, "cpe": _entropies, "agreement": _agreement}
+
+
+def _made_from(folder: WorkFolder) -> dict[str, Any]:
+    if scoring.ARRAYS.value:
+        return {"arrays": scoring.ARRAYS.value}
+    settings, own_model = folder.settings, _HIDDEN.value is None
+    return {
+        "model": (", ".join(_MODELS.value) or settings.model) if own_model else "a trained head",
+        "checkpoint": settings.checkpoint if own_model else None,
+        "images": model.IMAGES.value or settings.images or settings.probe_images,
+        "bank": bank.CONCEPTS.value or settings.concepts_file,
+        "encoder": settings.encoder,
+    }
 
 
 def main() -> None:
     require_bridge("matplotlib")
-    space, experiment = model.open_workspace(), _EXPERIMENT.value
-    if experiment == "methods":
-        results = bottlenecks.compare_methods(_benchmark(space), _STABILITY.value)
-    elif experiment == "sweeps":
-        results = _sweeps(space)
-    elif experiment == "cpe":
-        results = _entropies(space)
-    elif experiment == "agreement":
-        results = ratings.agreement(
-            space.folder / "evaluation" / "ratings" / "key.json", _RATINGS.value
-        )
-    else:
-        results = _on_the_chain(space, experiment)
-    text, page = write_results(results, space.folder / "evaluation" / experiment)
+    folder, experiment = model.open_folder(), _EXPERIMENT.value
+    results = _RUNNERS.get(experiment, _on_the_chain)(folder)
+    target = folder.path / "evaluation" / experiment
+    text, page = write_results(results, target, _made_from(folder))
     print(f"{text}\nPage: {page}")
 
 

@@ -7,8 +7,7 @@ It uses the work folder's fit and atlas. --images names the probe photos for a n
 
 from absl import flags
 
-from bridge.inputs.folders import list_photos
-
+from .inputs.folders import list_photos
 from .launch import launch
 from .options import chain, language, model, parts
 from .reports.explanations import write_explanations

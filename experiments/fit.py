@@ -2,6 +2,8 @@
 
 coe fit --model=timm:resnet18.a1_in1k --images=photos/ --concepts=bank.txt --workdir=run/
 coe fit --arrays=arrays.npz --workdir=run/
+
+Flags that are left out are those of the last fit in the work folder. --validity= clears one.
 """
 
 from pathlib import Path
@@ -9,12 +11,13 @@ from typing import Any
 
 from absl import flags
 
-from bridge.inputs.lists import read_classes
 from coe_jax.bottleneck.fitting import PRESETS
 
+from .inputs.lists import read_classes
 from .launch import launch
 from .options import annotations, bank, model, scoring
 from .reports.fit import summary, write_report
+from .workdir.settings import load_settings
 
 for group in (model, bank, annotations, scoring):
     flags.adopt_module_key_flags(group)
@@ -22,10 +25,12 @@ for group in (model, bank, annotations, scoring):
 _CLASSES = flags.DEFINE_list(
     "classes", None, "Names, WordNet ids or outputs; a file of them; or all. Default: the folders'."
 )
-_PRESET = flags.DEFINE_enum("preset", "default", PRESETS, "paper is Eq. 3 and 4 as printed.")
-_POWER = flags.DEFINE_float("power", 5, "The power t that cosines are raised to.")
+_PRESET = flags.DEFINE_enum(
+    "preset", None, PRESETS, "paper is Eq. 3 and 4 as printed. Resets the next four."
+)
+_POWER = flags.DEFINE_float("power", None, "The power t that cosines are raised to; at first 5.")
 _PENALTY = flags.DEFINE_float("penalty", None, "λ, in place of the preset's.")
-_L1_RATIO = flags.DEFINE_float("l1_ratio", 0.99, "α, the penalty's share of ℓ1.")
+_L1_RATIO = flags.DEFINE_float("l1_ratio", None, "α, the penalty's share of ℓ1; at first 0.99.")
 _SHRINKAGE = flags.DEFINE_float("shrinkage", None, "Ridge, in place of the preset's.")
 
 
@@ -36,15 +41,24 @@ def _classes() -> Any:
     return read_classes(given[0]) if Path(given[0]).suffix or "/" in given[0] else given[0]
 
 
+def _arrays(workdir: Path) -> str | None:
+    """The given file; or the last fit's, unless a flag asks for photos."""
+    of_photos = model.MODEL, model.IMAGES, scoring.TEST_IMAGES, annotations.ANNOTATIONS
+    given = [flag.name for flag in of_photos if flag.value]
+    if scoring.ARRAYS.value and given:
+        raise ValueError(f"--arrays takes the place of --{given[0]}; give only one.")
+    if scoring.ARRAYS.value or given or model.CHECKPOINT.value:
+        return scoring.ARRAYS.value
+    last = load_settings(workdir).settings.fit_inputs.arrays
+    return last if last and Path(last).is_absolute() else None
+
+
 def main() -> None:
     run = model.open_run()
     shared = (scoring.VALIDITY, scoring.THRESHOLD, _PRESET, _POWER, _PENALTY, _L1_RATIO, _SHRINKAGE)
-    options = {"classes": _classes(), **{flag.name: flag.value for flag in shared}}
-    if scoring.ARRAYS.value:
-        for flag in (model.MODEL, model.IMAGES, scoring.TEST_IMAGES, annotations.ANNOTATIONS):
-            if flag.value:
-                raise ValueError(f"--arrays takes the place of --{flag.name}; give only one.")
-        fit = run.fit_arrays(scoring.ARRAYS.value, bank.CONCEPTS.value, **options)
+    options = {"classes": _classes(), **{f.name: f.value for f in shared if f.value is not None}}
+    if arrays := _arrays(run.workdir):
+        fit = run.fit_arrays(arrays, bank.CONCEPTS.value, **options)
     else:
         fit = run.fit(
             model.IMAGES.value,

@@ -10,10 +10,13 @@ from pathlib import Path
 import jax
 from absl import app, flags
 
-import bridge
+from bridge.progress import logger
+
+from .interrupts import exit_on_interrupt
+from .language.errors import BackendError
 
 # Failures whose message says what to do. Anything else is a bug, and keeps its traceback.
-_MISTAKES = (ValueError, OSError, ModuleNotFoundError, bridge.BackendError)
+_MISTAKES = (ValueError, OSError, ModuleNotFoundError, BackendError)
 
 
 class _Formatter(logging.Formatter):
@@ -26,7 +29,6 @@ def _report_progress() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
-    logger = logging.getLogger("bridge")
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
     if flags.FLAGS.verbosity <= 0:
@@ -52,13 +54,11 @@ def launch(command: Callable[[], None], rewrite: Callable[[list[str]], list[str]
         _report_progress()
         _cache_compilations()
         try:
-            command()
+            with exit_on_interrupt():
+                command()
         except _MISTAKES as error:
             if flags.FLAGS.verbosity > 0:
                 raise
             sys.exit("error: " + " ".join(str(error).split()))
-        except KeyboardInterrupt:
-            print("Interrupted. The same command resumes from here.", file=sys.stderr)
-            sys.exit(130)
 
     app.run(main, rewrite(sys.argv))

@@ -50,14 +50,15 @@ def photos(tmp_path):
 @pytest.fixture
 def run(tmp_path, encoder, monkeypatch):
     """A run on toy models, with stand-ins for the two steps that need pretrained text models."""
-    import bridge
-    from bridge.chain.building import AtlasBuilder
-    from bridge.language.text_models import CaptionModel
+    import coe_experiments as coe
+    from coe_experiments.language import entailment
+    from coe_experiments.language.local.captioner import CaptionModel
+
     from tests import toys
 
-    monkeypatch.setattr(AtlasBuilder, "_entailment", toys.entailment_of([]))
+    monkeypatch.setattr(entailment, "pretrained_entailment", lambda _: toys.entailment_of([]))
     monkeypatch.setattr(CaptionModel, "_write", lambda self, picture: "A coloured square.")
-    return bridge.Run(tmp_path / "run", toys.classifier, encoder=encoder, class_names=toys.CLASSES)
+    return coe.Run(tmp_path / "run", toys.classifier, encoder=encoder, class_names=toys.CLASSES)
 
 
 @pytest.fixture

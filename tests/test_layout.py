@@ -10,32 +10,76 @@ from tests.conftest import ROOT
 PACKAGES = {"coe_jax": "coe_jax", "bridge": "bridge", "experiments": "coe_experiments"}
 
 
+# Within a package, each of these imports only those before it. Any other module comes last.
+ORDER = {
+    "coe_jax": "files arrays bottleneck chain rivals",
+    "bridge": "errors progress hashing photos models encoders relevance extraction",
+    "experiments": "workdir inputs language pipelines evaluation reports options",
+    "experiments/language": "errors atoms facts patches protocols backend template text_models "
+    "entailment grounding local endpoint",
+    "experiments/pipelines": "concepts chain explanation upgrade folder run",
+}
+
+
+def imported_by(path):
+    """Every module or name that a file imports, inside functions too, in absolute form."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = path.relative_to(ROOT).parts[: -node.level] if node.level else ()
+            module = ".".join(filter(None, [*package, node.module]))
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
 def imports(package):
-    found = set()
-    for path in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                found |= {alias.name.split(".")[0] for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and not node.level:
-                found.add(node.module.split(".")[0])
-    return found - sys.stdlib_module_names
+    found = {name for path in (ROOT / package).rglob("*.py") for name in imported_by(path)}
+    return {name.split(".")[0] for name in found} - sys.stdlib_module_names
 
 
 def test_the_core_imports_only_the_jax_stack():
     assert imports("coe_jax") == {"coe_jax", "flax", "jax", "jaxtyping", "numpy", "optax"}
 
 
-@pytest.mark.parametrize("package", ["bridge", "experiments"])
-def test_nothing_imports_the_commands_by_name(package):
-    assert not imports(package) & {"experiments", "coe_experiments", "benchmarks", "tests"}
+def test_no_package_imports_one_above_it():
+    assert not imports("bridge") & {"experiments", "coe_experiments", "benchmarks", "tests"}
+    assert not imports("experiments") & {"coe_experiments", "benchmarks", "tests"}
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_folders_import_only_those_before_them(package):
+    order, prefix = ORDER[package].split(), package.replace("/", ".") + "."
+    folders = {path.parent.name for path in (ROOT / package).glob("*/__init__.py")}
+    assert folders - {"presets"} <= set(order)
+    for path in (ROOT / package).rglob("*.py"):
+        own = path.relative_to(ROOT / package).with_suffix("").parts[0]
+        if own in order:
+            allowed = order[: order.index(own) + 1]
+            for name in imported_by(path):
+                part = name.removeprefix(prefix).split(".")[0]
+                assert not name.startswith(prefix) or part in allowed, f"{path} imports {name}"
+
+
+def test_only_run_and_the_commands_hold_the_work_folder():
+    holders = {
+        path.parent.name + "/" + path.name
+        for path in (ROOT / "experiments").glob("*/**/*.py")
+        if "experiments.pipelines.folder.WorkFolder" in imported_by(path)
+    }
+    assert holders == {"pipelines/run.py", "options/model.py"}
+
+
+def test_the_bridge_stays_thin():
+    paths = (ROOT / "bridge").rglob("*.py")
+    assert sum(len(path.read_text("utf-8").splitlines()) for path in paths) <= 3000
 
 
 def test_importing_changes_no_setting_and_loads_no_torch():
     code = """
 import os, sys, jax
 before = dict(jax.config.values), dict(os.environ)
-import coe_jax, bridge, experiments
-coe_jax.BottleneckModule
+import coe_jax, bridge, coe_experiments
+coe_jax.BottleneckModule, bridge.Run
 print({k: jax.config.values[k] for k in before[0]} == before[0])
 print(os.environ == before[1], "torch" in sys.modules)
 """

@@ -1,20 +1,30 @@
 """Files as released versions wrote them. Add samples for a new version; never rewrite these."""
 
 import json
+import shutil
+import zipfile
 
+import coe_experiments as coe
 import numpy as np
 import pytest
+from coe_experiments import write_report
+from coe_experiments.evaluation.ratings import agreement
+from coe_experiments.evaluation.results import Results, ResultTable
+from coe_experiments.inputs.annotations import validity_entries
+from coe_experiments.inputs.lists import read_concepts
+from coe_experiments.language.endpoint.client import Client
+from coe_experiments.pipelines.chain.index import AtlasIndex
+from coe_experiments.pipelines.concepts.named import Decomposition
+from coe_experiments.pipelines.folder import WorkFolder
+from coe_experiments.reports.evaluation import write_results
+from coe_experiments.workdir.cache import Cache
+from coe_experiments.workdir.files import path_key
+from coe_experiments.workdir.models import LazyEncoder
+from coe_experiments.workdir.settings import AtlasOptions
 
 import bridge
 import coe_jax
-from bridge.bottleneck.named import Decomposition
-from bridge.cache.store import Cache, digest
-from bridge.chain.index import AtlasIndex
-from bridge.evaluation.ratings import agreement
-from bridge.inputs.annotations import validity_entries
-from bridge.inputs.lists import read_concepts
-from bridge.workspace import Workspace
-from experiments import write_report
+from bridge.hashing import digest
 from tests.conftest import ROOT
 
 V1 = ROOT / "tests" / "stored" / "v1"
@@ -25,7 +35,7 @@ def stored(name):
 
 
 def test_model_and_metrics(tmp_path):
-    fit = bridge.Run(V1).load_fit()
+    fit = coe.Run(V1).load_fit()
     assert (fit.class_names, fit.concept_names[3]) == (["red", "green", "blue"], "word3")
     assert fit.metrics == stored("metrics.json")
     assert coe_jax.load(V1 / "model.npz").exactness(np.eye(8)).relative_difference < 1e-4
@@ -33,9 +43,10 @@ def test_model_and_metrics(tmp_path):
 
 
 def test_settings():
-    space = Workspace(V1)
-    assert space.inherit("concepts", None) == ["word0", "word1", "word2", "word3"]
-    assert space.classes().names == ["red", "green", "blue"]
+    folder = WorkFolder(V1)
+    assert folder.bank(None).names == ("word0", "word1", "word2", "word3")
+    assert folder.settings.class_names == ("red", "green", "blue")
+    assert folder.settings.atlas == AtlasOptions(layers=("layer2",))
 
 
 def test_atlas():
@@ -57,19 +68,95 @@ def test_cache_keys_and_rows():
     assert replies.get(digest("request", np.arange(3, dtype="u1"))) == '{"caption": "A cat."}'
 
 
-def test_bank_and_evaluation():
+def test_results_are_still_written_as_they_were(tmp_path):
+    old = stored("results.json")
+    tables = [ResultTable(**table) for table in old["tables"]]
+    write_results(Results(old["title"], tables, []), tmp_path, {})
+    assert old.items() <= json.loads((tmp_path / "results.json").read_text()).items()
+
+
+def test_bank_and_ratings():
     assert read_concepts(V1 / "bank" / "concepts.csv") == ["fur", "=tail"]
     assert list(validity_entries(V1 / "bank" / "validity.csv")) == [("red", "=tail", 0.9)]
-    assert stored("results.json")["tables"][0]["rows"] == [{"Method": "m", "Accuracy": 0.5}]
     pairs, texts = agreement(V1 / "key.json", [V1 / "ratings.json"]).tables
     assert (pairs.rows[0]["Agreement with CPE"], texts.rows[0]["Total"]) == (1, 5)
 
 
 @pytest.mark.parametrize(
     ("name", "read"),
-    [("run.json", lambda path: Workspace(path.parent)), ("atlas.json", AtlasIndex.load)],
+    [("run.json", lambda path: WorkFolder(path.parent)), ("atlas.json", AtlasIndex.load)],
 )
 def test_a_later_version_is_refused_by_name(tmp_path, name, read):
-    (tmp_path / name).write_text(json.dumps({**stored(name), "format_version": 2}))
-    with pytest.raises(ValueError, match=f"{name} has format version 2"):
+    (tmp_path / name).write_text(json.dumps({**stored(name), "format_version": 99}))
+    with pytest.raises(ValueError, match=f"{name} has format version 99"):
         read(tmp_path / name)
+
+
+@pytest.fixture
+def released(tmp_path, run):
+    """Work folders that the first release wrote, as if it had written them here."""
+    root, written_at = tmp_path / "released", "/data/example"
+    zipfile.ZipFile(V1 / "workdirs.zip").extractall(root)
+    for path in [*root.glob("*/run.json"), *root.glob("*/atlas.json")]:
+        path.write_text(path.read_text().replace(written_at, str(root)))
+    for name in ("encoder", "five"):  # a named model's record is filed under its path
+        files = path_key(Cache(tmp_path), str(root / name))
+        old, new = (digest(f"hf:{folder}/{name}", files) for folder in (written_at, root))
+        for record in root.glob(f"*/cache/v1/models/{old}.json"):
+            record.rename(record.with_stem(new))
+    return root
+
+
+def test_a_released_folder_opens_whole_and_pays_for_nothing_again(released, monkeypatch):
+    expected = json.loads((released / "expected.json").read_text())
+    monkeypatch.setattr(Client, "_send", lambda *_: pytest.fail("a paid reply was asked for again"))
+    monkeypatch.setattr(LazyEncoder, "loaded", property(lambda _: pytest.fail("it was loaded")))
+    run = coe.Run(released / "run")
+    assert run.load_fit().class_names == ["red", "blue"]
+    backends = {"local": coe.LocalBackend(), "endpoint": coe.Endpoint("m", expected["url"])}
+    for name, backend in backends.items():
+        explanation = run.explain(released / "photos/red/000.png", judge=True, backend=backend)
+        chain = json.loads(json.dumps(explanation.chain.to_json()))
+        for node, old in zip(chain.pop("nodes"), expected[name]["chain"].pop("nodes"), strict=True):
+            assert node.pop("meanings") == pytest.approx(old.pop("meanings"))
+            assert node == pytest.approx(old)
+        assert chain == expected[name]["chain"]
+        described = run.atlas(backend=backend).described()
+        assert [channel.patch_atoms for channel in described] == expected[name]["atoms"]
+    assert "Out of date" not in (run.workdir / "report.html").read_text()
+
+    # The replies themselves are found too, not only the atoms that were read from them.
+    for atoms in run.workdir.glob("cache/v1/atoms-*"):
+        shutil.rmtree(atoms)
+    described = run.atlas(backend=backends["endpoint"]).describe()
+    assert [channel.patch_atoms for channel in described] == expected["endpoint"]["atoms"]
+
+    refit = run.fit()
+    assert (refit.settings["preset"], refit.class_names) == ("paper", ["red", "blue"])
+
+
+@pytest.mark.parametrize("name", ["lettered", "reordered"])
+def test_misnamed_classes_are_put_right_on_opening(released, name):
+    labels = ["rose", "daisy", "tulip", "iris", "lily"]
+    path = released / name / "model.npz"
+    wrong = coe.ConceptFit.load(path)
+    assert wrong.class_names != labels
+    for _ in range(2):
+        fit = coe.Run(released / name).load_fit()
+        assert fit.class_names == coe.ConceptFit.load(path).class_names == labels
+    np.testing.assert_array_equal(fit.importance, wrong.importance)
+    old, new = (one.examples[0]["decomposition"]["class_name"] for one in (wrong, fit))
+    assert labels.index(new) == wrong.class_names.index(old)
+    explanation = coe.Run(released / name).explain(released / "flowers/iris/0.png", chain=False)
+    assert explanation.prediction == labels[explanation_output(released)]
+    assert explanation.label == "iris"
+
+
+def explanation_output(released):
+    found = bridge.extract_features(f"hf:{released / 'five'}", released / "flowers/iris/0.png")
+    return (found.features[0] @ found.head_weight.T + found.head_bias).argmax()
+
+
+def test_classes_that_an_atlas_renamed_get_their_names_back(released):
+    explanation = coe.Run(released / "renamed").explain(released / "photos/green/000.png")
+    assert explanation.prediction == explanation.label == "green"

@@ -2,10 +2,9 @@
 
 import numpy as np
 import torch
+from coe_experiments.language.entailment import Entailment
 from PIL import Image
 from torch import nn
-
-from bridge.chain.clustering import Entailment
 
 CLASSES = ["red", "green", "blue"]
 CONCEPTS = [f"word{i}" for i in range(10)]

@@ -1,1 +1,1 @@
-"""Torch classifiers and image-text encoders."""
+"""Torch classifiers: building them, and splitting them into features and a head."""

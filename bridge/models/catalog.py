@@ -1,7 +1,6 @@
 """Building a classifier from its name, with its own preprocessing and class names."""
 
 import copy
-import logging
 import os
 import pkgutil
 import re
@@ -15,8 +14,7 @@ from torch import nn
 
 from bridge.models.checkpoints import load_weights, read_weights, without_prefix
 from bridge.models.hub import from_hub, image_processor
-
-logger = logging.getLogger(__name__)
+from bridge.progress import logger
 
 Preprocess = Callable[[Image.Image], torch.Tensor]
 

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from bridge.cache.store import digest
+from bridge.hashing import digest
 from bridge.models.catalog import Preprocess, build, class_aliases
 from bridge.models.fingerprints import fingerprint, sample_photos
 from bridge.models.hub import device

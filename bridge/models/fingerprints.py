@@ -1,11 +1,13 @@
 """Telling whether a model is still the one whose results were cached."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from PIL import Image
 from torch import nn
 
-from bridge.cache.store import digest
+from bridge.hashing import digest
 
 
 def sample_photos() -> list[Image.Image]:
@@ -14,20 +16,19 @@ def sample_photos() -> list[Image.Image]:
     return [Image.fromarray(cells).resize((301, 263), Image.Resampling.BILINEAR) for cells in noise]
 
 
-def fingerprint(module: nn.Module, *behaviour: torch.Tensor) -> str:
-    """A key for the weights, and for what the code around them did with `sample_photos`.
+def summarize(tensor: torch.Tensor) -> list[Any]:
+    """Its shape and two weighted sums, rounded so that another processor's last bits agree."""
+    values = tensor.detach().cpu().double().numpy().ravel()
+    mix = np.random.RandomState(0).rand(2, values.size) ** 4
+    sums = (mix * np.abs(values)).sum(axis=1)
+    return [tuple(tensor.shape), *(f"{total:.3e}" for total in sums)]
 
-    Behaviour is rounded, so that the last bits of another processor's sums do not count.
-    """
+
+def fingerprint(module: nn.Module, *behaviour: torch.Tensor) -> str:
+    """A key for the weights, and for what the code around them did with `sample_photos`."""
     weights = [
         digest(name, value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
         for name, value in module.state_dict().items()
         if isinstance(value, torch.Tensor)
     ]
-    summaries = []
-    for tensor in behaviour:
-        values = tensor.detach().cpu().double().numpy().ravel()
-        mix = np.random.RandomState(0).rand(2, values.size) ** 4
-        sums = (mix * np.abs(values)).sum(axis=1)
-        summaries.append([tuple(tensor.shape), *(f"{total:.3e}" for total in sums)])
-    return digest(weights, summaries)
+    return digest(weights, [summarize(tensor) for tensor in behaviour])

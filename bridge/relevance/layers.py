@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from bridge.chain.channels import Layer
+from bridge.relevance.channels import Layer
 
 # Blocks 0, 2, 9 and 11 of twelve, as in the paper.
 _TRANSFORMER_DEPTHS = (0, 2 / 11, 9 / 11, 1)

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torchvision.transforms.functional import gaussian_blur
 
-from bridge.chain.channels import MAP_SIZE, Layer
 from bridge.errors import UnsupportedArchitectureError
 from bridge.models.classifier import Classifier, two_class
+from bridge.relevance.channels import MAP_SIZE, Layer
 from bridge.relevance.layers import channel_maps, channel_mask, channel_totals
 from bridge.relevance.rules import RuledModel
 

@@ -4,8 +4,7 @@ from typing import Any
 
 from absl import flags
 
-from bridge.chain.index import MASKS, RANKINGS
-
+from ..workdir.settings import MASKS, RANKINGS
 from . import annotations
 
 flags.adopt_module_key_flags(annotations)

@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from bridge import Endpoint
+from ..language.endpoint.backend import Endpoint
 
 _MODEL = flags.DEFINE_string("llm_model", None, "The model's name on that server.")
 _BASE_URL = flags.DEFINE_string("llm_base_url", None, "By default $OPENAI_BASE_URL, or OpenAI.")

@@ -2,8 +2,8 @@
 
 from absl import flags
 
-from bridge import Endpoint, LocalBackend
-
+from ..language.endpoint.backend import Endpoint
+from ..language.local.backend import LocalBackend
 from . import endpoint
 
 flags.adopt_module_key_flags(endpoint)

@@ -4,9 +4,8 @@ from typing import Any
 
 from absl import flags
 
-import bridge
-from bridge.workspace import Workspace
-
+from ..pipelines.folder import WorkFolder
+from ..pipelines.run import Run
 from . import workdir
 
 flags.adopt_module_key_flags(workdir)
@@ -32,9 +31,9 @@ def _settings() -> dict[str, Any]:
     return {"workdir": workdir.workdir(), **{flag.name: flag.value for flag in given}}
 
 
-def open_run() -> bridge.Run:
-    return bridge.Run(**_settings())
+def open_run() -> Run:
+    return Run(**_settings())
 
 
-def open_workspace(**changes: Any) -> Workspace:
-    return Workspace(**_settings() | changes)
+def open_folder(**changes: Any) -> WorkFolder:
+    return WorkFolder(**_settings() | changes)

@@ -7,4 +7,6 @@ TEST_IMAGES = flags.DEFINE_string("test_images", None, "Photos to score on.")
 VALIDITY = flags.DEFINE_string(
     "validity", None, "Table of class, concept, weight, for X-Factuality."
 )
-THRESHOLD = flags.DEFINE_float("validity_threshold", 0, "The least weight that counts as valid.")
+THRESHOLD = flags.DEFINE_float(
+    "validity_threshold", None, "The least weight that counts as valid; at first 0."
+)

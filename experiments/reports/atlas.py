@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from bridge import Atlas
-from bridge.chain.channels import MAP_SIZE, MASK_THRESHOLD
+from bridge.relevance.channels import MAP_SIZE
 from coe_jax.files import PathLike
 
+from ..language.patches import MASK_THRESHOLD
+from ..pipelines.chain.atlas import Atlas
 from .pages import thumbnail, write_page
 
 _THUMBNAIL = 112
@@ -29,7 +30,12 @@ def _packed(values: np.ndarray) -> str:
 
 
 def write_atlas(atlas: Atlas, folder: PathLike) -> Path:
-    """Writes `atlas.html` into `folder` and returns its path."""
+    """Writes `atlas.html` into `folder` and returns its path.
+
+    Args:
+        atlas: What `Run.atlas` returned.
+        folder: Usually the work folder.
+    """
     described = {(entry.layer, entry.channel): entry for entry in atlas.described()}
     overview = atlas.summary()
     positions: dict[str, int] = {}
@@ -64,6 +70,7 @@ def write_atlas(atlas: Atlas, folder: PathLike) -> Path:
     return write_page(
         Path(folder) / "atlas.html",
         "atlas.html",
+        made_from=overview | {"images": overview["folder"]},
         summary=overview,
         failures=atlas.failures,
         data=data,

@@ -6,19 +6,17 @@ import math
 from pathlib import Path
 from typing import Any
 
-from bridge.banks.bank import write_csv
-from bridge.cache.store import write_json
-from bridge.evaluation.ratings import Study
-from bridge.evaluation.results import Plot, Results, Table
-from bridge.language.backend import CRITERIA, RUBRIC
-from coe_jax.files import atomic_write
-
+from ..evaluation.ratings import Study
+from ..evaluation.results import Plot, Results, ResultTable
+from ..inputs.tables import write_csv
+from ..language.protocols import CRITERIA, RUBRIC
+from ..workdir.formats import write_bytes, write_json
 from .pages import write_page
 
 FORMAT_VERSION = 1
 
 
-def _grid(table: Table) -> list[list[Any]]:
+def _grid(table: ResultTable) -> list[list[Any]]:
     columns = list(dict.fromkeys(column for row in table.rows for column in row))
     return [columns, *([row.get(column) for column in columns] for row in table.rows)]
 
@@ -27,7 +25,7 @@ def _cell(value: Any) -> str:
     return "" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
-def _markdown(table: Table) -> str:
+def _markdown(table: ResultTable) -> str:
     header, *rows = ([_cell(value).replace("|", "\\|") for value in row] for row in _grid(table))
     lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
     return "\n".join([f"## {table.title}", "", *lines, "", table.note]).rstrip() + "\n"
@@ -52,25 +50,30 @@ def _png(plot: Plot) -> bytes:
     return file.getvalue()
 
 
-def write_results(results: Results, folder: Path) -> tuple[str, Path]:
+def write_results(results: Results, folder: Path, made_from: dict[str, Any]) -> tuple[str, Path]:
     """Returns the tables as Markdown, and the page's path."""
     stored = {
         kind: [part._asdict() for part in getattr(results, kind)] for kind in ("tables", "plots")
     }
     write_json(
         folder / "results.json",
-        {"format_version": FORMAT_VERSION, "title": results.title, **stored},
+        {
+            "format_version": FORMAT_VERSION,
+            "title": results.title,
+            "made_from": made_from,
+            **stored,
+        },
     )
     for table in results.tables:
         write_csv(folder / f"{table.name}.csv", _grid(table))
     text = "\n".join(map(_markdown, results.tables))
     plots = {f"{plot.name}.png": _png(plot) for plot in results.plots}
     for name, content in {"tables.md": text.encode(), **plots}.items():
-        with atomic_write(folder / name) as file:
-            file.write(content)
+        write_bytes(folder / name, content)
     return text, write_page(
         folder / "results.html",
         "evaluation.html",
+        made_from,
         title=results.title,
         tables=[(table, [[*map(_cell, row)] for row in _grid(table)]) for table in results.tables],
         plots=[base64.b64encode(content).decode() for content in plots.values()],
@@ -80,7 +83,12 @@ def write_results(results: Results, folder: Path) -> tuple[str, Path]:
 def write_study(study: Study, workdir: Path) -> list[Path]:
     folder = workdir / "evaluation" / "ratings"
     header = {name: study.key[name] for name in ("format_version", "study")}
-    shared = {"header": header, "criteria": CRITERIA, "rubric": RUBRIC}
+    shared: dict[str, Any] = {
+        "made_from": {},
+        "header": header,
+        "criteria": CRITERIA,
+        "rubric": RUBRIC,
+    }
     pages = [
         write_page(
             folder / "rate-channels.html", "rating.html", pairs=study.pairs, cases=[], **shared

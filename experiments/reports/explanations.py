@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from bridge import Explanation
-from bridge.cache.store import digest, write_json
+from bridge.hashing import digest
 from coe_jax.files import PathLike
 
+from ..pipelines.explanation import Explanation
+from ..workdir.formats import write_json
 from .pages import write_page
 
 _FOR, _AGAINST = (255, 70, 20), (40, 120, 255)
@@ -48,17 +49,22 @@ def _file_stem(explanation: Explanation) -> str:
 
 
 def write_explanations(explanations: Sequence[Explanation], folder: PathLike) -> Path:
-    """Writes into `folder/explanations`. Returns the page, or for several an index of them."""
+    """Writes into `folder/explanations`. Returns the page, or for several an index of them.
+
+    Args:
+        explanations: What `Run.explain` or `Run.explain_all` returned.
+        folder: Usually the work folder.
+    """
     target = Path(folder) / "explanations"
     pages = []
     for explanation in explanations:
         stem = _file_stem(explanation)
         write_json(target / f"{stem}.json", explanation.to_json())
         path = target / f"{stem}.html"
-        pages.append(
-            write_page(path, "explanation.html", it=explanation, nodes=_nodes(explanation))
-        )
+        shown = {"it": explanation, "nodes": _nodes(explanation)}
+        pages.append(write_page(path, "explanation.html", explanation.made_from, **shown))
     if len(pages) == 1:
         return pages[0]
     entries = [(page.name, one) for page, one in zip(pages, explanations, strict=True)]
-    return write_page(target / "index.html", "index.html", entries=entries)
+    made_from = explanations[0].made_from if explanations else {}
+    return write_page(target / "index.html", "index.html", made_from, entries=entries)

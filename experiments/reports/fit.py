@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from bridge import ConceptFit
-from bridge.bottleneck.assessment import concerns
-from bridge.bottleneck.named import Decomposition, Term
-from bridge.inputs.photos import UnreadableImageError, open_photo
+from bridge.photos.decoding import UnreadableImageError, open_photo
 from coe_jax.files import PathLike
 
+from ..pipelines.concepts.assessment import concerns
+from ..pipelines.concepts.named import ConceptFit, Decomposition, Term
 from .pages import thumbnail, write_page
 
 _CONTRASTS = 6
@@ -45,7 +44,12 @@ def _example(example: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_report(fit: ConceptFit, folder: PathLike) -> Path:
-    """Writes `report.html` into `folder` and returns its path."""
+    """Writes `report.html` into `folder` and returns its path.
+
+    Args:
+        fit: What `Run.fit` returned.
+        folder: Usually the work folder.
+    """
     if not fit.metrics:
         raise ValueError("This fit has been edited since it was measured, so it has no report.")
     names = fit.class_names
@@ -54,6 +58,7 @@ def write_report(fit: ConceptFit, folder: PathLike) -> Path:
     return write_page(
         Path(folder) / "report.html",
         "fit.html",
+        made_from=fit.settings,
         metrics=fit.metrics,
         settings=fit.settings,
         concerns=concerns(fit.metrics),

@@ -1,20 +1,20 @@
 import gzip
 import json
 
+import coe_experiments as coe
 import numpy as np
 import pytest
+from coe_experiments.inputs.annotations import read_annotations, read_validity
+from coe_experiments.inputs.banks.attributes import awa_bank, cub_bank, read_certainty
+from coe_experiments.inputs.banks.bank import Bank, distinct
+from coe_experiments.inputs.banks.conceptnet import conceptnet_bank, read_edges
+from coe_experiments.inputs.classes import Classes
+from coe_experiments.inputs.lists import read_classes, read_concepts
+from coe_experiments.language.endpoint.client import Client
+from coe_experiments.language.local.vocabulary import encoded_words, measured_words
+from coe_experiments.pipelines.concepts.generated_bank import generated_bank
+from coe_experiments.workdir.cache import Cache
 
-import bridge
-from bridge.banks.attributes import awa_bank, cub_bank, read_certainty
-from bridge.banks.bank import Bank, distinct
-from bridge.banks.conceptnet import conceptnet_bank, read_edges
-from bridge.banks.generated import generated_bank
-from bridge.cache.store import Cache
-from bridge.inputs.annotations import read_annotations, read_validity
-from bridge.inputs.classes import Classes
-from bridge.inputs.lists import read_classes, read_concepts
-from bridge.language.client import Client
-from bridge.language.vocabulary import encoded_words, measured_words
 from tests.loopback import completion, data_of, failure, kind_of
 
 
@@ -123,11 +123,11 @@ def test_generated_bank_is_marked_and_resumes(tmp_path, server):
         return failure(500) if position == 2 else completion(json.dumps({"ratings": rows}))
 
     def make():
-        client = Client(bridge.Endpoint("m", server.url, retries=0), Cache(tmp_path))
+        client = Client(coe.Endpoint("m", server.url, retries=0), Cache(tmp_path))
         return generated_bank(client, ["cat", "dog"], by_stem)
 
     server.fault = answer
-    with pytest.raises(bridge.BackendError, match="1 of 2 ratings failed"):
+    with pytest.raises(coe.BackendError, match="1 of 2 ratings failed"):
         make()
     bank = make()
     bank.write(tmp_path)

@@ -4,14 +4,15 @@ import errno
 import os
 from collections import Counter
 
+import coe_experiments as coe
 import numpy as np
 import pytest
 import torch
+from coe_experiments.workdir.cache import ArrayStore
 
-import bridge
 import coe_jax
-from bridge.cache.store import ArrayStore
-from bridge.models import classifier, encoders
+from bridge.encoders import base, hf
+from bridge.models import classifier
 from bridge.relevance.tracer import Tracer
 from tests import toys
 
@@ -31,13 +32,13 @@ def work(monkeypatch):
         monkeypatch.setattr(owner, name, counted)
 
     count(classifier.Classifier, "__init__", "loads", rows=False)
-    count(encoders.Encoder, "__init__", "loads", rows=False)
+    count(base.Encoder, "__init__", "loads", rows=False)
     count(coe_jax, "fit_moments", "fits", rows=False)
     count(classifier.Classifier, "features", "features")
     count(Tracer, "trace", "traces")
     for name in ("images", "texts"):
-        count(encoders.TransformersEncoder, name, name)
-    count(encoders.TokenPooling, "tokens", "tokens")
+        count(hf.TransformersEncoder, name, name)
+    count(hf.TokenPooling, "tokens", "tokens")
     return counts
 
 
@@ -51,7 +52,7 @@ def named(run, tmp_path, encoder):
         torch.save(timm.create_model("test_resnet", num_classes=3).state_dict(), tmp_path / "w.pt")
 
     def reopen(**options):
-        return bridge.Run(
+        return coe.Run(
             run.workdir,
             "timm:test_resnet",
             checkpoint=tmp_path / "w.pt",
@@ -68,7 +69,7 @@ def test_a_repeat_loads_and_computes_nothing(named, photos, work):
     first = named().fit(photos, toys.CONCEPTS)
     explained = named().explain(photos / "red" / "000.png", judge=True)
     work.clear()
-    again = bridge.Run(named().workdir)
+    again = coe.Run(named().workdir)
     assert again.fit().metrics == first.metrics
     assert again.explain(photos / "red" / "000.png", judge=True).to_json() == explained.to_json()
     assert not work
@@ -112,7 +113,7 @@ def test_changed_code_or_preprocessing_is_noticed(tmp_path, photos):
     module = toys.classifier()[0]
 
     def features(preprocess=toys.preprocess):
-        return bridge.Run(tmp_path / "run", module, preprocess=preprocess).features(photos)[1]
+        return coe.Run(tmp_path / "run", module, preprocess=preprocess).features(photos)[1]
 
     original = features()
     assert not np.allclose(features(lambda image: toys.preprocess(image).flip(2)), original)

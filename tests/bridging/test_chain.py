@@ -1,21 +1,24 @@
 import json
 import shutil
 
+import coe_experiments as coe
 import numpy as np
 import pytest
 import torch
+from coe_experiments import write_atlas, write_explanations
+from coe_experiments.inputs.folders import list_photos
+from coe_experiments.language.atoms import DIRECTIONS
+from coe_experiments.language.entailment import ENTAILMENT_MODEL, SHORTLIST_MODEL, Entailment
+from coe_experiments.language.local import pixels, steps, vocabulary
+from coe_experiments.language.local.captioner import CaptionModel
+from coe_experiments.language.protocols import Candidates
+from coe_experiments.language.text_models import EntailmentModel, SentenceEncoder
+from coe_experiments.pipelines.chain.clustering import summarize
+from coe_experiments.workdir.cache import Cache
 from PIL import Image
 
-import bridge
-from bridge.cache.store import Cache
-from bridge.chain.channels import Layer
-from bridge.chain.clustering import ENTAILMENT_MODEL, SHORTLIST_MODEL, Entailment, summarize
-from bridge.inputs.folders import list_photos
-from bridge.inputs.photos import open_photo
-from bridge.language import local, pixels, vocabulary
-from bridge.language.backend import Candidates
-from bridge.language.text_models import EntailmentModel, SentenceEncoder
-from experiments import write_atlas, write_explanations
+from bridge.photos.decoding import open_photo
+from bridge.relevance.channels import Layer
 from tests import toys
 
 
@@ -62,15 +65,15 @@ def test_masks_cover_what_excites_the_channel(tmp_path, encoder, masks):
     picture.save(tmp_path / "spot.png")
     net.layer1.norm.bias.data.zero_()
     net.layer2.norm.bias.data.zero_()
-    run = bridge.Run(tmp_path / "run", net, preprocess=toys.preprocess, encoder=encoder)
+    run = coe.Run(tmp_path / "run", net, preprocess=toys.preprocess, encoder=encoder)
     (patch,) = run.atlas(tmp_path / "spot.png", masks=masks).patches("layer1", 0)
     masked = np.asarray(patch.masked())
     assert masked[7, 25].min() > 200 and not masked[24:, :8].any()
 
 
 def test_channels_are_described_on_demand_and_once(run, photos, monkeypatch):
-    described, original = [], local.pick_atoms
-    monkeypatch.setattr(local, "pick_atoms", lambda *a: described.append(1) or original(*a))
+    described, original = [], steps.pick_atoms
+    monkeypatch.setattr(steps, "pick_atoms", lambda *a: described.append(1) or original(*a))
     atlas = run.atlas(photos)
     assert not described
     chain = run.explain(photos / "red" / "000.png").chain
@@ -86,9 +89,7 @@ def test_an_atlas_after_removing_photos_is_that_of_a_fresh_folder(run, photos, t
     toys.write_photos(photos, count=14)
     run.atlas(photos).describe()
     shutil.rmtree(photos / "blue")
-    fresh = bridge.Run(
-        tmp_path / "fresh", toys.classifier, encoder=encoder, class_names=toys.CLASSES
-    )
+    fresh = coe.Run(tmp_path / "fresh", toys.classifier, encoder=encoder, class_names=toys.CLASSES)
     for one, other in zip(
         *(r.atlas(photos).patches("layer1", 2) for r in (run, fresh)), strict=True
     ):
@@ -125,7 +126,7 @@ def test_a_channel_that_always_leads_is_unspecific(run, photos, encoder):
     net, preprocess = toys.classifier()
     net.layer2.norm.bias.data[0] = 1e3
     net.fc.weight.data[:, 0] = 1
-    run = bridge.Run(
+    run = coe.Run(
         run.workdir, net, preprocess=preprocess, encoder=encoder, class_names=toys.CLASSES
     )
     atlas = run.atlas(photos, layers=["layer2"])
@@ -195,7 +196,7 @@ def test_measured_edges(down, across, word):
 
 def test_vocabulary_covers_the_thirteen_directions_and_early_layers_get_no_objects():
     words = vocabulary.encoded_words(["Lung Nodule"]) + vocabulary.measured_words()
-    assert {word.direction for word in words} == set(vocabulary.DIRECTIONS)
+    assert {word.direction for word in words} == set(DIRECTIONS)
     assert len({word.text for word in words}) == len(words)
     favourites = {
         "lung nodule": 9,
@@ -208,7 +209,7 @@ def test_vocabulary_covers_the_thirteen_directions_and_early_layers_get_no_objec
     }
     scores = np.array([[favourites.get(word.text, 0) for word in words]], float)
     early, late = (
-        local.pick_atoms(scores, words, local.usable_words(words, Layer("", 1, 1, depth)))
+        steps.pick_atoms(scores, words, steps.usable_words(words, Layer("", 1, 1, depth)))
         for depth in (0.25, 1)
     )
     assert (early, late) == ([["red", "furry", "dark"]], [["lung nodule", "snout", "red"]])
@@ -220,4 +221,60 @@ def test_the_local_filter_prefers_visible_things_and_may_abstain():
     ]
     node = Candidates(["red", "dog"], [0.3, 0.3], None)
     scores = [2.1, 2.5, 9], [1.9, 0.5, 9], [1.9, -0.5, 9]
-    assert [local.fitting_atom(node, row, words) for row in scores] == ["dog", "red", None]
+    assert [steps.fitting_atom(node, row, words) for row in scores] == ["dog", "red", None]
+
+
+@pytest.mark.pretrained
+def test_the_default_captioner_says_what_the_photo_shows(tmp_path):
+    from skimage.data import chelsea
+
+    captioner = CaptionModel(Cache(tmp_path), coe.LocalBackend().captioner)
+    caption = captioner.caption(Image.fromarray(chelsea()))
+    assert "cat" in caption.lower() and caption.endswith(".") and len(caption.split()) <= 40
+
+
+class Brightness:
+    name = key = "brightness"
+
+    def describe(self, channels):
+        for channel in channels:
+            lit = [np.mean(patch.masked()) > 255 for patch in channel.patches]
+            yield [["lit" if is_lit else "dim", "square", "blurry"] for is_lit in lit]
+
+
+def test_a_users_own_steps_take_the_place_of_ours(run, photos):
+    class Rest:
+        name = "terse"
+
+        def caption(self, picture):
+            return f"{picture.width} pixels wide."
+
+        def choose(self, caption, nodes):
+            return [node.atoms[-1] for node in nodes]
+
+        def narrate(self, facts, objections):
+            node = facts.nodes[0]
+            return f'In {node.layer}, channel {node.channel} sees "{node.atom}".'
+
+        def judge(self, photo, label, prediction, text):
+            return coe.Verdict(2, 1, int(label == prediction), {"accuracy": photo.name})
+
+    run.atlas(photos)
+    photo = photos / "red" / "000.png"
+    chain = run.explain(photo, backend=coe.CustomBackend(describer=Brightness())).chain
+    assert [meaning.atom for meaning in chain.channels[0].meanings] == ["dim", "square", "blurry"]
+    assert (chain.caption, chain.narrator) == ("A coloured square.", "template")
+    own = dict.fromkeys(["captioner", "filter", "narrator", "judge"], Rest())
+    backend = coe.CustomBackend(describer=Brightness(), **own)
+    chain = run.explain(photo, backend=backend, judge=True).chain
+    assert (chain.caption, chain.narrator, chain.objections) == ("32 pixels wide.", "terse", [])
+    assert chain.narrative.endswith('sees "blurry".') and chain.verdict.total == 4
+
+
+def test_a_faulty_step_is_named(run, photos):
+    with pytest.raises(ValueError, match="narrator needs `narrate`; Brightness has none"):
+        coe.CustomBackend(narrator=Brightness())
+    terse = Brightness()
+    terse.describe = lambda channels: [["dim"] * len(c.patches) for c in channels]
+    with pytest.raises(coe.ItemError, match="3 texts for each"):
+        run.atlas(photos, backend=coe.CustomBackend(describer=terse)).channel("layer1", 2)

@@ -5,21 +5,19 @@ import io
 import json
 import logging
 
+import coe_experiments as coe
 import numpy as np
 import pytest
+from coe_experiments import write_explanations
 from PIL import Image
 
-import bridge
-from experiments import write_explanations
 from tests.loopback import KEY, completion, data_of, failure, images_of, kind_of
 
 
 @pytest.fixture
 def atlas(run, photos, server):
     def build(**options):
-        return run.atlas(
-            photos, backend=bridge.Endpoint("m", server.url, **{"retries": 0} | options)
-        )
+        return run.atlas(photos, backend=coe.Endpoint("m", server.url, **{"retries": 0} | options))
 
     return build
 
@@ -27,7 +25,7 @@ def atlas(run, photos, server):
 @pytest.fixture
 def explain(run, photos, server):
     run.atlas(photos)
-    backend = bridge.Endpoint("m", server.url, retries=0)
+    backend = coe.Endpoint("m", server.url, retries=0)
     return lambda **options: run.explain(photos / "red" / "000.png", backend=backend, **options)
 
 
@@ -77,7 +75,7 @@ def test_patches_are_sent_strongest_first(atlas, server):
 
 def test_contact_sheet(atlas, server):
     server.fault = lambda body, _: len(images_of(body)) > 1 and failure(400, "one image at most")
-    with pytest.raises(bridge.BackendError, match="contact_sheet"):
+    with pytest.raises(coe.BackendError, match="contact_sheet"):
         atlas(concurrency=1).describe()
     assert len(atlas(contact_sheet=True).describe()) == 14
 
@@ -112,7 +110,7 @@ def test_passing_faults_are_retried(atlas, server):
 
 def test_a_bad_key_stops_at_once_and_stays_secret(atlas, server, monkeypatch, caplog):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-wrong-key")
-    with pytest.raises(bridge.BackendError, match="rejected the key") as stopped:
+    with pytest.raises(coe.BackendError, match="rejected the key") as stopped:
         atlas(retries=3).describe()
     assert len(server.requests) == 1
     assert "sk-wrong" not in str(stopped.value) + caplog.text
@@ -129,14 +127,14 @@ def test_an_echoed_key_reaches_no_file_or_log(explain, run, server, caplog):
 
 def test_an_exhausted_quota_stops_the_run(atlas, server):
     server.fault = lambda _, position: position >= 3 and failure(429, code="insufficient_quota")
-    with pytest.raises(bridge.BackendError, match="quota"):
+    with pytest.raises(coe.BackendError, match="quota"):
         atlas(concurrency=1).describe()
     assert len(server.requests) == 4
 
 
 @pytest.mark.parametrize("cap", [{"max_calls": 3}, {"max_tokens": 1000}])
 def test_a_cap_stops_before_the_first_call(atlas, server, cap):
-    with pytest.raises(bridge.BackendError, match=r"needs about \d+ calls and [\d,]+ tokens"):
+    with pytest.raises(coe.BackendError, match=r"needs about \d+ calls and [\d,]+ tokens"):
         atlas(**cap).describe()
     assert not server.requests
 
@@ -144,7 +142,7 @@ def test_a_cap_stops_before_the_first_call(atlas, server, cap):
 def test_tokens_really_used_count_against_the_cap(atlas, server):
     status, costly = completion("{}")
     server.fault = lambda *_: (status, {**costly, "usage": {"total_tokens": 60_000}})
-    with pytest.raises(bridge.BackendError, match="cap has been reached"):
+    with pytest.raises(coe.BackendError, match="cap has been reached"):
         atlas(max_tokens=100_000, concurrency=1).describe()
     assert len(server.requests) == 2
 

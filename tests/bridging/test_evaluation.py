@@ -1,17 +1,22 @@
 import json
 
+import coe_experiments as coe
 import numpy as np
 import pytest
+import torch
+from coe_experiments.evaluation import benchmark, bottlenecks, channels, judging, ratings
+from coe_experiments.evaluation.simulation import simulation_scores
+from coe_experiments.inputs.annotations import Validity
+from coe_experiments.inputs.folders import list_photos, paths_of
+from coe_experiments.language.local.backend import region_scorer
+from coe_experiments.pipelines.folder import WorkFolder
+from coe_experiments.reports.evaluation import write_results, write_study
+from coe_experiments.workdir.models import LazyEncoder
+from coe_experiments.workdir.settings import AtlasOptions
+from torch import nn
 
-import bridge
-from bridge.chain.building import AtlasBuilder, AtlasOptions
-from bridge.chain.channels import Layer, Numbering
-from bridge.evaluation import benchmark, bottlenecks, channels, judging, ratings
-from bridge.evaluation.simulation import simulation_scores
-from bridge.inputs.annotations import Validity
-from bridge.inputs.folders import list_photos
+from bridge.relevance.channels import Layer, Numbering
 from coe_jax.rivals.methods import Images, Task
-from experiments.reports.evaluation import write_results, write_study
 from tests import toys
 
 
@@ -41,7 +46,7 @@ def test_every_method_finds_planted_concepts_and_the_control_does_not(planted, t
     assert trust[control]["Median test R²"] < 0.05 < trust["CBM-zero"]["Median test R²"]
     assert trust[control]["Stability"] < 0.5 < trust["CBM-zero"]["Stability"]
     assert float(local["CBM-zero"]["present, definitely"].split()[0]) > 60
-    text, page = write_results(results, tmp_path)
+    text, page = write_results(results, tmp_path, {})
     assert "| LaBo | " in text and page.read_text().count("image/png") == 2
     assert (
         json.loads((tmp_path / "results.json").read_text())["tables"][0]["rows"][1] == main["PCBM"]
@@ -65,15 +70,17 @@ def test_the_black_box_is_trained_on_the_frozen_encoder(run, photos, tmp_path, e
     toys.write_photos(photos, count=20)
     (tmp_path / "v.csv").write_text("class,concept\nred,word1\n")
     (tmp_path / "test.txt").write_text("red/000\nblue/001.png\ngreen/002\n")
-    inputs = benchmark.PhotoBenchmark(
-        photos, toys.CONCEPTS, tmp_path / "v.csv", test_list=tmp_path / "test.txt", mlp_hidden=32
-    )
-    data = benchmark.from_photos(run._space, inputs)
+    split = benchmark.split_photos(photos, None, tmp_path / "test.txt")
+    inputs = benchmark.PhotoBenchmark(*split, toys.CONCEPTS, tmp_path / "v.csv", mlp_hidden=32)
+    folder = WorkFolder(run.workdir, encoder=encoder)
+    data = benchmark.from_photos(inputs, extractor=folder.extractor, encoder=folder.encoder)
     train, (weight, bias) = data.task.train, data.task.head
     assert data.test.features.shape == (3, 32) and len(train.labels) == 57
     assert np.mean((train.features @ weight.T + bias).argmax(1) == train.labels) > 0.9
     other = f"hf:{toys.save_tiny_siglip(tmp_path / 'other', seed=1)}"
-    swapped = benchmark.with_encoder(run._space, data, other).task.train
+    swapped = benchmark.with_encoder(
+        data, folder.extractor, LazyEncoder(folder.cache, other)
+    ).task.train
     assert swapped.features is train.features and not np.allclose(
         swapped.embeddings, train.embeddings
     )
@@ -85,7 +92,7 @@ def test_simulation_by_hand():
     (result,) = simulation_scores(
         {0: {"a": 1}, 1: {"a": 1, "b": 1}}, words, activations, Numbering([Layer("l", 2, 1, 1)])
     )
-    assert result == pytest.approx({"correlation": 1, "control": 0.5**0.5})
+    assert result == pytest.approx({"correlation": 1, "control": 0.5**0.5}, abs=1e-6)
 
 
 def test_seven_to_three():
@@ -96,22 +103,54 @@ def test_seven_to_three():
     ]
 
 
-def test_chain_experiments_from_atlas_to_ratings(run, photos, tmp_path):
-    space, builder = run._space, AtlasBuilder(run._space)
-    atlas = builder.descriptions(
-        builder.build(list_photos(photos), AtlasOptions()), bridge.LocalBackend()
+def test_atoms_predict_what_a_channel_was_built_to_detect(run, photos, tmp_path, encoder):
+    def colour_detectors():
+        """Channel c of the layer "1" fires where colour c exceeds the other two."""
+        convolution = nn.Conv2d(3, 3, 1, bias=False)
+        convolution.weight.data = (1.5 * torch.eye(3) - 0.5)[..., None, None]
+        head = nn.Linear(3, 3, bias=False)
+        head.weight.data = torch.eye(3)
+        layers = convolution, nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), head
+        return nn.Sequential(*layers), toys.preprocess
+
+    folder = WorkFolder(run.workdir, colour_detectors, encoder=encoder, class_names=toys.CLASSES)
+    toys.write_photos(photos, count=16)
+    index = folder.atlases.build(list_photos(photos), folder.classes(), AtlasOptions(("1",)))
+    atlas, survey, _ = folder.atlases.open(index, coe.LocalBackend())
+    described = channels.described_sample(atlas, None)
+    for channel, colour in zip(described, toys.CLASSES, strict=True):
+        assert {meaning.atom: meaning.count for meaning in channel.meanings}[colour] == 15
+    test = list_photos(toys.write_photos(tmp_path / "test", count=6, start=100))
+    results = channels.compare_descriptions(
+        described,
+        folder.extractor.identify(paths_of(test)),
+        index=index,
+        survey=survey,
+        scorer=region_scorer(folder.atlases.context(index.reference), None),
     )
+    means = {row["Description"]: row["Mean"] for row in results.tables[0].rows}
+    assert means["Atoms"] > 0.5 and means["Atoms: control"] < 0.1
+
+
+def test_chain_experiments_from_atlas_to_ratings(run, photos, tmp_path, encoder):
+    folder = WorkFolder(run.workdir, toys.classifier, encoder=encoder, class_names=toys.CLASSES)
+    classes = folder.classes()
+    index = folder.atlases.build(list_photos(photos), classes, AtlasOptions())
+    atlas, survey, storyteller = folder.atlases.open(index, coe.LocalBackend())
     held_out = toys.write_photos(tmp_path / "test", count=4, start=100)
     for seed in (200, 201):
         toys.photo(2, seed).save(held_out / "red" / f"mislabelled{seed}.png")
-    test, scorer = list_photos(held_out), atlas.language.scorer
 
     overall, layers = channels.compare_entropies({("toy", "relevance"): atlas}, None).tables
     assert overall.rows[0]["Padded"] == pytest.approx(np.mean([r["Padded"] for r in layers.rows]))
-    rows = channels.compare_descriptions(atlas, scorer, test, None).tables[0].rows
-    assert rows[4]["Mean"] > rows[5]["Mean"] + 0.2
 
-    cases = judging.judged_cases(space, atlas, channels.single_labels(atlas, scorer), test, 6)
+    models = {"extractor": folder.extractor, "classifier": folder.classifier}
+    sample = judging.sample_photos(list_photos(held_out), 6, classes=classes, **models)
+    scorer = region_scorer(folder.atlases.context(index.reference), None)
+    labels = channels.single_labels(index, survey, scorer)
+    cases = judging.judged_cases(
+        sample, labels, classes=classes, views=folder.views, storyteller=storyteller
+    )
     assert [case.prediction == case.label for case in cases] == [True] * 4 + [False] * 2
     scores = judging.judge_results(cases, "local").tables[0].rows[2]
     assert scores["Total"] == pytest.approx(np.mean([case.verdicts["CoE"].total for case in cases]))

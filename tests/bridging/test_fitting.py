@@ -1,16 +1,16 @@
 import json
 import shutil
 
+import coe_experiments as coe
 import numpy as np
 import pytest
 import torch
+from coe_experiments import write_report
+from coe_experiments.inputs.folders import list_photos
 
-import bridge
 import coe_jax
-from bridge.inputs.folders import list_photos
-from bridge.inputs.photos import open_photo
-from bridge.models.encoders import load_encoder
-from experiments import write_report
+from bridge.encoders import load_encoder
+from bridge.photos.decoding import open_photo
 from tests import toys
 from tests.core import problems
 
@@ -67,7 +67,7 @@ def test_class_subsets(run, photos):
 
 def test_wrong_class_order_brings_a_warning(tmp_path, encoder, photos, caplog):
     # The folders sort as blue, green, red, which is not the model's order.
-    bridge.Run(tmp_path / "run", toys.classifier, encoder=encoder).fit(photos, toys.CONCEPTS)
+    coe.Run(tmp_path / "run", toys.classifier, encoder=encoder).fit(photos, toys.CONCEPTS)
     assert "Check the order of its classes" in caplog.text
 
 
@@ -77,9 +77,7 @@ def test_annotations_need_no_encoder(tmp_path, photos):
         for p in list_photos(photos)
     ]
     (tmp_path / "a.csv").write_text("\n".join(["image,warm,leafy,cold", *rows]))
-    run = bridge.Run(
-        tmp_path / "run", toys.classifier, class_names=toys.CLASSES, encoder="hf:/absent"
-    )
+    run = coe.Run(tmp_path / "run", toys.classifier, class_names=toys.CLASSES, encoder="hf:/absent")
     fit = run.fit(photos, annotations=tmp_path / "a.csv")
     assert [fit.top_concepts(name)[0].concept for name in toys.CLASSES] == ["warm", "leafy", "cold"]
 
@@ -90,7 +88,7 @@ def test_single_logit_model(tmp_path, encoder, photos):
     binary.load_state_dict({k: v[1:2] - v[2:] for k, v in module.fc.state_dict().items()})
     module.fc = binary
     shutil.rmtree(photos / "red")
-    run = bridge.Run(tmp_path / "run", module, preprocess=preprocess, encoder=encoder)
+    run = coe.Run(tmp_path / "run", module, preprocess=preprocess, encoder=encoder)
     fit = run.fit(photos, toys.CONCEPTS)
     assert fit.metrics["accuracy"]["train"]["through_concepts"] == 1
     assert "blue" in write_report(fit, run.workdir).read_text()
@@ -105,7 +103,7 @@ def arrays(**changes):
 
 def test_arrays_are_the_kernel(tmp_path):
     np.savez(tmp_path / "a.npz", **arrays())
-    fit = bridge.Run(tmp_path).fit_arrays(tmp_path / "a.npz")
+    fit = coe.Run(tmp_path).fit_arrays(tmp_path / "a.npz")
     expected = coe_jax.fit(*problems.make())
     np.testing.assert_allclose(fit.cbm.weight, expected.weight, atol=1e-3)
     np.testing.assert_allclose(fit.r2, expected.diagnostics.r2, atol=1e-3)
@@ -125,12 +123,12 @@ def test_arrays_are_the_kernel(tmp_path):
 def test_bad_arrays(tmp_path, changes, message):
     np.savez(tmp_path / "a.npz", **arrays(**changes))
     with pytest.raises(ValueError, match=message):
-        bridge.Run(tmp_path).fit_arrays(tmp_path / "a.npz")
+        coe.Run(tmp_path).fit_arrays(tmp_path / "a.npz")
 
 
 def test_names_stay_text_in_pages_and_plots(tmp_path):
     hostile = [f"<script>alert({i})</script> $\\frac{{$ {{{{7*7}}}}" for i in range(20)]
-    fit = bridge.Run(tmp_path).fit_arrays(arrays(concepts=hostile, classes=hostile[:4]))
+    fit = coe.Run(tmp_path).fit_arrays(arrays(concepts=hostile, classes=hostile[:4]))
     page = write_report(fit, tmp_path).read_text()
     assert "<script>alert" not in page and "&lt;script&gt;alert(3)" in page and "{{7*7}}" in page
     for figure in (fit.plot_class(0), fit.plot_contrast(0, 1), fit.decompose(np.ones(12)).plot()):
@@ -140,7 +138,7 @@ def test_names_stay_text_in_pages_and_plots(tmp_path):
 
 
 def test_interventions_by_name(tmp_path):
-    fit, features = bridge.Run(tmp_path).fit_arrays(arrays()), problems.make().features
+    fit, features = coe.Run(tmp_path).fit_arrays(arrays()), problems.make().features
     edited = fit.intervene(features[0], {"c3": 0, "c5": 0})
     with torch.no_grad():
         exported = fit.without("c3", "c5").torch_head()(torch.tensor(features[0]))

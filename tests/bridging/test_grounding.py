@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-
-from bridge.chain.facts import Ablation, Facts, Node
-from bridge.chain.grounding import objections
-from bridge.language.template import compose
+from coe_experiments.language.facts import Ablation, Facts, Node
+from coe_experiments.language.grounding import objections
+from coe_experiments.language.template import compose
 
 LAYERS = ["layer1", "blocks.9.mlp"]
 NODES = [

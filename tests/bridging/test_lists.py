@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-
-from bridge.inputs import lists
-from bridge.inputs.annotations import read_annotations, read_validity
-from bridge.inputs.classes import Classes, match_folders, name_by_folders
-from bridge.inputs.folders import Photo
-from bridge.inputs.lists import read_classes, read_concepts
+from coe_experiments.inputs import lists
+from coe_experiments.inputs.annotations import read_annotations, read_validity
+from coe_experiments.inputs.classes import Classes, match_folders, name_by_folders
+from coe_experiments.inputs.folders import Photo
+from coe_experiments.inputs.lists import read_classes, read_concepts
 
 
 @pytest.fixture

@@ -1,20 +1,20 @@
 import copy
 import json
 
+import coe_experiments as coe
 import numpy as np
 import pytest
 import timm
 import torch
 import torchvision
+from coe_experiments.inputs.folders import list_photos
+from coe_experiments.workdir.settings import DEFAULT_ENCODER
 from safetensors.torch import save_file
 from torch import nn
 
-import bridge
-from bridge.inputs.folders import list_photos
-from bridge.inputs.photos import open_photo
+from bridge.encoders import load_encoder
 from bridge.models.classifier import Classifier
-from bridge.models.encoders import load_encoder
-from bridge.models.lazy import DEFAULT_ENCODER
+from bridge.photos.decoding import open_photo
 from tests import toys
 
 PHOTO = toys.photo(0, 0)
@@ -174,7 +174,7 @@ def test_open_clip_fits_and_describes_with_its_own_preprocessing(tiny_clip, run,
     with torch.no_grad():
         expected = model.encode_image(preprocess(PHOTO)[None])
     torch.testing.assert_close(encoder.images(encoder.preprocess(PHOTO)[None]).cpu(), expected)
-    other = bridge.Run(run.workdir, toys.classifier, encoder=spec, class_names=toys.CLASSES)
+    other = coe.Run(run.workdir, toys.classifier, encoder=spec, class_names=toys.CLASSES)
     assert other.fit(photos, toys.CONCEPTS).metrics["exactness"]["exact"]
     assert len(other.explain(photos / "red" / "000.png").chain.channels[0].patch_atoms[0]) == 3
 

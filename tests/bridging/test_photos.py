@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from coe_experiments.inputs.folders import list_photos, list_splits
 from PIL import Image
 
-from bridge.inputs import photos as module
-from bridge.inputs.folders import list_photos, list_splits
-from bridge.inputs.photos import UnreadableImageError, open_photo
+from bridge import photos as module
+from bridge.photos.decoding import UnreadableImageError, open_photo
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ def arguments(command, **flags):
     return [
         sys.executable,
         "-m",
-        f"experiments.{command}",
+        f"coe_experiments.{command}",
         *(f"--{k}={v}" for k, v in flags.items()),
     ]
 

@@ -2,8 +2,8 @@ import json
 
 import numpy as np
 import pytest
+from coe_experiments import cli
 
-from experiments import cli
 from tests import toys
 from tests.commands.shell import coe, python
 from tests.core import problems
@@ -28,7 +28,7 @@ def test_fit_then_explain_with_only_the_work_folder(tmp_path, photos, encoder):
 WITHOUT_TORCH = """
 import runpy, sys
 sys.modules.update(torch=None, timm=None, transformers=None, openai=None, matplotlib=None)
-from experiments.cli import main
+from coe_experiments.cli import main
 sys.argv = {}
 try:
     main()

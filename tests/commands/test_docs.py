@@ -6,16 +6,14 @@ Blocks marked `sh needs-data` only have their flags parsed, and `bash` blocks ar
 import importlib
 import re
 import shlex
-import sys
 
 import numpy as np
 import pytest
 import torch
 from absl import flags
 from absl.testing import flagsaver
+from coe_experiments.pipelines import folder as work_folder
 
-import experiments
-from bridge import workspace
 from bridge.models import catalog
 from tests import toys
 from tests.conftest import ROOT
@@ -52,15 +50,14 @@ def desk(run, tmp_path, monkeypatch, encoder, server):
         return built
 
     monkeypatch.setitem(catalog._BUILDERS, "timm", toy)
-    monkeypatch.setattr(workspace, "DEFAULT_ENCODER", encoder)
-    monkeypatch.setitem(sys.modules, "coe_experiments", experiments)
+    monkeypatch.setattr(work_folder, "DEFAULT_ENCODER", encoder)
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.chdir(tmp_path)
 
 
 def command(line, execute):
     _, name, *arguments = shlex.split(line, comments=True)
-    module = importlib.import_module(f"experiments.{name}")
+    module = importlib.import_module(f"coe_experiments.{name}")
     with flagsaver.flagsaver():
         assert flags.FLAGS(["coe", *arguments]) == ["coe"]
         if execute:
@@ -79,7 +76,7 @@ def test_examples(page, desk):
 
 
 def test_the_demo(desk, monkeypatch, tmp_path, capsys):
-    from experiments import demo
+    from coe_experiments import demo
 
     monkeypatch.setattr(demo, "CLASSES", CLASSES)
     monkeypatch.setattr(demo, "PHOTOS", dict.fromkeys(demo.PHOTOS, 2))
@@ -90,7 +87,7 @@ def test_the_demo(desk, monkeypatch, tmp_path, capsys):
 
 @pytest.mark.parametrize("name", ["cifar10", "cifar100", "imagenet", "cub", "awa2", "food101"])
 def test_presets_yield_to_the_command_line(name):
-    from experiments import evaluate
+    from coe_experiments import evaluate
 
     with flagsaver.flagsaver():
         flags.FLAGS(evaluate._preset_first(["coe", "--mlp_hidden=7", f"--dataset={name}"]))

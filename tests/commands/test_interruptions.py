@@ -5,18 +5,18 @@ import signal
 import subprocess
 import sys
 
+import coe_experiments as coe
 import numpy as np
 import pytest
+from coe_experiments.language import entailment
+from coe_experiments.workdir import cache
 
-import bridge
-from bridge.cache import store
-from bridge.chain.building import AtlasBuilder
 from tests import toys
 from tests.conftest import ROOT
 
 
 def everything(workdir, photos, encoder):
-    run = bridge.Run(workdir, toys.classifier, encoder=encoder, class_names=toys.CLASSES)
+    run = coe.Run(workdir, toys.classifier, encoder=encoder, class_names=toys.CLASSES)
     run.extract(photos)
     fit = run.fit(photos, toys.CONCEPTS)
     return fit.importance, [channel.patch_atoms for channel in run.atlas(photos).describe()]
@@ -24,8 +24,8 @@ def everything(workdir, photos, encoder):
 
 def job(workdir, photos, encoder, victim="", survivors="0"):
     """Kills itself while it writes a file whose path holds `victim`, after some such files."""
-    AtlasBuilder._entailment = toys.entailment_of([])
-    store._FLUSH_SECONDS = 0
+    entailment.pretrained_entailment = lambda _: toys.entailment_of([])
+    cache._FLUSH_SECONDS = 0
     remaining, replace = int(survivors), os.replace
 
     def fatal(source, target):
@@ -68,6 +68,25 @@ def test_two_runs_at_once(tmp_path, photos, encoder, assert_as_if_undisturbed):
     jobs = [start(tmp_path / "shared", photos, encoder) for _ in range(2)]
     assert [process.wait(300) for process in jobs] == [0, 0]
     assert_as_if_undisturbed(tmp_path / "shared")
+
+
+INTERRUPTED_WHILE_COLLECTING = """
+import gc, signal, time
+from coe_experiments.launch import launch
+
+def command():
+    gc.callbacks.append(lambda phase, _: phase == "start" and signal.raise_signal(signal.SIGINT))
+    gc.collect()
+    gc.callbacks.pop()
+    time.sleep(0.5)
+
+launch(command)
+"""
+
+
+def test_ctrl_c_during_a_garbage_collection_is_not_lost():
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED_WHILE_COLLECTING], capture_output=True)
+    assert done.returncode == 130 and b"Traceback" not in done.stderr
 
 
 if __name__ == "__main__":

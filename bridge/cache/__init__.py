@@ -1,1 +1,0 @@
-"""What a work folder remembers, keyed by content and settings."""

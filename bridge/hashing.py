@@ -1,0 +1,22 @@
+"""Keys for values by their content."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+
+
+def digest(*parts: Any) -> str:
+    """A key for JSON values, bytes and arrays."""
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, bytes):
+            return hashlib.sha256(value).hexdigest()
+        array = np.ascontiguousarray(value)
+        if array.dtype == object:
+            raise TypeError(f"{value!r} cannot be part of a cache key.")
+        return [array.shape, str(array.dtype), hashlib.sha256(array.data).hexdigest()]
+
+    text = json.dumps(parts, sort_keys=True, default=encode)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

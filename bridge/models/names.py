@@ -1,0 +1,31 @@
+"""Models' names, such as "timm:resnet18". Checking one needs no torch."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+CLASSIFIER_SOURCES = ("timm", "torchvision", "hf", "python")
+
+
+def absolute_spec(spec: str) -> str:
+    """The same model name, with a local path made absolute so that it works from any folder."""
+    prefix, _, location = spec.rpartition(":")
+    path = Path(location).expanduser()
+    if prefix.startswith(("hf", "open_clip:")) and location and path.exists():
+        return f"{prefix}:{path.absolute()}"
+    return spec
+
+
+def check_source(spec: str, sources: Collection[str], example: str) -> None:
+    source, _, name = spec.partition(":")
+    if source not in sources or not name:
+        options = ", ".join(f"{source}:" for source in sources)
+        raise ValueError(f"{spec!r} must start with one of {options} as in {example}.")
+
+
+def check_model(model: Any, checkpoint: str | None) -> None:
+    """Raises for what can be known to be wrong without loading anything."""
+    if isinstance(model, str):
+        check_source(model, CLASSIFIER_SOURCES, "timm:resnet18.a1_in1k")
+    if checkpoint is not None and not Path(checkpoint).is_file():
+        raise FileNotFoundError(f"There is no checkpoint file at {checkpoint}.")

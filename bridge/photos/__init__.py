@@ -1,0 +1,1 @@
+"""Finding photos, decoding them, and feeding them to a model."""

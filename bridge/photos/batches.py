@@ -1,0 +1,61 @@
+"""Batches of photos, decoded ahead of the model."""
+
+import collections
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
+
+from bridge.progress import Item, batched, progress
+
+if TYPE_CHECKING:
+    import torch
+
+_PREFETCHED_BATCHES = 2
+_MAX_WORKERS = 16
+
+
+def check_batch_size(size: int | None) -> None:
+    if size is not None and size < 1:
+        raise ValueError(f"batch_size must be at least 1, not {size}.")
+
+
+def default_batch_size(device: "torch.device") -> int:
+    # On a CPU, batches that outgrow its caches are slower.
+    return 8 if device.type == "cpu" else 64
+
+
+def load_batches(
+    description: str,
+    items: Sequence[Item],
+    open_image: Callable[[Item], Image.Image | None],
+    preprocess: Callable[[Image.Image], Any],
+    size: int,
+) -> Iterator[tuple[list[Item], "torch.Tensor"]]:
+    """The items that `open_image` can read, with their preprocessed photos, batch by batch.
+
+    The workers are threads: Pillow and torch release the interpreter lock, and forked workers
+    can deadlock once JAX has started.
+    """
+    import torch
+
+    def load(item: Item) -> Any:
+        image = open_image(item)
+        return None if image is None else preprocess(image)
+
+    queue: collections.deque[dict[Item, Future]] = collections.deque()
+    chunks = batched(items, size)
+    workers = min(os.cpu_count() or 1, _MAX_WORKERS)
+    with ThreadPoolExecutor(workers) as pool, progress(description, len(items)) as bar:
+        while True:
+            while len(queue) <= _PREFETCHED_BATCHES and (chunk := next(chunks, None)):
+                queue.append({item: pool.submit(load, item) for item in chunk})
+            if not queue:
+                return
+            loaded = {item: future.result() for item, future in queue.popleft().items()}
+            readable = [item for item, tensor in loaded.items() if tensor is not None]
+            if readable:
+                yield readable, torch.stack([loaded[item] for item in readable])
+            bar.update(len(loaded))

@@ -1,0 +1,66 @@
+"""Checking a fitted bottleneck against data."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from coe_jax.arrays import ArrayLike
+from coe_jax.bottleneck.metrics import x_factuality
+from coe_jax.bottleneck.model import ConceptBottleneck, decide
+from coe_jax.bottleneck.moments import Moments
+
+
+class Decisions(NamedTuple):
+    """Each image's decision through concepts, beside the head's own."""
+
+    own: Int[Array, " images"]
+    through_concepts: Int[Array, " images"]
+    difference: Float[Array, " images"]  # the largest between the two sets of logits
+    largest: Float[Array, " images"]  # of the head's logits, in size
+    poor_share: Float[Array, " images"]  # of the contributions' sizes, that of poor concepts
+
+
+@jax.jit
+def compare_decisions(
+    cbm: ConceptBottleneck, features: Array, poor: Bool[Array, " concepts"]
+) -> Decisions:
+    own, ours = cbm.head_logits(features), cbm.logits(features)
+    sizes = jnp.abs(cbm.local_contributions(features))
+    return Decisions(
+        own=decide(own),
+        through_concepts=decide(ours),
+        difference=jnp.abs(own - ours).max(axis=1),
+        largest=jnp.abs(own).max(axis=1),
+        poor_share=(sizes * poor).sum(axis=1) / sizes.sum(axis=1).clip(min=1e-30),
+    )
+
+
+@jax.jit
+def concept_r2(cbm: ConceptBottleneck, moments: Moments) -> Float[Array, " concepts"]:
+    """R² on the images that `moments` were taken from."""
+    return moments.r2(moments.squared_error(cbm.weight, cbm.bias))
+
+
+class Factuality(NamedTuple):
+    """X-Factuality@k over the scored classes, and what a random ranking would get."""
+
+    k: int
+    mean: float
+    std: float
+    chance: float
+    classes_scored: int
+
+
+def factuality(
+    importance: ArrayLike, valid: np.ndarray, scored: np.ndarray, k: int = 10
+) -> Factuality | None:
+    """`None` if no class is scored."""
+    if not scored.any():
+        return None
+    k = min(k, valid.shape[1])
+    scores = np.asarray(x_factuality(importance, valid, k))[scored]
+    chance = float(valid[scored].mean())
+    return Factuality(k, float(scores.mean()), float(scores.std()), chance, int(scored.sum()))

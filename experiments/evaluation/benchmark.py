@@ -1,0 +1,173 @@
+"""A data set as the arrays that all methods share, with the black box trained if need be."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coe_jax.bottleneck.fitting import held_out_rows
+from coe_jax.files import PathLike
+from coe_jax.rivals import training
+from coe_jax.rivals.methods import Images, Task
+
+from ..inputs.annotations import (
+    IMAGE_COLUMNS,
+    Annotations,
+    Validity,
+    read_annotations,
+    read_validity,
+)
+from ..inputs.classes import UNLABELLED, Classes, class_key, folder_labels
+from ..inputs.folders import Photo, list_photos, list_splits, paths_of
+from ..inputs.lists import read_names
+from ..pipelines.concepts.data import FitData, Split, choose_classes, positions_among
+from ..workdir.extraction import Extractor
+from ..workdir.models import LazyClassifier, LazyEncoder
+
+_MLP_SCHEDULES = [training.Schedule(1e-3, 60), training.Schedule(3e-3, 60)]
+
+
+class Benchmark(NamedTuple):
+    task: Task
+    test: Images
+    validity: Validity
+    certainty: np.ndarray | None = None  # (test images, concepts), as in CUB's certainty table
+    photos: tuple[list[Photo], list[Photo]] = ([], [])
+    concepts: Sequence[str] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class PhotoBenchmark:
+    train: list[Photo]
+    test: list[Photo]
+    concepts: Sequence[str]
+    validity: PathLike
+    validity_threshold: float = 0
+    annotations: PathLike | None = None
+    certainty: PathLike | None = None
+    mlp_hidden: int = 0  # of the black box, if one has to be trained
+
+
+def from_arrays(data: FitData) -> Benchmark:
+    if data.test is None or data.texts is None or data.validity is None:
+        raise ValueError("An evaluation needs test arrays, embeddings, and a validity table.")
+
+    def whole(split: Split) -> Images:
+        rows = np.flatnonzero(split.labels >= 0)
+        if len(rows) == 0:
+            raise ValueError("An evaluation needs train_labels and test_labels.")
+        return Images(split.features(rows), split.paired(rows), split.labels[rows], None)
+
+    return Benchmark(
+        Task(whole(data.train), data.texts, data.head), whole(data.test), data.validity
+    )
+
+
+def split_photos(
+    images: PathLike, test_images: PathLike | None, test_list: PathLike | None = None
+) -> tuple[list[Photo], list[Photo]]:
+    """The given test photos; else the listed ones; else the folder's own split; else a fifth."""
+    train, test = list_splits(images)
+    if test_images is not None:
+        return train, list_photos(test_images)
+    if test_list is not None:
+        listed = {name.rsplit(".", 1)[0] for name in read_names(test_list, IMAGE_COLUMNS)}
+        chosen = [photo.name.rsplit(".", 1)[0] in listed for photo in train]
+        if not any(chosen):
+            raise ValueError(f"{test_list} names none of the photos in {images}.")
+    elif test:
+        return train, test
+    else:
+        chosen = held_out_rows(len(train)).tolist()
+    pairs = list(zip(train, chosen, strict=True))
+    return [photo for photo, held in pairs if not held], [photo for photo, held in pairs if held]
+
+
+def _train_black_box(parts: list[Images], hidden: int, classes: int) -> tuple[list[Images], tuple]:
+    """An MLP on the frozen encoder; its last hidden layer becomes the features."""
+    train, held = parts[0], held_out_rows(len(parts[0].labels))
+    start = training.mlp_start(train.embeddings.shape[1], hidden, classes)
+    fitting, validation = ((train.embeddings[rows], train.labels[rows]) for rows in (~held, held))
+    schedule = training.search(training.mlp, start, fitting, validation, _MLP_SCHEDULES)
+    mlp = training.train(training.mlp, start, train.embeddings, train.labels, schedule)
+    parts = [
+        p._replace(features=np.asarray(training.mlp_features(mlp, p.embeddings))) for p in parts
+    ]
+    return parts, (np.asarray(mlp["head"]), np.asarray(mlp["head_bias"]))
+
+
+def _images(
+    photos: list[Photo],
+    labels: np.ndarray,
+    table: Annotations | None,
+    *,
+    extractor: Extractor,
+    encoder: LazyEncoder,
+    classifier: LazyClassifier | None,
+) -> tuple[Images, list[Photo]]:
+    """The readable, labelled photos. Without a classifier, the embeddings are the features."""
+    keys = extractor.identify(paths_of(photos))
+    embeddings = extractor.embeddings(encoder, keys)
+    features = embeddings if classifier is None else extractor.features(classifier, keys)
+    kept = [
+        i for i, key in enumerate(keys) if key in embeddings and key in features and labels[i] >= 0
+    ]
+    if not kept:
+        raise ValueError("An evaluation needs readable training and test photos in class folders.")
+    keys, photos = [keys[i] for i in kept], [photos[i] for i in kept]
+    annotations = None if table is None else table.of(photos)
+    rows = features.read(keys, "rows"), embeddings.read(keys, "rows")
+    return Images(*rows, labels[kept], annotations), photos
+
+
+def from_photos(
+    inputs: PhotoBenchmark,
+    *,
+    extractor: Extractor,
+    encoder: LazyEncoder,
+    classifier: LazyClassifier | None = None,
+    classes: Classes | None = None,
+) -> Benchmark:
+    """Without a classifier and its classes, the paper's black box is trained on the folders."""
+    table = None if inputs.annotations is None else read_annotations(inputs.annotations)
+    concepts = table.concepts if table else list(inputs.concepts)
+    if classes is None:
+        classes = Classes.named(sorted({class_key(p.folder) for p in inputs.train if p.folder}))
+    train_labels = folder_labels(classes, inputs.train)
+    test_labels = folder_labels(classes, inputs.test)
+    outputs = sorted(set(train_labels) - {UNLABELLED})
+    if len(outputs) < 2:
+        raise ValueError("An evaluation needs photos in at least two class folders.")
+    if classifier is not None:
+        classes, outputs, head = choose_classes(classes, classifier.head, outputs)
+    validity = read_validity(inputs.validity, classes, concepts, inputs.validity_threshold)
+    read = functools.partial(_images, extractor=extractor, encoder=encoder, classifier=classifier)
+    train, train_photos = read(inputs.train, positions_among(outputs, train_labels), table)
+    test, test_photos = read(inputs.test, positions_among(outputs, test_labels), table)
+    if classifier is None:
+        (train, test), head = _train_black_box([train, test], inputs.mlp_hidden, len(classes))
+    certainty = None
+    if inputs.certainty is not None:
+        marks = read_annotations(inputs.certainty)
+        if marks.concepts != concepts:
+            raise ValueError(f"{inputs.certainty} must have the bank's concepts as its columns.")
+        certainty = marks.of(test_photos)
+    task = Task(train, extractor.texts(encoder, concepts), head)
+    return Benchmark(task, test, validity, certainty, (train_photos, test_photos), concepts)
+
+
+def with_encoder(benchmark: Benchmark, extractor: Extractor, encoder: LazyEncoder) -> Benchmark:
+    """The same black box, with concepts scored by another encoder."""
+
+    def embedded(images: Images, photos: list[Photo]) -> Images:
+        keys = extractor.identify(paths_of(photos))
+        return images._replace(embeddings=extractor.embeddings(encoder, keys).read(keys, "rows"))
+
+    train_photos, test_photos = benchmark.photos
+    task = benchmark.task._replace(
+        train=embedded(benchmark.task.train, train_photos),
+        texts=extractor.texts(encoder, benchmark.concepts),
+    )
+    return benchmark._replace(task=task, test=embedded(benchmark.test, test_photos))

@@ -1,0 +1,260 @@
+"""The CBM-zero paper's tables and sweeps, and the checks that it lacks."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import coe_jax
+from bridge.progress import logger
+from coe_jax.bottleneck.assessment import Factuality, factuality
+from coe_jax.bottleneck.model import decide
+from coe_jax.rivals import cbm_zero, registry, sparse
+from coe_jax.rivals.methods import Explainer, Images, Trainer
+
+from .benchmark import Benchmark
+from .results import Plot, Results, ResultTable
+
+_TOP = 10
+_KS = (1, 2, 3, 5, 10, 15, 20, 30)
+_NECS = (5, 10, 15, 20, 25, 30)
+_RESAMPLES = 3
+_MARKS = {
+    "present, definitely": (4,),
+    "present, probably": (3,),
+    "present, guessing": (2,),
+    "absent, definitely": (-4,),
+    "absent, probably": (-3,),
+    "absent, guessing": (-2,),
+    "not visible": (1, -1),
+}
+
+
+class _Fitted(NamedTuple):
+    """A rival after training, with its scores on the test images."""
+
+    rival: registry.Rival
+    trainer: Trainer
+    model: Explainer
+    accuracy: float
+    factuality: Factuality
+
+
+def _predictions(model: Explainer, images: Images) -> np.ndarray:
+    return np.asarray(model.logits(images)).argmax(axis=1)
+
+
+def _accuracy(model: Explainer, images: Images) -> float:
+    return float(np.mean(_predictions(model, images) == images.labels))
+
+
+def _factuality(model: Explainer, benchmark: Benchmark, k: int = _TOP) -> Factuality:
+    scores = factuality(model.importance(), *benchmark.validity, k)
+    if scores is None:
+        raise ValueError("No class has the five listed concepts that X-Factuality needs.")
+    return scores
+
+
+def _against_k(name: str, models: Mapping[str, Explainer], benchmark: Benchmark) -> Plot:
+    ks = [k for k in _KS if k <= len(benchmark.task.texts)]
+    curves = {
+        label: (ks, [_factuality(m, benchmark, k).mean for k in ks]) for label, m in models.items()
+    }
+    return Plot(name, "k", "X-Factuality@k", curves)
+
+
+def _median_r2(model: Explainer, benchmark: Benchmark, power: float) -> float:
+    targets = cbm_zero.zero_targets(benchmark.task, benchmark.test, benchmark.task.train, power)
+    errors = np.mean((np.asarray(model.scores(benchmark.test)) - targets) ** 2, axis=0)
+    variance = np.var(targets, axis=0)
+    return float(np.median(1 - errors[variance > 0] / variance[variance > 0]))
+
+
+def _pruned_accuracy(model: Explainer, benchmark: Benchmark, nec: int) -> float:
+    """Without retraining: the smallest weights go, and the bias takes over their mean effect."""
+    centred = model.weight - model.weight.mean(axis=0)
+    weight = model.weight if np.mean(model.weight == 0) > 0.5 else centred
+    kept = sparse.prune(weight, nec)
+    mean = np.asarray(model.scores(benchmark.task.train)).mean(axis=0)
+    bias = model.bias + np.asarray(weight - kept) @ mean
+    return _accuracy(Explainer(model.scores, kept, bias), benchmark.test)
+
+
+def _top(values: Any) -> np.ndarray:
+    return np.argsort(-np.asarray(values), axis=1, kind="stable")[:, :_TOP]
+
+
+def _stability(trainer: Trainer, train: Images) -> float:
+    """The overlap of each class's top concepts between fits on random halves of every class."""
+    random, tops = np.random.default_rng(0), []
+    for _ in range(_RESAMPLES):
+        half = np.lexsort((random.random(len(train.labels)), train.labels))[::2]
+        tops.append(_top(trainer.train(train.take(half)).importance()))
+    pairs = itertools.combinations(tops, 2)
+    return float(np.mean([(a[:, :, None] == b[:, None]).any(axis=2) for a, b in pairs]))
+
+
+def composition(values: Any, certainty: np.ndarray) -> dict[str, str]:
+    """How each image's ten highest concepts were annotated, in percent, as mean ± spread."""
+    marks = np.take_along_axis(certainty, _top(values), axis=1)
+    shares = {name: 100 * np.isin(marks, codes).mean(axis=1) for name, codes in _MARKS.items()}
+    return {name: f"{share.mean():.1f} ± {share.std():.1f}" for name, share in shares.items()}
+
+
+def _local_table(models: Mapping[str, Explainer], benchmark: Benchmark) -> list[ResultTable]:
+    if benchmark.certainty is None:
+        return []
+    values = {"Encoder's cosines (Table A.1)": benchmark.task.cosines(benchmark.test)}
+    for name, model in models.items():
+        rows = model.importance()[model.logits(benchmark.test).argmax(axis=1)]
+        values[name] = np.where(np.isfinite(rows), rows * model.scores(benchmark.test), -np.inf)  # type: ignore[assignment]
+    table = [{"Method": name, **composition(v, benchmark.certainty)} for name, v in values.items()]
+    return [
+        ResultTable("local", "How each test image's top ten concepts were annotated (%)", table)
+    ]
+
+
+def class_mean_factuality(benchmark: Benchmark) -> float:
+    """What the targets alone score, ranked by their mean in each class, with no classifier."""
+    task = benchmark.task
+    targets = np.asarray(cbm_zero.zero_targets(task, task.train, task.train, 5))
+    means = np.array([targets[task.train.labels == k].mean(axis=0) for k in range(task.classes)])
+    scores = coe_jax.x_factuality(means, benchmark.validity.valid, min(_TOP, targets.shape[1]))
+    return float(scores[benchmark.validity.scored].mean())
+
+
+def _fit_rivals(benchmark: Benchmark) -> list[_Fitted]:
+    searches = registry.Searches(benchmark.task)
+    fits = []
+    for rival in registry.registered():
+        logger.info("Searching the settings of %s", rival.name)
+        trainer = searches.trainer(rival.name)
+        logger.info("Fitting %s", rival.name)
+        model = trainer.train(benchmark.task.train)
+        accuracy = _accuracy(model, benchmark.test)
+        fits.append(_Fitted(rival, trainer, model, accuracy, _factuality(model, benchmark)))
+    return fits
+
+
+def _accuracy_note(fits: Sequence[_Fitted], benchmark: Benchmark) -> str:
+    task, test = benchmark.task, benchmark.test
+    scores = fits[0].factuality  # what is quoted from it is the same for every method
+    return (
+        f"{len(task.train.labels)} training and {len(test.labels)} test images, {len(task.texts)} "
+        f"concepts. {scores.classes_scored} of {task.classes} classes are scored; a random "
+        f"ranking gets {scores.chance:.3f}, and one by each class's mean target "
+        f"{class_mean_factuality(benchmark):.3f}."
+    )
+
+
+def _accuracy_table(fits: Sequence[_Fitted], benchmark: Benchmark) -> ResultTable:
+    test = benchmark.test
+    head_weight, head_bias = benchmark.task.head
+    black_box = np.asarray(decide(test.features @ head_weight.T + head_bias))
+    rows: list[dict[str, Any]] = [
+        {"Method": "Black box", "Accuracy": float(np.mean(black_box == test.labels))}
+    ]
+    for fit in fits:
+        settings = [f"{name} {value:.3g}" for name, value in fit.trainer.settings.items()]
+        rows.append(
+            {
+                "Method": fit.rival.name,
+                "Accuracy": fit.accuracy,
+                "X-Factuality@10": fit.factuality.mean,
+                "Spread": fit.factuality.std,
+                "Predictions kept": float(np.mean(_predictions(fit.model, test) == black_box)),
+                "Settings": ", ".join(settings),
+            }
+        )
+    return ResultTable(
+        "accuracy", "Accuracy and X-Factuality", rows, _accuracy_note(fits, benchmark)
+    )
+
+
+def _trust_table(fits: Sequence[_Fitted], benchmark: Benchmark, stability: bool) -> ResultTable:
+    rows = []
+    for fit in fits:
+        pruned = [_pruned_accuracy(fit.model, benchmark, nec) for nec in _NECS]
+        power = fit.trainer.settings.get("power")  # only a method with one predicts the targets
+        rows.append(
+            {
+                "Method": fit.rival.name,
+                "Median test R²": _median_r2(fit.model, benchmark, power) if power else None,
+                "NEC": round(float(sparse.effective_concepts(fit.model.weight))),
+                "Accuracy at NEC 5": pruned[0],
+                "Mean over NEC 5 to 30": float(np.mean(pruned)),
+                "Stability": _stability(fit.trainer, benchmark.task.train) if stability else None,
+            }
+        )
+    note = (
+        "NEC is the mean number of weights above 1e-5 per class; accuracy at a lower NEC drops the "
+        "smallest weights without retraining. Stability is the overlap of the top ten concepts "
+        "between fits on random halves of the training images."
+    )
+    return ResultTable("trust", "Concept error, sparsity and stability", rows, note)
+
+
+def _accuracy_plot(fits: Sequence[_Fitted]) -> Plot:
+    points = {}
+    for fit in fits:
+        if not fit.rival.is_control:
+            points[fit.rival.name] = [fit.factuality.mean], [fit.accuracy]
+    return Plot("accuracy", "X-Factuality@10", "Accuracy", points)
+
+
+def compare_methods(benchmark: Benchmark, stability: bool = True) -> Results:
+    """Tables 1 to 3 and A.1, and Figure A.1, for every registered rival."""
+    fits = _fit_rivals(benchmark)
+    # A method that takes over another's concepts would repeat every measure of those concepts.
+    own_concepts = [fit for fit in fits if fit.rival.builds_on is None]
+    borrowed_concepts = [fit for fit in fits if fit.rival.builds_on is not None]
+    models = {fit.rival.name: fit.model for fit in own_concepts}
+    tables = [
+        _accuracy_table(fits, benchmark),
+        _trust_table(own_concepts, benchmark, stability),
+        *_local_table(models, benchmark),
+    ]
+    plots = [
+        # In this order, a method that is in both plots has the same colour in both.
+        _accuracy_plot(own_concepts + borrowed_concepts),
+        _against_k("k", models, benchmark),
+    ]
+    return Results("CBM-zero and its rivals", tables, plots)
+
+
+def sweep_settings(benchmark: Benchmark, encoders: Mapping[str, Benchmark]) -> Results:
+    """Figures A.2 to A.4: the power t, the penalty λ and the encoder."""
+    width = benchmark.task.head[0].shape[1]
+    variants: dict[str, dict[str, tuple[Benchmark, dict[str, Any]]]] = {
+        "power": {
+            f"{preset}, t = {power}": (benchmark, {"power": power, "preset": preset})
+            for preset in ("default", "paper")
+            for power in (1, 3, 5)
+            if benchmark.task.train.annotations is None
+        },
+        "penalty": {
+            f"paper, λ = {factor:g}/d": (benchmark, {"preset": "paper", "penalty": factor / width})
+            for factor in (0.125, 0.5, 2, 8, 32)
+        },
+        "encoder": {name: (other, {}) for name, other in encoders.items()},
+    }
+    tables, plots = [], []
+    for name, settings in variants.items():
+        models, rows = {}, []
+        for label, (data, options) in settings.items():
+            trainer = cbm_zero.search(data.task, **options)
+            model = models[label] = trainer.train(data.task.train)
+            r2 = _median_r2(model, data, trainer.settings["power"])
+            rows.append(
+                {
+                    "Setting": label,
+                    "X-Factuality@10": _factuality(model, data).mean,
+                    "Median test R²": r2,
+                }
+            )
+        if rows:
+            note = "Scored on the validity table: a setting picked from here has been tuned on it."
+            tables.append(ResultTable(name, f"Sweep over the {name}", rows, note))
+            plots.append(_against_k(name, models, benchmark))
+    return Results("CBM-zero's sensitivity", tables, plots)

@@ -1,0 +1,147 @@
+"""Judge scores for three ways of naming a circuit's nodes (CoE, S5.1)."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from bridge.progress import progress
+from coe_jax.bottleneck.model import decide
+
+from ..inputs.classes import UNLABELLED, Classes, folder_labels
+from ..inputs.folders import Photo, paths_of
+from ..language.facts import Facts
+from ..language.protocols import CRITERIA, Verdict
+from ..pipelines.chain.narration import Narration, Storyteller
+from ..workdir.extraction import Extractor
+from ..workdir.models import LazyClassifier
+from ..workdir.views import Views
+from .results import Plot, Results, ResultTable
+
+METHODS = ("Single labels", "CoE without filtering", "CoE")
+_RIGHT_SHARE = 0.7
+
+
+class Case(NamedTuple):
+    """One image, explained by every method."""
+
+    picture: Image.Image
+    prediction: str
+    label: str
+    texts: dict[str, str]
+    verdicts: dict[str, Verdict | None]
+
+
+def seven_to_three(right: np.ndarray, count: int) -> list[int]:
+    """A seeded sample of right and wrong rows; smaller than `count` if either kind runs short."""
+    random = np.random.default_rng(0)
+    kinds = [random.permutation(np.flatnonzero(kind)) for kind in (right, ~right)]
+    size = min(
+        count,
+        int(len(kinds[0]) / _RIGHT_SHARE + 1e-6),
+        int(len(kinds[1]) / (1 - _RIGHT_SHARE) + 1e-6),
+    )
+    if size == 0:
+        raise ValueError(
+            "The judge needs labelled test images with both right and wrong predictions."
+        )
+    wanted = round(size * _RIGHT_SHARE)
+    return [*kinds[0][:wanted].tolist(), *kinds[1][: size - wanted].tolist()]
+
+
+class Sampled(NamedTuple):
+    key: str
+    name: str
+    label: int
+
+
+def sample_photos(
+    photos: Sequence[Photo],
+    count: int,
+    *,
+    extractor: Extractor,
+    classifier: LazyClassifier,
+    classes: Classes,
+) -> list[Sampled]:
+    """Labelled photos that the model gets right and wrong, at seven to three."""
+    keys = extractor.identify(paths_of(photos))
+    store = extractor.features(classifier, keys)
+    known = []
+    for key, photo, label in zip(keys, photos, folder_labels(classes, photos), strict=True):
+        if key in store and label != UNLABELLED:
+            known.append(Sampled(key, photo.name, label))
+    if not known:
+        raise ValueError("The judge needs test images in class folders.")
+    weight, bias = classifier.head
+    features = store.read([photo.key for photo in known], "rows")
+    right = np.asarray(decide(features @ weight.T + bias)) == [photo.label for photo in known]
+    return [known[row] for row in seven_to_three(right, count)]
+
+
+def _random_atoms(narration: Narration, seed: int) -> list[str | None]:
+    random = np.random.default_rng(seed)
+    atoms: list[str | None] = []
+    for channel in narration.channels:
+        meanings = channel.meanings if channel else []
+        atoms.append(meanings[random.integers(len(meanings))].atom if meanings else None)
+    return atoms
+
+
+def judged_cases(
+    sample: Sequence[Sampled],
+    single_labels: Sequence[str],
+    *,
+    classes: Classes,
+    views: Views,
+    storyteller: Storyteller,
+) -> list[Case]:
+    """`single_labels` holds the baseline's one word per channel."""
+    narrations = storyteller.begin([(photo.key, photo.name) for photo in sample], len(METHODS))
+    cases = []
+    with progress("Judging", len(sample)) as bar:
+        for photo, narration in zip(sample, narrations, strict=True):
+            circuit, caption = narration.circuit, narration.caption()
+            atoms: list[Sequence[str | None]] = [
+                [single_labels[number] for number in circuit.numbers],
+                _random_atoms(narration, int(photo.key[:8], 16)),
+                narration.filtered_atoms(caption),
+            ]
+            prediction, label = classes.names[circuit.prediction], classes.names[photo.label]
+            case = Case(views.open(photo.key), prediction, label, {}, {})
+            for method, chosen in zip(METHODS, atoms, strict=True):
+                facts = Facts(prediction, label, caption, narration.nodes(chosen), circuit.ablation)
+                case.texts[method] = narration.narrative(facts).text
+                case.verdicts[method] = narration.verdict(facts, case.texts[method])
+            cases.append(case)
+            bar.update()
+    return cases
+
+
+def judge_results(cases: Sequence[Case], judge: str) -> Results:
+    # Only images that were scored under every method, so that a failed call favours none.
+    scored = [case for case in cases if all(case.verdicts.values())]
+    if not scored:
+        raise ValueError("The judge scored no image under all three methods; run again.")
+    columns = (*CRITERIA, "total")
+    rows: list[dict[str, Any]] = [
+        {"Method": method}
+        | {
+            c.capitalize(): float(np.mean([getattr(s.verdicts[method], c) for s in scored]))
+            for c in columns
+        }
+        for method in METHODS
+    ]
+    right = sum(case.prediction == case.label for case in scored)
+    note = f"{right} right and {len(scored) - right} wrong predictions, "
+    note += f"model-labelled by the {judge} judge."
+    if judge == "local":
+        note += " It counts by rules, with the filter's own encoder, so it favours filtering."
+    points = {
+        row["Method"]: (list(CRITERIA), [row[c.capitalize()] for c in CRITERIA]) for row in rows
+    }
+    return Results(
+        "Judge scores",
+        [ResultTable("scores", "Each criterion from 0 to 2", rows, note)],
+        [Plot("scores", "Criterion", "Mean score", points)],
+    )

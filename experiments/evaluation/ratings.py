@@ -1,0 +1,130 @@
+"""Blinded questions for people, and the scores from their answers (CoE, S4.4 and S5.1)."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bridge.hashing import digest
+from coe_jax.files import PathLike, check_version
+
+from ..inputs.tables import read_json
+from ..language.protocols import CRITERIA
+from ..pipelines.chain.atlas import Atlas
+from ..pipelines.chain.clustering import Channel
+from ..workdir.formats import read_stored
+from .judging import METHODS, Case
+from .results import Results, ResultTable
+
+FORMAT_VERSION = 1
+
+
+class Study(NamedTuple):
+    """`pairs` and `cases` are what raters see. `key` says what they must not."""
+
+    pairs: list[dict[str, Any]]
+    cases: list[dict[str, Any]]
+    key: dict[str, Any]
+
+
+def blinded_study(
+    atlas: Atlas, channels: Sequence[Channel], cases: Sequence[Case], pairs: int
+) -> Study:
+    random = np.random.default_rng(0)
+    shown_pairs, shown_cases = [], []
+    truth: dict[str, Any] = {}
+    for index in range(pairs):
+        chosen = [channels[i] for i in random.choice(len(channels), 2, replace=False)]
+        units = [(channel.layer, channel.channel) for channel in chosen]
+        truth[f"pair{index}"] = {"channels": units, "cpe": [channel.cpe for channel in chosen]}
+        rows = [[patch.masked() for patch in atlas.patches(*unit)] for unit in units]
+        shown_pairs.append({"id": f"pair{index}", "rows": rows})
+    for index, position in enumerate(random.permutation(len(cases))):
+        case, texts = cases[position], {}
+        for place, method in enumerate(random.permutation(METHODS).tolist()):
+            verdict, name = case.verdicts[method], f"case{index}-{place}"
+            truth[name] = {"method": method, "judge": verdict and verdict.total}
+            texts[name] = case.texts[method]
+        shown_cases.append(
+            {
+                "picture": case.picture,
+                "prediction": case.prediction,
+                "label": case.label,
+                "texts": texts,
+            }
+        )
+    study = digest(truth, [case["texts"] for case in shown_cases])
+    return Study(
+        shown_pairs, shown_cases, {"format_version": FORMAT_VERSION, "study": study, "items": truth}
+    )
+
+
+def _answers(key: dict[str, Any], paths: Sequence[PathLike]) -> dict[str, list[int]]:
+    questions = {
+        f"{name}.{criterion}" if "method" in item else name
+        for name, item in key["items"].items()
+        for criterion in CRITERIA
+    }
+    answers = defaultdict(list)
+    for path in paths:
+        stored = read_json(path)
+        if not isinstance(stored, dict) or stored.get("study") != key["study"]:
+            raise ValueError(f"{path} was not saved from this work folder's current rating pages.")
+        check_version(path, stored.get("format_version"), FORMAT_VERSION)
+        for question, answer in stored["answers"].items():
+            if question not in questions or answer not in (0, 1, 2):
+                raise ValueError(f"{path} has the answer {answer!r} to {question!r}.")
+            answers[question].append(answer)
+    return answers
+
+
+def _pair_table(items: dict[str, Any], answers: dict[str, list[int]]) -> list[ResultTable]:
+    pairs = [
+        (item["cpe"], np.mean(answers[name])) for name, item in items.items() if name in answers
+    ]
+    if not pairs:
+        return []
+    agrees = [(mean > 1) == (cpe[0] > cpe[1]) for cpe, mean in pairs]
+    decided = [agree for agree, (_, mean) in zip(agrees, pairs, strict=True) if mean != 1]
+    row = {
+        "Pairs": len(pairs),
+        "Agreement with CPE": float(np.mean(agrees)),
+        "Pairs without a tie": len(decided),
+        "Agreement on those": float(np.mean(decided)) if decided else None,
+    }
+    note = "As in the paper, a mean rating above 1 makes the upper channel the more polysemantic."
+    return [ResultTable("pairs", "People and CPE", [row], note)]
+
+
+def _case_table(items: dict[str, Any], answers: dict[str, list[int]]) -> list[ResultTable]:
+    rated = [
+        (item, [float(np.mean(answers[f"{name}.{criterion}"])) for criterion in CRITERIA])
+        for name, item in items.items()
+        if all(f"{name}.{criterion}" in answers for criterion in CRITERIA)
+    ]
+    rows = []
+    for method in METHODS:
+        if own := [means for item, means in rated if item["method"] == method]:
+            means = dict(
+                zip(map(str.capitalize, CRITERIA), np.mean(own, axis=0).tolist(), strict=True)
+            )
+            rows.append(
+                {"Method": method, "Explanations": len(own), **means, "Total": sum(means.values())}
+            )
+    totals = np.array(
+        [(item["judge"], sum(means)) for item, means in rated if item["judge"] is not None]
+    )
+    note = ""
+    if len(totals) > 2 and totals.std(axis=0).all():
+        note = f"People's totals correlate with the judge's at {np.corrcoef(totals.T)[0, 1]:.2f}."
+    return [ResultTable("explanations", "People's scores", rows, note)] if rows else []
+
+
+def agreement(key_path: PathLike, paths: Sequence[PathLike]) -> Results:
+    key = read_stored(key_path, FORMAT_VERSION)
+    answers = _answers(key, paths)
+    tables = _pair_table(key["items"], answers) + _case_table(key["items"], answers)
+    if not tables:
+        raise ValueError("The ratings files hold no complete answer.")
+    return Results("Ratings by people", tables, [])

@@ -1,0 +1,129 @@
+"""What people or models have said about concepts: per image, and per class."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bridge.progress import logger
+from coe_jax.files import PathLike
+
+from .classes import Classes, class_key
+from .folders import Photo
+from .lists import CLASS_COLUMNS, CONCEPT_COLUMNS
+from .tables import Row, Table, find_table, name_key, read_json, tidy
+
+IMAGE_COLUMNS = ("image", "images", "file", "filename", "file name", "path")
+_WEIGHT_COLUMNS = ("weight", "valid", "score")
+# The paper leaves classes with fewer listed concepts out of X-Factuality.
+MIN_LISTED = 5
+
+
+class Annotations(NamedTuple):
+    """A table with one row per image, or per class folder, and one column per concept."""
+
+    path: PathLike
+    concepts: list[str]
+    rows: dict[str, list[float]]
+    by_class: bool
+
+    def of(self, photos: Sequence[Photo]) -> np.ndarray:
+        """(photos, concepts). An image's row is the longest ending of its path that is listed."""
+        values = []
+        for photo in photos:
+            parts = [tidy(part) for part in photo.path.parts]
+            endings = ("/".join(parts[i:]).removeprefix("/") for i in range(len(parts)))
+            keys = [class_key(photo.folder or "")] if self.by_class else endings
+            key = next((key for key in keys if key in self.rows), None)
+            if key is None:
+                raise ValueError(f"{self.path} has no row for {photo.name}.")
+            values.append(self.rows[key])
+        return np.array(values, np.float32).reshape(len(photos), len(self.concepts))
+
+
+def read_annotations(path: PathLike) -> Annotations:
+    table = find_table(path, (*IMAGE_COLUMNS, *CLASS_COLUMNS), min_columns=2)
+    if table is None:
+        raise ValueError(f"{path} needs a header with 'image' or 'class', then the concepts.")
+    image, label = table.column(IMAGE_COLUMNS), table.column(CLASS_COLUMNS)
+    columns = [i for i, name in enumerate(table.header) if name and i not in (image, label)]
+    if remarks := [i for i in columns if not table.has_numbers(i)]:
+        if remarks == columns:
+            raise ValueError(f"{path} has no column of numbers.")
+        names = ", ".join(table.header[i] for i in remarks)
+        logger.warning("%s: leaving out the columns without any number: %s", path, names)
+        columns = [i for i in columns if i not in remarks]
+    concepts = [table.header[i] for i in columns]
+    if repeated := [name for name, count in Counter(concepts).items() if count > 1]:
+        raise ValueError(f"{path} has more than one column for {repeated[0]!r}.")
+    rows: dict[str, list[float]] = {}
+    for row in table.rows:
+        if image is None:
+            name = class_key(row.cells[label or 0])
+        else:
+            name = row.cells[image].replace("\\", "/").removeprefix("./").removeprefix("/")
+        values = [table.number(row, column) for column in columns]
+        if rows.setdefault(name, values) != values:
+            raise ValueError(f"{path}, line {row.line}: {name!r} is listed twice, differently.")
+    return Annotations(path, concepts, rows, by_class=image is None)
+
+
+class Validity(NamedTuple):
+    """Which concepts hold for which classes, and the classes that X-Factuality scores."""
+
+    valid: np.ndarray  # (classes, concepts)
+    scored: np.ndarray  # (classes,)
+
+
+def _validity_table(path: PathLike) -> Table:
+    if Path(path).suffix.lower() != ".json":
+        table = find_table(path, CONCEPT_COLUMNS, min_columns=2)
+        if table is None:
+            raise ValueError(f"{path} needs a header with 'class' and 'concept'.")
+        return table
+    data = read_json(path)
+    if not isinstance(data, dict) or not all(isinstance(v, list | dict) for v in data.values()):
+        raise ValueError(f"{path} must map each class to its concepts, with or without weights.")
+    entries = [
+        [name, concept, listed[concept] if isinstance(listed, dict) else 1]
+        for name, listed in data.items()
+        for concept in listed
+    ]
+    rows = [Row(1, [tidy(str(cell)) for cell in entry]) for entry in entries]
+    return Table(path, ["class", "concept", "weight"], rows)
+
+
+def validity_entries(path: PathLike) -> Iterator[tuple[str, str, float]]:
+    table = _validity_table(path)
+    label, concept = table.column(CLASS_COLUMNS), table.column(CONCEPT_COLUMNS)
+    if label is None or concept is None:
+        raise ValueError(f"{path} needs a header with 'class' and 'concept'.")
+    weight = table.column(_WEIGHT_COLUMNS)
+    for row in table.rows:
+        if not row.cells[label] or not row.cells[concept]:
+            raise ValueError(f"{path}, line {row.line}: the class or the concept is missing.")
+        value = 1.0 if weight is None else table.number(row, weight)
+        yield row.cells[label], row.cells[concept], value
+
+
+def read_validity(
+    path: PathLike, classes: Classes, concepts: Sequence[str], threshold: float = 0
+) -> Validity:
+    """Reads `class, concept[, weight]` rows. Valid means above 0 and at least `threshold`."""
+    columns = {name_key(name): i for i, name in enumerate(concepts)}
+    valid = np.zeros((len(classes), len(concepts)), bool)
+    listed: list[set[str]] = [set() for _ in range(len(classes))]
+    outputs: dict[str, list[int]] = {}
+    for name, concept, weight in validity_entries(path):
+        if name not in outputs:
+            outputs[name] = classes.candidates(name)
+        key = name_key(concept)
+        for output in outputs[name]:
+            listed[output].add(key)
+            if key in columns and weight > 0 and weight >= threshold:
+                valid[output, columns[key]] = True
+    if not valid.any():
+        raise ValueError(f"No valid row of {path} names both one of the classes and a concept.")
+    return Validity(valid, np.array([len(names) >= MIN_LISTED for names in listed]))

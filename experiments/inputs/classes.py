@@ -1,0 +1,135 @@
+"""Matching names and class folders to a classifier's outputs."""
+
+import dataclasses
+import difflib
+import functools
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from bridge.progress import logger
+
+from .folders import Photo
+from .tables import name_key
+
+UNLABELLED = -1
+
+
+def class_key(name: str) -> str:
+    """As `name_key`, without the number in folder names like `001.Black_footed_Albatross`."""
+    return name_key(re.sub(r"^\d+\.(?=\D)", "", name))
+
+
+@dataclasses.dataclass(frozen=True)
+class Classes:
+    """The classes of a model in output order, each with all the names that it goes by."""
+
+    aliases: Sequence[Sequence[str]]  # empty for a class without a name
+
+    @classmethod
+    def named(cls, names: Iterable[str]) -> "Classes":
+        return cls([[name] for name in names])
+
+    def __len__(self) -> int:
+        return len(self.aliases)
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """One distinct name per class; a repeated one gains its output number."""
+        first = [names[0] if names else f"class {i}" for i, names in enumerate(self.aliases)]
+        counts = Counter(first)
+        return [name if counts[name] == 1 else f"{name} ({i})" for i, name in enumerate(first)]
+
+    @functools.cached_property
+    def _lookups(self) -> list[dict[str, set[int]]]:
+        shown: dict[str, set[int]] = {}
+        other: dict[str, set[int]] = {}
+        for output, names in enumerate(self.aliases):
+            shown.setdefault(class_key(self.names[output]), set()).add(output)
+            for name in names:
+                other.setdefault(class_key(name), set()).add(output)
+        return [shown, other, {str(i): {i} for i in range(len(self))}]
+
+    def renamed(self, names: Sequence[str]) -> "Classes":
+        """The same outputs under the user's names. WordNet ids still match."""
+        if len(names) != len(self):
+            raise ValueError(
+                f"class_names lists {len(names)} names, but the model has {len(self)} classes. "
+                "To explain only some classes, use classes."
+            )
+        synsets = [[alias for alias in known if alias[1:].isdigit()] for known in self.aliases]
+        return Classes([[name, *ids] for name, ids in zip(names, synsets, strict=True)])
+
+    def candidates(self, name: str | int) -> list[int]:
+        """The outputs that a name, WordNet id or output number may mean."""
+        if isinstance(name, str) and name in self.names:
+            return [self.names.index(name)]
+        if not isinstance(name, str):
+            return [int(name)] if 0 <= name < len(self) else []
+        keys = class_key(name), *re.findall(r"^n\d{8}", name)
+        return sorted(next((t[key] for key in keys for t in self._lookups if key in t), set()))
+
+    def index(self, name: str | int) -> int:
+        """The one output that `name` means."""
+        found = self.candidates(name)
+        if len(found) > 1:
+            options = ", ".join(repr(self.names[output]) for output in found)
+            raise ValueError(f"The class {name!r} is ambiguous; use one of {options}.")
+        if not found:
+            close = difflib.get_close_matches(str(name), self.names, n=3)
+            hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+            raise ValueError(f"None of the {len(self)} classes is called {name!r}.{hint}")
+        return found[0]
+
+
+def name_by_folders(classes: Classes, folders: Iterable[str]) -> Classes | None:
+    """Names unnamed outputs after the class folders, if there is one each."""
+    ordered = sorted(set(folders))
+    if any(classes.aliases) or len(ordered) != len(classes):
+        return None
+    natural = sorted(
+        ordered, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name.lower())
+    )
+    logger.log(
+        logging.INFO if natural == ordered else logging.WARNING,
+        "Taking the outputs to be the class folders in torchvision's order (%s, ...)%s. "
+        "If the model was trained in another order, give class_names.",
+        ", ".join(ordered[:3]),
+        "" if natural == ordered else ", which differs from timm's",
+    )
+    return Classes.named(ordered)
+
+
+def match_folders(classes: Classes, folders: Iterable[str]) -> dict[str, int]:
+    """The output of each class folder. Folders that match none are reported and left out."""
+    ordered = sorted(set(folders))
+    matches = {name: classes.index(name) for name in ordered if classes.candidates(name)}
+    unmatched = [name for name in ordered if name not in matches]
+    if unmatched and len(ordered) > 1:
+        logger.warning(
+            "%d of %d folders match none of the model's %d classes (%s), so their images count "
+            "as unlabelled. Give class_names if the outputs go by other names.",
+            *(len(unmatched), len(ordered), len(classes), ", ".join(unmatched[:5])),
+        )
+    return matches
+
+
+def folder_labels(classes: Classes, photos: Sequence[Photo]) -> list[int]:
+    """Each photo's output by its class folder, or UNLABELLED."""
+    outputs = match_folders(classes, [photo.folder for photo in photos if photo.folder])
+    return [outputs.get(photo.folder or "", UNLABELLED) for photo in photos]
+
+
+def given_labels(classes: Classes, photos: Sequence[Photo], label: str | int | None) -> list[int]:
+    """For photos to explain: `label`, or their class folders, or the folder they all lie in."""
+    if label is not None:
+        return [classes.index(label)] * len(photos)
+    if any(photo.folder for photo in photos):
+        return folder_labels(classes, photos)
+    folder = photos[0].path.parent.name
+    # A folder called "12" is more often a date or a batch than an output.
+    if folder.isdigit() and folder not in classes.names:
+        return [UNLABELLED] * len(photos)
+    found = classes.candidates(folder)
+    return [found[0] if len(found) == 1 else UNLABELLED] * len(photos)

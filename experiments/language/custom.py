@@ -1,0 +1,50 @@
+"""A back end with some steps of the user's own."""
+
+import dataclasses
+
+from .backend import Backend, Context, Steps, open_steps
+from .local.backend import LocalBackend
+from .protocols import Captioner, Describer, Filter, Judge, Narrator
+
+_NEEDS = {
+    "describer": ("describe", "name", "key"),
+    "captioner": ("caption",),
+    "filter": ("choose",),
+    "narrator": ("narrate", "name"),
+    "judge": ("judge",),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CustomBackend:
+    """Your own language steps, with another back end for the rest.
+
+    Args:
+        describer: A `Describer`.
+        captioner: A `Captioner`.
+        filter: A `Filter`.
+        narrator: A `Narrator`.
+        judge: A `Judge`.
+        base: Takes the steps that are not given: `LocalBackend()`, the default, or an `Endpoint`.
+    """
+
+    describer: Describer | None = None
+    captioner: Captioner | None = None
+    filter: Filter | None = None
+    narrator: Narrator | None = None
+    judge: Judge | None = None
+    base: Backend = dataclasses.field(default_factory=LocalBackend)
+
+    def __post_init__(self) -> None:
+        for step, own in self._own().items():
+            for attribute in _NEEDS[step]:
+                if not hasattr(own, attribute):
+                    raise ValueError(
+                        f"A {step} needs `{attribute}`; {type(own).__name__} has none."
+                    )
+
+    def _own(self) -> dict:
+        return {step: getattr(self, step) for step in _NEEDS if getattr(self, step) is not None}
+
+    def open(self, context: Context) -> Steps:
+        return open_steps(self.base, context)._replace(**self._own())

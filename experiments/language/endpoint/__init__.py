@@ -1,0 +1,1 @@
+"""The language steps through an OpenAI-compatible server."""

@@ -1,0 +1,57 @@
+"""An endpoint's settings."""
+
+import dataclasses
+import os
+
+from bridge.errors import require_bridge
+
+from ..backend import Context, Steps
+
+
+@dataclasses.dataclass(frozen=True)
+class Endpoint:
+    """Any OpenAI-compatible server as the language back end. Images and text are sent to it.
+
+    Args:
+        model: The model's name on the server.
+        base_url: The server. By default `$OPENAI_BASE_URL`, or else OpenAI.
+        api_key_env: The environment variable that holds the key; the key itself is never stored.
+        max_calls: A run that would need more requests stops before the first.
+        max_tokens: The same for tokens, estimated beforehand and counted as they are used.
+        concurrency: Requests in flight at once.
+        contact_sheet: Sends a channel's patches as one picture, for servers that take only one.
+        retries: Further tries after a 429, a 5xx or a time-out.
+        timeout: Seconds per try.
+    """
+
+    model: str
+    base_url: str | None = None
+    api_key_env: str = "OPENAI_API_KEY"
+    max_calls: int = 1000
+    max_tokens: int = 5_000_000
+    concurrency: int = 4
+    contact_sheet: bool = False
+    retries: int = 3
+    timeout: float = 120
+
+    def __post_init__(self) -> None:
+        if not self.model:
+            raise ValueError("An endpoint needs the name of a model: llm_model.")
+        if self.concurrency < 1:
+            raise ValueError(f"concurrency must be at least 1, not {self.concurrency}.")
+        if not self.api_key_env.isidentifier():
+            raise ValueError("api_key_env takes the name of an environment variable, not a key.")
+        if self.url is None and not os.environ.get(self.api_key_env):
+            raise ValueError(f"Set ${self.api_key_env} to your key, or give a server's base URL.")
+
+    @property
+    def url(self) -> str | None:
+        return self.base_url or os.environ.get("OPENAI_BASE_URL") or None
+
+    def open(self, context: Context) -> Steps:
+        require_bridge("openai")
+        from .client import Client
+        from .steps import RemoteSteps
+
+        remote = RemoteSteps(Client(self, context.cache), context.views.key)
+        return Steps(remote, remote, remote, remote, remote)

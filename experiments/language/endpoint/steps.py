@@ -1,0 +1,150 @@
+"""The language steps through an endpoint."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from bridge.hashing import digest
+
+from ..atoms import ATOMS_PER_PATCH, Atoms, normalize_atom
+from ..errors import ItemError
+from ..facts import Facts
+from ..patches import ChannelPatches, PhotoPatch
+from ..protocols import CRITERIA, Candidates, Verdict
+from . import prompts
+from .client import Client, Request
+
+_MAX_ATOM_LENGTH = 60
+_CAPTION_WORDS = 40
+_CALLS_PER_IMAGE = 3  # caption, filter and narrative
+_TILE = 128
+
+
+def contact_sheet(pictures: Sequence[Image.Image]) -> Image.Image:
+    """Numbered tiles; fifteen fill the 512 pixels that a low-detail image is shown at."""
+    columns = math.ceil(len(pictures) ** 0.5)
+    sheet = Image.new("RGB", (columns * _TILE, -(-len(pictures) // columns) * _TILE), "white")
+    for index, picture in enumerate(pictures):
+        corner = index % columns * _TILE, index // columns * _TILE
+        sheet.paste(picture.resize((_TILE - 2, _TILE - 2)), corner)
+        ImageDraw.Draw(sheet).text(
+            corner, str(index + 1), "white", font_size=16, stroke_width=2, stroke_fill="black"
+        )
+    return sheet
+
+
+def in_order(items: Sequence[Any], count: int) -> list[Any]:
+    ordered = sorted(items, key=lambda item: item.number)
+    if [item.number for item in ordered] != list(range(1, count + 1)):
+        raise ValueError(f"it does not answer each of the numbers 1 to {count} once")
+    return ordered
+
+
+def _read_atoms(reply: prompts.Description, count: int) -> Atoms:
+    atoms = [[*map(normalize_atom, patch.atoms)] for patch in in_order(reply.patches, count)]
+    for row in atoms:
+        if len(row) != ATOMS_PER_PATCH or not all(
+            0 < len(atom) <= _MAX_ATOM_LENGTH for atom in row
+        ):
+            raise ValueError(f"a patch does not have {ATOMS_PER_PATCH} short atoms")
+    return atoms
+
+
+def _text(text: str, words: int | None = None) -> str:
+    if not text.strip():
+        raise ValueError("its text is empty")
+    return " ".join(text.split()[:words])
+
+
+class RemoteSteps:
+    """All five steps. They share one client, and so its caps.
+
+    Replies cost money, and are found by what was asked. Whatever changes a request's
+    instruction, data or `pictures_key` makes users pay for it again.
+    """
+
+    def __init__(self, client: Client, view_key: str):
+        self._client, self._view_key = client, view_key
+        self.name = client.endpoint.model
+        self.key = digest(client.key, prompts.DESCRIBE)
+
+    def _description(self, channel: ChannelPatches) -> Request:
+        count, sheet = len(channel.patches), self._client.endpoint.contact_sheet
+
+        def pictures() -> list[Image.Image]:
+            cut = [shown.masked() for shown in channel.patches]
+            return [contact_sheet(cut)] if sheet else cut
+
+        layout = "numbered tiles of one picture" if sheet else "one picture each, in order"
+        return Request(
+            prompts.DESCRIBE,
+            {"patches": count, "numbered_from": 1, "layout": layout},
+            prompts.Description,
+            lambda reply: _read_atoms(reply, count),
+            1 if sheet else count,
+            pictures,
+            digest(self._view_key, [shown.patch for shown in channel.patches]),
+        )
+
+    def check_budget(self, channels: Sequence[ChannelPatches], images: int) -> None:
+        self._client.check_budget([*map(self._description, channels)], images * _CALLS_PER_IMAGE)
+
+    def describe(self, channels: Sequence[ChannelPatches]) -> Iterator[Atoms | ItemError]:
+        return self._client.ask_all([*map(self._description, channels)])
+
+    def _about(self, picture: Image.Image, request: Request) -> Any:
+        shown = request._replace(
+            images=1, pictures=lambda: [picture], pictures_key=digest(np.asarray(picture))
+        )
+        return self._client.ask(shown)
+
+    def caption(self, picture: Image.Image) -> str:
+        def read(reply: prompts.Caption) -> str:
+            return _text(reply.caption, _CAPTION_WORDS)
+
+        return self._about(picture, Request(prompts.CAPTION, {}, prompts.Caption, read))
+
+    def choose(self, caption: str, nodes: Sequence[Candidates]) -> list[str]:
+        listed = [{"number": i, "meanings": node.atoms} for i, node in enumerate(nodes, 1)]
+
+        def read(reply: prompts.Choices) -> list[str]:
+            return [normalize_atom(choice.atom) for choice in in_order(reply.choices, len(nodes))]
+
+        return self._client.ask(
+            Request(prompts.CHOOSE, {"caption": caption, "nodes": listed}, prompts.Choices, read)
+        )
+
+    def narrate(self, facts: Facts, objections: Sequence[str]) -> str:
+        circuit = [
+            {
+                "layer": node.layer,
+                "channel": node.channel,
+                "weight": round(node.weight, 2),
+                "atom": node.atom,
+                "unspecific": node.unspecific,
+            }
+            for node in facts.nodes
+        ]
+        data = {
+            "prediction": facts.prediction,
+            "label": facts.label,
+            "correct": facts.correct,
+            "caption": facts.caption,
+            "circuit": circuit,
+            "objections": list(objections),
+        }
+        return self._client.ask(
+            Request(prompts.NARRATE, data, prompts.Narrative, lambda reply: _text(reply.narrative))
+        )
+
+    def judge(self, photo: PhotoPatch, label: str | None, prediction: str, text: str) -> Verdict:
+        def read(reply: prompts.Grades) -> Verdict:
+            grades = {name: getattr(reply, name) for name in CRITERIA}
+            scores = {name: grade.score for name, grade in grades.items()}
+            return Verdict(**scores, evidence={name: g.evidence for name, g in grades.items()})
+
+        data = {"label": label, "prediction": prediction, "explanation": text}
+        return self._about(photo.picture(), Request(prompts.JUDGE, data, prompts.Grades, read))

@@ -1,0 +1,1 @@
+"""The language steps on this machine, with no key."""

@@ -1,0 +1,51 @@
+"""The default back end's settings."""
+
+import dataclasses
+
+from bridge.hashing import digest
+
+from ...inputs.lists import Names, read_concepts
+from ..backend import Context, Steps
+from ..template import Template
+from .captioner import CaptionModel
+from .regions import RegionScorer
+from .steps import LocalDescriber, LocalFilter, LocalJudge
+
+# Part of the cache key: raise it when the same patches would get other atoms.
+_DESCRIBER_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class LocalBackend:
+    """The default back end. No image or text leaves the machine.
+
+    Args:
+        vocabulary: More words for the describer, such as the terms of your field.
+        captioner: A transformers image-text-to-text model, by name or folder.
+    """
+
+    vocabulary: Names | None = None
+    captioner: str = "HuggingFaceTB/SmolVLM-256M-Instruct"
+
+    def __post_init__(self) -> None:
+        if self.vocabulary is not None:
+            object.__setattr__(self, "vocabulary", read_concepts(self.vocabulary))
+
+    def open(self, context: Context) -> Steps:
+        scorer = region_scorer(context, self)
+        key = digest(
+            _DESCRIBER_VERSION, context.encoder.fingerprint, context.reference, scorer.words
+        )
+        records = context.cache.records("local", key, context.views.key)
+        return Steps(
+            describer=LocalDescriber(scorer, key),
+            captioner=CaptionModel(context.cache, self.captioner),
+            filter=LocalFilter(scorer, records),
+            narrator=Template(),
+            judge=LocalJudge(scorer, records),
+        )
+
+
+def region_scorer(context: Context, backend: object) -> RegionScorer:
+    """With the back end's further words, if it has any."""
+    return RegionScorer(**context._asdict(), extra=getattr(backend, "vocabulary", None) or ())

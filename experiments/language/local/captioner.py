@@ -1,0 +1,33 @@
+"""Captions from a small vision-language chat model."""
+
+import numpy as np
+from PIL import Image
+
+from bridge.hashing import digest
+
+from ..text_models import Pretrained
+
+
+class CaptionModel(Pretrained):
+    _classes = "AutoModelForImageTextToText", "AutoProcessor"
+
+    def caption(self, picture: Image.Image) -> str:
+        key = digest(np.asarray(picture))
+        return self._cache.records("captions", self.key).fetch(key, lambda: self._write(picture))
+
+    def _write(self, picture: Image.Image) -> str:
+        model, processor = self._loaded
+        request = [
+            {"type": "image"},
+            {"type": "text", "text": "Describe this photo in one short sentence."},
+        ]
+        prompt = processor.apply_chat_template(
+            [{"role": "user", "content": request}], add_generation_prompt=True
+        )
+        # Tiling a small picture would cost many times as much and show nothing new.
+        inputs = processor(
+            text=prompt, images=[picture], do_image_splitting=False, return_tensors="pt"
+        )
+        tokens = model.generate(**inputs.to(model.device), max_new_tokens=48, do_sample=False)
+        text = processor.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+        return text.strip().split(". ")[0].rstrip(".") + "."

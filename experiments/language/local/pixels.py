@@ -1,0 +1,117 @@
+"""Words that are measured from pixels. Encoders are poor at them on small regions."""
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from bridge.relevance.channels import MAP_SIZE
+
+_SIDE = 8 * MAP_SIZE
+_HUES = {"red": 14, "orange": 42, "yellow": 68, "green": 165, "turquoise": 195, "blue": 258}
+_HUES |= {"purple": 305, "pink": 342}  # each with the angle at which it ends
+_COLOURS = (*_HUES, "brown", "beige", "white", "grey", "black")
+
+MEASURED = {
+    **dict.fromkeys(_COLOURS, "colour"),
+    **dict.fromkeys(("bright", "dark", "high contrast", "vivid colour"), "brightness"),
+    **dict.fromkeys(("horizontal edges", "vertical edges", "diagonal edges"), "edges"),
+    **dict.fromkeys(("curved edges", "colour boundary"), "edges"),
+    **dict.fromkeys(("smooth", "fine texture", "coarse texture", "fine lines"), "texture"),
+}
+PLACED = {
+    **dict.fromkeys(("at the top", "at the bottom", "at the side", "in the centre"), "position"),
+    **dict.fromkeys(("small spot", "large area"), "size"),
+}
+
+
+def _cells(values: np.ndarray) -> np.ndarray:
+    return values.reshape(MAP_SIZE, 8, MAP_SIZE, 8).mean(axis=(1, 3))
+
+
+def _colours(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> list[np.ndarray]:
+    names = np.digitize(hue, list(_HUES.values())) % len(_HUES)
+    warm = (hue < 55) | (hue > 350)
+    for name, where in (
+        ("pink", (names == 0) & (saturation < 0.45) & (value > 0.65)),
+        ("brown", warm & (value < 0.62) & ((hue > 12) & (hue < 55) | (saturation < 0.5))),
+        ("beige", (hue > 14) & (hue < 60) & (saturation < 0.42) & (value >= 0.62)),
+        ("grey", saturation * value < 0.09),
+        ("white", (saturation < 0.13) & (value > 0.8)),
+        ("black", value < 0.16),
+    ):
+        names[where] = _COLOURS.index(name)
+    return [_cells(names == index) for index in range(len(_COLOURS))]
+
+
+def _structure(grey: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Per cell: the gradient's energy, and its preference for the axes and for the diagonals."""
+    across = ndimage.gaussian_filter(grey, scale, order=(0, 1)) * scale
+    down = ndimage.gaussian_filter(grey, scale, order=(1, 0)) * scale
+    return _cells(across**2 + down**2), _cells(across**2 - down**2), _cells(2 * across * down)
+
+
+def _shapes(grey: np.ndarray, rgb: np.ndarray) -> list[np.ndarray]:
+    energy, axial, slanted = _structure(grey, 1.2)
+    fine, fine_axial, fine_slanted = _structure(grey - ndimage.gaussian_filter(grey, 1.2), 0.6)
+    coarse = _structure(grey, 2.5)[0]
+    strength, detail = energy**0.5, fine**0.5
+    # An edge is straight where neighbouring cells agree about its direction.
+    wide = [ndimage.gaussian_filter(values, 0.9) for values in (energy, axial, slanted)]
+    local, broad = (
+        np.hypot(axial, slanted) / (energy + 1e-6),
+        np.hypot(*wide[1:]) / (wide[0] + 1e-6),
+    )
+    aligned = np.hypot(fine_axial, fine_slanted) / (fine + 1e-7)
+    chroma = rgb - grey[..., None]
+    border = sum(_structure(chroma[..., channel], 1.5)[0] for channel in range(3)) ** 0.5
+    upright, tilted = wide[1] / (wide[0] + 1e-6), wide[2] / (wide[0] + 1e-6)
+    return [
+        strength * np.maximum(-upright, 0) ** 2,
+        strength * np.maximum(upright, 0) ** 2,
+        strength * tilted**2,
+        strength * local**2 * np.maximum(local - broad, 0),
+        border,
+        np.exp(-(strength + detail) / 0.008),
+        detail * (1 - aligned) * detail / (detail + strength + 1e-4),
+        coarse**0.5 * (1 - local) ** 2,
+        detail * aligned**2 * detail / (detail + strength + 1e-4),
+    ]
+
+
+def measure(view: Image.Image) -> np.ndarray:
+    """(words, MAP_SIZE, MAP_SIZE): how strongly each of `MEASURED` holds in each cell."""
+    view = view.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
+    rgb = np.asarray(view, np.float32) / 255
+    hue, saturation, value = np.moveaxis(np.asarray(view.convert("HSV"), np.float32) / 255, 2, 0)
+    grey = rgb.mean(axis=2)
+    light = _cells(grey)
+    tones = [
+        np.maximum(light - 0.5, 0),
+        np.maximum(0.4 - light, 0),
+        np.maximum(_cells(grey**2) - light**2, 0) ** 0.5,
+        _cells(saturation * value) ** 2,
+    ]
+    return np.array(
+        [*_colours(hue * 360, saturation, value), *tones, *_shapes(grey, rgb)], np.float32
+    )
+
+
+def place(weights: np.ndarray) -> np.ndarray:
+    """(regions, words): scores for `PLACED`, from region weights that each sum to 1.
+
+    They are at most 1, low beside a word that stands out, so they speak only when none does.
+    """
+    steps = (np.arange(MAP_SIZE) + 0.5) / MAP_SIZE
+    rows, columns = weights.sum(axis=2), weights.sum(axis=1)
+    off_centre = np.abs(steps - 0.5)
+    middle = (off_centre[:, None] < 0.2) & (off_centre < 0.2)
+    area = 1 / (weights**2).sum(axis=(1, 2)) / MAP_SIZE**2
+    shares = [
+        rows[:, steps < 0.25].sum(axis=1),
+        rows[:, steps > 0.75].sum(axis=1),
+        columns[:, off_centre > 0.37].sum(axis=1),
+        weights[:, middle].sum(axis=1) * 0.8,
+        area < 0.01,
+        area > 0.6,
+    ]
+    return 2 * np.array(shares, np.float32).T - 1

@@ -1,0 +1,66 @@
+"""The parts of photos that stand for a channel."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from bridge.relevance.channels import MAP_SIZE, Layer
+
+PATCHES_PER_CHANNEL = 15
+# A patch is where its map exceeds this share of its maximum.
+MASK_THRESHOLD = 0.2
+
+
+class Patch(NamedTuple):
+    image: str  # the photo's key
+    map: np.ndarray  # (MAP_SIZE, MAP_SIZE) bytes, 255 at the strongest place
+
+    def weights(self, size: int) -> np.ndarray:
+        """(size, size): the map within the mask, averaged over cells; never all zero."""
+        inside = np.where(self.map > MASK_THRESHOLD * 255, self.map, 0).astype(np.float32)
+        cells = np.asarray(Image.fromarray(inside).resize((size, size), Image.Resampling.BOX))
+        return cells / cells.sum() if cells.any() else np.full_like(cells, 1 / cells.size)
+
+    def cut(self, view: Image.Image, outside: float = 0) -> Image.Image:
+        """The photo as the model saw it, with all but the patch darkened to `outside`."""
+        smooth = Image.fromarray(self.map).resize(view.size, Image.Resampling.BILINEAR)
+        mask = smooth.point(lambda value: 255 * (value > MASK_THRESHOLD * 255))
+        return Image.composite(view, view.point(lambda value: int(value * outside)), mask)
+
+
+def whole(image: str) -> Patch:
+    return Patch(image, np.full((MAP_SIZE, MAP_SIZE), 255, np.uint8))
+
+
+class PhotoPatch:
+    """A part of a photo, with the photo.
+
+    Attributes:
+        name: The photo's name.
+        map: (28, 28) bytes over the picture, 255 where the channel acts most.
+    """
+
+    def __init__(self, name: str, patch: Patch, view: Callable[[str], Image.Image]):
+        self.name, self.map, self.patch = name, patch.map, patch
+        self._view = view
+
+    def picture(self) -> Image.Image:
+        """The photo as the model saw it."""
+        return self._view(self.patch.image)
+
+    def masked(self, outside: float = 0) -> Image.Image:
+        """The picture, with all but the patch darkened.
+
+        Args:
+            outside: How much brightness the rest keeps, from 0 to 1.
+        """
+        return self.patch.cut(self.picture(), outside)
+
+
+class ChannelPatches(NamedTuple):
+    """What a describer is shown of one channel."""
+
+    layer: Layer
+    patches: list[PhotoPatch]  # strongest first

@@ -1,0 +1,1 @@
+"""`Run`, and the steps behind its methods."""

@@ -1,0 +1,225 @@
+"""The atlas: every channel's patches and, once asked for, its meanings."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import coe_jax
+from bridge.hashing import digest
+from bridge.progress import logger, progress
+from bridge.relevance.channels import Layer
+
+from ...language.atoms import ATOMS_PER_PATCH, Atoms
+from ...language.entailment import Entailment
+from ...language.errors import ItemError
+from ...language.patches import ChannelPatches, PhotoPatch
+from ...language.protocols import Budgeted, Describer
+from ...workdir.cache import Cache
+from ...workdir.views import Views
+from .clustering import Channel, summarize
+from .index import AtlasIndex
+from .survey import Survey
+
+# A channel is unspecific if it is in the circuit of this share of the probe images.
+UNSPECIFIC_SHARE = 0.8
+CPE_VERSIONS = ("cpe", "clustered_cpe", "naive_cpe")
+
+
+def mean_entropies(
+    channels: Sequence[Channel], layers: Sequence[Layer]
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Each CPE version for every layer, and for the model."""
+    groups = [[c for c in channels if c.layer == layer.name and c.meanings] for layer in layers]
+    rows: list[dict[str, Any]] = [
+        {"layer": layer.name, "channels": layer.channels, "described": len(group)}
+        for layer, group in zip(layers, groups, strict=True)
+    ]
+    whole: dict[str, Any] = {}
+    for version in CPE_VERSIONS:
+        values = [[getattr(c, version) for c in group] or [np.nan] for group in groups]
+        means, overall = coe_jax.mean_cpe([np.array(row, np.float32) for row in values])
+        for row, mean in zip([*rows, whole], [*means.tolist(), float(overall)], strict=True):
+            row[version] = None if math.isnan(mean) else mean
+    return rows, whole
+
+
+def _checked(atoms: Atoms | ItemError, patches: int) -> Atoms | ItemError:
+    """A user's own describer may answer anything, and answers are kept for good."""
+    if isinstance(atoms, ItemError):
+        return atoms
+    rows = [[row] if isinstance(row, str) else list(row) for row in atoms]
+    texts = all(isinstance(atom, str) for row in rows for atom in row)
+    if texts and [len(row) for row in rows] == [ATOMS_PER_PATCH] * patches:
+        return rows
+    return ItemError(f"The describer must give {ATOMS_PER_PATCH} texts for each of its patches.")
+
+
+class Atlas:
+    """What `Run.atlas` returns. A channel is described when first needed, and never again.
+
+    Attributes:
+        layers: From shallow to deep, each with its `name` and its number of `channels`.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        index: AtlasIndex,
+        *,
+        cache: Cache,
+        views: Views,
+        survey: Survey,
+        describer: Describer,
+        entailment: Entailment,
+    ):
+        self._path, self._index, self._views, self._survey = path, index, views, survey
+        self._describer, self._entailment = describer, entailment
+        self._numbering = survey.numbering
+        self._records = cache.records("atoms", *survey.key, index.masks, describer.key)
+        # Both by the channels' running numbers.
+        self._channels: dict[int, Channel] = {}
+        self._failures: dict[int, str] = {}
+        self.layers: list[Layer] = index.layers
+
+    @property
+    def failures(self) -> list[str]:
+        """Why channels could not be described. They are tried again when next asked for."""
+        return list(self._failures.values())
+
+    def channel(self, layer: str, channel: int) -> Channel:
+        """One channel's meanings and CPE.
+
+        Args:
+            layer: The name of one of `layers`.
+            channel: Its number within that layer.
+        """
+        number = self._numbering.number(layer, channel)
+        self._describe([number])
+        if number in self._failures:
+            raise ItemError(self._failures[number])
+        return self._channels[number]
+
+    def patches(self, layer: str, channel: int) -> list[PhotoPatch]:
+        """The channel's patches, strongest first.
+
+        Args:
+            layer: The name of one of `layers`.
+            channel: Its number within that layer.
+        """
+        return self._patches([self._numbering.number(layer, channel)])[0].patches
+
+    def unspecific(self, layer: str, channel: int) -> bool:
+        """Whether the channel leads for nearly every probe image.
+
+        Args:
+            layer: The name of one of `layers`.
+            channel: Its number within that layer.
+        """
+        share = self._index.circuit_shares[self._numbering.number(layer, channel)]
+        return share >= UNSPECIFIC_SHARE
+
+    def describe(self) -> list[Channel]:
+        """Describes every channel that has not been, saves, and returns `described`."""
+        self._describe(range(len(self._numbering)))
+        self.save()
+        return self.described()
+
+    def described(self) -> list[Channel]:
+        """The channels that this back end has described, in this run or an earlier one."""
+        self._recall(range(len(self._numbering)))
+        return [channel for _, channel in sorted(self._channels.items())]
+
+    def entries(
+        self, units: Sequence[tuple[str, int]], explanations: int = 0
+    ) -> list[Channel | ItemError]:
+        """As `channel` for many at once, with an `ItemError` in the place of one that fails.
+
+        Args:
+            units: Pairs of a layer's name and a channel.
+            explanations: How many will follow, for an endpoint's estimate of the cost.
+        """
+        numbers = [self._numbering.number(*unit) for unit in units]
+        self._describe(numbers, explanations)
+        return [self._channels.get(n) or ItemError(self._failures[n]) for n in numbers]
+
+    def summary(self) -> dict[str, Any]:
+        """What the atlas was made from, and the mean of each CPE version by layer and in all."""
+        layers, whole = mean_entropies(self.described(), self.layers)
+        return {
+            "model": self._index.model,
+            "checkpoint": self._index.checkpoint,
+            "fingerprint": self._index.fingerprint,
+            "folder": os.path.commonpath([image.path for image in self._index.images]),
+            "images": len(self._index.images),
+            "ranking": self._index.ranking,
+            "masks": self._index.masks,
+            "describer": self._describer.name,
+            **whole,
+            "layers": layers,
+        }
+
+    def save(self) -> None:
+        """Writes the work folder's `atlas.json`, with every channel described so far."""
+        channels = []
+        for channel in self.described():
+            meanings = [meaning._asdict() for meaning in channel.meanings]
+            channels.append({**dataclasses.asdict(channel), "meanings": meanings})
+        self._index.save(self._path, {"summary": self.summary(), "channels": channels})
+
+    def _key(self, number: int) -> str:
+        return digest(number, [self._index.images[i].probe for i in self._index.top[number]])
+
+    def _patches(self, numbers: Sequence[int]) -> list[ChannelPatches]:
+        images = [[self._index.images[i] for i in self._index.top[n]] for n in numbers]
+        pairs = [(image.probe, n) for n, own in zip(numbers, images, strict=True) for image in own]
+        found = iter(self._survey.patches(pairs, self._index.masks))
+        channels = []
+        for number, own in zip(numbers, images, strict=True):
+            layer = self.layers[self._numbering.locate(number)[0]]
+            patches = [PhotoPatch(image.name, next(found), self._views.open) for image in own]
+            channels.append(ChannelPatches(layer, patches))
+        return channels
+
+    def _recall(self, numbers: Sequence[int]) -> list[int]:
+        """Takes up the stored atoms of these channels. Returns the channels that have none."""
+        known: dict[int, Atoms] = {}
+        unknown = []
+        for number in dict.fromkeys(numbers):
+            if number in self._channels:
+                continue
+            atoms = self._records.get(self._key(number)) if self._index.top[number] else []
+            if atoms is None:
+                unknown.append(number)
+            else:
+                known[number] = atoms
+        if known:
+            units = [self._numbering.unit(number) for number in known]
+            channels = summarize(units, list(known.values()), self._entailment)
+            self._channels |= dict(zip(known, channels, strict=True))
+        return unknown
+
+    def _describe(self, numbers: Sequence[int], explanations: int = 0) -> None:
+        todo = self._recall(numbers)
+        channels = self._patches(todo)
+        if isinstance(self._describer, Budgeted):
+            self._describer.check_budget(channels, explanations)
+        answers = self._describer.describe(channels) if todo else []
+        with progress("Describing", len(todo)) as bar:
+            for number, shown, answer in zip(todo, channels, answers, strict=True):
+                self._keep(number, _checked(answer, len(shown.patches)))
+                bar.update()
+        self._recall(todo)
+
+    def _keep(self, number: int, atoms: Atoms | ItemError) -> None:
+        if isinstance(atoms, ItemError):
+            layer, channel = self._numbering.unit(number)
+            self._failures[number] = f"{layer} channel {channel} was not described. {atoms}"
+            logger.warning("%s", self._failures[number])
+        else:
+            self._failures.pop(number, None)
+            self._records.put(self._key(number), atoms)

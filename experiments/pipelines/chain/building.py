@@ -1,0 +1,177 @@
+"""Building, storing and opening the atlas of one classifier."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bridge.progress import logger, spread
+from bridge.relevance.channels import RELEVANCE_VERSION, Layer
+from coe_jax.files import PathLike
+
+from ...inputs.annotations import read_annotations
+from ...inputs.classes import UNLABELLED, Classes, folder_labels
+from ...inputs.folders import Photo, list_splits, paths_of
+from ...language import entailment
+from ...language.backend import Backend, Context, open_steps
+from ...language.protocols import Preparer
+from ...workdir.cache import Cache
+from ...workdir.extraction import Extractor
+from ...workdir.formats import ATLAS_FILE, DamagedFileError, set_aside
+from ...workdir.models import LazyClassifier, LazyEncoder
+from ...workdir.settings import AtlasOptions
+from ...workdir.staleness import Change, mark_stale
+from ...workdir.views import Views
+from .atlas import Atlas
+from .index import AtlasIndex, ProbeImage
+from .narration import Storyteller
+from .survey import Probe, Survey
+
+
+def probe_photos(images: PathLike, limit: int | None = None) -> list[Photo]:
+    """The folder's training photos, or `limit` of them, evenly spread."""
+    return spread(list_splits(images)[0], limit)
+
+
+class AtlasBuilder:
+    def __init__(
+        self,
+        workdir: Path,
+        *,
+        cache: Cache,
+        extractor: Extractor,
+        classifier: LazyClassifier,
+        encoder: LazyEncoder,
+        views: Views,
+    ):
+        self._workdir, self._path = workdir, workdir / ATLAS_FILE
+        self._cache, self._extractor, self._views = cache, extractor, views
+        self._classifier, self._encoder = classifier, encoder
+        self._entailment = entailment.pretrained_entailment(cache)
+
+    def layers(self, names: Sequence[str] | None) -> list[Layer]:
+        def find() -> list[Layer]:
+            model = self._classifier.loaded
+            from bridge.relevance.layers import find_layers
+
+            return find_layers(model.module, model.sample.to(model.device), names)
+
+        records = self._cache.records("layers", self._classifier.fingerprint, names)
+        return [Layer(*row) for row in records.fetch("layers", find)]
+
+    def survey(self, layers: Sequence[Layer], ranking: str) -> Survey:
+        relevance = ranking == "relevance"
+        return Survey(
+            self._cache, self._extractor, self._classifier, self._views, layers, relevance
+        )
+
+    def context(self, reference: Sequence[str]) -> Context:
+        return Context(self._cache, self._extractor, self._views, self._encoder, reference)
+
+    def _probes(self, survey: Survey, photos: Sequence[Photo], classes: Classes) -> list[Probe]:
+        keys = self._extractor.identify(paths_of(photos))
+        labels = folder_labels(classes, photos)
+        return [survey.probe(key, label) for key, label in zip(keys, labels, strict=True)]
+
+    def build(self, photos: Sequence[Photo], classes: Classes, options: AtlasOptions) -> AtlasIndex:
+        """Surveys the photos. Copies of one photo count once."""
+        table = None if options.annotations is None else read_annotations(options.annotations)
+        if table is not None:
+            table.of(photos)  # a missing row should not wait for the survey
+        survey = self.survey(self.layers(options.layers), options.ranking)
+        firsts: dict[str, tuple[Probe, Photo]] = {}
+        for probe, photo in zip(self._probes(survey, photos, classes), photos, strict=True):
+            firsts.setdefault(probe.image, (probe, photo))
+        photo_of = dict(firsts.values())
+        probes = survey.run(list(photo_of))
+        if not probes:
+            raise ValueError("None of the probe images can be read.")
+        readable = [photo_of[probe] for probe in probes]
+        present = None if table is None else table.of(readable) > 0
+        top = np.asarray(survey.top(probes, present).images)
+        return AtlasIndex(
+            model=self._classifier.name,
+            fingerprint=self._classifier.fingerprint,
+            ranking=options.ranking,
+            masks=options.masks,
+            layers=survey.numbering.layers,
+            images=[ProbeImage(*p, photo_of[p].name, str(photo_of[p].path)) for p in probes],
+            top=[row[row >= 0].tolist() for row in top],
+            circuit_shares=survey.circuit_shares(probes).round(4).tolist(),
+            relevance_version=RELEVANCE_VERSION,
+            checkpoint=self._classifier.checkpoint,
+        )
+
+    def prepare(
+        self, photos: Sequence[Photo], classes: Classes, options: AtlasOptions, backend: Backend
+    ) -> int:
+        """The per-image work of `build` and of describing. Returns how many could be read."""
+        survey = self.survey(self.layers(options.layers), options.ranking)
+        probes = survey.run(self._probes(survey, photos, classes))
+        describer = open_steps(backend, self.context(())).describer
+        if isinstance(describer, Preparer):
+            # An image that leads no channel within its share leads none overall.
+            rows = np.unique(survey.top(probes).images)
+            describer.prepare(sorted({probes[row].image for row in rows[rows >= 0]}))
+        return len(probes)
+
+    def stored(self) -> AtlasIndex | None:
+        try:
+            return AtlasIndex.load(self._path) if self._path.exists() else None
+        except DamagedFileError as error:
+            set_aside(self._path, error)
+            return None
+
+    def is_current(self, index: AtlasIndex, classes: Classes) -> bool:
+        """Whether it is of this model, by today's rules, and for the labels that photos now get."""
+        made_by = index.fingerprint, index.relevance_version
+        if made_by != (self._classifier.fingerprint, RELEVANCE_VERSION):
+            return False
+        if index.ranking != "relevance":
+            return True
+        labelled = {
+            (photo.folder or "", image.label)
+            for photo, image in zip(index.photos, index.images, strict=True)
+        }
+        return all(
+            label in (classes.candidates(folder) or [UNLABELLED]) for folder, label in labelled
+        )
+
+    def retire_others(self, index: AtlasIndex) -> None:
+        """Marks what was made from the stored atlas, if this one is about to replace it."""
+        stored = self.stored()
+        if stored is not None and not stored.shows_the_same(index):
+            logger.info("This replaces the work folder's earlier atlas.")
+            mark_stale(self._workdir, Change.ATLAS)
+
+    def open(self, index: AtlasIndex, backend: Backend) -> "OpenAtlas":
+        self._extractor.recall([image.key for image in index.images], paths_of(index.photos))
+        survey = self.survey(index.layers, index.ranking)
+        steps = open_steps(backend, self.context(index.reference))
+        atlas = Atlas(
+            self._path,
+            index,
+            cache=self._cache,
+            views=self._views,
+            survey=survey,
+            describer=steps.describer,
+            entailment=self._entailment,
+        )
+        storyteller = Storyteller(
+            atlas,
+            cache=self._cache,
+            classifier=self._classifier,
+            views=self._views,
+            survey=survey,
+            steps=steps,
+        )
+        return OpenAtlas(atlas, survey, storyteller)
+
+
+class OpenAtlas(NamedTuple):
+    """An atlas, and what works with the same layers and back end."""
+
+    atlas: Atlas
+    survey: Survey
+    storyteller: Storyteller

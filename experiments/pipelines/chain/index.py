@@ -1,0 +1,78 @@
+"""Which probe images stand for which channel: the part of an atlas that needs no words."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bridge.relevance.channels import Layer
+
+from ...inputs.folders import Photo, class_folders
+from ...workdir.formats import DamagedFileError, read_stored, update_json
+from .survey import Probe
+
+FORMAT_VERSION = 2
+_REFERENCE_IMAGES = 96
+
+
+class ProbeImage(NamedTuple):
+    key: str
+    label: int
+    name: str
+    path: str
+
+    @property
+    def probe(self) -> Probe:
+        return Probe(self.key, self.label)
+
+
+@dataclasses.dataclass(frozen=True)
+class AtlasIndex:
+    model: str
+    fingerprint: str
+    ranking: str
+    masks: str
+    layers: list[Layer]
+    images: list[ProbeImage]
+    top: list[list[int]]  # per channel, positions in `images`, strongest first
+    circuit_shares: list[float]  # per channel, the share of images whose circuit it is in
+    # Files of format version 1 lack these.
+    relevance_version: int = 1
+    checkpoint: str | None = None
+
+    @property
+    def reference(self) -> list[str]:
+        """A sample of the images. Keys are hashes, so it is random, yet the same every time."""
+        return sorted({image.key for image in self.images})[:_REFERENCE_IMAGES]
+
+    @property
+    def photos(self) -> list[Photo]:
+        folders = class_folders([image.name for image in self.images])
+        pairs = zip(self.images, folders, strict=True)
+        return [Photo(Path(image.path), image.name, folder) for image, folder in pairs]
+
+    def shows_the_same(self, other: "AtlasIndex") -> bool:
+        """Whether both have the same patches, wherever their files lie."""
+
+        def content(index: AtlasIndex) -> tuple:
+            probes = [image.probe for image in index.images]
+            made_by = index.fingerprint, index.relevance_version, index.ranking, index.masks
+            return made_by, index.layers, probes, index.top
+
+        return content(self) == content(other)
+
+    def save(self, path: Path, descriptions: dict[str, Any]) -> None:
+        index = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        index["layers"] = [layer._asdict() for layer in self.layers]
+        index["images"] = [image._asdict() for image in self.images]
+        update_json(path, {"format_version": FORMAT_VERSION, **descriptions, "index": index})
+
+    @classmethod
+    def load(cls, path: Path) -> "AtlasIndex":
+        stored = read_stored(path, FORMAT_VERSION)
+        try:
+            index = stored["index"]
+            index["layers"] = [Layer(**layer) for layer in index["layers"]]
+            index["images"] = [ProbeImage(**image) for image in index["images"]]
+            return cls(**index)
+        except (KeyError, TypeError) as error:
+            raise DamagedFileError(f"{path} is damaged ({error}).") from error

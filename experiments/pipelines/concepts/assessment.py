@@ -1,0 +1,142 @@
+"""Checking a fit against the data: exactness, accuracy, concept quality and examples."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from bridge.progress import spread
+from coe_jax.bottleneck.assessment import Decisions, compare_decisions, factuality
+from coe_jax.bottleneck.model import EXACT
+from coe_jax.bottleneck.streaming import row_batches
+
+from ...inputs.classes import UNLABELLED
+from .data import FitData, Split
+from .named import POOR_R2, ConceptFit
+
+METRICS_VERSION = 1
+_MAX_CHECKED = 50_000  # images per split
+_EXAMPLES = 12
+
+
+class _Checked(NamedTuple):
+    split: Split
+    rows: np.ndarray
+    decisions: Decisions
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.split.labels[self.rows]
+
+
+def _joined(parts: list[Decisions]) -> Decisions:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+
+def _check(fit: ConceptFit, split: Split) -> _Checked:
+    rows = np.array(spread(range(len(split)), _MAX_CHECKED))
+    (chunks,) = row_batches([rows])
+    parts = [compare_decisions(fit.cbm, split.features(chunk), fit.poor) for chunk in chunks]
+    return _Checked(split, rows, _joined(parts))
+
+
+def _accuracy(checked: _Checked, classes: int) -> dict[str, Any] | None:
+    known = checked.labels != UNLABELLED
+    if not known.any():
+        return None
+    labels, decisions = checked.labels[known], checked.decisions
+    return {
+        "images": len(labels),
+        "model": float(np.mean(decisions.own[known] == labels)),
+        "through_concepts": float(np.mean(decisions.through_concepts[known] == labels)),
+        "chance": 1 / classes,
+    }
+
+
+def _exactness(decisions: Decisions) -> dict[str, Any]:
+    relative = float(decisions.difference.max() / (decisions.largest.max() or 1))
+    changed = int(np.sum(decisions.own != decisions.through_concepts))
+    return {
+        "exact": relative <= EXACT and changed == 0,
+        "images": len(decisions.own),
+        "changed_predictions": changed,
+        "max_difference": float(decisions.difference.max()),
+        "relative_difference": relative,
+    }
+
+
+def _examples(fit: ConceptFit, checked: _Checked) -> list[dict[str, Any]]:
+    """Right predictions spread over the split, then some wrong ones."""
+    split = checked.split
+    wrong = (checked.labels != UNLABELLED) & (checked.labels != checked.decisions.own)
+    mistakes = spread(checked.rows[wrong].tolist(), _EXAMPLES // 4)
+    rows = spread(checked.rows[~wrong].tolist(), _EXAMPLES - len(mistakes)) + mistakes
+    return [
+        {
+            "name": split.photos[row].name if split.photos else f"row {row}",
+            "path": str(split.photos[row].path) if split.photos else None,
+            "label": None if split.labels[row] < 0 else fit.class_names[split.labels[row]],
+            "decomposition": fit.decompose(features, k=8).to_json(),
+        }
+        for row, features in zip(rows, split.features(np.array(rows)), strict=True)
+    ]
+
+
+def assess(fit: ConceptFit, data: FitData, r2_split: str) -> ConceptFit:
+    """The fit with the contents of `metrics.json`, and example decisions."""
+    checks = {"train": _check(fit, data.train)}
+    if data.test is not None:
+        checks["test"] = _check(fit, data.test)
+    shown = checks.get("test", checks["train"])
+    known = [r2 for r2 in fit.r2 if r2 is not None]
+    diagnostics = fit.cbm.diagnostics
+    assert diagnostics is not None
+    agreement = data.validity and factuality(fit.importance, *data.validity)
+    metrics = {
+        "format_version": METRICS_VERSION,
+        "images": {name: len(checked.split) for name, checked in checks.items()},
+        "classes": len(fit.class_names),
+        "concepts": len(fit.concept_names),
+        "features": fit.cbm.weight.shape[1],
+        "exactness": _exactness(_joined([checked.decisions for checked in checks.values()])),
+        "accuracy": {
+            name: _accuracy(checked, len(fit.class_names)) for name, checked in checks.items()
+        },
+        "r2": {
+            "measured_on": r2_split,
+            "median": float(np.median(known)) if known else None,
+            "poor_below": POOR_R2,
+            "poor_concepts": int(fit.poor.sum()),
+            "poor_share_of_decisions": float(shown.decisions.poor_share.mean()),
+            "per_concept": dict(zip(fit.concept_names, fit.r2, strict=True)),
+        },
+        "x_factuality": agreement._asdict() if agreement else None,
+        "fit": {k: v.item() for k, v in diagnostics._asdict().items() if k != "r2"},
+        "settings": fit.settings,
+    }
+    return dataclasses.replace(fit, metrics=metrics, examples=_examples(fit, shown))
+
+
+def concerns(metrics: dict[str, Any]) -> list[str]:
+    """What a reader should know before trusting the fit."""
+    found = []
+    exactness = metrics["exactness"]
+    if not exactness["exact"]:
+        found.append(
+            f"Logits through concepts differ by up to {exactness['relative_difference']:.1e} of "
+            f"the largest, and {exactness['changed_predictions']} predictions change."
+        )
+    for name, accuracy in metrics["accuracy"].items():
+        if accuracy and accuracy["model"] < accuracy["chance"] + 0.15 * (1 - accuracy["chance"]):
+            found.append(
+                f"The model is right on only {accuracy['model']:.0%} of the {name} images "
+                f"(chance: {accuracy['chance']:.0%}). Check the order of its classes "
+                "(class_names) and its preprocessing."
+            )
+    if (share := metrics["r2"]["poor_share_of_decisions"]) > 0.5:
+        found.append(
+            f"{share:.0%} of a typical decision rests on concepts that the features cannot "
+            "predict. Add images, or use concepts that are visible in them."
+        )
+    return found

@@ -1,0 +1,137 @@
+"""A fit's data from arrays that the user already has. Needs no torch."""
+
+import os
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bridge.hashing import digest
+from coe_jax.arrays import as_float, check_finite, check_shape
+from coe_jax.files import PathLike, absolute
+
+from ...inputs.annotations import Validity, read_validity
+from ...inputs.classes import UNLABELLED, Classes
+from ...inputs.lists import CLASS_COLUMNS, CONCEPT_COLUMNS, Names, read_names
+from ...workdir.settings import FitInputs
+from .data import FitData, Split, choose_classes, positions_among
+
+
+class _Arrays:
+    def __init__(self, source: PathLike | Mapping[str, Any]):
+        self.name = str(source) if isinstance(source, str | os.PathLike) else "The arrays"
+        try:
+            self._stored: Mapping[str, Any] = (
+                np.lib.npyio.NpzFile(source) if isinstance(source, str | os.PathLike) else source  # type: ignore[arg-type]
+            )
+        except zipfile.BadZipFile as error:
+            raise ValueError(
+                f"{source} is not a whole .npz file, as numpy.savez writes."
+            ) from error
+        self.contents: list[str] = []
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._stored
+
+    def _get(self, key: str) -> Any:
+        if key not in self:
+            raise ValueError(f"{self.name}: {key!r} is missing; found {', '.join(self._stored)}.")
+        try:
+            return self._stored[key]
+        except (ValueError, zipfile.BadZipFile) as error:
+            raise ValueError(
+                f"{self.name}: {key!r} is damaged or pickled. Save names with dtype=str."
+            ) from error
+
+    def numbers(self, key: str, **axes: int | None) -> np.ndarray:
+        stored = self._get(key)
+        try:
+            array = np.asarray(as_float(stored))
+        except ValueError as error:
+            raise ValueError(f"{self.name}: {key!r} must hold numbers ({error}).") from error
+        check_shape(key, array, **axes)
+        check_finite(key, array)
+        self.contents.append(digest(key, array))
+        return array
+
+    def names(self, key: str, given: Names | None, count: int) -> list[str] | None:
+        if given is None and key not in self:
+            return None
+        source = np.asarray(self._get(key), str).tolist() if given is None else given
+        # Each name stands for a row or column, so none may be dropped as a repeat.
+        names = read_names(source, CLASS_COLUMNS if key == "classes" else CONCEPT_COLUMNS)
+        if len(names) != count:
+            raise ValueError(f"There are {len(names)} names for the arrays' {count} {key}.")
+        return names
+
+
+def _split(
+    arrays: _Arrays,
+    prefix: str,
+    width: int,
+    texts: np.ndarray | None,
+    classes: int,
+    outputs: list[int],
+    concepts: int | None = None,
+) -> Split:
+    features = arrays.numbers(f"{prefix}features", images=None, features=width)
+    count = len(features)
+    if texts is None:
+        paired = arrays.numbers(f"{prefix}targets", images=count, concepts=concepts)
+    else:
+        paired = arrays.numbers(f"{prefix}image_embeddings", images=count, width=texts.shape[1])
+    labels = np.full(count, UNLABELLED)
+    if f"{prefix}labels" in arrays:
+        labels = arrays.numbers(f"{prefix}labels", images=count)
+        if not np.isin(labels, np.arange(UNLABELLED, classes)).all():
+            raise ValueError(f"{prefix}labels must be whole numbers from 0 to {classes - 1}.")
+    return Split(
+        features.__getitem__, paired.__getitem__, positions_among(outputs, labels.tolist())
+    )
+
+
+def array_source(source: PathLike | Mapping[str, Any]) -> str:
+    """What tells whether the last fit was on these arrays: their file, or else their head."""
+    if isinstance(source, str | os.PathLike):
+        return absolute(source)
+    weight = _Arrays(source).numbers("head_weight", classes=None, features=None)
+    return f"in memory, {digest(weight)}"
+
+
+def array_data(source: PathLike | Mapping[str, Any], inputs: FitInputs) -> FitData:
+    """Checks every array against the others. docs/formats.md lists the keys."""
+    arrays = _Arrays(source)
+    prefix = "" if "features" in arrays else "train_"
+    weight = arrays.numbers("head_weight", classes=None, features=None)
+    bias = np.zeros(len(weight), np.float32)
+    if "head_bias" in arrays:
+        bias = arrays.numbers("head_bias", classes=len(weight))
+    count, width = max(len(weight), 2), weight.shape[1]
+    names = arrays.names("classes", inputs.array_classes, count)
+    everything = Classes.named(names) if names else Classes([[]] * count)
+    classes, outputs, head = choose_classes(everything, (weight, bias), inputs.classes)
+
+    texts = None
+    if f"{prefix}targets" not in arrays:
+        texts = arrays.numbers("text_embeddings", concepts=None, width=None)
+    train = _split(arrays, prefix, width, texts, count, outputs)
+    size = train.paired(np.arange(0)).shape[1] if texts is None else len(texts)
+    test = None
+    if "test_features" in arrays:
+        test = _split(arrays, "test_", width, texts, count, outputs, size)
+    bank = arrays.names("concepts", inputs.array_concepts, size)
+    bank = bank or [f"concept {m}" for m in range(size)]
+
+    table = None
+    if inputs.validity is not None:
+        table = read_validity(inputs.validity, classes, bank, inputs.validity_threshold)
+    elif "valid" in arrays:
+        valid = arrays.numbers("valid", classes=count, concepts=size) > 0
+        scored = (
+            arrays.numbers("scored", classes=count) > 0 if "scored" in arrays else valid.sum(1) > 0
+        )
+        table = Validity(valid[outputs], scored[outputs])
+    key = digest(arrays.contents, bank, classes.aliases, outputs, table)
+    provenance = {"arrays": os.path.basename(arrays.name)}
+    return FitData(train, test or None, head, texts, bank, classes, outputs, table, provenance, key)

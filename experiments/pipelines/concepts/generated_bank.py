@@ -1,0 +1,69 @@
+"""A bank written by a language model, which also rates each concept for each class."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bridge.progress import batched, progress
+
+from ...inputs.banks.bank import Bank, distinct
+from ...language.atoms import normalize_atom
+from ...language.endpoint import prompts
+from ...language.endpoint.client import Client, Request
+from ...language.endpoint.steps import in_order
+from ...language.errors import BackendError, ItemError
+
+_MAX_LENGTH = 30
+_PER_CLASS = 15
+_RATED_AT_ONCE = 100
+_VALID_RATING = 0.5
+
+
+def _ask(client: Client, requests: list[Request], what: str) -> list[Any]:
+    client.check_budget(requests)
+    results = []
+    with progress(what.capitalize(), len(requests)) as bar:
+        for result in client.ask_all(requests):
+            results.append(result)
+            bar.update()
+    # A bank with holes would silently change every score that is computed from it.
+    if failed := [result for result in results if isinstance(result, ItemError)]:
+        raise BackendError(
+            f"{len(failed)} of {len(requests)} {what} failed ({failed[0]}). "
+            "Run again to ask for only those."
+        )
+    return results
+
+
+def _proposals(reply: prompts.Proposals) -> list[str]:
+    short = [text for text in map(normalize_atom, reply.concepts) if 0 < len(text) <= _MAX_LENGTH]
+    return short[:_PER_CLASS]
+
+
+def _rating(name: str, concepts: Sequence[str]) -> Request:
+    def read(reply: prompts.Ratings) -> list[tuple[str, str, float]]:
+        values = [item.rating for item in in_order(reply.ratings, len(concepts))]
+        if not all(0 <= value <= 1 for value in values):
+            raise ValueError("a rating lies outside 0 to 1")
+        return [(name, *pair) for pair in zip(concepts, values, strict=True)]
+
+    listed = [{"number": i, "concept": concept} for i, concept in enumerate(concepts, 1)]
+    return Request(prompts.RATE, {"class": name, "concepts": listed}, prompts.Ratings, read)
+
+
+def generated_bank(
+    client: Client, classes: Sequence[str], embed: Callable[[Sequence[str]], np.ndarray]
+) -> Bank:
+    asks = [
+        Request(prompts.PROPOSE, {"class": name}, prompts.Proposals, _proposals) for name in classes
+    ]
+    candidates = list(itertools.chain(*_ask(client, asks, "proposals")))
+    concepts = sorted(distinct(candidates, classes, embed))
+    asks = [_rating(name, chunk) for name in classes for chunk in batched(concepts, _RATED_AT_ONCE)]
+    labelled_by = f"model-labelled by {client.endpoint.model}"
+    table: list[list[Any]] = [["class", "concept", "weight", "rating", "source"]]
+    for name, concept, rating in itertools.chain(*_ask(client, asks, "ratings")):
+        table.append([name, concept, rating * (rating >= _VALID_RATING), rating, labelled_by])
+    return Bank(concepts, "llm", labelled_by, {"validity.csv": table})

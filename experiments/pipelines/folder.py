@@ -1,0 +1,260 @@
+"""An open work folder: its settings, and the models and cache that they name.
+
+Only `Run` and the commands hold one. They hand its parts on by name.
+"""
+
+import contextlib
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bridge.models.names import absolute_spec
+from bridge.photos.listing import find_photos
+from coe_jax.files import PathLike, absolute
+
+from ..inputs.classes import Classes, name_by_folders
+from ..inputs.folders import Photo
+from ..inputs.lists import NameList, Names, name_list, read_classes, read_concepts, reread
+from ..workdir.cache import Cache
+from ..workdir.extraction import Extractor
+from ..workdir.formats import SETTINGS_FILE, DamagedFileError, set_aside
+from ..workdir.models import LazyClassifier, LazyEncoder
+from ..workdir.settings import (
+    DEFAULT_ENCODER,
+    AtlasOptions,
+    FitInputs,
+    FitOptions,
+    Settings,
+    StoredSettings,
+    load_settings,
+    save_settings,
+)
+from ..workdir.staleness import Change, mark_bank, mark_stale
+from ..workdir.views import Views
+from . import upgrade
+from .chain.building import AtlasBuilder
+from .concepts.fitting import stored_fit
+from .concepts.named import ConceptFit
+
+
+def _for_model(stored: Settings, name: str | None, checkpoint: str | None) -> Settings:
+    """Naming a model names all of it: an earlier checkpoint and its classes do not linger."""
+    settings = stored.replace(model=name, checkpoint=checkpoint)
+    if name != stored.model:
+        return settings.without_class_names().replace(atlas=AtlasOptions())
+    return settings if checkpoint == stored.checkpoint else settings.without_class_names()
+
+
+class WorkFolder:
+    """The arguments are those of `Run`."""
+
+    def __init__(
+        self,
+        workdir: PathLike,
+        model: Any = None,
+        checkpoint: PathLike | None = None,
+        preprocess: Any = None,
+        class_names: Names | None = None,
+        encoder: str | None = None,
+        batch_size: int | None = None,
+    ):
+        # JAX would otherwise take three quarters of a GPU that it shares with torch.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        self.path = Path(absolute(workdir))
+        if self.path.exists() and not self.path.is_dir():
+            raise ValueError(f"The work folder {workdir} is a file.")
+        self.cache = Cache(self.path)
+        self.extractor = Extractor(self.cache, batch_size, self._known_photos)
+        self._model, self._preprocess = model, preprocess
+        self._checkpoint = absolute(checkpoint) if checkpoint else None
+        self._class_names = None if class_names is None else name_list(class_names, read_classes)
+        self._stored, version = self._load_settings()
+        self._renamed_fit: ConceptFit | None = None
+        if version == 1:
+            self._upgrade()
+        self.encoder = LazyEncoder(
+            self.cache, absolute_spec(encoder or self._stored.encoder or DEFAULT_ENCODER)
+        )
+
+    def _load_settings(self) -> StoredSettings:
+        try:
+            return load_settings(self.path)
+        except DamagedFileError as error:
+            if self._model is None:
+                raise DamagedFileError(
+                    f"{error} Give the model, photos and concepts again (--model and so on), or "
+                    "delete that file. Results and the cache are kept either way."
+                ) from error
+            set_aside(self.path / SETTINGS_FILE, error)
+            return StoredSettings(Settings())
+
+    def _upgrade(self) -> None:
+        fit = upgrade.readable_fit(self.path)
+        self._stored = upgrade.completed(self.path, self._stored, fit)
+        if not upgrade.may_be_misnamed(self._stored, fit):
+            return
+        own = self._stored_models_classes()
+        if own is None:
+            # Without the model its labels are unknown, but no name is better than a letter.
+            if fit is not None and not self._stored.folder_names:
+                self._renamed_fit = upgrade.renamed(fit, [[]] * fit.settings["model_classes"])
+            return
+        names = upgrade.true_folder_names(self._stored, fit, own)
+        self._stored = self._stored.replace(folder_names=names)
+        if fit is not None and fit.settings.get("fingerprint") == self._stored.fingerprint:
+            corrected = upgrade.renamed(fit, (Classes.named(names) if names else own).aliases)
+            if corrected is not fit:
+                upgrade.store_renamed(self.path, corrected)
+                self._renamed_fit = corrected
+
+    def _stored_models_classes(self) -> Classes | None:
+        """The own labels of the model that was last used here, if that model is at hand."""
+        stored = self._stored
+        with contextlib.suppress(OSError, ValueError, ModuleNotFoundError):
+            if stored.model is not None:
+                classifier = LazyClassifier(self.cache, stored.model, stored.checkpoint, None)
+            else:
+                classifier = self.classifier
+            if classifier.fingerprint == stored.fingerprint:
+                return Classes(classifier.aliases)
+        return None
+
+    @property
+    def _named(self) -> Settings:
+        """The stored settings, for the model and checkpoint that were given."""
+        if self._model is None:
+            return self._stored.replace(checkpoint=self._checkpoint or self._stored.checkpoint)
+        by_name = isinstance(self._model, str) and self._preprocess is None
+        name = absolute_spec(self._model) if by_name else None
+        return _for_model(self._stored, name, self._checkpoint)
+
+    @functools.cached_property
+    def classifier(self) -> LazyClassifier:
+        model = self._named.model or self._model
+        if model is None:
+            raise ValueError(f"No model was given (--model), and {self.path} has none stored.")
+        return LazyClassifier(self.cache, model, self._named.checkpoint, self._preprocess)
+
+    @functools.cached_property
+    def views(self) -> Views:
+        return Views(self.cache, self.extractor, self.classifier)
+
+    @functools.cached_property
+    def atlases(self) -> AtlasBuilder:
+        return AtlasBuilder(
+            self.path,
+            cache=self.cache,
+            extractor=self.extractor,
+            classifier=self.classifier,
+            encoder=self.encoder,
+            views=self.views,
+        )
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        """What was given, over what is stored. `remember` replaces it."""
+        settings = self._named.replace(encoder=self.encoder.name)
+        # An object has no name to go by, so it inherits only if it is the model that was here.
+        is_object = self._model is not None and settings.model is None
+        if (
+            is_object
+            and settings.fingerprint
+            and settings.fingerprint != self.classifier.fingerprint
+        ):
+            settings = settings.without_class_names().replace(atlas=AtlasOptions())
+        names = self._class_names
+        if names is None and settings.class_names:
+            names = reread(NameList(settings.class_names, settings.class_names_file), read_classes)
+        if names is not None:
+            settings = settings.replace(class_names=names.names, class_names_file=names.file)
+        return settings
+
+    def remember(self, **changes: Any) -> None:
+        """Stores the settings. Called once they have proved usable, so that a typo is not kept."""
+        settings, stored = self.settings.replace(**changes), self._stored
+        if "classifier" in vars(self):  # else this command has no use for a model
+            settings = settings.replace(fingerprint=self.classifier.fingerprint)
+        if stored.fingerprint not in (None, settings.fingerprint):
+            mark_stale(self.path, Change.MODEL)
+        elif _names(stored) not in (None, _names(settings)):
+            mark_stale(self.path, Change.CLASS_NAMES)
+        if stored.concepts not in (None, settings.concepts):
+            mark_stale(self.path, Change.BANK)
+        if settings.concepts != stored.concepts or settings.concepts_file != stored.concepts_file:
+            own_bank = str(self.path / "bank" / "concepts.csv")
+            mark_bank(self.path, in_use=settings.concepts_file == own_bank)
+        save_settings(self.path, settings)
+        self.settings = self._stored = settings
+
+    def remember_arrays(self, inputs: FitInputs, options: FitOptions) -> None:
+        """Arrays have classes of their own, so the model's settings stay as they are."""
+        self._stored = self._stored.replace(fit_inputs=inputs, fit_options=options)
+        self.settings = self.settings.replace(fit_inputs=inputs, fit_options=options)
+        save_settings(self.path, self._stored)
+
+    @property
+    def last_fingerprint(self) -> str | None:
+        return self._stored.fingerprint
+
+    def images(self, given: PathLike | None, probes: bool = False) -> str:
+        """The given folder, or else the last one. With `probes`, an atlas's comes first."""
+        if given is not None:
+            if not os.path.exists(absolute(given)):
+                raise FileNotFoundError(f"There is no image or folder at {given}.")
+            return absolute(given)
+        known = [self.settings.probe_images if probes else None, self.settings.images]
+        remembered = [folder for folder in known if folder is not None]
+        if not remembered:
+            raise ValueError(f"No photos were given (--images), and {self.path} has none stored.")
+        if not os.path.exists(remembered[0]):
+            raise FileNotFoundError(
+                f"The photos last used here are no longer at {remembered[0]}. Give their present "
+                "folder as images (--images); what is cached is kept."
+            )
+        return remembered[0]
+
+    def _known_photos(self) -> list[Path]:
+        paths: list[Path] = []
+        for folder in filter(None, {self.settings.images, self.settings.probe_images}):
+            with contextlib.suppress(OSError, ValueError):
+                paths += find_photos(folder).values()
+        return paths
+
+    def bank(self, given: Names | None) -> NameList | None:
+        """The given concepts, or else the last ones, as their file has them now."""
+        if given is not None:
+            cleared = isinstance(given, str) and not given
+            return None if cleared else name_list(given, read_concepts)
+        if self.settings.concepts is None:
+            return None
+        return reread(NameList(self.settings.concepts, self.settings.concepts_file), read_concepts)
+
+    def classes(self, photos: Sequence[Photo] = ()) -> Classes:
+        """The model's classes: by the given names, its own, or else the first class folders."""
+        own, names = Classes(self.classifier.aliases), self.settings.class_names
+        if names:
+            return own.renamed(names)
+        if len(self.settings.folder_names or ()) == len(own):
+            return Classes.named(self.settings.folder_names or ())
+        by_folders = name_by_folders(own, [photo.folder for photo in photos if photo.folder])
+        if by_folders is None:
+            return own
+        self.settings = self.settings.replace(folder_names=tuple(by_folders.names))
+        return by_folders
+
+    def stored_fit(self) -> ConceptFit | None:
+        fit, renamed = stored_fit(self.path), self._renamed_fit
+        if fit and renamed and fit.settings["key"] == renamed.settings["key"]:
+            return renamed
+        return fit
+
+
+def _names(settings: Settings) -> tuple[str, ...] | None:
+    return settings.class_names or settings.folder_names
+
+
+def bank_settings(bank: NameList | None) -> dict[str, Any]:
+    """For `WorkFolder.remember`."""
+    return {"concepts": bank and bank.names, "concepts_file": bank and bank.file}

@@ -1,0 +1,399 @@
+"""The Python entry point: each command is a method of `Run`."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bridge.errors import UnsupportedArchitectureError
+from bridge.photos.decoding import open_photo
+from bridge.progress import logger
+from coe_jax.files import PathLike, absolute
+
+from ..inputs.classes import given_labels
+from ..inputs.folders import list_photos, list_splits, paths_of
+from ..inputs.lists import Names
+from ..language.backend import Backend
+from ..language.local.backend import LocalBackend
+from ..workdir.formats import ATLAS_FILE, MODEL_FILE
+from ..workdir.settings import AtlasOptions, FitInputs, FitOptions
+from .chain.atlas import Atlas
+from .chain.building import probe_photos
+from .chain.index import AtlasIndex
+from .concepts.fitting import fit_into, is_fit_of
+from .concepts.from_arrays import array_data, array_source
+from .concepts.from_photos import PhotoFitter, read_sources
+from .concepts.named import ConceptFit
+from .explanation import Explanation, explain_photos
+from .folder import WorkFolder, bank_settings
+
+# How many of a fit's photos an explanation surveys when there is no atlas yet.
+_BORROWED_PROBES = 1000
+
+ClassChoice = Sequence[str | int] | str
+
+
+def _share(shard: tuple[int, int]) -> slice:
+    index, count = shard
+    if not 0 <= index < count:
+        raise ValueError(f"The shard index must lie from 0 to {count - 1}, not {index}.")
+    return slice(index, None, count)
+
+
+def _located(path: PathLike | None) -> str | None:
+    """`None` and the empty text, which keep and clear a setting, stay as they are."""
+    return None if path is None else os.fspath(path) and absolute(path)
+
+
+def _storable(classes: ClassChoice | None) -> tuple[str | int, ...] | str | None:
+    if classes is None or isinstance(classes, str):
+        return classes
+    return tuple(name if isinstance(name, str) else int(name) for name in classes)
+
+
+def _storable_names(names: Names | None) -> tuple[str, ...] | str | None:
+    if names is None or isinstance(names, str | os.PathLike):
+        return _located(names)
+    return tuple(names)
+
+
+def _differences(record: FitInputs | FitOptions, other: FitInputs | FitOptions) -> list[str]:
+    ours, theirs = dataclasses.asdict(record), dataclasses.asdict(other)
+    return [f"{name}={value!s:.60}" for name, value in ours.items() if value != theirs[name]]
+
+
+class Run:
+    """A classifier and its work folder. Every method computes only what the folder lacks.
+
+    Settings that are left out are those of the last call in this folder. An empty text, such as
+    `validity=""`, clears one.
+
+    Args:
+        workdir: Where results and the cache go.
+        model: "timm:NAME", "torchvision:NAME", "hf:NAME_OR_FOLDER", "python:MODULE:FACTORY", an
+            `nn.Module`, or a function that returns one. A module is copied, never changed.
+        checkpoint: Fine-tuned weights for that architecture, with any number of classes.
+        preprocess: From a PIL image to a tensor, in place of the model's own.
+        class_names: The model's classes in output order, as a list or a file.
+        encoder: "hf:NAME" or "open_clip:ARCHITECTURE:WEIGHTS". SigLIP by default.
+        batch_size: Images per pass; by default 8 on a CPU and 64 on a GPU.
+    """
+
+    def __init__(
+        self,
+        workdir: PathLike,
+        model: Any = None,
+        *,
+        checkpoint: PathLike | None = None,
+        preprocess: Any = None,
+        class_names: Names | None = None,
+        encoder: str | None = None,
+        batch_size: int | None = None,
+    ):
+        self._folder = WorkFolder(
+            workdir, model, checkpoint, preprocess, class_names, encoder, batch_size
+        )
+        self._class_names = class_names
+        self.workdir: Path = self._folder.path
+
+    def extract(
+        self,
+        images: PathLike | None = None,
+        concepts: Names | None = None,
+        *,
+        shard: tuple[int, int] = (0, 1),
+    ) -> int:
+        """Caches features and embeddings. Returns the number of images that could be read.
+
+        Args:
+            images: As for `fit`.
+            concepts: A bank to embed as well.
+            shard: `(i, n)` takes every nth image from the ith, so that jobs can share a folder.
+        """
+        folder, share = self._folder, _share(shard)
+        images = folder.images(images)
+        train, test = list_splits(images)
+        bank = None if concepts is None else folder.bank(concepts)
+        keys = folder.extractor.identify(paths_of(train + test)[share])
+        features = folder.extractor.features(folder.classifier, keys)
+        folder.extractor.embeddings(folder.encoder, keys)
+        if bank is None:
+            folder.remember(images=images)
+        else:
+            folder.extractor.texts(folder.encoder, bank.names[share])
+            folder.remember(images=images, **bank_settings(bank))
+        return sum(key in features for key in keys)
+
+    def features(self, images: PathLike) -> tuple[list[str], np.ndarray]:
+        """The names of the readable photos, and their features, for use with `coe_jax`.
+
+        Args:
+            images: A folder, or one photo.
+        """
+        photos, extractor = list_photos(images), self._folder.extractor
+        keys = extractor.identify(paths_of(photos))
+        store = extractor.features(self._folder.classifier, keys)
+        names = [photo.name for photo, key in zip(photos, keys, strict=True) if key in store]
+        return names, store.read([key for key in keys if key in store], "rows")
+
+    def _fit_settings(
+        self, arrays: str | None, options: dict[str, Any], **given: Any
+    ) -> tuple[FitInputs, FitOptions]:
+        """What was given, over the last fit's. Its inputs count only for the same source."""
+        settings = self._folder.settings
+        last = settings.fit_inputs if settings.fit_inputs.arrays == arrays else FitInputs(arrays)
+        inputs, fit_options = last.updated(**given), settings.fit_options.updated(**options)
+        inherited = _differences(inputs, FitInputs(arrays).updated(**given))
+        inherited += _differences(fit_options, FitOptions(**options))
+        if inherited:
+            logger.info("As in the last fit here: %s.", ", ".join(inherited))
+        return inputs, fit_options
+
+    def fit(
+        self,
+        images: PathLike | None = None,
+        concepts: Names | None = None,
+        *,
+        annotations: PathLike | None = None,
+        classes: ClassChoice | None = None,
+        test_images: PathLike | None = None,
+        validity: PathLike | None = None,
+        validity_threshold: float | None = None,
+        **options: Any,
+    ) -> ConceptFit:
+        """Fits CBM-zero, and writes `model.npz` and `metrics.json`.
+
+        Args:
+            images: A flat folder, class folders, or `train` and `val` or `test` folders of those.
+            concepts: The concept bank, as a list or a file. By default the last one used here,
+                or else one chosen from the built-in vocabulary.
+            annotations: A table of concept values per image or class, in place of the encoder.
+            classes: The classes to explain, or "all". By default those of the class folders.
+            test_images: Photos to score the fit on, if they are not inside `images`.
+            validity: A table of the concepts that hold for each class, for X-Factuality.
+            validity_threshold: The least weight in that table that counts as valid; at first 0.
+            **options: `power`, and `preset`, `penalty`, `l1_ratio` and `shrinkage` of
+                `coe_jax.fit`. Naming a preset resets the others.
+        """
+        folder = self._folder
+        if concepts is not None:
+            if annotations and not (isinstance(concepts, str) and not concepts):
+                raise ValueError(
+                    "Give concepts or annotations, not both: a table names its concepts."
+                )
+            annotations = annotations or ""
+        inputs, fit_options = self._fit_settings(
+            None,
+            options,
+            annotations=_located(annotations),
+            classes=_storable(classes),
+            test_images=_located(test_images),
+            validity=_located(validity),
+            validity_threshold=validity_threshold,
+        )
+        images = folder.images(images)
+        bank = None if inputs.annotations else folder.bank(concepts)
+        sources = read_sources(images, bank, inputs)
+        fitter = PhotoFitter(
+            extractor=folder.extractor, classifier=folder.classifier, encoder=folder.encoder
+        )
+        plan = fitter.plan(sources, folder.classes(sources.train))
+        banked = {} if inputs.annotations else bank_settings(bank)
+        folder.remember(images=images, fit_inputs=inputs, fit_options=fit_options, **banked)
+        return fit_into(self.workdir, fitter.data(plan), fit_options)
+
+    def fit_arrays(
+        self,
+        arrays: PathLike | Mapping[str, Any],
+        concepts: Names | None = None,
+        *,
+        classes: ClassChoice | None = None,
+        validity: PathLike | None = None,
+        validity_threshold: float | None = None,
+        **options: Any,
+    ) -> ConceptFit:
+        """As `fit`, from arrays that you already have.
+
+        Args:
+            arrays: An `.npz` file or a mapping, with the keys listed in docs/formats.md.
+            concepts: The concepts' names, if the arrays lack them.
+            classes: The classes to explain; by default all.
+            validity: As for `fit`.
+            validity_threshold: As for `fit`.
+            **options: As for `fit`.
+        """
+        inputs, fit_options = self._fit_settings(
+            array_source(arrays),
+            options,
+            array_concepts=_storable_names(concepts),
+            array_classes=_storable_names(self._class_names),
+            classes=_storable(classes),
+            validity=_located(validity),
+            validity_threshold=validity_threshold,
+        )
+        data = array_data(arrays, inputs)
+        self._folder.remember_arrays(inputs, fit_options)
+        return fit_into(self.workdir, data, fit_options)
+
+    def load_fit(self) -> ConceptFit:
+        """The fit that the work folder holds."""
+        fit = self._folder.stored_fit()
+        if fit is None:
+            raise FileNotFoundError(f"There is no fit at {self.workdir / MODEL_FILE}.")
+        made_by = fit.settings.get("fingerprint")
+        if made_by and self._folder.last_fingerprint not in (None, made_by):
+            logger.warning("This fit is of an earlier model than the work folder's; fit again.")
+        return fit
+
+    def _atlas_options(self, annotations: PathLike | None, **given: Any) -> AtlasOptions:
+        return self._folder.settings.atlas.updated(annotations=_located(annotations), **given)
+
+    def atlas(
+        self,
+        images: PathLike | None = None,
+        *,
+        layers: Sequence[str] | None = None,
+        ranking: str | None = None,
+        masks: str | None = None,
+        annotations: PathLike | None = None,
+        backend: Backend | None = None,
+    ) -> Atlas:
+        """Finds every channel's patches, and writes `atlas.json`. Describes nothing yet.
+
+        Args:
+            images: The probe photos; the more varied, the better.
+            layers: Module names. By default a CNN's stages, or four of a transformer's MLPs.
+            ranking: "relevance" (the default), "activation" or "mutual_information".
+            masks: "layer" (the default) takes a patch from the layer's own map. "heatmap" takes
+                it from the pixels' relevance, as the paper does, at one more pass per patch.
+            annotations: The table of concepts that "mutual_information" needs.
+            backend: `LocalBackend()`, the default, an `Endpoint` or a `CustomBackend`.
+        """
+        folder = self._folder
+        images = folder.images(images, probes=True)
+        options = self._atlas_options(annotations, layers=layers, ranking=ranking, masks=masks)
+        photos = probe_photos(images)
+        index = folder.atlases.build(photos, folder.classes(photos), options)
+        folder.remember(probe_images=images, atlas=options)
+        folder.atlases.retire_others(index)
+        atlas = folder.atlases.open(index, backend or LocalBackend()).atlas
+        atlas.save()
+        return atlas
+
+    def survey(
+        self,
+        images: PathLike | None = None,
+        *,
+        shard: tuple[int, int] = (0, 1),
+        layers: Sequence[str] | None = None,
+        ranking: str | None = None,
+        masks: str | None = None,
+        annotations: PathLike | None = None,
+        backend: Backend | None = None,
+    ) -> int:
+        """Does `atlas`'s per-image work for one shard. Returns the number of readable images.
+
+        Args:
+            images: As for `atlas`, and so are `layers`, `ranking`, `masks`, `annotations` and
+                `backend`.
+            shard: `(i, n)` takes every nth image from the ith, so that jobs can share a folder.
+        """
+        folder, share = self._folder, _share(shard)
+        images = folder.images(images, probes=True)
+        options = self._atlas_options(annotations, layers=layers, ranking=ranking, masks=masks)
+        photos = probe_photos(images)
+        classes = folder.classes(photos)
+        count = folder.atlases.prepare(photos[share], classes, options, backend or LocalBackend())
+        folder.remember(probe_images=images, atlas=options)
+        return count
+
+    def _current_index(self) -> AtlasIndex:
+        """The folder's atlas. If it has none that is current, builds one from the known photos."""
+        folder = self._folder
+        index = folder.atlases.stored()
+        if index is not None and folder.atlases.is_current(index, folder.classes()):
+            return index
+        images = folder.images(None, probes=True)
+        logger.info("There is no current atlas; surveying the photos in %s for one.", images)
+        photos = probe_photos(images, None if folder.settings.probe_images else _BORROWED_PROBES)
+        index = folder.atlases.build(photos, folder.classes(photos), folder.settings.atlas)
+        folder.remember()
+        folder.atlases.retire_others(index)
+        index.save(self.workdir / ATLAS_FILE, {})
+        return index
+
+    def explain(
+        self,
+        image: PathLike,
+        *,
+        label: str | int | None = None,
+        chain: bool = True,
+        judge: bool = False,
+        backend: Backend | None = None,
+    ) -> Explanation:
+        """Explains one photo's prediction.
+
+        Args:
+            image: The photo.
+            label: Its true class. By default that of its folder, if that names a class.
+            chain: Whether to trace and narrate a circuit. Without an atlas, one is built from
+                the fit's photos. If false, only the fit's decomposition is given.
+            judge: Whether the back end also scores the narrative.
+            backend: `LocalBackend()`, the default, an `Endpoint` or a `CustomBackend`.
+        """
+        if Path(absolute(image)).is_dir():
+            raise ValueError(f"{image} is a folder; use explain_all.")
+        return self.explain_all(image, label=label, chain=chain, judge=judge, backend=backend)[0]
+
+    def explain_all(
+        self,
+        images: PathLike,
+        *,
+        label: str | int | None = None,
+        chain: bool = True,
+        judge: bool = False,
+        backend: Backend | None = None,
+    ) -> list[Explanation]:
+        """Explains every readable photo in a folder.
+
+        Args:
+            images: The folder. `label`, `chain`, `judge` and `backend` are as for `explain`.
+        """
+        folder, photos = self._folder, list_photos(images)
+        if len(photos) == 1:
+            open_photo(photos[0].path)
+        fit = folder.stored_fit()
+        if fit is None and not chain:
+            raise ValueError(
+                f"{self.workdir} holds no fit, so there is only the chain to explain by."
+            )
+        if fit is not None and not is_fit_of(fit, folder.classifier):
+            raise ValueError(f"The fit in {self.workdir} belongs to another model; fit again.")
+        if label is not None:
+            folder.classes().index(label)  # a typo should not wait for the atlas
+        storyteller = None
+        if chain:
+            try:
+                index = self._current_index()
+                storyteller = folder.atlases.open(index, backend or LocalBackend()).storyteller
+            except UnsupportedArchitectureError as error:
+                if fit is None:
+                    raise
+                logger.warning("Explaining by concepts alone. %s", error)
+        explanations = explain_photos(
+            photos,
+            given_labels(folder.classes(), photos, label),
+            extractor=folder.extractor,
+            classifier=folder.classifier,
+            views=folder.views,
+            classes=folder.classes(),
+            fit=fit,
+            storyteller=storyteller,
+            judge=judge,
+        )
+        if not explanations:
+            raise ValueError(f"None of the images in {images} can be read.")
+        return explanations

@@ -1,0 +1,163 @@
+"""Append-only stores that any number of jobs can share, and that survive any of them dying.
+
+Files are written once, under a temporary name, and then renamed. There is no lock and no
+database, so network file systems work too. Two jobs may compute the same row; both are right.
+"""
+
+import contextlib
+import itertools
+import json
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from bridge.hashing import digest
+from bridge.progress import logger
+from coe_jax.files import PathLike, atomic_write
+
+from .formats import write_json
+
+FORMAT_VERSION = 1
+_FLUSH_SECONDS = 10
+_FLUSH_BYTES = 64 << 20
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def versioned(version: int) -> tuple[str, ...]:
+    """An algorithm's version as part of a key. Keys without one are of version 1."""
+    return () if version == 1 else (f"version {version}",)
+
+
+class ArrayStore:
+    """Rows of named arrays, looked up by key."""
+
+    def __init__(self, folder: Path):
+        self._folder = folder
+        self._rows: dict[str, tuple[Path, int]] = {}
+        self._seen: set[Path] = set()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._rows
+
+    def missing(self, keys: Iterable[str]) -> list[str]:
+        """The distinct keys without a row, after looking at what other jobs have added."""
+        for path in sorted(set(self._folder.glob("*.safetensors")) - self._seen):
+            self._seen.add(path)
+            try:
+                with safetensors.safe_open(path, "np") as chunk:
+                    stored = chunk.get_tensor("keys").tobytes().decode().split("\n")
+            except safetensors.SafetensorError:
+                logger.warning("%s is damaged; its rows will be computed again.", path)
+                continue
+            for row, key in enumerate(stored):
+                self._rows.setdefault(key, (path, row))
+        return [key for key in dict.fromkeys(keys) if key not in self._rows]
+
+    def add(self, keys: Sequence[str], arrays: Arrays) -> None:
+        path = self._folder / f"{time.time_ns()}-{uuid.uuid4().hex[:12]}.safetensors"
+        tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        tensors["keys"] = np.frombuffer("\n".join(keys).encode(), np.uint8)
+        with atomic_write(path) as file:
+            file.write(safetensors.numpy.save(tensors))
+        self._seen.add(path)
+        for row, key in enumerate(keys):
+            self._rows.setdefault(key, (path, row))
+
+    @contextlib.contextmanager
+    def writer(self) -> Iterator[Callable[[Sequence[str], Arrays], None]]:
+        """An `add` that gathers small batches; a kill loses some seconds of work at most."""
+        pending: list[tuple[Sequence[str], Arrays]] = []
+        started, size = time.monotonic(), 0
+
+        def flush() -> None:
+            nonlocal started, size
+            batches = pending.copy()
+            pending.clear()
+            if batches:
+                keys, arrays = zip(*batches, strict=True)
+                joined = {name: np.concatenate([a[name] for a in arrays]) for name in arrays[0]}
+                self.add(list(itertools.chain(*keys)), joined)
+            started, size = time.monotonic(), 0
+
+        def add(keys: Sequence[str], arrays: Arrays) -> None:
+            nonlocal size
+            if keys:
+                pending.append((keys, arrays))
+                size += sum(array.nbytes for array in arrays.values())
+            if size > _FLUSH_BYTES or time.monotonic() - started > _FLUSH_SECONDS:
+                flush()
+
+        try:
+            yield add
+        finally:
+            flush()
+
+    def read(self, keys: Sequence[str], name: str) -> np.ndarray:
+        """The rows of one array, in the order of `keys`, of which there is at least one."""
+        by_file: dict[Path, list[tuple[int, int]]] = defaultdict(list)
+        for position, key in enumerate(keys):
+            path, row = self._rows[key]
+            by_file[path].append((position, row))
+        result = np.empty(0)
+        for path, pairs in by_file.items():
+            positions, rows = np.array(pairs).T
+            first, last = int(rows.min()), int(rows.max())
+            with safetensors.safe_open(path, "np") as chunk:
+                block = chunk.get_slice(name)[first : last + 1]
+            if len(result) == 0:
+                result = np.empty((len(keys), *block.shape[1:]), block.dtype)
+            result[positions] = block[rows - first]
+        return result
+
+
+class RecordStore:
+    """JSON values, looked up by key."""
+
+    def __init__(self, folder: Path):
+        self._folder = folder
+
+    def get(self, key: str) -> Any:
+        """The value, or `None`; a damaged file counts as absent and is computed again."""
+        try:
+            return json.loads((self._folder / f"{key}.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def values(self) -> list[Any]:
+        found = (self.get(path.stem) for path in self._folder.glob("*.json"))
+        return [value for value in found if value is not None]
+
+    def put(self, key: str, value: Any) -> None:
+        write_json(self._folder / f"{key}.json", value)
+
+    def fetch(self, key: str, compute: Callable[[], Any]) -> Any:
+        value = self.get(key)
+        if value is None:
+            value = compute()
+            self.put(key, value)
+        return value
+
+
+class Cache:
+    """The stores of one work folder. Each is named by a kind and all that its rows depend on."""
+
+    def __init__(self, workdir: PathLike):
+        self._root = Path(workdir).expanduser() / "cache" / f"v{FORMAT_VERSION}"
+        self._arrays: dict[Path, ArrayStore] = {}
+
+    def folder(self, kind: str, *settings: Any) -> Path:
+        return self._root / (f"{kind}-{digest(*settings)}" if settings else kind)
+
+    def arrays(self, kind: str, *settings: Any) -> ArrayStore:
+        folder = self.folder(kind, *settings)
+        return self._arrays.setdefault(folder, ArrayStore(folder))
+
+    def records(self, kind: str, *settings: Any) -> RecordStore:
+        return RecordStore(self.folder(kind, *settings))

@@ -1,0 +1,123 @@
+"""Running models over photos and texts, computing only what the cache lacks."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from bridge.hashing import digest
+from bridge.photos.batches import check_batch_size, default_batch_size, load_batches
+from bridge.photos.decoding import UnreadableImageError, open_photo
+from bridge.progress import batched, logger, progress
+
+from .cache import ArrayStore, Cache
+from .files import file_keys
+from .models import LazyClassifier, LazyEncoder
+
+_TEXTS_PER_IMAGE = 4  # in a batch
+
+
+class Extractor:
+    """Fills a work folder's cache. Photos go by a key of their content.
+
+    `elsewhere` lists photos among which one that has moved may be found.
+    """
+
+    def __init__(
+        self,
+        cache: Cache,
+        batch_size: int | None = None,
+        elsewhere: Callable[[], Sequence[Path]] = list,
+    ):
+        check_batch_size(batch_size)
+        self._cache, self._batch_size, self._elsewhere = cache, batch_size, elsewhere
+        self.unreadable: dict[Path, str] = {}
+        self._paths: dict[str, list[Path]] = {}
+        self._recalled: dict[str, Path] = {}
+
+    def batch_size(self, device: Any) -> int:
+        return self._batch_size or default_batch_size(device)
+
+    def identify(self, paths: Sequence[Path]) -> list[str]:
+        """One key per photo, by which the other methods find it."""
+        keys = file_keys(self._cache, paths)
+        for key, path in zip(keys, paths, strict=True):
+            known = self._paths.setdefault(key, [])
+            if path not in known:
+                known.append(path)
+        return keys
+
+    def open(self, key: str) -> Image.Image | None:
+        """The photo, or `None` after reporting, once, why it cannot be read."""
+        paths = self._paths[key]
+        if all(path in self.unreadable for path in paths):
+            return None
+        for path in paths:
+            try:
+                return open_photo(path)
+            except UnreadableImageError as error:
+                logger.warning("%s. Skipping it.", error)
+                self.unreadable[path] = str(error)
+        return None
+
+    def recall(self, keys: Sequence[str], paths: Sequence[Path]) -> None:
+        """Notes where photos were when an earlier run identified them."""
+        for key, path in zip(keys, paths, strict=True):
+            self._recalled.setdefault(key, path)
+
+    def require(self, key: str) -> Image.Image:
+        """The photo, or an error if it is nowhere to be found."""
+        if key not in self._paths:
+            self.identify([self._recalled[key]])
+        if key not in self._paths:
+            self.identify(self._elsewhere())
+        if key not in self._paths:
+            raise ValueError(
+                f"{self._recalled[key]} has moved or changed since this work folder saw it. Give "
+                "the photos' present folder as images (--images); what is cached is kept."
+            )
+        return open_photo(self._paths[key][0])
+
+    def any_readable(self, keys: Sequence[str]) -> bool:
+        """Asked before a model loads, so that broken files do not load it on every run."""
+        return any(self.open(key) is not None for key in keys)
+
+    def features(self, classifier: LazyClassifier, keys: Sequence[str]) -> ArrayStore:
+        """A store with `rows` for every readable photo: the inputs of the head."""
+        store = self._cache.arrays("features", classifier.fingerprint)
+        todo = store.missing(keys)
+        if self.any_readable(todo):
+            self._fill(store, "Features", todo, classifier.loaded, classifier.loaded.features)
+        return store
+
+    def embeddings(self, encoder: LazyEncoder, keys: Sequence[str]) -> ArrayStore:
+        """A store with `rows` for every readable photo: its embedding."""
+        store = self._cache.arrays("embeddings", encoder.fingerprint)
+        todo = store.missing(keys)
+        if self.any_readable(todo):
+            self._fill(store, "Embeddings", todo, encoder.loaded, encoder.loaded.images)
+        return store
+
+    def _fill(
+        self, store: ArrayStore, description: str, keys: Sequence[str], model: Any, step: Callable
+    ) -> None:
+        size = self.batch_size(model.device)
+        with store.writer() as add:
+            for done, batch in load_batches(description, keys, self.open, model.preprocess, size):
+                add(done, {"rows": step(batch).float().cpu().numpy()})
+
+    def texts(self, encoder: LazyEncoder, texts: Sequence[str]) -> np.ndarray:
+        """(texts, width)."""
+        store = self._cache.arrays("texts", encoder.fingerprint)
+        keys = [digest(text) for text in texts]
+        todo = store.missing(keys)
+        if todo:
+            by_key, model = dict(zip(keys, texts, strict=True)), encoder.loaded
+            with store.writer() as add, progress("Texts", len(todo)) as bar:
+                for batch in batched(todo, _TEXTS_PER_IMAGE * self.batch_size(model.device)):
+                    rows = model.texts([by_key[key] for key in batch])
+                    add(batch, {"rows": rows.float().cpu().numpy()})
+                    bar.update(len(batch))
+        return store.read(keys, "rows")

@@ -1,0 +1,70 @@
+"""Keys for files by their content, without reading unchanged files twice."""
+
+import contextlib
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from bridge.hashing import digest
+from bridge.progress import batched, progress
+from coe_jax.files import ReadOnlyError
+
+from .cache import ArrayStore, Cache
+
+_KEY_BYTES = 16
+_FILES_AT_ONCE = 2048
+
+
+def _stamp(path: Path) -> str:
+    try:
+        status = path.stat()
+    except OSError:
+        return digest(str(path))
+    # The change time moves even when a copy or an editor restores the modification time.
+    return digest(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _content(path: Path) -> bytes | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()[:_KEY_BYTES]
+    except OSError:
+        return None
+
+
+def file_keys(cache: Cache, paths: Sequence[Path]) -> list[str]:
+    """One key per file, equal for equal bytes.
+
+    A file that cannot be opened gets a key of its own. Whoever needs its content reports why.
+    """
+    store = cache.arrays("files")
+    stamps = [_stamp(path) for path in paths]
+    by_stamp = dict(zip(stamps, paths, strict=True))
+    new = store.missing(stamps)
+    known = [stamp for stamp in by_stamp if stamp in store]
+    contents = dict(zip(known, map(bytes, store.read(known, "content")), strict=True))
+    with ThreadPoolExecutor() as pool, progress("Reading", len(new)) as bar:
+        for batch in batched(new, _FILES_AT_ONCE):
+            found = zip(batch, pool.map(_content, [by_stamp[s] for s in batch]), strict=True)
+            read = {stamp: content for stamp, content in found if content is not None}
+            _remember(store, read)
+            contents |= read
+            bar.update(len(batch))
+    return [contents[stamp].hex() if stamp in contents else stamp for stamp in stamps]
+
+
+def _remember(store: ArrayStore, contents: dict[str, bytes]) -> None:
+    rows = np.frombuffer(b"".join(contents.values()), np.uint8).reshape(-1, _KEY_BYTES)
+    if contents:
+        with contextlib.suppress(ReadOnlyError):  # then the files are just read again next time
+            store.add(list(contents), {"content": rows})
+
+
+def path_key(cache: Cache, path: str) -> list[str]:
+    """The keys of a local file, or of the files in a local folder; none for a hub name."""
+    location = Path(path).expanduser().absolute()
+    files = sorted(location.iterdir()) if path and location.is_dir() else [location]
+    return file_keys(cache, [file for file in files if file.is_file()])

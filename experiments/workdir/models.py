@@ -1,0 +1,166 @@
+"""Models that load only when a result is not in the cache. Importing this needs no torch."""
+
+import functools
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from bridge.encoders import check_encoder, load_encoder
+from bridge.errors import require_bridge
+from bridge.hashing import digest
+from bridge.models.names import check_model
+from bridge.progress import logger
+
+from .cache import Cache
+from .files import path_key
+
+if TYPE_CHECKING:
+    from bridge.encoders.base import Encoder
+    from bridge.models.classifier import Classifier
+
+
+def _record_key(cache: Cache, spec: str, checkpoint: str | None = None) -> str:
+    """For what was known of a named model when it was last loaded."""
+    files = path_key(cache, spec.rpartition(":")[2]) + path_key(cache, checkpoint or "")
+    return digest(spec, files)
+
+
+def _changed(spec: str) -> ValueError:
+    return ValueError(
+        f"The weights or preprocessing behind {spec} have changed since this work folder "
+        "cached its results. Run the command again to compute them afresh."
+    )
+
+
+class _ClassifierFacts(NamedTuple):
+    fingerprint: str
+    view_key: str
+    aliases: list[list[str]]
+
+    @classmethod
+    def of(cls, classifier: "Classifier") -> "_ClassifierFacts":
+        return cls(classifier.fingerprint, classifier.view_key, classifier.aliases)
+
+
+class LazyClassifier:
+    """A classifier's fingerprint, head and classes, and on demand the classifier itself."""
+
+    def __init__(self, cache: Cache, model: Any, checkpoint: str | None, preprocess: Any):
+        check_model(model, checkpoint)
+        named = isinstance(model, str)
+        self.name = model if named else getattr(model, "__name__", type(model).__name__)
+        self.checkpoint = checkpoint
+        self._cache, self._model, self._preprocess = cache, model, preprocess
+        self._records = cache.records("models")
+        # Code can build anything, so only loading it shows whether it has changed.
+        by_name = named and not model.startswith("python:") and not preprocess
+        self._record = _record_key(cache, model, checkpoint) if by_name else None
+
+    def _remembered(self) -> _ClassifierFacts | None:
+        stored = self._record and self._records.get(self._record)
+        return _ClassifierFacts(**stored) if stored else None
+
+    @functools.cached_property
+    def loaded(self) -> "Classifier":
+        require_bridge()
+        from bridge.models.classifier import Classifier
+
+        logger.info("Loading %s", self.name)
+        classifier = Classifier(self._model, self.checkpoint, self._preprocess)
+        heads = self._cache.arrays("head", classifier.fingerprint)
+        if heads.missing(["head"]):
+            weight, bias = classifier.head_arrays()
+            heads.add(["head"], {"weight": weight[None], "bias": bias[None]})
+        previous = self._remembered()
+        if self._record is not None:
+            self._records.put(self._record, _ClassifierFacts.of(classifier)._asdict())
+        if previous is not None and previous.fingerprint != classifier.fingerprint:
+            raise _changed(self.name)
+        return classifier
+
+    @functools.cached_property
+    def _facts(self) -> _ClassifierFacts:
+        return self._remembered() or _ClassifierFacts.of(self.loaded)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._facts.fingerprint
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """For results to say what made them."""
+        return {"model": self.name, "checkpoint": self.checkpoint, "fingerprint": self.fingerprint}
+
+    @property
+    def view_key(self) -> str:
+        return self._facts.view_key
+
+    @property
+    def aliases(self) -> list[list[str]]:
+        return self._facts.aliases
+
+    @functools.cached_property
+    def head(self) -> tuple[np.ndarray, np.ndarray]:
+        heads = self._cache.arrays("head", self.fingerprint)
+        if heads.missing(["head"]):
+            return self.loaded.head_arrays()
+        return heads.read(["head"], "weight")[0], heads.read(["head"], "bias")[0]
+
+
+class _EncoderFacts(NamedTuple):
+    fingerprint: str  # what its cached results are filed under
+    behaviour: str | None = None  # None in a record of version 1, which knew only the weights
+
+
+class LazyEncoder:
+    """An image-text encoder's fingerprint, and on demand the encoder itself."""
+
+    def __init__(self, cache: Cache, spec: str):
+        check_encoder(spec)
+        self.name, self._cache = spec, cache
+        self._records = cache.records("models")
+
+    @functools.cached_property
+    def _record(self) -> str:
+        return _record_key(self._cache, self.name)
+
+    def _remembered(self) -> _EncoderFacts | None:
+        stored = self._records.get(self._record)
+        if stored is None:
+            return None
+        facts = _EncoderFacts(**stored)
+        if facts.behaviour is None:
+            # Results filed under the weights alone are this encoder's if no other shared them.
+            keys = [record["fingerprint"] for record in self._records.values()]
+            if keys.count(facts.fingerprint) > 1:
+                return None
+        return facts
+
+    @functools.cached_property
+    def loaded(self) -> "Encoder":
+        require_bridge()
+        logger.info("Loading %s", self.name)
+        encoder = load_encoder(self.name)
+        previous = self._remembered()
+        if previous is None or not _is_same(previous, encoder):
+            self._replace_record(_EncoderFacts(encoder.fingerprint, encoder.fingerprint))
+            if previous is not None:
+                raise _changed(self.name)
+        return encoder
+
+    def _replace_record(self, facts: _EncoderFacts) -> None:
+        old = self._records.get(self._record)
+        if old is not None and "behaviour" not in old:  # it stays, to warn off the other sharer
+            self._records.put(digest("replaced", self._record), old)
+        self._records.put(self._record, facts._asdict())
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        facts = self._remembered()
+        return self.loaded.fingerprint if facts is None else facts.fingerprint
+
+
+def _is_same(facts: _EncoderFacts, encoder: "Encoder") -> bool:
+    if facts.behaviour is None:
+        return facts.fingerprint == encoder.weights_key
+    return facts.behaviour == encoder.fingerprint

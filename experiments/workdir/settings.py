@@ -1,0 +1,165 @@
+"""What later commands in a work folder inherit: the contents of `run.json`."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from coe_jax.bottleneck.fitting import resolve_settings
+from coe_jax.bottleneck.targets import check_power
+
+from .formats import SETTINGS_FILE, DamagedFileError, read_stored, update_json
+
+FORMAT_VERSION = 2
+DEFAULT_ENCODER = "hf:google/siglip-base-patch16-224"
+RANKINGS = ("relevance", "activation", "mutual_information")
+MASKS = ("layer", "heatmap")
+
+
+@dataclasses.dataclass(frozen=True)
+class FitOptions:
+    """How to fit: the arguments of `coe_jax.fit`, and the power of the targets."""
+
+    preset: str = "default"
+    power: float = 5
+    penalty: float | None = None
+    l1_ratio: float = 0.99
+    shrinkage: float | None = None
+
+    def __post_init__(self) -> None:
+        resolve_settings(self.preset, 1, self.penalty, self.l1_ratio, self.shrinkage)
+        check_power(self.power)
+        for name in ("power", "penalty", "l1_ratio", "shrinkage"):
+            if getattr(self, name) is not None:  # so that 5, 5.0 and NumPy's 5 are one setting
+                object.__setattr__(self, name, float(getattr(self, name)))
+
+    def updated(self, **given: Any) -> "FitOptions":
+        """Naming a preset names all of it: no earlier option lingers."""
+        return dataclasses.replace(FitOptions() if "preset" in given else self, **given)
+
+
+@dataclasses.dataclass(frozen=True)
+class FitInputs:
+    """What to fit and score on, besides the photos and the bank."""
+
+    arrays: str | None = None  # their file, or a key for arrays in memory; None for photos
+    array_concepts: str | tuple[str, ...] | None = None  # names for the arrays, or their file
+    array_classes: str | tuple[str, ...] | None = None
+    annotations: str | None = None
+    classes: tuple[str | int, ...] | str | None = None
+    test_images: str | None = None
+    validity: str | None = None
+    validity_threshold: float = 0
+
+    def updated(self, **given: Any) -> "FitInputs":
+        """`None` keeps a setting, and an empty text or list clears it."""
+        changes: dict[str, Any] = {
+            name: value or None for name, value in given.items() if value is not None
+        }
+        if "validity_threshold" in changes:
+            changes["validity_threshold"] = float(given["validity_threshold"])
+        return dataclasses.replace(self, **changes)
+
+
+@dataclasses.dataclass(frozen=True)
+class AtlasOptions:
+    layers: tuple[str, ...] | None = None
+    ranking: str = "relevance"
+    masks: str = "layer"
+    annotations: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.ranking not in RANKINGS:
+            raise ValueError(f"ranking must be one of {', '.join(RANKINGS)}, not {self.ranking!r}.")
+        if self.masks not in MASKS:
+            raise ValueError(f"masks must be one of {', '.join(MASKS)}, not {self.masks!r}.")
+        if self.masks == "heatmap" and self.ranking != "relevance":
+            raise ValueError("Heatmap masks need relevance; use masks=layer with this ranking.")
+        if (self.annotations is not None) != (self.ranking == "mutual_information"):
+            raise ValueError(
+                "Ranking by mutual_information needs annotations, and only it uses them."
+            )
+
+    def updated(self, **given: Any) -> "AtlasOptions":
+        """`None` keeps a setting. The masks and annotations go with their ranking."""
+        changes = {name: value for name, value in given.items() if value is not None}
+        if "layers" in changes:
+            layers = changes["layers"]
+            changes["layers"] = (layers,) if isinstance(layers, str) else tuple(layers) or None
+        same_ranking = changes.get("ranking", self.ranking) == self.ranking
+        return dataclasses.replace(self if same_ranking else AtlasOptions(self.layers), **changes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Paths are absolute. A list that came from a file is read from it again when it is used."""
+
+    model: str | None = None  # None for a model that was given as an object
+    checkpoint: str | None = None
+    fingerprint: str | None = None  # of the model when it was last used
+    class_names: tuple[str, ...] | None = None
+    class_names_file: str | None = None
+    folder_names: tuple[str, ...] | None = None  # what class folders called unnamed outputs
+    encoder: str | None = None
+    images: str | None = None
+    concepts: tuple[str, ...] | None = None
+    concepts_file: str | None = None
+    fit_inputs: FitInputs = FitInputs()
+    fit_options: FitOptions = FitOptions()
+    probe_images: str | None = None
+    atlas: AtlasOptions = AtlasOptions()
+
+    def replace(self, **changes: Any) -> "Settings":
+        return dataclasses.replace(self, **changes)
+
+    def without_class_names(self) -> "Settings":
+        return self.replace(class_names=None, class_names_file=None, folder_names=None)
+
+
+class StoredSettings(NamedTuple):
+    settings: Settings
+    version: int = FORMAT_VERSION
+
+
+_GROUPS = {"fit_inputs": FitInputs, "fit_options": FitOptions, "atlas": AtlasOptions}
+_PATHS = {"checkpoint", "class_names_file", "images", "concepts_file", "probe_images"}
+_PATHS |= {"arrays", "array_concepts", "array_classes", "annotations", "test_images", "validity"}
+
+
+def _followed(path: str, before: str, now: Path) -> str:
+    """A path that is gone, if it has moved along with the work folder."""
+    if not path or os.path.exists(path):
+        return path
+    moved = os.path.normpath(now / os.path.relpath(path, before))
+    return moved if os.path.exists(moved) else path
+
+
+def _record(kind: type, stored: dict[str, Any], before: str, now: Path) -> Any:
+    fields = {}
+    for name, value in stored.items():
+        if name in _GROUPS:
+            value = _record(_GROUPS[name], value, before, now)
+        elif isinstance(value, list):
+            value = tuple(value)
+        elif name in _PATHS and value is not None:
+            value = _followed(value, before, now)
+        fields[name] = value
+    return kind(**fields)
+
+
+def load_settings(workdir: Path) -> StoredSettings:
+    """Version 1 has the same fields, but fewer."""
+    path = workdir / SETTINGS_FILE
+    if not path.exists():
+        return StoredSettings(Settings())
+    stored = read_stored(path, FORMAT_VERSION)
+    version, before = stored.pop("format_version"), stored.pop("workdir", str(workdir))
+    try:
+        return StoredSettings(_record(Settings, stored, before, workdir), version)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise DamagedFileError(f"{path} is damaged ({error}).") from error
+
+
+def save_settings(workdir: Path, settings: Settings) -> None:
+    header = {"format_version": FORMAT_VERSION, "workdir": str(workdir)}
+    update_json(workdir / SETTINGS_FILE, header | dataclasses.asdict(settings))
