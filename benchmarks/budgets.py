@@ -13,7 +13,7 @@ import numpy as np
 from absl import app, flags
 
 import coe_jax
-from coe_jax.bottleneck import fitting, selection
+from coe_jax.bottleneck import selection, splits
 
 ARRAYS = flags.DEFINE_list("arrays", None, "Files as for coe fit --arrays.", required=True)
 
@@ -26,7 +26,7 @@ def score(arrays):
     means = np.array([targets[predicted == k].mean(axis=0) for k in range(len(cbm.head_bias))])
     typical = means >= np.sort(means, axis=1)[:, -10:-9]
     agreement = coe_jax.x_factuality(cbm.global_importance(), typical).mean()
-    variances = targets[fitting.held_out_rows(len(targets))].var(axis=0)
+    variances = targets[splits.held_out_images(features)].var(axis=0)
     return agreement * np.average(cbm.diagnostics.r2, weights=variances)
 
 

@@ -180,8 +180,9 @@ def _convolution(call: Call) -> Tensor:
 
 @rule("div", "truediv")
 def _quotient(call: Call) -> Any:
-    result = call.run()
+    # Asked first: dividing in place makes a constant numerator depend on the image.
     by_constant = call.live_inputs == 1 and call.args[0].requires_grad
+    result = call.run()
     return result if by_constant else refuse_floats(call, result)
 
 

@@ -33,6 +33,7 @@ from coe_jax.bottleneck.moments import Moments
 from coe_jax.bottleneck.problem import concepts_needed, feature_units, whiten
 from coe_jax.bottleneck.selection import choose_penalty, choose_shrinkage
 from coe_jax.bottleneck.solver import elastic_net, minimize
+from coe_jax.bottleneck.splits import held_out_images, held_out_rows
 from coe_jax.bottleneck.streaming import row_batches, stream_moments
 
 PRESETS = ("default", "paper")
@@ -65,12 +66,6 @@ class _Projection(NamedTuple):
     r2: Array
     objective: Array
     repairs: Array
-
-
-def held_out_rows(count: int) -> np.ndarray:
-    """Marks a fifth of the rows, evenly whether classes come sorted or take turns."""
-    golden_ratio = (1 + 5**0.5) / 2
-    return np.arange(count) * golden_ratio % 1 < 0.2
 
 
 def check_enough_concepts(concepts: int, head_weight: ArrayLike) -> None:
@@ -268,7 +263,8 @@ def fit_moments(
 
 
 def _split_moments(features: Array, targets: Array) -> tuple[Moments, Moments]:
-    held = held_out_rows(len(features))
+    # Which rows are copies cannot be known while tracing.
+    held = held_out_rows(len(features)) if is_traced(features) else held_out_images(features)
     train_chunks, held_chunks = row_batches([np.flatnonzero(~held), np.flatnonzero(held)])
 
     def moments_of(chunks: list[np.ndarray]) -> Moments:
@@ -292,8 +288,8 @@ def fit(
 ) -> ConceptBottleneck:
     """Fits W and h by Eq. 3 and 4, and rewrites the head over the concepts.
 
-    Works under `jit` and `vmap`, where only shapes are checked. The result's methods are
-    differentiable; the fit itself is not.
+    Works under `jit` and `vmap`, where only shapes are checked, and copies of one image are not
+    kept on one side of the held-out split. The result's methods are differentiable; the fit is not.
 
     Args:
         features: (images, features), the inputs of the classifier's last layer.

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from coe_jax.arrays import matmul
-from coe_jax.bottleneck.fitting import held_out_rows
+from coe_jax.bottleneck.splits import held_out_images
 from coe_jax.bottleneck.targets import cosine_similarity
 
 
@@ -38,7 +38,7 @@ class Task(NamedTuple):
         return max(len(weight), 2)  # a single logit separates two classes
 
     def split(self) -> tuple[Images, Images]:
-        held = held_out_rows(len(self.train.labels))
+        held = held_out_images(self.train.features)
         return self.train.take(~held), self.train.take(held)
 
     def cosines(self, images: Images) -> Array:

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from coe_jax.bottleneck.fitting import held_out_rows
+from bridge.progress import logger
+from coe_jax.bottleneck.splits import find_originals, held_out_images, held_out_rows
 from coe_jax.files import PathLike
 from coe_jax.rivals import training
 from coe_jax.rivals.methods import Images, Task
@@ -87,7 +89,7 @@ def split_photos(
 
 def _train_black_box(parts: list[Images], hidden: int, classes: int) -> tuple[list[Images], tuple]:
     """An MLP on the frozen encoder; its last hidden layer becomes the features."""
-    train, held = parts[0], held_out_rows(len(parts[0].labels))
+    train, held = parts[0], held_out_images(parts[0].embeddings)
     start = training.mlp_start(train.embeddings.shape[1], hidden, classes)
     fitting, validation = ((train.embeddings[rows], train.labels[rows]) for rows in (~held, held))
     schedule = training.search(training.mlp, start, fitting, validation, _MLP_SCHEDULES)
@@ -122,6 +124,17 @@ def _images(
     return Images(*rows, labels[kept], annotations), photos
 
 
+def _without_copies(train: Images, test: Images, photos: list[Photo]) -> tuple[Images, list[Photo]]:
+    """The test photos that are not copies or near-copies of training photos."""
+    count = len(train.labels)
+    unseen = find_originals(np.concatenate([train.features, test.features]))[count:] >= count
+    if not unseen.any():
+        raise ValueError("Every test photo is a copy of a training photo.")
+    if not unseen.all():
+        logger.warning("Leaving out %d test photos that copy training photos.", np.sum(~unseen))
+    return test.take(unseen), list(itertools.compress(photos, unseen))
+
+
 def from_photos(
     inputs: PhotoBenchmark,
     *,
@@ -146,6 +159,7 @@ def from_photos(
     read = functools.partial(_images, extractor=extractor, encoder=encoder, classifier=classifier)
     train, train_photos = read(inputs.train, positions_among(outputs, train_labels), table)
     test, test_photos = read(inputs.test, positions_among(outputs, test_labels), table)
+    test, test_photos = _without_copies(train, test, test_photos)
     if classifier is None:
         (train, test), head = _train_black_box([train, test], inputs.mlp_hidden, len(classes))
     certainty = None

@@ -53,11 +53,9 @@ class FitInputs:
 
     def updated(self, **given: Any) -> "FitInputs":
         """`None` keeps a setting, and an empty text or list clears it."""
-        changes: dict[str, Any] = {
-            name: value or None for name, value in given.items() if value is not None
-        }
-        if "validity_threshold" in changes:
-            changes["validity_threshold"] = float(given["validity_threshold"])
+        changes = {name: value for name, value in given.items() if value is not None}
+        for name, value in changes.items():
+            changes[name] = float(value) if name == "validity_threshold" else value or None
         return dataclasses.replace(self, **changes)
 
 

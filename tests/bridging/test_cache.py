@@ -104,9 +104,10 @@ def test_changed_weights_encoder_or_setting_refit(named, photos, work, tmp_path)
     with pytest.raises(ValueError, match="belongs to another model"):
         named().explain(photos / "red" / "000.png", chain=False)
     named().fit(power=3)
-    assert (work["fits"], work["features"], work["images"]) == (3, 48, 24)
+    # Loading an encoder tries it on one picture of our own.
+    assert (work["fits"], work["features"], work["images"]) == (3, 48, 25)
     named(encoder=f"hf:{toys.save_tiny_siglip(tmp_path / 'other', seed=1)}").fit(power=3)
-    assert (work["fits"], work["features"], work["images"]) == (4, 48, 48)
+    assert (work["fits"], work["features"], work["images"]) == (4, 48, 50)
 
 
 def test_changed_code_or_preprocessing_is_noticed(tmp_path, photos):

@@ -62,7 +62,7 @@ def test_class_subsets(run, photos):
     outside = run.explain(photos / "green" / "000.png", chain=False)
     assert outside.prediction == "green" and "not among the fitted classes" in outside.text
     shutil.rmtree(photos / "red")
-    assert run.fit(photos, toys.CONCEPTS).class_names == ["green", "blue"]
+    assert run.fit(photos, toys.CONCEPTS, classes="").class_names == ["green", "blue"]
 
 
 def test_wrong_class_order_brings_a_warning(tmp_path, encoder, photos, caplog):

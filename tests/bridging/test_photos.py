@@ -3,7 +3,7 @@ import pytest
 from coe_experiments.inputs.folders import list_photos, list_splits
 from PIL import Image
 
-from bridge import photos as module
+from bridge.photos import decoding
 from bridge.photos.decoding import UnreadableImageError, open_photo
 
 
@@ -40,7 +40,7 @@ def test_unreadable_files_are_named(tmp_path, monkeypatch):
     Image.effect_noise((200, 200), 50).save(tmp_path / "whole.jpg")
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "whole.jpg").read_bytes()[:3000])
     (tmp_path / "empty.jpg").touch()
-    monkeypatch.setattr(module, "MAX_PIXELS", 50_000)
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 50_000)
     Image.new("L", (300, 300)).save(tmp_path / "huge.png")
     for name, cause in {
         "cut.jpg": "truncated",

@@ -1,14 +1,16 @@
 """The data of a fit, read batch by batch from memory or from the cache."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 import coe_jax
-from coe_jax.bottleneck.fitting import MIN_IMAGES, held_out_rows
+from coe_jax.bottleneck.fitting import MIN_IMAGES
+from coe_jax.bottleneck.splits import copies_matter, find_originals, held_out_with_copies
 from coe_jax.bottleneck.streaming import row_batches
 
 from ...inputs.annotations import Validity
@@ -41,6 +43,14 @@ class Split:
             yield self.features(chunk), self.paired(chunk)
 
 
+class Rows(NamedTuple):
+    """Row numbers for fitting and for scoring. No scored image is a copy of a fitted one."""
+
+    fitted: np.ndarray
+    held_out: np.ndarray
+    test: np.ndarray  # within the test split
+
+
 @dataclasses.dataclass(frozen=True)
 class FitData:
     """Everything that a fit is computed from."""
@@ -56,14 +66,26 @@ class FitData:
     provenance: dict[str, Any]  # where it came from, for the record
     key: str  # changes whenever any of the above does
 
+    @functools.cached_property
+    def rows(self) -> Rows:
+        train_count = len(self.train)
+        splits = [self.train] if self.test is None else [self.train, self.test]
+        originals = np.arange(sum(map(len, splits)))
+        if copies_matter(len(originals), self.head[0].shape[1]):
+            features = [split.features(np.arange(len(split))) for split in splits]
+            originals = find_originals(np.concatenate(features))
+        held = held_out_with_copies(originals[:train_count])
+        unseen = originals[train_count:] >= train_count
+        return Rows(np.flatnonzero(~held), np.flatnonzero(held), np.flatnonzero(unseen))
+
     def moments(self, power: float) -> list[coe_jax.Moments]:
         """Training, held-out and, if there are any, test moments."""
-        held = held_out_rows(len(self.train))
-        parts = row_batches([np.flatnonzero(~held), np.flatnonzero(held)])
+        rows = self.rows
+        parts = row_batches([rows.fitted, rows.held_out])
         streams = [self.train.batches(chunks) for chunks in parts]
-        if self.test is not None:
-            rows, size = np.arange(len(self.test)), len(parts[0][0])
-            streams.append(self.test.batches(np.split(rows, range(size, len(rows), size))))
+        if self.test is not None and len(rows.test):
+            ends = range(len(parts[0][0]), len(rows.test), len(parts[0][0]))
+            streams.append(self.test.batches(np.split(rows.test, ends)))
         local = jax.local_devices()
         mesh = jax.sharding.Mesh(np.array(local), "devices") if len(local) > 1 else None
         if self.texts is None:

@@ -1,0 +1,77 @@
+"""Holding images out, so that a photo and its copies stay on one side. Computed on the host.
+
+A held-out photo whose copy was fitted is predicted from memory, which makes any concept look
+learnable. The copy does that through its features, so that is where copies are looked for.
+"""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from coe_jax.arrays import ArrayLike
+
+# A near-copy is this close to its original, as a share of the distance between unrelated images
+_OF_UNRELATED = 0.4
+# and of the distance to its tenth neighbour. Recompressed, resized, trimmed and mirrored photos
+# mostly are; different photos of one class are not.
+_OF_NEIGHBOUR, _NEIGHBOUR = 0.45, 10
+# This close, it is a copy however many others there are.
+_SAME = 0.02
+_SKETCH_WIDTH = 128
+_BLOCK_ROWS = 1024
+
+
+def copies_matter(images: int, features: int) -> bool:
+    """A linear fit can memorise a share of features / images, and the search takes images²."""
+    return images <= np.clip(20 * features, 4096, 20_000)
+
+
+def _sketch(features: np.ndarray) -> np.ndarray:
+    """Few columns with about the same distances, which are 1 between unrelated images."""
+    spread = features.std(axis=0)  # so that the features' units do not decide the split
+    centred = (features - features.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    if centred.shape[1] > _SKETCH_WIDTH:
+        shape = centred.shape[1], _SKETCH_WIDTH
+        centred = centred @ np.random.RandomState(0).normal(size=shape).astype(np.float32)
+    return centred / (np.sqrt(2 * centred.var(axis=0).sum()) or 1)
+
+
+def find_originals(features: Float[np.ndarray, "images features"]) -> Int[np.ndarray, " images"]:
+    """For each row, the first row that it is a copy or near-copy of; usually itself."""
+    originals = np.arange(len(features))
+    if len(features) < 2 or not copies_matter(*features.shape):
+        return originals
+    rows = _sketch(np.asarray(features, np.float32))
+    lengths = np.sum(rows**2, axis=1)
+    # Where features vary in few directions, unrelated images come close by chance.
+    directions = lengths.sum() ** 2 / (np.sum((rows.T @ rows) ** 2) or 1)
+    of_neighbour = min(_OF_NEIGHBOUR, 1e-5 ** (1 / max(directions, 1)))
+    neighbour = min(_NEIGHBOUR, len(rows) - 1)
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        squares = lengths[block, None] + lengths - 2 * rows[block] @ rows.T
+        # Every row is close to itself, so only one with a second close row can be a copy.
+        suspects = np.flatnonzero(np.sum(squares < _OF_UNRELATED**2, axis=1) > 1)
+        tenth = np.partition(squares[suspects], neighbour, axis=1)[:, neighbour]
+        limits = np.clip(of_neighbour**2 * tenth, _SAME**2, _OF_UNRELATED**2)
+        firsts = np.argmax(squares[suspects] < limits[:, None], axis=1)
+        for row, first in zip(start + suspects, firsts, strict=True):
+            originals[row] = originals[first]
+    return originals
+
+
+def held_out_rows(count: int) -> Bool[np.ndarray, " images"]:
+    """Marks a fifth of the rows, evenly whether classes come sorted or take turns."""
+    golden_ratio = (1 + 5**0.5) / 2
+    return np.arange(count) * golden_ratio % 1 < 0.2
+
+
+def held_out_with_copies(originals: Int[np.ndarray, " images"]) -> Bool[np.ndarray, " images"]:
+    """As `held_out_rows`, with each copy on its original's side, if that leaves two on each."""
+    plain = held_out_rows(len(originals))
+    held = plain[originals]
+    return held if 2 <= held.sum() <= len(held) - 2 else plain
+
+
+def held_out_images(features: ArrayLike) -> Bool[np.ndarray, " images"]:
+    """Marks about a fifth of the images, each together with its copies."""
+    return held_out_with_copies(find_originals(np.asarray(features)))
