@@ -54,7 +54,7 @@ def main(_):
     ends = np.cumsum([len(channel) for channel in channels.values()])[:-1]
     images = sorted({patch.image for patch in patches})
     of_image = dict(zip(images, scorer.scores([*map(whole, images)]), strict=True))
-    z, cosines = scorer.scores(patches), scorer.cosines(scorer.embed(patches), texts)
+    z, cosines = scorer.scores(patches), scorer.cosines(scorer.regions.embed(patches), texts)
     contrasted = z - np.array([of_image[patch.image] for patch in patches])
 
     def per_channel(scores):
@@ -62,7 +62,7 @@ def main(_):
 
     def masked_image(number):
         cut = [shown.masked() for shown in channels[number]]
-        return scorer.cosines(scorer.embed_pictures(cut), texts)
+        return scorer.cosines(scorer.regions.embed_pictures(cut), texts)
 
     spans = map(survey.numbering.span, range(len(index.layers)))
     steps = [range(s.start, s.stop, (s.stop - s.start) // max(MASKED.value, 1)) for s in spans]

@@ -11,7 +11,7 @@ from coe_jax.bottleneck.rank import make_full_rank
 from coe_jax.bottleneck.storage import load, load_with_metadata, save
 from coe_jax.bottleneck.streaming import stream_embedding_moments, stream_moments
 from coe_jax.bottleneck.sweeps import sweep
-from coe_jax.bottleneck.targets import concept_targets, cosine_similarity
+from coe_jax.bottleneck.targets import concept_targets, cosine_similarity, exponential_targets
 from coe_jax.chain.circuit import select_circuit
 from coe_jax.chain.entropy import atom_probabilities, cluster_atoms, cpe, mean_cpe
 from coe_jax.chain.ranking import TopImages, mutual_information
@@ -29,6 +29,7 @@ __all__ = [
     "concept_targets",
     "cosine_similarity",
     "cpe",
+    "exponential_targets",
     "fewest_changes",
     "fit",
     "fit_moments",

@@ -19,7 +19,7 @@ from .language.endpoint.client import Client
 from .language.text_models import SentenceEncoder
 from .launch import launch
 from .options import endpoint, model
-from .pipelines.concepts.builtin_bank import MIN_SIZE, vocabulary_bank
+from .pipelines.concepts.builtin_bank import MIN_SIZE, bank_without_model
 from .pipelines.folder import WorkFolder
 
 for group in (model, endpoint):
@@ -59,7 +59,7 @@ def _bank(folder: WorkFolder) -> Bank:
     classes = _classes(folder)
     if source == "vocabulary":
         photos = list_splits(folder.images(model.IMAGES.value))[0]
-        words = vocabulary_bank(
+        words = bank_without_model(
             photos, classes, _SIZE.value, extractor=folder.extractor, encoder=folder.encoder
         )
         return Bank(words, source)

@@ -16,14 +16,16 @@ from absl import flags
 from bridge.errors import require_bridge
 from bridge.progress import logger
 
-from .evaluation import benchmark, bottlenecks, channels, judging, ratings
+from .evaluation import benchmark, bottlenecks, channels, controls, judging, ratings
 from .evaluation.results import Results
 from .inputs.folders import Photo, paths_of
 from .language.local.backend import region_scorer
 from .launch import launch
 from .options import annotations, bank, chain, language, model, scoring
 from .pipelines.chain.index import AtlasIndex
+from .pipelines.concepts.fitting import Pictures, fit_data
 from .pipelines.concepts.from_arrays import array_data
+from .pipelines.concepts.from_photos import read_sources
 from .pipelines.folder import WorkFolder
 from .reports.evaluation import write_results, write_study
 from .workdir.models import LazyEncoder
@@ -37,8 +39,8 @@ _PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets
 _EXPERIMENT = flags.DEFINE_enum(
     "experiment",
     "methods",
-    ["methods", "sweeps", "cpe", "descriptions", "judge", "ratings", "agreement"],
-    "methods and sweeps are CBM-zero's; the others are the chain's.",
+    ["methods", "sweeps", "controls", "cpe", "descriptions", "judge", "ratings", "agreement"],
+    "methods, sweeps and controls are CBM-zero's; the others are the chain's.",
 )
 flags.DEFINE_enum(
     "dataset", None, list(_PRESETS), "Reads the paper's settings for a data set first."
@@ -139,6 +141,25 @@ def _sweeps(folder: WorkFolder) -> Results:
     return bottlenecks.sweep_settings(data, others)
 
 
+def _controls(folder: WorkFolder) -> Results:
+    """Of the fit that `coe fit` would make with these flags. The folder's own stays as it is."""
+    options, last = folder.settings.fit_options, folder.settings.fit_inputs
+    pictures = None
+    if scoring.ARRAYS.value:
+        given = FitInputs(array_concepts=bank.CONCEPTS.value, array_classes=model.CLASS_NAMES.value)
+        data = array_data(scoring.ARRAYS.value, given)
+    else:
+        inputs = (FitInputs() if last.arrays else last).updated(
+            test_images=scoring.TEST_IMAGES.value, annotations=annotations.ANNOTATIONS.value
+        )
+        concepts = None if inputs.annotations else folder.bank(bank.CONCEPTS.value)
+        sources = read_sources(folder.images(model.IMAGES.value), concepts, inputs)
+        plan = folder.fitter.plan(sources, folder.classes(sources.train))
+        data = folder.fitter.data(plan, options)
+        pictures = Pictures(folder.fitter.pictures(plan, data.grid).sighting)
+    return controls.run_controls(data, lambda changed: fit_data(changed, options, pictures))
+
+
 def _index(folder: WorkFolder, ranking: str | None = None) -> AtlasIndex:
     """Built in the cache only, so the work folder's own atlas stays as it is."""
     given = chain.atlas_arguments() | ({"ranking": ranking} if ranking else {})
@@ -192,7 +213,13 @@ def _agreement(folder: WorkFolder) -> Results:
     return ratings.agreement(folder.path / "evaluation" / "ratings" / "key.json", _RATINGS.value)
 
 
-_RUNNERS = {"methods": _methods, "sweeps": _sweeps, "cpe": _entropies, "agreement": _agreement}
+_RUNNERS = {
+    "methods": _methods,
+    "sweeps": _sweeps,
+    "controls": _controls,
+    "cpe": _entropies,
+    "agreement": _agreement,
+}
 
 
 def _made_from(folder: WorkFolder) -> dict[str, Any]:

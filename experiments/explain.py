@@ -17,6 +17,9 @@ for group in (model, chain, language, parts):
 
 _IMAGE = flags.DEFINE_string("image", None, "The photo, or a folder of photos, to explain.")
 _LABEL = flags.DEFINE_string("label", None, "The true class; by default the class folder's.")
+_AGAINST = flags.DEFINE_string(
+    "against", None, "A class to set it against; by default the label or the runner-up."
+)
 _JUDGE = flags.DEFINE_bool("judge", False, "Also has the back end score each narrative.")
 
 
@@ -30,6 +33,7 @@ def main() -> None:
     explanations = run.explain_all(
         _IMAGE.value,
         label=_LABEL.value,
+        against=_AGAINST.value,
         chain=parts.CHAIN.value,
         judge=_JUDGE.value,
         backend=backend,

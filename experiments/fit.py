@@ -26,12 +26,19 @@ _CLASSES = flags.DEFINE_list(
     "classes", None, "Names, WordNet ids or outputs; a file of them; or all. Default: the folders'."
 )
 _PRESET = flags.DEFINE_enum(
-    "preset", None, PRESETS, "paper is Eq. 3 and 4 as printed. Resets the next four."
+    "preset", None, PRESETS, "paper is Eq. 3 and 4 as printed. Resets the next six."
 )
-_POWER = flags.DEFINE_float("power", None, "The power t that cosines are raised to; at first 5.")
+_POWER = flags.DEFINE_float("power", None, "Takes the paper's targets, with this power t.")
 _PENALTY = flags.DEFINE_float("penalty", None, "λ, in place of the preset's.")
 _L1_RATIO = flags.DEFINE_float("l1_ratio", None, "α, the penalty's share of ℓ1; at first 0.99.")
 _SHRINKAGE = flags.DEFINE_float("shrinkage", None, "Ridge, in place of the preset's.")
+_PER_CLASS = flags.DEFINE_integer(
+    "concepts_per_class", None, "Makes the exact sum this short, at a cost in R². 0 clears it.", 0
+)
+_PLACES = flags.DEFINE_bool(
+    "places", None, "Learns from regions of photos; by default up to 10,000 photos."
+)
+_OPTIONS = (_PRESET, _POWER, _PENALTY, _L1_RATIO, _SHRINKAGE, _PER_CLASS, _PLACES)
 
 
 def _classes() -> Any:
@@ -55,7 +62,7 @@ def _arrays(workdir: Path) -> str | None:
 
 def main() -> None:
     run = model.open_run()
-    shared = (scoring.VALIDITY, scoring.THRESHOLD, _PRESET, _POWER, _PENALTY, _L1_RATIO, _SHRINKAGE)
+    shared = (scoring.VALIDITY, scoring.THRESHOLD, *_OPTIONS)
     options = {"classes": _classes(), **{f.name: f.value for f in shared if f.value is not None}}
     if arrays := _arrays(run.workdir):
         fit = run.fit_arrays(arrays, bank.CONCEPTS.value, **options)

@@ -2,10 +2,8 @@
 
 import io
 import logging
-import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
 
 import jax
 from absl import app, flags
@@ -14,6 +12,7 @@ from bridge.progress import logger
 
 from .interrupts import exit_on_interrupt
 from .language.errors import BackendError
+from .workdir.cache import user_cache_folder
 
 # Failures whose message says what to do. Anything else is a bug, and keeps its traceback.
 _MISTAKES = (ValueError, OSError, ModuleNotFoundError, BackendError)
@@ -38,8 +37,7 @@ def _report_progress() -> None:
 def _cache_compilations() -> None:
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         # JAX runs what it finds there, so it is the user's own folder, not a shared work folder.
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "coe-jax" / "xla"))
+        jax.config.update("jax_compilation_cache_dir", str(user_cache_folder() / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 

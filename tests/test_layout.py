@@ -16,7 +16,7 @@ ORDER = {
     "bridge": "errors progress hashing photos models encoders relevance extraction",
     "experiments": "workdir inputs language pipelines evaluation reports options",
     "experiments/language": "errors atoms facts patches protocols backend template text_models "
-    "entailment grounding local endpoint",
+    "entailment grounding vocabulary local endpoint",
     "experiments/pipelines": "concepts chain explanation upgrade folder run",
 }
 

@@ -110,3 +110,22 @@ def entailment_of(pairs):
     return Entailment(
         lambda texts: np.ones((len(texts), 1)), lambda asked: [pair in pairs for pair in asked]
     )
+
+
+def trained_on(folder):
+    """The toy `Net` with a head that is trained on these class folders."""
+    from sklearn.linear_model import LogisticRegression
+
+    import bridge
+
+    net, _ = classifier()
+    found = bridge.extract_features(net, folder, preprocess)
+    mean, spread = found.features.mean(0), found.features.std(0) + 1e-3
+    labels = [name.split("/")[0] for name in found.names]
+    head = LogisticRegression().fit((found.features - mean) / spread, labels)
+    weight = torch.tensor(head.coef_ / spread, dtype=torch.float32)
+    net.fc = nn.Linear(*weight.T.shape)
+    net.fc.load_state_dict(
+        {"weight": weight, "bias": torch.tensor(head.intercept_) - weight @ torch.tensor(mean)}
+    )
+    return net

@@ -104,10 +104,14 @@ class Classifier:
     @torch.no_grad()
     def features(self, batch: torch.Tensor) -> torch.Tensor:
         """The head's inputs for preprocessed images, checked against the model's own output."""
+        return self.tracked_features(batch)
+
+    def tracked_features(self, batch: torch.Tensor) -> torch.Tensor:
+        """As `features`, in the caller's gradient mode."""
         seen: list[torch.Tensor] = []
         with self.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
             scores = _scores(self.module(batch.to(self.device, torch.float32)))
-        if not _reproduces(self.head, seen[-1], scores):
+        if not _reproduces(self.head, seen[-1].detach(), scores.detach()):
             raise ValueError("On these images the model's output is not finite, or not A·f + b.")
         return seen[-1].reshape(len(batch), -1)
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from bridge.models.places import token_grid
 from bridge.relevance.channels import Layer
 
 # Blocks 0, 2, 9 and 11 of twelve, as in the paper.
@@ -93,6 +94,21 @@ def find_layers(model: nn.Module, sample: Tensor, names: Sequence[str] | None) -
     return layers
 
 
+def placed_layer(model: nn.Module, sample: Tensor) -> Layer:
+    """The deepest layer at which a decision still lies in places.
+
+    In a transformer that is a whole block's output, two thirds of the way up. Later, the class
+    token has gathered most of it.
+    """
+    outputs = _outputs(model, sample)
+    blocks = [n for n, out in outputs.items() if re.search(r"\d$", n) and len(out.shape) == 2]
+    if not blocks:
+        return find_layers(model, sample, None)[-1]
+    outermost = min(name.count(".") for name in blocks)
+    blocks = [name for name in blocks if name.count(".") == outermost]
+    return find_layers(model, sample, [blocks[max(2 * len(blocks) // 3 - 1, 0)]])[0]
+
+
 def channel_totals(values: Tensor, layer: Layer) -> Tensor:
     """(images, channels): sums over all positions or tokens."""
     return values.movedim(layer.axis, 1).reshape(len(values), layer.channels, -1).sum(dim=2)
@@ -104,8 +120,7 @@ def channel_maps(values: Tensor, layer: Layer, image: Sequence[int]) -> Tensor:
     if values.ndim == 4:
         return values
     values = values.reshape(len(values), layer.channels, -1)
-    height = max(1, math.isqrt(values.shape[2] * image[0] // image[1]))
-    width = max(1, height * image[1] // image[0])
+    height, width = token_grid(values.shape[2], image)
     return values[:, :, -height * width :].unflatten(2, (height, width))
 
 

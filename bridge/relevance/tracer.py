@@ -27,6 +27,7 @@ class Trace:
     outputs: list[Tensor]
     gradients: list[Tensor] | None  # None when tracing activations
     pixels: Tensor
+    features: Tensor  # the head's inputs
 
     def values(self, index: int) -> Tensor:
         """A layer's relevance, or its activation, in the shape of its output."""
@@ -48,6 +49,14 @@ class Trace:
     def maps(self, index: int) -> Tensor:
         """(images, channels, height, width): where in its own map each channel's score lies."""
         return channel_maps(self.values(index), self.layers[index], self.pixels.shape[2:])
+
+    def projected_maps(self, index: int, directions: Tensor) -> Tensor:
+        """(images, height, width): the relevance of a layer's places for `directions`·features."""
+        output = self.outputs[index]
+        score = (self.features.reshape(len(output), -1) * directions.to(output.device)).sum()
+        (gradient,) = torch.autograd.grad(score, output, retain_graph=True)
+        relevance = output.detach() * gradient
+        return channel_maps(relevance, self.layers[index], self.pixels.shape[2:]).sum(dim=1)
 
     def heatmaps(self, index: int, channels: Sequence[int]) -> Tensor:
         """(images, height, width): the pixels' relevance through one channel per image, blurred.
@@ -103,9 +112,10 @@ class Tracer:
         ruled = self._ruled
         module = self._classifier.module if ruled is None else ruled.module
         kept: dict[nn.Module, Tensor] = {}
+        read: dict[nn.Module, Any] = {}
 
-        def keep(layer: nn.Module, _: Any, output: Tensor) -> Tensor:
-            kept[layer] = output
+        def keep(layer: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+            read[layer], kept[layer] = inputs, output
             return output.clone()  # what follows may work in place
 
         names = [*(layer.name for layer in self._layers), self._classifier.head_name]
@@ -129,7 +139,9 @@ class Tracer:
                 given = torch.tensor(classes, device=logits.device)
                 targets = torch.where(given < 0, logits.argmax(dim=1), given)
                 gradients = self._backward(logits.gather(1, targets[:, None]).sum(), outputs)
-            yield Trace(self._layers, logits.detach(), outputs, gradients, pixels)
+            yield Trace(
+                self._layers, logits.detach(), outputs, gradients, pixels, read[watched[-1]][0]
+            )
 
     def _backward(self, score: Tensor, outputs: list[Tensor]) -> list[Tensor]:
         for layer, output in zip(self._layers, outputs, strict=True):

@@ -39,9 +39,9 @@ def compare_decisions(
 
 
 @jax.jit
-def concept_r2(cbm: ConceptBottleneck, moments: Moments) -> Float[Array, " concepts"]:
+def concept_r2(weight: Array, bias: Array, moments: Moments) -> Float[Array, " concepts"]:
     """R² on the images that `moments` were taken from."""
-    return moments.r2(moments.squared_error(cbm.weight, cbm.bias))
+    return moments.r2(moments.squared_error(weight, bias))
 
 
 class Factuality(NamedTuple):

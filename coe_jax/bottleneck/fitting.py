@@ -33,6 +33,7 @@ from coe_jax.bottleneck.moments import Moments
 from coe_jax.bottleneck.problem import concepts_needed, feature_units, whiten
 from coe_jax.bottleneck.selection import choose_penalty, choose_shrinkage
 from coe_jax.bottleneck.solver import elastic_net, minimize
+from coe_jax.bottleneck.sparsity import Sparse, check_sparse, sparse_bottleneck, sparsify
 from coe_jax.bottleneck.splits import held_out_images, held_out_rows
 from coe_jax.bottleneck.streaming import row_batches, stream_moments
 
@@ -66,6 +67,15 @@ class _Projection(NamedTuple):
     r2: Array
     objective: Array
     repairs: Array
+    class_weight: Array | None = None  # Ã, where it is chosen and does not follow from W
+    dense_r2: Array | None = None
+
+
+class Solution(NamedTuple):
+    model: ConceptBottleneck
+    residual: Array  # of Ã·W = A, as a share of the largest entry of A
+    trial_weight: Array  # the W of the fit that has not seen the held-out images
+    trial_bias: Array
 
 
 def check_enough_concepts(concepts: int, head_weight: ArrayLike) -> None:
@@ -116,6 +126,7 @@ def checked_inputs(
     head_weight: ArrayLike,
     head_bias: ArrayLike | None,
     steps: int,
+    concepts_per_class: int | None,
 ) -> tuple[Array, Array]:
     """Raises unless these moments and this head can be fitted. Returns the head."""
     if not is_traced(steps) and steps < 1:
@@ -124,6 +135,8 @@ def checked_inputs(
     check_shape("held_out", held_out.cross_covariance, concepts=concepts, features=features)
     weight, bias = checked_head(head_weight, head_bias, features)
     check_enough_concepts(concepts, weight)
+    if concepts_per_class is not None:
+        check_sparse(concepts_per_class, len(weight), concepts)
     if not is_traced(train, held_out):
         for name, moments in (("train", train), ("held_out", held_out)):
             if int(moments.count) < 2:
@@ -154,9 +167,11 @@ def solve(
     steps: Array,
     seed: Array,
     scale_free: bool,
-) -> tuple[ConceptBottleneck, Array]:
-    """The whole fit as one program. Also returns the residual of Ã·W = A."""
-    head_weight, head_bias = head
+    concepts_per_class: int | None,
+    coupled: bool = False,
+) -> Solution:
+    """The whole fit as one program. `coupled` leaves out the default preset's `decouple`."""
+    head_weight, _ = head
     penalty, l1_ratio, shrinkage = settings
     whole = train.merge(held_out)
     units = feature_units(whole, head_weight)
@@ -171,25 +186,39 @@ def solve(
 
         penalty = choose_penalty(trial, held_out, l1_ratio, trial_weight)
 
+    def centred(weight: Array, job: _Job) -> tuple[Array, Array]:
+        """The h that goes with this W, and each concept's squared error."""
+        bias = job.fitted_on.target_mean - matmul(weight, job.fitted_on.feature_mean)
+        return bias, job.scored_on.squared_error(weight, bias)
+
     def project(job: _Job) -> _Projection:
         problem = whiten(job.fitted_on, head_weight, units, shrinkage, scale_free)
         reduced, inverse_gram, repairs = minimize(problem, penalty, l1_ratio, job.steps, seed)
         # With as many classes as directions, the head ignores none.
-        if scale_free and len(problem.head) < len(problem.basis):
+        if scale_free and not coupled and len(problem.head) < len(problem.basis):
             reduced = decouple(reduced, problem.head)
             inverse_gram = jnp.linalg.inv(inner(reduced, reduced))
         weight = matmul(reduced, problem.basis)
-        bias = job.fitted_on.target_mean - matmul(weight, job.fitted_on.feature_mean)
         inverse = matmul(reduced, matmul(problem.inverse_basis, inverse_gram).T)
-        errors = job.scored_on.squared_error(weight, bias)
+        bias, errors = centred(weight, job)
         objective = errors.sum() + penalty * elastic_net(inverse, l1_ratio)
-        return _Projection(weight, bias, job.scored_on.r2(errors), objective, repairs)
+        dense = _Projection(weight, bias, job.scored_on.r2(errors), objective, repairs)
+        if concepts_per_class is None:
+            return dense
+        weight, class_weight = sparsify(weight, head_weight, job.fitted_on, int(concepts_per_class))
+        bias, errors = centred(weight, job)
+        r2 = job.scored_on.r2(errors)
+        return _Projection(weight, bias, r2, objective, repairs, class_weight, dense.r2)
 
     # A short fit scores the concepts on images that it has not seen; the one returned sees all.
     scoring_job = _Job(fitted_on=train, scored_on=held_out, steps=(steps + 2) // 3)
     final_job = _Job(fitted_on=whole, scored_on=whole, steps=steps)
     scoring, final = _run_both(project, scoring_job, final_job)
-    model, residual = rewrite_head(final.weight, final.bias, head_weight, head_bias)
+    if final.class_weight is None:
+        model, residual = rewrite_head(final.weight, final.bias, *head)
+    else:
+        sparse = Sparse(final.weight, final.class_weight)
+        model, residual = sparse_bottleneck(sparse, final.bias, *head)
     diagnostics = Diagnostics(
         r2=scoring.r2,
         objective=final.objective,
@@ -198,14 +227,16 @@ def solve(
         shrinkage=shrinkage,
         repairs=final.repairs,
     )
-    return dataclasses.replace(model, diagnostics=diagnostics), residual
+    model = dataclasses.replace(model, diagnostics=diagnostics, dense_r2=scoring.dense_r2)
+    return Solution(model, residual, scoring.weight, scoring.bias)
 
 
-_solve = jax.jit(solve, static_argnames="scale_free")
+_STATIC = ("scale_free", "concepts_per_class", "coupled")
+_solve = jax.jit(solve, static_argnames=_STATIC)
 # A small fit on a CPU is mostly compilation, and its time goes to BLAS and LAPACK, not to the
 # loops that LLVM would optimise. Only an outermost jit may have options.
 _solve_small = jax.jit(
-    solve, static_argnames="scale_free", compiler_options={"xla_backend_optimization_level": 0}
+    solve, static_argnames=_STATIC, compiler_options={"xla_backend_optimization_level": 0}
 )
 
 
@@ -217,6 +248,32 @@ def warn_if_inexact(residual: Array) -> None:
             RuntimeWarning,
             stacklevel=3,
         )
+
+
+def solve_checked(
+    train: Moments,
+    held_out: Moments,
+    head_weight: ArrayLike,
+    head_bias: ArrayLike | None,
+    preset: str = "default",
+    penalty: ArrayLike | None = None,
+    l1_ratio: ArrayLike = 0.99,
+    shrinkage: ArrayLike | None = None,
+    steps: int = STEPS,
+    seed: int = 0,
+    concepts_per_class: int | None = None,
+    coupled: bool = False,
+) -> Solution:
+    """`fit_moments`, with what else the solver found."""
+    settings = resolve_settings(preset, len(train.feature_mean), penalty, l1_ratio, shrinkage)
+    head = checked_inputs(train, held_out, head_weight, head_bias, steps, concepts_per_class)
+    arguments = train, held_out, head, settings, steps, seed
+    small = train.cross_covariance.size <= _SMALL and jax.default_backend() == "cpu"
+    outermost = not (is_traced(arguments) or is_tracing())
+    program = _solve_small if small and outermost else _solve
+    solution = program(*arguments, preset == "default", concepts_per_class, coupled)
+    warn_if_inexact(solution.residual)
+    return solution
 
 
 def fit_moments(
@@ -231,6 +288,7 @@ def fit_moments(
     shrinkage: ArrayLike | None = None,
     steps: int = STEPS,
     seed: int = 0,
+    concepts_per_class: int | None = None,
 ) -> ConceptBottleneck:
     """As `fit`, from the moments of two disjoint sets of images, however large.
 
@@ -247,19 +305,13 @@ def fit_moments(
         shrinkage: Ridge added to each standardised feature's variance, in place of the preset's.
         steps: Optimiser steps after the warm start.
         seed: Seeds the warm start's jitter and Algorithm 1.
+        concepts_per_class: The most entries in a row of `class_weight`; see `fit`.
 
     Returns:
         The bottleneck, with its `diagnostics`.
     """
-    settings = resolve_settings(preset, len(train.feature_mean), penalty, l1_ratio, shrinkage)
-    head = checked_inputs(train, held_out, head_weight, head_bias, steps)
-    arguments = train, held_out, head, settings, steps, seed
-    small = train.cross_covariance.size <= _SMALL and jax.default_backend() == "cpu"
-    outermost = not (is_traced(arguments) or is_tracing())
-    program = _solve_small if small and outermost else _solve
-    model, residual = program(*arguments, preset == "default")
-    warn_if_inexact(residual)
-    return model
+    options = preset, penalty, l1_ratio, shrinkage, steps, seed, concepts_per_class
+    return solve_checked(train, held_out, head_weight, head_bias, *options).model
 
 
 def _split_moments(features: Array, targets: Array) -> tuple[Moments, Moments]:
@@ -285,6 +337,7 @@ def fit(
     shrinkage: ArrayLike | None = None,
     steps: int = STEPS,
     seed: int = 0,
+    concepts_per_class: int | None = None,
 ) -> ConceptBottleneck:
     """Fits W and h by Eq. 3 and 4, and rewrites the head over the concepts.
 
@@ -305,6 +358,9 @@ def fit(
         shrinkage: Ridge added to each standardised feature's variance, in place of the preset's.
         steps: Optimiser steps after the warm start.
         seed: Seeds the warm start's jitter and Algorithm 1.
+        concepts_per_class: If given, each row of `class_weight` has at most this many entries,
+            and the logits are still exact. The concepts pay for it: compare `diagnostics.r2`
+            with `dense_r2`. Needs as many concepts as classes. Static under `jit`.
 
     Returns:
         The bottleneck, with the head's logits. Its `diagnostics` hold each concept's held-out R²
@@ -329,4 +385,5 @@ def fit(
         shrinkage=shrinkage,
         steps=steps,
         seed=seed,
+        concepts_per_class=concepts_per_class,
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from coe_jax.arrays import ArrayLike, as_float, check_finite, check_shape, is_traced, matmul
@@ -40,12 +41,21 @@ def decide(logits: Array) -> Int[Array, "*images"]:
     return jnp.argmax(logits, axis=-1)
 
 
-def per_class(rows: Array) -> Array:
+def per_class(rows: ArrayLike) -> Array:
     """One row per class: a single logit's row speaks for class 1, and its negative for class 0."""
     return jnp.concatenate([-rows, rows]) if len(rows) == 1 else rows
 
 
-def _deviation(rows: Array) -> Array:
+def probabilities(logits: ArrayLike) -> np.ndarray:
+    """One per class, on the host: a softmax, or the sigmoid of a single logit."""
+    logits = np.asarray(logits, np.float64)
+    if logits.shape[-1] == 1:
+        logits = np.concatenate([np.zeros_like(logits), logits], axis=-1)
+    raised = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return raised / raised.sum(axis=-1, keepdims=True)
+
+
+def deviation(rows: ArrayLike) -> Array:
     """Each class beside the mean class. A single logit already is such a difference."""
     return rows if len(rows) == 1 else rows - rows.mean(axis=0)
 
@@ -83,6 +93,8 @@ class ConceptBottleneck:
     head_weight: Float[Array, "classes features"]  # A
     head_bias: Float[Array, " classes"]  # b
     diagnostics: Diagnostics | None = None
+    # With `concepts_per_class`: what `diagnostics.r2` would have been without it.
+    dense_r2: Float[Array, " concepts"] | None = None
 
     def concepts(self, features: ArrayLike) -> Float[Array, "*images concepts"]:
         """Concept scores W·f + h.
@@ -145,7 +157,7 @@ class ConceptBottleneck:
         Returns:
             (classes, concepts), signed.
         """
-        return _deviation(self.class_weight)
+        return deviation(self.class_weight)
 
     def offsets(self) -> Float[Array, " classes"]:
         """B of Eq. 6: the part of each logit's deviation that no concept carries.
@@ -153,7 +165,7 @@ class ConceptBottleneck:
         Returns:
             (classes,).
         """
-        return _deviation(self.class_bias)
+        return deviation(self.class_bias)
 
     def local_contributions(
         self, features: ArrayLike, classes: ArrayLike | None = None

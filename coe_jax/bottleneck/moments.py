@@ -12,6 +12,8 @@ from coe_jax.arrays import ArrayLike, as_float, check_shape, inner, inverse_spre
 
 _LARGE = 4_000_000
 _BLOCK_ROWS = 128
+_PHOTO_WEIGHT = 3  # of a whole photo, beside all its places together
+_CONTRAST = 2
 
 
 @jax.tree_util.register_dataclass
@@ -182,3 +184,22 @@ def batch_moments(features: Array, targets: Array, count: int | Array) -> Moment
         cross_covariance=cross / divisor,
         target_variance=_column_mean(lambda rows: (rows - target_mean) ** 2, targets, count),
     )
+
+
+@jax.jit
+def blend_places(places: Moments, photos: Moments) -> Moments:
+    """What to fit on, from the moments of some photos' places and of the means of those.
+
+    An encoder's regions all carry much of the whole photo, so each place's target is moved
+    further from its photo's mean. And a place's noise averages out in a photo, so the photos
+    count too: places alone would shrink their scores.
+    """
+    cross_within = places.cross_covariance - photos.cross_covariance
+    variance_within = places.target_variance - photos.target_variance
+    sharpened = dataclasses.replace(
+        places,
+        count=photos.count,
+        cross_covariance=photos.cross_covariance + _CONTRAST * cross_within,
+        target_variance=photos.target_variance + _CONTRAST**2 * variance_within,
+    )
+    return sharpened.merge(dataclasses.replace(photos, count=_PHOTO_WEIGHT * photos.count))

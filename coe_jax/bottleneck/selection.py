@@ -70,3 +70,15 @@ def _explained(held_out: Moments, weight: Array) -> Array:
     """The variance of the targets that W accounts for, summed over concepts."""
     spread = matmul(weight, held_out.feature_covariance)
     return jnp.sum(weight * (2 * held_out.cross_covariance - spread))
+
+
+@jax.jit
+def ridge_r2(train: Moments, held_out: Moments) -> Array:
+    """Each concept's held-out R² under plain ridge regression: can it be read at all?"""
+    spread = jnp.sqrt(jnp.maximum(jnp.diag(train.feature_covariance), 0))
+    units = jnp.maximum(spread, 0.1 * spread.mean() + 1e-30)
+    covariance, cross = covariances_in_units(train, units)
+    covariance += choose_shrinkage(train, held_out, units) * jnp.eye(len(units))
+    weight = jax.scipy.linalg.solve(covariance, cross.T, assume_a="pos").T / units
+    bias = train.target_mean - matmul(weight, train.feature_mean)
+    return held_out.r2(held_out.squared_error(weight, bias))

@@ -59,19 +59,24 @@ def find_originals(features: Float[np.ndarray, "images features"]) -> Int[np.nda
     return originals
 
 
-def held_out_rows(count: int) -> Bool[np.ndarray, " images"]:
-    """Marks a fifth of the rows, evenly whether classes come sorted or take turns."""
+def fifths(count: int) -> Int[np.ndarray, " images"]:
+    """Deals rows into five parts, evenly whether classes come sorted or take turns."""
     golden_ratio = (1 + 5**0.5) / 2
-    return np.arange(count) * golden_ratio % 1 < 0.2
+    return (np.arange(count) * golden_ratio % 1 * 5).astype(int)
 
 
-def held_out_with_copies(originals: Int[np.ndarray, " images"]) -> Bool[np.ndarray, " images"]:
-    """As `held_out_rows`, with each copy on its original's side, if that leaves two on each."""
-    plain = held_out_rows(len(originals))
-    held = plain[originals]
-    return held if 2 <= held.sum() <= len(held) - 2 else plain
+def held_out_rows(count: int) -> Bool[np.ndarray, " images"]:
+    """Marks the first of the `fifths`."""
+    return fifths(count) == 0
+
+
+def fifths_with_copies(originals: Int[np.ndarray, " images"]) -> Int[np.ndarray, " images"]:
+    """Each copy goes with its original, if that leaves two in the first part and two outside."""
+    plain = fifths(len(originals))
+    parts = plain[originals]
+    return parts if 2 <= np.sum(parts == 0) <= len(parts) - 2 else plain
 
 
 def held_out_images(features: ArrayLike) -> Bool[np.ndarray, " images"]:
     """Marks about a fifth of the images, each together with its copies."""
-    return held_out_with_copies(find_originals(np.asarray(features)))
+    return fifths_with_copies(find_originals(np.asarray(features))) == 0

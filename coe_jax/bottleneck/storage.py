@@ -13,7 +13,7 @@ from coe_jax.bottleneck.model import ConceptBottleneck, Diagnostics
 from coe_jax.files import PathLike, atomic_write, check_version
 
 FORMAT_VERSION = 1
-_ARRAYS = [f.name for f in dataclasses.fields(ConceptBottleneck) if f.name != "diagnostics"]
+_ARRAYS = [f.name for f in dataclasses.fields(ConceptBottleneck) if f.default is not None]
 
 
 def save(path: PathLike, cbm: ConceptBottleneck, metadata: Mapping[str, Any] | None = None) -> None:
@@ -36,6 +36,8 @@ def save(path: PathLike, cbm: ConceptBottleneck, metadata: Mapping[str, Any] | N
     if cbm.diagnostics is not None:
         for name, value in cbm.diagnostics._asdict().items():
             arrays[f"diagnostics.{name}"] = value
+    if cbm.dense_r2 is not None:
+        arrays["dense_r2"] = cbm.dense_r2
     text = np.frombuffer(json.dumps(dict(metadata or {})).encode(), np.uint8)
     with atomic_write(path) as file:
         np.savez(file, format_version=FORMAT_VERSION, metadata=text, **arrays)
@@ -58,6 +60,8 @@ def load_with_metadata(path: PathLike) -> tuple[ConceptBottleneck, dict[str, Any
         if "diagnostics.r2" in stored:
             values = [jnp.asarray(stored[f"diagnostics.{name}"]) for name in Diagnostics._fields]
             fields["diagnostics"] = Diagnostics(*values)
+        if "dense_r2" in stored:
+            fields["dense_r2"] = jnp.asarray(stored["dense_r2"])
         metadata = json.loads(stored["metadata"].tobytes())
         return ConceptBottleneck(**fields), metadata
     except (KeyError, zipfile.BadZipFile) as error:

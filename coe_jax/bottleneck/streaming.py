@@ -19,40 +19,31 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from coe_jax.arrays import ArrayLike, as_float, check_shape, is_tracing
 from coe_jax.bottleneck.moments import Moments, batch_moments
-from coe_jax.bottleneck.targets import cosine_similarity, signed_power
+from coe_jax.bottleneck.targets import PowerRule, TargetRule
 
 Batches = Iterable[tuple[ArrayLike, ArrayLike]]
 
-# Brings the cosines of image-text encoders near 1, so that squared powers do not underflow. It
-# is a constant, not a statistic, so that moments from separate passes merge.
-_COSINE_SCALE = 4.0
 _ALIGNMENT = 64
 _MAX_BATCH_ROWS = 4096
 
 
-def row_batches(parts: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
+def row_batches(parts: Sequence[np.ndarray], most: int = _MAX_BATCH_ROWS) -> list[list[np.ndarray]]:
     """Cuts each part's row numbers into chunks, of one size so that the pass compiles once.
 
-    That size is the shortest part's length, up to a limit. A part's last chunk may be shorter,
+    That size is the shortest part's length, up to `most`. A part's last chunk may be shorter,
     and an empty part gives one empty chunk.
     """
     lengths = [len(rows) for rows in parts if len(rows) > 0]
-    size = min([_MAX_BATCH_ROWS, *lengths])
+    size = min([most, *lengths])
     return [np.split(rows, range(size, len(rows), size)) for rows in parts]
 
 
-@functools.partial(jax.jit, static_argnames="powers", donate_argnums=0)
+@functools.partial(jax.jit, donate_argnums=0)
 def _absorb(
-    total: Moments,
-    features: Array,
-    paired: Array,
-    count: Array,
-    texts: Array | None,
-    powers: tuple[float, ...],
+    total: Moments, features: Array, paired: Array, count: Array, rule: TargetRule | None
 ) -> Moments:
-    if texts is not None:
-        cosines = _COSINE_SCALE * cosine_similarity(paired, texts)
-        paired = jnp.concatenate([signed_power(cosines, power) for power in powers], axis=1)
+    if rule is not None:
+        paired = rule(paired)
     return total.merge(batch_moments(features, paired, count))
 
 
@@ -104,18 +95,10 @@ class _Stage:
 class _DeviceTotal:
     """One device's running moments."""
 
-    def __init__(
-        self,
-        device: Any,
-        start: Moments,
-        texts: Array | None,
-        powers: tuple[float, ...],
-        tracing: bool,
-    ):
+    def __init__(self, device: Any, start: Moments, rule: TargetRule | None, tracing: bool):
         self.moments = jax.device_put(start, device)
         self._device = device
-        self._texts = jax.device_put(texts, device)
-        self._powers = powers
+        self._rule = jax.device_put(rule, device)
         self._feature_stage = _Stage(tracing)
         self._paired_stage = _Stage(tracing)
 
@@ -129,7 +112,7 @@ class _DeviceTotal:
         features, paired = jax.device_put((features, paired), self._device)
         # This wait frees the other buffer, and keeps batches from piling up in a queue.
         so_far = jax.block_until_ready(self.moments)
-        self.moments = _absorb(so_far, features, paired, count, self._texts, self._powers)
+        self.moments = _absorb(so_far, features, paired, count, self._rule)
 
 
 def _merge_across(totals: list[Moments], mesh: Mesh) -> Moments:
@@ -178,28 +161,27 @@ def _merge_stacked(parts: Moments) -> Moments:
     )
 
 
-def _accumulate(
-    batches: Batches, mesh: Mesh | None, texts: Array | None, powers: tuple[float, ...]
-) -> Moments:
+def accumulate(batches: Batches, mesh: Mesh | None, rule: TargetRule | None) -> Moments:
+    """With a `rule`, the batches hold embeddings, and each device forms its own targets."""
     arrays = ((as_float(features), as_float(paired)) for features, paired in batches)
     first = next(arrays, None)
     if first is None:
         raise ValueError("There are no batches. A host without images passes one with no rows.")
     first_features, first_paired = first
     feature_width = first_features.shape[-1]
-    if texts is None:
+    if rule is None:
         paired_name, paired_width = "targets", first_paired.shape[-1]
         concepts = paired_width
     else:
-        paired_name, paired_width = "image_embeddings", texts.shape[1]
-        concepts = len(texts) * len(powers)
+        paired_name, paired_width = "image_embeddings", rule.texts.shape[1]
+        concepts = len(rule)
 
     tracing = is_tracing()
     devices = [None] if mesh is None else mesh.local_devices
     totals = []
     for device in devices:
         start = _empty(feature_width, concepts)
-        totals.append(_DeviceTotal(device, start, texts, powers, tracing))
+        totals.append(_DeviceTotal(device, start, rule, tracing))
 
     length = 0
     for features, paired in itertools.chain([first], arrays):
@@ -232,7 +214,7 @@ def stream_moments(batches: Batches, *, mesh: Mesh | None = None) -> Moments:
     >>> stream_moments(batches).feature_mean.round().tolist()
     [3.0]
     """
-    return _accumulate(batches, mesh, None, ())
+    return accumulate(batches, mesh, None)
 
 
 def stream_embedding_moments(
@@ -258,7 +240,7 @@ def stream_embedding_moments(
     check_shape("text_embeddings", texts, concepts=None, width=None)
     if len(powers) == 0:
         raise ValueError("powers is empty.")
-    joined = _accumulate(batches, mesh, texts, tuple(float(power) for power in powers))
+    joined = accumulate(batches, mesh, PowerRule(texts, tuple(map(float, powers))))
     by_power = []
     for index in range(len(powers)):
         block = slice(index * len(texts), (index + 1) * len(texts))

@@ -26,15 +26,21 @@ class _Shared(NamedTuple):
     seed: ArrayLike
 
 
-@functools.partial(jax.jit, static_argnames=("scale_free", "mesh"))
+@functools.partial(jax.jit, static_argnames=("scale_free", "concepts_per_class", "mesh"))
 def _solve_all(
-    settings: fitting.Settings, shared: _Shared, scale_free: bool, mesh: Mesh | None
+    settings: fitting.Settings,
+    shared: _Shared,
+    scale_free: bool,
+    concepts_per_class: int | None,
+    mesh: Mesh | None,
 ) -> tuple[ConceptBottleneck, Array]:
     def solve_each(settings: fitting.Settings, shared: _Shared) -> tuple[ConceptBottleneck, Array]:
         train, held_out, head, steps, seed = shared
 
         def solve_one(setting: fitting.Settings) -> tuple[ConceptBottleneck, Array]:
-            return fitting.solve(train, held_out, head, setting, steps, seed, scale_free)
+            static = scale_free, concepts_per_class
+            solution = fitting.solve(train, held_out, head, setting, steps, seed, *static)
+            return solution.model, solution.residual
 
         return jax.lax.map(solve_one, settings)
 
@@ -59,6 +65,7 @@ def sweep(
     shrinkage: ArrayLike | None = None,
     steps: int = fitting.STEPS,
     seed: int = 0,
+    concepts_per_class: int | None = None,
     mesh: Mesh | None = None,
 ) -> list[ConceptBottleneck]:
     """`fit_moments` for every combination that `penalty`, `l1_ratio` and `shrinkage` broadcast to.
@@ -74,6 +81,7 @@ def sweep(
         shrinkage: Values of the ridge, of any shape, in place of the preset's.
         steps: Optimiser steps after the warm start.
         seed: Seeds the warm start's jitter and Algorithm 1.
+        concepts_per_class: The most entries in a row of `class_weight`; see `fit`.
         mesh: If given, the fits are divided among this host's devices in it.
 
     Returns:
@@ -82,7 +90,9 @@ def sweep(
     settings = fitting.resolve_settings(
         preset, len(train.feature_mean), penalty, l1_ratio, shrinkage
     )
-    head = fitting.checked_inputs(train, held_out, head_weight, head_bias, steps)
+    head = fitting.checked_inputs(
+        train, held_out, head_weight, head_bias, steps, concepts_per_class
+    )
     shapes = [np.shape(value) for value in jax.tree.leaves(settings)]
     grid = np.broadcast_shapes(*shapes)
     count = math.prod(grid)
@@ -99,7 +109,7 @@ def sweep(
     settings = jax.tree.map(one_per_fit, settings)
     shared = _Shared(train, held_out, head, steps, seed)
     stacked, residuals = jax.device_get(
-        _solve_all(settings, shared, preset == "default", local_mesh)
+        _solve_all(settings, shared, preset == "default", concepts_per_class, local_mesh)
     )
     fitting.warn_if_inexact(residuals)
     models = []

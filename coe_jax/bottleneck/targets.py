@@ -1,13 +1,32 @@
 """Concept targets from an image-text encoder (Eq. 2 and the text below it)."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from coe_jax.arrays import ArrayLike, as_float, check_shape, inverse_spread, matmul, unit_rows
+from coe_jax.arrays import (
+    ArrayLike,
+    as_float,
+    check_shape,
+    inverse_spread,
+    matmul,
+    unit_rows,
+    z_scores,
+)
 
 # Beyond this, squared powers of cosines leave the range of float32.
 MAX_POWER = 20
+PAPER_POWER = 5.0
+_STRESS = 0.75
+_MAX_Z = 4  # so that one image cannot hold most of a concept's variance
+_FEW_NEGATIVE = 0.01
+# Brings the cosines of image-text encoders near 1, so that squared powers do not underflow. It
+# is a constant, not a statistic, so that moments from separate passes merge.
+_COSINE_SCALE = 4.0
+_FEWEST_TO_CENTRE = 5
+_SOFTNESS = 50
 
 
 def cosine_similarity(
@@ -73,3 +92,95 @@ def concept_targets(
     mean = raised.mean(axis=0)
     centred = signed_power(cosines / largest, power) - mean
     return centred * inverse_spread(mean, raised.var(axis=0))
+
+
+def stressed(z: Array) -> Array:
+    """exp(0.75·z): what a fifth power does to cosines of 0.2 ± 0.03, wherever they lie."""
+    return jnp.exp(_STRESS * jnp.minimum(z, _MAX_Z))
+
+
+def suits_a_power(cosines: ArrayLike) -> bool:
+    """Whether these are positive, like CLIP's. A power of SigLIP's stresses the worst matches."""
+    return bool(jnp.mean(cosines < 0) <= _FEW_NEGATIVE)
+
+
+def exponential_targets(
+    cosines: ArrayLike, *, reference: ArrayLike | None = None
+) -> Float[Array, "images concepts"]:
+    """As `concept_targets`, for an encoder such as SigLIP, whose cosines are often negative.
+
+    Each concept's cosines are z-scored, capped at 4, put through exp(0.75·z), and z-scored again.
+
+    Args:
+        cosines: (images, concepts).
+        reference: Cosines whose mean and spread to use, such as the training set's when
+            `cosines` are a test set's. A concept that is constant there gets 0.
+
+    Returns:
+        (images, concepts), the `targets` of `fit`.
+
+    >>> exponential_targets([[-0.1], [0.0], [0.1]])[:, 0].round(1)
+    Array([-1. , -0.3,  1.4], dtype=float32)
+    """
+    cosines = as_float(cosines)
+    check_shape("cosines", cosines, images=None, concepts=None)
+    reference = cosines if reference is None else as_float(reference)
+    check_shape("reference", reference, images=None, concepts=cosines.shape[1])
+    raised = stressed(z_scores(reference))
+    return z_scores(stressed(z_scores(cosines, reference)), raised)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class PowerRule:
+    """From embeddings to the paper's targets, for each power in turn, before they are z-scored."""
+
+    texts: Float[Array, "concepts width"]
+    powers: tuple[float, ...] = dataclasses.field(metadata={"static": True})
+
+    def __len__(self) -> int:
+        return len(self.texts) * len(self.powers)
+
+    def __call__(self, embeddings: Array) -> Array:
+        cosines = _COSINE_SCALE * cosine_similarity(embeddings, self.texts)
+        return jnp.concatenate([signed_power(cosines, power) for power in self.powers], axis=-1)
+
+
+def _matches(embeddings: ArrayLike, texts: ArrayLike, centred: bool) -> Array:
+    """Cosines; if `centred`, minus each region's soft maximum over the words.
+
+    Plain regions match every word better than busy ones do, so that without it every word peaks
+    on the background. And a region that is clearly "beak" is then no longer also a little "water".
+    """
+    cosines = cosine_similarity(embeddings, texts)
+    if not centred:
+        return cosines
+    return cosines - jax.nn.logsumexp(_SOFTNESS * cosines, axis=-1, keepdims=True) / _SOFTNESS
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ExponentialRule:
+    """From embeddings to `exponential_targets`, before their last z-scoring."""
+
+    texts: Float[Array, "concepts width"]
+    mean: Float[Array, " concepts"]  # of the matches
+    scale: Float[Array, " concepts"]  # 1 / their standard deviation
+    centred: bool = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def fitted(cls, sample: ArrayLike, texts: ArrayLike, of_regions: bool) -> "ExponentialRule":
+        """From (rows, width) embeddings that are typical of those to come."""
+        centred = of_regions and len(texts) >= _FEWEST_TO_CENTRE
+        matches = _matches(sample, texts, centred)
+        mean = matches.mean(axis=0)
+        return cls(as_float(texts), mean, inverse_spread(mean, matches.var(axis=0)), centred)
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __call__(self, embeddings: Array) -> Array:
+        return stressed((_matches(embeddings, self.texts, self.centred) - self.mean) * self.scale)
+
+
+TargetRule = PowerRule | ExponentialRule

@@ -1,31 +1,69 @@
-"""CBM-zero behind the rivals' interface, with its paper preset and its control."""
+"""CBM-zero behind the rivals' interface, with its short forms, its paper preset and its control."""
 
 import functools
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from coe_jax.arrays import ArrayLike
+from coe_jax.arrays import ArrayLike, inner, z_scores
 from coe_jax.bottleneck.fitting import fit
-from coe_jax.bottleneck.model import per_class
-from coe_jax.bottleneck.targets import concept_targets
+from coe_jax.bottleneck.model import ConceptBottleneck, deviation, per_class
+from coe_jax.bottleneck.summary import MOST_AGAINST, MOST_FOR, Summary, model_affinity, summarize
+from coe_jax.bottleneck.targets import (
+    PAPER_POWER,
+    concept_targets,
+    exponential_targets,
+    suits_a_power,
+)
 from coe_jax.rivals.methods import Explainer, Images, Task, Trainer
 from coe_jax.rivals.registry import Rival, register
 
+_TIE_BREAK = 1e-4
 
-def zero_targets(task: Task, images: Images, reference: Images, power: float) -> ArrayLike:
-    """The images' annotations, or else their concept targets, z-scored as on `reference`."""
+
+def zero_targets(task: Task, images: Images, reference: Images, power: float | None) -> ArrayLike:
+    """The images' annotations, or else their concept targets, z-scored as on `reference`.
+
+    Without a `power`, they are those that suit the encoder.
+    """
     if images.annotations is not None:
         return images.annotations
-    return concept_targets(task.cosines(images), power, reference=task.cosines(reference))
+    cosines, usual = task.cosines(images), task.cosines(reference)
+    if power is None and not suits_a_power(usual):
+        return exponential_targets(cosines, reference=usual)
+    return concept_targets(cosines, power or PAPER_POWER, reference=usual)
 
 
-def search(task: Task, power: float = 5, shuffled: bool = False, **options: Any) -> Trainer:
+def _summary(cbm: ConceptBottleneck, features: ArrayLike, targets: ArrayLike) -> Summary:
+    """As a fit from arrays makes it, with a held-out R² above zero standing for reliability."""
+    deviations = per_class(deviation(cbm.head_logits(features).T)).T
+    members = jnp.eye(deviations.shape[1])[deviations.argmax(axis=1)]
+    means = inner(members, z_scores(targets)) / jnp.maximum(members.sum(axis=0), 1)[:, None]
+    assert cbm.diagnostics is not None
+    eligible = cbm.diagnostics.r2 > 0
+    affinity = model_affinity(means, per_class(cbm.global_importance()))
+    return summarize(cbm.concepts(features), deviations, affinity, eligible)
+
+
+def search(
+    task: Task,
+    power: float | None = None,
+    shuffled: bool = False,
+    short: bool = False,
+    **options: Any,
+) -> Trainer:
     """Leaves the search to `fit`, which gets the `options`.
 
-    With `shuffled`, every image gets another image's concepts: the control.
+    With `shuffled`, every image gets another image's concepts: the control. With `short`, the
+    summary without its remainder is the classifier.
     """
+    if options.get("preset") == "paper":
+        power = power or PAPER_POWER
+
+    def targets_of(images: Images) -> ArrayLike:
+        return zero_targets(task, images, task.train, power)
 
     def fit_on(images: Images) -> Explainer:
         targets = zero_targets(task, images, images, power)
@@ -37,14 +75,28 @@ def search(task: Task, power: float = 5, shuffled: bool = False, **options: Any)
         def scores(other: Images) -> Array:
             return cbm.concepts(other.features)
 
-        return Explainer(scores, per_class(cbm.class_weight), per_class(cbm.class_bias))
+        if not short:
+            return Explainer(scores, per_class(cbm.class_weight), per_class(cbm.class_bias))
+        weight, offset = _summary(cbm, images.features, targets)
+        # A reader who wants more concepts than the summary has goes on to the full sum's.
+        ranking = weight + _TIE_BREAK * per_class(cbm.global_importance())
+        return Explainer(scores, weight, offset, ranking=ranking)
 
-    return Trainer(fit_on, {"power": power})
+    return Trainer(fit_on, {} if power is None else {"power": power}, targets_of)
 
 
+def _exact_and_sparse(task: Task) -> Trainer | None:
+    if len(task.texts) < len(task.head[0]):
+        return None
+    return search(task, concepts_per_class=MOST_FOR + MOST_AGAINST)
+
+
+_short = functools.partial(search, short=True)
 _as_printed = functools.partial(search, preset="paper")
 _shuffled = functools.partial(search, shuffled=True)
 
 register(Rival("CBM-zero", search, display_order=50))
+register(Rival("CBM-zero, summary", _short, display_order=52))
+register(Rival("CBM-zero, ten concepts a class", _exact_and_sparse, display_order=54))
 register(Rival("CBM-zero, paper preset", _as_printed, display_order=60))
 register(Rival("CBM-zero, shuffled concepts", _shuffled, is_control=True))

@@ -53,12 +53,15 @@ class Explainer(NamedTuple):
     bias: Array
     residual: Callable[[Images], Array] | None = None
     used: Array | None = None  # marks the concepts that were not dropped
+    ranking: Array | None = None  # what orders each class's concepts, if its centred weights do not
 
     def logits(self, images: Images) -> Array:
         logits = matmul(self.scores(images), self.weight.T) + self.bias
         return logits if self.residual is None else logits + self.residual(images)
 
     def importance(self) -> Array:
+        if self.ranking is not None:
+            return self.ranking
         centred = self.weight - self.weight.mean(axis=0)
         return centred if self.used is None else jnp.where(self.used, centred, -jnp.inf)
 
@@ -66,3 +69,4 @@ class Explainer(NamedTuple):
 class Trainer(NamedTuple):
     train: Callable[[Images], Explainer]
     settings: dict[str, float]
+    targets: Callable[[Images], Array] | None = None  # what the scores predict, if anything

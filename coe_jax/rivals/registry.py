@@ -17,13 +17,14 @@ class Rival(NamedTuple):
     Attributes:
         name: As the tables show it.
         search: From a `Task` to a `Trainer`. With `builds_on`, it also gets that rival's trainer.
+            It gives `None` for a task that the method cannot take.
         display_order: Lower comes first; ties go by name, and controls follow all others.
         builds_on: The name of the rival whose concepts this one takes over.
         is_control: Whether it is meant to fail, to show that the measures can tell.
     """
 
     name: str
-    search: Callable[..., Trainer]
+    search: Callable[..., Trainer | None]
     display_order: float = math.inf
     builds_on: str | None = None
     is_control: bool = False
@@ -55,14 +56,14 @@ class Searches:
     def __init__(self, task: Task):
         _import_rivals()
         self._task = task
-        self._trainers: dict[str, Trainer] = {}
+        self._trainers: dict[str, Trainer | None] = {}
 
-    def trainer(self, name: str) -> Trainer:
+    def trainer(self, name: str) -> Trainer | None:
         if name not in self._trainers:
             self._trainers[name] = self._search(_RIVALS[name])
         return self._trainers[name]
 
-    def _search(self, rival: Rival) -> Trainer:
+    def _search(self, rival: Rival) -> Trainer | None:
         if rival.builds_on is None:
             return rival.search(self._task)
         return rival.search(self._task, self.trainer(rival.builds_on))

@@ -64,8 +64,10 @@ def _against_k(name: str, models: Mapping[str, Explainer], benchmark: Benchmark)
     return Plot(name, "k", "X-Factuality@k", curves)
 
 
-def _median_r2(model: Explainer, benchmark: Benchmark, power: float) -> float:
-    targets = cbm_zero.zero_targets(benchmark.task, benchmark.test, benchmark.task.train, power)
+def _median_r2(trainer: Trainer, model: Explainer, benchmark: Benchmark) -> float | None:
+    if trainer.targets is None:
+        return None
+    targets = trainer.targets(benchmark.test)
     errors = np.mean((np.asarray(model.scores(benchmark.test)) - targets) ** 2, axis=0)
     variance = np.var(targets, axis=0)
     return float(np.median(1 - errors[variance > 0] / variance[variance > 0]))
@@ -118,7 +120,7 @@ def _local_table(models: Mapping[str, Explainer], benchmark: Benchmark) -> list[
 def class_mean_factuality(benchmark: Benchmark) -> float:
     """What the targets alone score, ranked by their mean in each class, with no classifier."""
     task = benchmark.task
-    targets = np.asarray(cbm_zero.zero_targets(task, task.train, task.train, 5))
+    targets = np.asarray(cbm_zero.zero_targets(task, task.train, task.train, None))
     means = np.array([targets[task.train.labels == k].mean(axis=0) for k in range(task.classes)])
     scores = coe_jax.x_factuality(means, benchmark.validity.valid, min(_TOP, targets.shape[1]))
     return float(scores[benchmark.validity.scored].mean())
@@ -130,6 +132,8 @@ def _fit_rivals(benchmark: Benchmark) -> list[_Fitted]:
     for rival in registry.registered():
         logger.info("Searching the settings of %s", rival.name)
         trainer = searches.trainer(rival.name)
+        if trainer is None:
+            continue
         logger.info("Fitting %s", rival.name)
         model = trainer.train(benchmark.task.train)
         accuracy = _accuracy(model, benchmark.test)
@@ -176,11 +180,10 @@ def _trust_table(fits: Sequence[_Fitted], benchmark: Benchmark, stability: bool)
     rows = []
     for fit in fits:
         pruned = [_pruned_accuracy(fit.model, benchmark, nec) for nec in _NECS]
-        power = fit.trainer.settings.get("power")  # only a method with one predicts the targets
         rows.append(
             {
                 "Method": fit.rival.name,
-                "Median test R²": _median_r2(fit.model, benchmark, power) if power else None,
+                "Median test R²": _median_r2(fit.trainer, fit.model, benchmark),
                 "NEC": round(float(sparse.effective_concepts(fit.model.weight))),
                 "Accuracy at NEC 5": pruned[0],
                 "Mean over NEC 5 to 30": float(np.mean(pruned)),
@@ -245,7 +248,7 @@ def sweep_settings(benchmark: Benchmark, encoders: Mapping[str, Benchmark]) -> R
         for label, (data, options) in settings.items():
             trainer = cbm_zero.search(data.task, **options)
             model = models[label] = trainer.train(data.task.train)
-            r2 = _median_r2(model, data, trainer.settings["power"])
+            r2 = _median_r2(trainer, model, data)
             rows.append(
                 {
                     "Setting": label,

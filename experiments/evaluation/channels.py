@@ -9,7 +9,7 @@ from bridge.progress import spread
 from coe_jax.arrays import z_scores
 from coe_jax.rivals.scores import soft_wpmi
 
-from ..language.local.regions import RegionScorer
+from ..language.local.scoring import RegionScorer
 from ..pipelines.chain.atlas import CPE_VERSIONS, Atlas, mean_entropies
 from ..pipelines.chain.clustering import Channel
 from ..pipelines.chain.index import AtlasIndex

@@ -7,7 +7,7 @@ import numpy as np
 from bridge.relevance.channels import Numbering
 from coe_jax.chain.simulation import simulate
 
-from ..language.local.regions import RegionScorer
+from ..language.local.scoring import RegionScorer
 from ..language.patches import whole
 
 
@@ -17,7 +17,7 @@ def word_scores(
     """Each word on each whole image: by the encoder or, with `measured`, from pixels if it can."""
     regions, words = [whole(image) for image in images], [word.text for word in scorer.words]
     texts = list(dict.fromkeys([*words, *extra]))
-    scores = dict(zip(texts, scorer.cosines(scorer.embed(regions), texts).T, strict=True))
+    scores = dict(zip(texts, scorer.cosines(scorer.regions.embed(regions), texts).T, strict=True))
     if measured:
         scores.update(zip(words, scorer.raw(regions).T, strict=True))
     return scores

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from bridge.progress import progress
-from coe_jax.bottleneck.model import per_class
+from coe_jax.bottleneck.model import per_class, probabilities
 
 from ..inputs.classes import UNLABELLED, Classes
 from ..inputs.folders import Photo, paths_of
@@ -16,9 +16,11 @@ from ..workdir.extraction import Extractor
 from ..workdir.models import LazyClassifier
 from ..workdir.views import Views
 from .chain.narration import Chain, Storyteller
-from .concepts.named import ConceptFit, Decomposition
+from .concepts.reasons import Reasons
+from .concepts.telling import ConceptTeller, Told
+from .concepts.terms import Decomposition
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +36,10 @@ class Explanation:
     decomposition: Decomposition | None  # of the leading class among those that were fitted
     picture: Image.Image = dataclasses.field(repr=False)  # as the model saw it
     made_from: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    probability: float | None = None
+    reasons: Reasons | None = None  # the decomposition in short
+    contrast: Reasons | None = None  # against the label if it is wrong, else the runner-up
+    concept_maps: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
     def correct(self) -> bool | None:
@@ -42,35 +48,31 @@ class Explanation:
 
     @property
     def conclusion(self) -> str | None:
-        """The decomposition in words."""
-        if (parts := self.decomposition) is None:
+        """What the concepts say, in words."""
+        if self.reasons is None or self.contrast is None:
             return None
-        opening = f'"{parts.class_name}"'
-        if parts.class_name != self.prediction:
-            opening = (
-                f'"{self.prediction}" is not among the fitted classes. The best of them, {opening},'
+        if self.reasons.class_name != self.prediction:
+            return (
+                f'"{self.prediction}" is not among the fitted classes, so no concept explains it. '
+                f"Of those: {self.contrast.text}"
             )
-        terms = [f'{t.value:+.2f} from "{t.label}"' for t in parts.terms[:4]]
-        rest = parts.rest + sum(term.value for term in parts.terms[4:])
-        return (
-            f"{opening} stands {parts.deviation:.2f} above the mean logit, which is exactly "
-            f"{', '.join(terms)}, {rest:+.2f} from all other concepts and {parts.offset:+.2f} from "
-            f"the class's constant. Concepts that the model predicts poorly carry "
-            f"{parts.poor_share:.0%} of the contributions."
-        )
+        return f"{self.reasons.text} {self.contrast.text}"
 
     @property
     def text(self) -> str:
-        """The narrative, ending in the decomposition."""
-        opening = self.chain.narrative if self.chain else f'The model predicts "{self.prediction}".'
-        return "\n\n".join(filter(None, (opening, self.conclusion)))
+        """The concepts' reasons, then the chain's narrative."""
+        narrative = self.chain.narrative if self.chain else None
+        return "\n\n".join(filter(None, (self.conclusion, narrative)))
 
     def to_json(self) -> dict[str, Any]:
         """Everything but the pictures, as plain values."""
-        plain = ("image", "prediction", "logit", "label", "correct", "text", "made_from")
+        plain = ("image", "prediction", "logit", "probability", "label", "correct", "text")
         return {
             "format_version": FORMAT_VERSION,
             **{name: getattr(self, name) for name in plain},
+            "made_from": self.made_from,
+            "reasons": self.reasons and self.reasons.to_json(),
+            "contrast": self.contrast and self.contrast.to_json(),
             "chain": self.chain and self.chain.to_json(),
             "decomposition": self.decomposition and self.decomposition.to_json(),
         }
@@ -84,7 +86,8 @@ def explain_photos(
     classifier: LazyClassifier,
     views: Views,
     classes: Classes,
-    fit: ConceptFit | None,
+    concepts: ConceptTeller | None,
+    against: int | None,
     storyteller: Storyteller | None,
     judge: bool,
 ) -> list[Explanation]:
@@ -94,24 +97,29 @@ def explain_photos(
     readable = [item for item in zip(keys, photos, labels, strict=True) if item[0] in features]
     named = [(key, photo.name) for key, photo, _ in readable]
     narrations = storyteller.begin(named) if storyteller else []
-    made_from = classifier.origin | ({"bank": fit.settings.get("bank")} if fit else {})
+    made_from = classifier.origin | (
+        {"bank": concepts.fit.settings.get("bank")} if concepts else {}
+    )
+    seen = concepts.seen([key for key, _ in named]) if concepts else []
     weight, bias = classifier.head
     explanations = []
     with progress("Explaining", len(readable)) as bar:
         for position, (key, photo, output) in enumerate(readable):
             row = features.read([key], "rows")[0]
-            logits = np.asarray(per_class(weight @ row + bias))
+            outputs = weight @ row + bias
+            logits = np.asarray(per_class(outputs))
             narration = narrations[position] if narrations else None
             predicted = narration.circuit.prediction if narration else int(logits.argmax())
             prediction = classes.names[predicted]
             label = None if output == UNLABELLED else classes.names[output]
-            chain = decomposition = None
+            chain, told, maps = None, Told(), {}
             if narration is not None:
                 chain = narration.chain(prediction, label, judge)
-            if fit is not None:
-                best = int(logits[fit.outputs].argmax())
-                name = classes.names[fit.outputs[best]]
-                decomposition = dataclasses.replace(fit.decompose(row, best), class_name=name)
+            if concepts is not None:
+                rival = output if against is None else against
+                told = concepts.tell(row, outputs, classes.names, rival, seen[position])
+                assert told.reasons is not None
+                maps = concepts.maps(extractor.require(key), told.reasons)
             explanation = Explanation(
                 image=photo.name,
                 key=key,
@@ -119,9 +127,11 @@ def explain_photos(
                 logit=float(logits[predicted]),
                 label=label,
                 chain=chain,
-                decomposition=decomposition,
                 picture=views.open(key),
                 made_from=made_from,
+                probability=float(probabilities(outputs)[predicted]),
+                concept_maps=maps,
+                **told._asdict(),
             )
             explanations.append(explanation)
             bar.update()

@@ -21,6 +21,7 @@ from ..workdir.cache import Cache
 from ..workdir.extraction import Extractor
 from ..workdir.formats import SETTINGS_FILE, DamagedFileError, set_aside
 from ..workdir.models import LazyClassifier, LazyEncoder
+from ..workdir.places import Places
 from ..workdir.settings import (
     DEFAULT_ENCODER,
     AtlasOptions,
@@ -36,6 +37,7 @@ from ..workdir.views import Views
 from . import upgrade
 from .chain.building import AtlasBuilder
 from .concepts.fitting import stored_fit
+from .concepts.from_photos import PhotoFitter
 from .concepts.named import ConceptFit
 
 
@@ -140,6 +142,22 @@ class WorkFolder:
     @functools.cached_property
     def views(self) -> Views:
         return Views(self.cache, self.extractor, self.classifier)
+
+    @functools.cached_property
+    def places(self) -> Places:
+        return Places(self.cache, self.extractor, self.classifier, self.views)
+
+    @functools.cached_property
+    def fitter(self) -> PhotoFitter:
+        return PhotoFitter(
+            self.path,
+            cache=self.cache,
+            extractor=self.extractor,
+            classifier=self.classifier,
+            encoder=self.encoder,
+            views=self.views,
+            places=self.places,
+        )
 
     @functools.cached_property
     def atlases(self) -> AtlasBuilder:

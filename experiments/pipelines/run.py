@@ -25,8 +25,10 @@ from .chain.building import probe_photos
 from .chain.index import AtlasIndex
 from .concepts.fitting import fit_into, is_fit_of
 from .concepts.from_arrays import array_data, array_source
-from .concepts.from_photos import PhotoFitter, read_sources
+from .concepts.from_photos import read_sources
+from .concepts.maps import ConceptMaps, concept_maps
 from .concepts.named import ConceptFit
+from .concepts.telling import ConceptTeller
 from .explanation import Explanation, explain_photos
 from .folder import WorkFolder, bank_settings
 
@@ -118,8 +120,8 @@ class Run:
         train, test = list_splits(images)
         bank = None if concepts is None else folder.bank(concepts)
         keys = folder.extractor.identify(paths_of(train + test)[share])
-        features = folder.extractor.features(folder.classifier, keys)
-        folder.extractor.embeddings(folder.encoder, keys)
+        grid = folder.fitter.grid(len(train + test), folder.settings.fit_options)
+        features, _ = folder.fitter.extract(keys, grid)
         if bank is None:
             folder.remember(images=images)
         else:
@@ -175,8 +177,9 @@ class Run:
             test_images: Photos to score the fit on, if they are not inside `images`.
             validity: A table of the concepts that hold for each class, for X-Factuality.
             validity_threshold: The least weight in that table that counts as valid; at first 0.
-            **options: `power`, and `preset`, `penalty`, `l1_ratio` and `shrinkage` of
-                `coe_jax.fit`. Naming a preset resets the others.
+            **options: `preset`, `penalty`, `l1_ratio`, `shrinkage` and `concepts_per_class` of
+                `coe_jax.fit`; `power`, for the paper's targets on whole photos; and `places`, to
+                insist on or forgo learning from regions. Naming a preset resets the others.
         """
         folder = self._folder
         if concepts is not None:
@@ -197,13 +200,11 @@ class Run:
         images = folder.images(images)
         bank = None if inputs.annotations else folder.bank(concepts)
         sources = read_sources(images, bank, inputs)
-        fitter = PhotoFitter(
-            extractor=folder.extractor, classifier=folder.classifier, encoder=folder.encoder
-        )
-        plan = fitter.plan(sources, folder.classes(sources.train))
+        plan = folder.fitter.plan(sources, folder.classes(sources.train))
         banked = {} if inputs.annotations else bank_settings(bank)
         folder.remember(images=images, fit_inputs=inputs, fit_options=fit_options, **banked)
-        return fit_into(self.workdir, fitter.data(plan), fit_options)
+        data = folder.fitter.data(plan, fit_options)
+        return fit_into(self.workdir, data, fit_options, folder.fitter.pictures(plan, data.grid))
 
     def fit_arrays(
         self,
@@ -247,6 +248,26 @@ class Run:
         if made_by and self._folder.last_fingerprint not in (None, made_by):
             logger.warning("This fit is of an earlier model than the work folder's; fit again.")
         return fit
+
+    def _own_fit(self) -> ConceptFit | None:
+        fit = self._folder.stored_fit()
+        if fit is not None and not is_fit_of(fit, self._folder.classifier):
+            raise ValueError(f"The fit in {self.workdir} belongs to another model; fit again.")
+        return fit
+
+    def concept_maps(self, image: PathLike, concepts: Sequence[str] | None = None) -> ConceptMaps:
+        """Where each concept acts: (concepts, rows, columns), over the photo as the model sees it.
+
+        The array's `method` says how to read it. With "exact", for a model that averages a
+        spatial map, a map's mean is the concept's score. With "relevance", for any other, it
+        shows which places the score draws on, and takes one backward pass per concept.
+
+        Args:
+            image: The photo.
+            concepts: Their names; by default all of the fit's, in its order.
+        """
+        fit = self._own_fit() or self.load_fit()
+        return concept_maps(fit, self._folder.places, open_photo(absolute(image)), concepts)
 
     def _atlas_options(self, annotations: PathLike | None, **given: Any) -> AtlasOptions:
         return self._folder.settings.atlas.updated(annotations=_located(annotations), **given)
@@ -330,6 +351,7 @@ class Run:
         image: PathLike,
         *,
         label: str | int | None = None,
+        against: str | int | None = None,
         chain: bool = True,
         judge: bool = False,
         backend: Backend | None = None,
@@ -339,20 +361,25 @@ class Run:
         Args:
             image: The photo.
             label: Its true class. By default that of its folder, if that names a class.
+            against: A class to set the prediction against. By default the label if the model
+                is wrong, and otherwise the runner-up.
             chain: Whether to trace and narrate a circuit. Without an atlas, one is built from
-                the fit's photos. If false, only the fit's decomposition is given.
+                the fit's photos. If false, only the fit's concepts explain it.
             judge: Whether the back end also scores the narrative.
             backend: `LocalBackend()`, the default, an `Endpoint` or a `CustomBackend`.
         """
         if Path(absolute(image)).is_dir():
             raise ValueError(f"{image} is a folder; use explain_all.")
-        return self.explain_all(image, label=label, chain=chain, judge=judge, backend=backend)[0]
+        return self.explain_all(
+            image, label=label, against=against, chain=chain, judge=judge, backend=backend
+        )[0]
 
     def explain_all(
         self,
         images: PathLike,
         *,
         label: str | int | None = None,
+        against: str | int | None = None,
         chain: bool = True,
         judge: bool = False,
         backend: Backend | None = None,
@@ -360,20 +387,19 @@ class Run:
         """Explains every readable photo in a folder.
 
         Args:
-            images: The folder. `label`, `chain`, `judge` and `backend` are as for `explain`.
+            images: The folder. The other arguments are as for `explain`.
         """
         folder, photos = self._folder, list_photos(images)
         if len(photos) == 1:
             open_photo(photos[0].path)
-        fit = folder.stored_fit()
+        fit = self._own_fit()
         if fit is None and not chain:
             raise ValueError(
                 f"{self.workdir} holds no fit, so there is only the chain to explain by."
             )
-        if fit is not None and not is_fit_of(fit, folder.classifier):
-            raise ValueError(f"The fit in {self.workdir} belongs to another model; fit again.")
-        if label is not None:
-            folder.classes().index(label)  # a typo should not wait for the atlas
+        for name in (label, against):
+            if name is not None:
+                folder.classes().index(name)  # a typo should not wait for the atlas
         storyteller = None
         if chain:
             try:
@@ -390,7 +416,8 @@ class Run:
             classifier=folder.classifier,
             views=folder.views,
             classes=folder.classes(),
-            fit=fit,
+            concepts=ConceptTeller(fit, folder.fitter, folder.places) if fit else None,
+            against=None if against is None else folder.classes().index(against),
             storyteller=storyteller,
             judge=judge,
         )

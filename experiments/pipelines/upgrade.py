@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bridge.progress import logger
+from coe_jax.bottleneck.targets import PAPER_POWER
 from coe_jax.files import ReadOnlyError
 
 from ..inputs.classes import Classes
@@ -56,6 +57,8 @@ def completed(workdir: Path, settings: Settings, fit: ConceptFit | None) -> Sett
         return settings
     names = [field.name for field in dataclasses.fields(FitOptions)]
     options = FitOptions(**{name: fit.settings[name] for name in names if name in fit.settings})
+    if options.power == PAPER_POWER:  # it was recorded whether or not it had been asked for
+        options = options.updated(power=None)
     inputs = FitInputs(classes=_chosen_classes(settings, fit))
     return settings.replace(fit_options=options, fit_inputs=inputs)
 

@@ -5,26 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 from bridge.hashing import digest
 from coe_jax.files import PathLike
 
 from ..pipelines.explanation import Explanation
 from ..workdir.formats import write_json
 from .pages import write_page
-
-_FOR, _AGAINST = (255, 70, 20), (40, 120, 255)
-
-
-def _overlay(picture: Image.Image, heatmap: np.ndarray) -> Image.Image:
-    """A dimmed grey picture, orange where the node speaks for the class and blue against it."""
-    shown = picture.convert("L").point(lambda value: 25 + int(value * 0.55)).convert("RGB")
-    for colour, values in ((_FOR, heatmap), (_AGAINST, -heatmap)):
-        opacity = Image.fromarray((values.astype(np.float32).clip(0, 1) * 235).astype(np.uint8))
-        shown.paste(colour, mask=opacity.resize(picture.size, Image.Resampling.BICUBIC))
-    return shown
+from .pictures import overlay, spotlight
 
 
 def _nodes(explanation: Explanation) -> list[dict[str, Any]]:
@@ -35,7 +22,7 @@ def _nodes(explanation: Explanation) -> list[dict[str, Any]]:
         {
             "node": node,
             "entry": entry,
-            "heatmap": _overlay(explanation.picture, heat),
+            "heatmap": overlay(explanation.picture, heat),
             "patches": cut,
         }
         for node, entry, heat, cut in rows
@@ -61,7 +48,9 @@ def write_explanations(explanations: Sequence[Explanation], folder: PathLike) ->
         stem = _file_stem(explanation)
         write_json(target / f"{stem}.json", explanation.to_json())
         path = target / f"{stem}.html"
-        shown = {"it": explanation, "nodes": _nodes(explanation)}
+        maps = explanation.concept_maps.items()
+        lit = {name: spotlight(explanation.picture, values) for name, values in maps}
+        shown = {"it": explanation, "nodes": _nodes(explanation), "lit": lit}
         pages.append(write_page(path, "explanation.html", explanation.made_from, **shown))
     if len(pages) == 1:
         return pages[0]

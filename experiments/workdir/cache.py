@@ -7,6 +7,7 @@ database, so network file systems work too. Two jobs may compute the same row; b
 import contextlib
 import itertools
 import json
+import os
 import time
 import uuid
 from collections import defaultdict
@@ -161,3 +162,8 @@ class Cache:
 
     def records(self, kind: str, *settings: Any) -> RecordStore:
         return RecordStore(self.folder(kind, *settings))
+
+
+def user_cache_folder() -> Path:
+    """For what is the same in every work folder."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "coe-jax"

@@ -84,9 +84,12 @@ class Extractor:
         """Asked before a model loads, so that broken files do not load it on every run."""
         return any(self.open(key) is not None for key in keys)
 
+    def feature_store(self, classifier: LazyClassifier) -> ArrayStore:
+        return self._cache.arrays("features", classifier.fingerprint)
+
     def features(self, classifier: LazyClassifier, keys: Sequence[str]) -> ArrayStore:
         """A store with `rows` for every readable photo: the inputs of the head."""
-        store = self._cache.arrays("features", classifier.fingerprint)
+        store = self.feature_store(classifier)
         todo = store.missing(keys)
         if self.any_readable(todo):
             self._fill(store, "Features", todo, classifier.loaded, classifier.loaded.features)

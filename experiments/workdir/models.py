@@ -159,6 +159,12 @@ class LazyEncoder:
         facts = self._remembered()
         return self.loaded.fingerprint if facts is None else facts.fingerprint
 
+    @functools.cached_property
+    def pools(self) -> bool:
+        """Whether it can embed any region of a photo from one pass over the whole."""
+        records = self._cache.records("pooling")
+        return records.fetch(self.fingerprint, lambda: self.loaded.pooling is not None)
+
 
 def _is_same(facts: _EncoderFacts, encoder: "Encoder") -> bool:
     if facts.behaviour is None:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from coe_jax.bottleneck.fitting import resolve_settings
-from coe_jax.bottleneck.targets import check_power
+from coe_jax.bottleneck.sparsity import check_per_class
+from coe_jax.bottleneck.targets import PAPER_POWER, check_power
 
 from .formats import SETTINGS_FILE, DamagedFileError, read_stored, update_json
 
@@ -18,20 +19,38 @@ MASKS = ("layer", "heatmap")
 
 @dataclasses.dataclass(frozen=True)
 class FitOptions:
-    """How to fit: the arguments of `coe_jax.fit`, and the power of the targets."""
+    """How to fit: the arguments of `coe_jax.fit`, and how the targets are formed."""
 
     preset: str = "default"
-    power: float = 5
+    power: float | None = None  # by default, the targets suit the encoder
     penalty: float | None = None
     l1_ratio: float = 0.99
     shrinkage: float | None = None
+    concepts_per_class: int | None = None
+    places: bool | None = None  # whether to learn from regions; by default where that is cheap
 
     def __post_init__(self) -> None:
         resolve_settings(self.preset, 1, self.penalty, self.l1_ratio, self.shrinkage)
-        check_power(self.power)
+        if self.power is not None:
+            check_power(self.power)
+        if self.places and self.fixed_power is not None:
+            raise ValueError("A power and the paper preset are for whole photos, not for places.")
+        if self.concepts_per_class:
+            check_per_class(self.concepts_per_class)
+        object.__setattr__(self, "concepts_per_class", int(self.concepts_per_class or 0) or None)
         for name in ("power", "penalty", "l1_ratio", "shrinkage"):
             if getattr(self, name) is not None:  # so that 5, 5.0 and NumPy's 5 are one setting
                 object.__setattr__(self, name, float(getattr(self, name)))
+
+    @property
+    def fixed_power(self) -> float | None:
+        """The power of the paper's targets, if those are asked for."""
+        return PAPER_POWER if self.power is None and self.preset == "paper" else self.power
+
+    @property
+    def solver_arguments(self) -> dict[str, Any]:
+        names = ("preset", "penalty", "l1_ratio", "shrinkage", "concepts_per_class")
+        return {name: getattr(self, name) for name in names}
 
     def updated(self, **given: Any) -> "FitOptions":
         """Naming a preset names all of it: no earlier option lingers."""

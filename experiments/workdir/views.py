@@ -27,26 +27,26 @@ class Views:
         """The same for models that crop alike."""
         return self._classifier.view_key
 
-    def _path(self, key: str) -> Path:
+    def path(self, key: str) -> Path:
         return self._cache.folder("views", self.key) / f"{key}.jpg"
 
     def _write(self, key: str, inputs: Any) -> None:
         view = self._classifier.loaded.view(inputs)
         view.thumbnail((_MAX_SIDE, _MAX_SIDE))
-        with atomic_write(self._path(key)) as file:
+        with atomic_write(self.path(key)) as file:
             view.save(file, "JPEG", quality=95, subsampling=0)
 
     def keep(self, keys: Sequence[str], batch: Iterable) -> None:
         """Stores the views of images that are preprocessed already."""
         for key, inputs in zip(keys, batch, strict=True):
-            if not self._path(key).exists():
+            if not self.path(key).exists():
                 self._write(key, inputs)
 
     def open(self, key: str) -> Image.Image:
         """The view, made again if it is missing or damaged."""
         try:
-            return open_photo(self._path(key))
+            return open_photo(self.path(key))
         except UnreadableImageError:
             photo = self._extractor.require(key)
         self._write(key, self._classifier.loaded.preprocess(photo))
-        return open_photo(self._path(key))
+        return open_photo(self.path(key))

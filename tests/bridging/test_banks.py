@@ -11,7 +11,7 @@ from coe_experiments.inputs.banks.conceptnet import conceptnet_bank, read_edges
 from coe_experiments.inputs.classes import Classes
 from coe_experiments.inputs.lists import read_classes, read_concepts
 from coe_experiments.language.endpoint.client import Client
-from coe_experiments.language.local.vocabulary import encoded_words, measured_words
+from coe_experiments.language.vocabulary.words import entries
 from coe_experiments.pipelines.concepts.generated_bank import generated_bank
 from coe_experiments.workdir.cache import Cache
 
@@ -147,4 +147,4 @@ def test_formulas_stay_text_in_spreadsheets_and_read_back(tmp_path):
 def test_fit_needs_no_concepts(run, photos):
     fit = run.fit(photos)
     assert fit.metrics["exactness"]["exact"] and len(fit.concept_names) == 100
-    assert set(fit.concept_names) < {w.text for w in encoded_words() + measured_words()} - {"red"}
+    assert set(fit.concept_names) < {entry.text for entry in entries()} - {"red"}

@@ -8,9 +8,9 @@ import coe_experiments as coe
 import numpy as np
 import pytest
 import torch
+from coe_experiments.pipelines.concepts import fitting
 from coe_experiments.workdir.cache import ArrayStore
 
-import coe_jax
 from bridge.encoders import base, hf
 from bridge.models import classifier
 from bridge.relevance.tracer import Tracer
@@ -33,8 +33,8 @@ def work(monkeypatch):
 
     count(classifier.Classifier, "__init__", "loads", rows=False)
     count(base.Encoder, "__init__", "loads", rows=False)
-    count(coe_jax, "fit_moments", "fits", rows=False)
-    count(classifier.Classifier, "features", "features")
+    count(fitting, "fit_data", "fits", rows=False)
+    count(classifier.Classifier, "tracked_features", "features")
     count(Tracer, "trace", "traces")
     for name in ("images", "texts"):
         count(hf.TransformersEncoder, name, name)
@@ -82,7 +82,7 @@ def test_only_new_photos_and_concepts_are_computed(run, photos, work):
     (photos / "red" / "000.png").rename(photos / "red" / "renamed.png")
     work.clear()
     run.fit(photos, [*toys.CONCEPTS, "new"])
-    assert work == {"features": 3, "images": 3, "texts": 1, "fits": 1}
+    assert work == {"features": 3, "tokens": 3, "texts": 1, "fits": 1}
     run.atlas(photos)
     assert work["traces"] == 3 + 1  # and the new tracer's check of its logits
 
@@ -97,7 +97,7 @@ def test_an_edited_photo_is_noticed_even_with_its_old_size_and_date(run, photos)
 
 
 def test_changed_weights_encoder_or_setting_refit(named, photos, work, tmp_path):
-    named().fit(photos, toys.CONCEPTS)
+    named().fit(photos, toys.CONCEPTS, power=5)
     named().fit(power=3)
     assert (work["fits"], work["features"]) == (2, 24)
     named.save(1)
@@ -128,7 +128,7 @@ def test_shards_add_up_to_the_whole(run, photos, work):
     work.clear()
     run.fit()
     run.atlas()
-    assert work == {"fits": 1}
+    assert work == {"fits": 1, "texts": 4}  # which tell whether the shipped words fit the encoder
 
 
 def test_a_full_disk_keeps_the_last_result(run, photos, monkeypatch):

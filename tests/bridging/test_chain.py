@@ -106,7 +106,7 @@ def test_right_wrong_and_unlabelled(run, photos, tmp_path):
     assert "no label" in unlabelled.text
     for explanation in (right, wrong, unlabelled):
         assert not explanation.chain.objections
-        assert explanation.text.endswith(explanation.conclusion)
+        assert explanation.text.startswith(explanation.conclusion)
 
 
 def test_prediction_and_ablation_use_the_normalised_image(run, photos):

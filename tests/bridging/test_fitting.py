@@ -22,7 +22,7 @@ def own_logits(paths):
 
 
 def test_fit_is_the_kernels_on_the_models_outputs(run, photos, encoder):
-    fit = run.fit(photos, toys.CONCEPTS)
+    fit = run.fit(photos, toys.CONCEPTS, power=5)
     names, features = run.features(photos)
     paths = [photos / name for name in names]
     np.testing.assert_allclose(fit.cbm.logits(features), own_logits(paths), atol=1e-3)

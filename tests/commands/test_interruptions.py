@@ -57,7 +57,7 @@ def assert_as_if_undisturbed(run, photos, encoder):
 
 def test_killed_in_extract_fit_and_atlas(tmp_path, photos, encoder, assert_as_if_undisturbed):
     workdir = tmp_path / "killed"
-    for victim, survivors in (("embeddings", 1), ("model.npz", 0), ("channels", 2), ("atoms", 3)):
+    for victim, survivors in (("regions", 1), ("model.npz", 0), ("channels", 2), ("atoms", 3)):
         assert start(workdir, photos, encoder, victim, survivors).wait(300) == -signal.SIGKILL
     kept = set(workdir.rglob("*.safetensors"))
     assert_as_if_undisturbed(workdir)

@@ -89,6 +89,8 @@ def test_one_call_adds_a_rival_ahead_of_the_control(built_in):
         "LaBo",
         "Label-free CBM",
         "CBM-zero",
+        "CBM-zero, summary",
+        "CBM-zero, ten concepts a class",
         "CBM-zero, paper preset",
         "CBM-zero, shuffled concepts",
     ]

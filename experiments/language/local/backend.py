@@ -8,7 +8,7 @@ from ...inputs.lists import Names, read_concepts
 from ..backend import Context, Steps
 from ..template import Template
 from .captioner import CaptionModel
-from .regions import RegionScorer
+from .scoring import RegionScorer
 from .steps import LocalDescriber, LocalFilter, LocalJudge
 
 # Part of the cache key: raise it when the same patches would get other atoms.

@@ -1,13 +1,11 @@
-"""Scoring regions of photos against the vocabulary."""
+"""Embedding and measuring regions of photos, as the classifier sees them."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image
 
-import coe_jax
 from bridge.photos.batches import load_batches
 from bridge.progress import batched
 from bridge.relevance.channels import MAP_SIZE
@@ -15,47 +13,30 @@ from bridge.relevance.channels import MAP_SIZE
 from ...workdir.cache import ArrayStore, Cache
 from ...workdir.extraction import Extractor
 from ...workdir.models import LazyEncoder
+from ...workdir.places import Grid
 from ...workdir.views import Views
 from ..patches import Patch
 from . import pixels
-from .vocabulary import encoded_words, measured_words
-
-_REGIONS_PER_REFERENCE = 8
 
 
-def _random_regions(images: Sequence[str], per_image: int) -> list[Patch]:
-    """Blobs of all sizes: what a region looks like when no channel has chosen it."""
-    random = np.random.RandomState(0)
-    steps = np.linspace(0, 1, MAP_SIZE)
-    regions = []
-    for image in images:
-        for row, column, size in random.rand(per_image, 3):
-            distance = (steps[:, None] - row) ** 2 + (steps - column) ** 2
-            blob = np.exp(-distance / (2 * (0.05 + 0.25 * size) ** 2))
-            regions.append(Patch(image, (255 * blob / blob.max()).astype(np.uint8)))
-    return regions
+def _cell_weights(side: int, grid: Grid) -> np.ndarray:
+    """(cells, side²): how much of each of the encoder's patches lies in each cell."""
+
+    def overlaps(cells: int) -> np.ndarray:
+        edges, patches = np.linspace(0, side, cells + 1)[:, None], np.arange(side)
+        return np.maximum(np.minimum(edges[1:], patches + 1) - np.maximum(edges[:-1], patches), 0)
+
+    return np.kron(*map(overlaps, grid)).astype(np.float32)
 
 
-class RegionScorer:
-    """How far each word stands out in a region, in standard deviations over reference regions.
-
-    With SigLIP, a photo is encoded once, and a region is its attention-pooling head run over
+class Regions:
+    """With SigLIP, a photo is encoded once, and a region is its attention-pooling head run over
     the tokens inside. Other encoders see the masked photo, one pass per region.
     """
 
-    def __init__(
-        self,
-        cache: Cache,
-        extractor: Extractor,
-        views: Views,
-        encoder: LazyEncoder,
-        reference: Sequence[str],
-        extra: Sequence[str],
-    ):
-        self._cache, self._extractor, self._views = cache, extractor, views
-        self._encoder, self._reference = encoder, reference
-        self._encoded = encoded_words(extra)
-        self.words = [*self._encoded, *measured_words()]
+    def __init__(self, cache: Cache, extractor: Extractor, views: Views, encoder: LazyEncoder):
+        self._cache, self._extractor = cache, extractor
+        self._views, self._encoder = views, encoder
 
     def _store(self) -> ArrayStore:
         return self._cache.arrays("regions", self._views.key, self._encoder.fingerprint)
@@ -70,7 +51,7 @@ class RegionScorer:
         for image in todo:  # here, so that the loader threads only read
             self._views.open(image)
         size = self._extractor.batch_size(model.device)
-        batches = load_batches("Patches", todo, self._views.open, model.preprocess, size)
+        batches = load_batches("Regions", todo, self._views.open, model.preprocess, size)
         with store.writer() as add:
             for keys, batch in batches:
                 measured = [pixels.measure(self._views.open(key)) for key in keys]
@@ -98,9 +79,23 @@ class RegionScorer:
         weights = torch.from_numpy(np.array([patch.weights(side).ravel() for patch in patches]))
         return model.pooling.pool(tokens, weights).cpu().numpy()
 
-    def cosines(self, embeddings: np.ndarray, texts: Sequence[str]) -> np.ndarray:
-        words = self._extractor.texts(self._encoder, texts)
-        return np.asarray(coe_jax.cosine_similarity(embeddings, words))
+    def cells(self, images: Sequence[str], grid: Grid) -> ArrayStore:
+        """A store with `rows` for these readable photos: the embeddings of the grid's cells."""
+        store = self._cache.arrays("cells", self._views.key, self._encoder.fingerprint, grid)
+        todo = store.missing(images)
+        if not todo:
+            return store
+        self.prepare(todo)
+        pooling = self._encoder.loaded.pooling
+        assert pooling is not None
+        import torch
+
+        with store.writer() as add:
+            for image in todo:
+                tokens = torch.from_numpy(self._store().read([image], "tokens")[0])
+                weights = torch.from_numpy(_cell_weights(round(len(tokens) ** 0.5), grid))
+                add([image], {"rows": pooling.pool(tokens, weights)[None].half().cpu().numpy()})
+        return store
 
     def _by_image(self, patches: Sequence[Patch], compute: Callable) -> np.ndarray:
         """One row per patch, from a function that takes one image and all its patches."""
@@ -120,24 +115,6 @@ class RegionScorer:
         # Most regions hold none of a colour or an edge; the root tames the few that are full of it.
         return np.hstack([np.einsum("ryx,wyx->rw", weights, cells) ** 0.5, pixels.place(weights)])
 
-    def raw(self, patches: Sequence[Patch]) -> np.ndarray:
-        """(patches, words): cosines, then measurements, each in its own unit."""
-        cosines = self.cosines(self.embed(patches), [word.text for word in self._encoded])
-        return np.hstack([cosines, self._by_image(patches, self._measure)])
-
-    @functools.cached_property
-    def baseline(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each word's mean and spread over the reference regions."""
-        per_image = _REGIONS_PER_REFERENCE if self._encoder.loaded.pooling else 1
-        scores = self.raw(_random_regions(self._reference, per_image))
-        mean, spread = scores.mean(axis=0), scores.std(axis=0)
-        colours = np.array([word.direction == "colour" for word in self.words])
-        # A colour that the reference lacks must still cover a good part of a patch to be named.
-        spread = np.maximum(spread, np.where(colours, 0.15, 1e-4))
-        mean[-len(pixels.PLACED) :], spread[-len(pixels.PLACED) :] = 0, 1
-        return mean, spread
-
-    def scores(self, patches: Sequence[Patch]) -> np.ndarray:
-        """(patches, words)."""
-        mean, spread = self.baseline
-        return (self.raw(patches) - mean) / spread
+    def measure(self, patches: Sequence[Patch]) -> np.ndarray:
+        """(patches, words), in the order of `vocabulary.measured_words`."""
+        return self._by_image(patches, self._measure)

@@ -14,7 +14,7 @@ from ...workdir.cache import RecordStore
 from ..atoms import ATOMS_PER_PATCH, DIRECTIONS, Atoms
 from ..patches import ChannelPatches, PhotoPatch
 from ..protocols import Candidates, Verdict
-from .regions import RegionScorer
+from .scoring import RegionScorer
 from .vocabulary import HIGH_LEVEL, Word
 
 _CHANNELS_AT_ONCE = 256
@@ -59,7 +59,7 @@ class LocalDescriber:
         self._scorer, self.key = scorer, key
 
     def prepare(self, images: Sequence[str]) -> None:
-        self._scorer.prepare(images)
+        self._scorer.regions.prepare(images)
 
     def describe(self, channels: Sequence[ChannelPatches]) -> Iterator[Atoms]:
         words = self._scorer.words

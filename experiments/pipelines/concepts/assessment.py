@@ -6,16 +6,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+import coe_jax
 from bridge.progress import spread
 from coe_jax.bottleneck.assessment import Decisions, compare_decisions, factuality
 from coe_jax.bottleneck.model import EXACT
 from coe_jax.bottleneck.streaming import row_batches
+from coe_jax.bottleneck.summary import remainder_shares
 
+from ...inputs.annotations import Validity
 from ...inputs.classes import UNLABELLED
 from .data import FitData, Split
-from .named import POOR_R2, ConceptFit
+from .named import ConceptFit
+from .presence import Sighting, peak_presence
+from .terms import POOR_R2
 
-METRICS_VERSION = 1
+METRICS_VERSION = 2
 _MAX_CHECKED = 50_000  # images per split
 _EXAMPLES = 12
 
@@ -66,24 +71,73 @@ def _exactness(decisions: Decisions) -> dict[str, Any]:
     }
 
 
-def _examples(fit: ConceptFit, checked: _Checked) -> list[dict[str, Any]]:
+def _examples(
+    fit: ConceptFit, checked: _Checked, sighting: Sighting | None
+) -> list[dict[str, Any]]:
     """Right predictions spread over the split, then some wrong ones."""
     split = checked.split
     wrong = (checked.labels != UNLABELLED) & (checked.labels != checked.decisions.own)
     mistakes = spread(checked.rows[wrong].tolist(), _EXAMPLES // 4)
     rows = spread(checked.rows[~wrong].tolist(), _EXAMPLES - len(mistakes)) + mistakes
-    return [
-        {
+    examples = []
+    for row, features in zip(rows, split.features(np.array(rows)), strict=True):
+        label, seen = int(split.labels[row]), None
+        if sighting is not None:
+            peaks = peak_presence(split.regions(np.array([row]))[0], sighting.vocabulary)
+            own = peaks[sighting.vocabulary.positions(fit.concept_names)]
+            seen = own >= sighting.thresholds.in_photo
+        reasons = fit.why(features, against=label if row in mistakes else None, seen=seen)
+        example = {
             "name": split.photos[row].name if split.photos else f"row {row}",
             "path": str(split.photos[row].path) if split.photos else None,
-            "label": None if split.labels[row] < 0 else fit.class_names[split.labels[row]],
+            "label": None if label == UNLABELLED else fit.class_names[label],
+            "reasons": reasons.to_json(),
             "decomposition": fit.decompose(features, k=8).to_json(),
         }
-        for row, features in zip(rows, split.features(np.array(rows)), strict=True)
-    ]
+        examples.append(example)
+    return examples
 
 
-def assess(fit: ConceptFit, data: FitData, r2_split: str) -> ConceptFit:
+def summary_validity(weight: np.ndarray, validity: Validity) -> dict[str, float] | None:
+    """Over the scored classes: how many concepts speak for one, and the share that is valid."""
+    positive = weight[validity.scored] > 0
+    if not positive.any():
+        return None
+    valid = positive & validity.valid[validity.scored]
+    return {
+        "concepts_for": float(positive.sum(axis=1).mean()),
+        "valid_share": float(valid.sum() / positive.sum()),
+    }
+
+
+def _summary(fit: ConceptFit, data: FitData, shown: _Checked) -> dict[str, Any]:
+    weight, shares = np.asarray(fit.summary.weight), []
+    for rows in row_batches([shown.rows])[0]:
+        features = shown.split.features(rows)
+        scores = fit.cbm.concepts(features)
+        shares.append(remainder_shares(fit.summary, scores, data.deviations(features)))
+    return {
+        "median_remainder": float(np.median(np.concatenate(shares))),
+        "concepts_for": float((weight > 0).sum(axis=1).mean()),
+        "concepts_against": float((weight < 0).sum(axis=1).mean()),
+        "classes_without_reasons": int(np.sum(weight.max(axis=1) <= 0)),
+        "reliable_concepts": int(fit.reliable.sum()),
+        "validity": data.validity and summary_validity(weight, data.validity),
+    }
+
+
+def _sparsity_cost(cbm: coe_jax.ConceptBottleneck) -> dict[str, float] | None:
+    """The held-out R² of the concepts that the classes use, weighted by that use."""
+    if cbm.dense_r2 is None or cbm.diagnostics is None:
+        return None
+    use = np.abs(np.asarray(cbm.class_weight)).sum(axis=0)
+    return {
+        "r2": float(np.average(np.nan_to_num(cbm.diagnostics.r2), weights=use)),
+        "dense_r2": float(np.average(np.nan_to_num(cbm.dense_r2), weights=use)),
+    }
+
+
+def assess(fit: ConceptFit, data: FitData, r2_split: str, sighting: Sighting | None) -> ConceptFit:
     """The fit with the contents of `metrics.json`, and example decisions."""
     checks = {"train": _check(fit, data.train)}
     if data.test is not None:
@@ -111,11 +165,13 @@ def assess(fit: ConceptFit, data: FitData, r2_split: str) -> ConceptFit:
             "poor_share_of_decisions": float(shown.decisions.poor_share.mean()),
             "per_concept": dict(zip(fit.concept_names, fit.r2, strict=True)),
         },
+        "summary": _summary(fit, data, shown),
+        "sparsity_cost": _sparsity_cost(fit.cbm),
         "x_factuality": agreement._asdict() if agreement else None,
         "fit": {k: v.item() for k, v in diagnostics._asdict().items() if k != "r2"},
         "settings": fit.settings,
     }
-    return dataclasses.replace(fit, metrics=metrics, examples=_examples(fit, shown))
+    return dataclasses.replace(fit, metrics=metrics, examples=_examples(fit, shown, sighting))
 
 
 def concerns(metrics: dict[str, Any]) -> list[str]:
@@ -138,5 +194,11 @@ def concerns(metrics: dict[str, Any]) -> list[str]:
         found.append(
             f"{share:.0%} of a typical decision rests on concepts that the features cannot "
             "predict. Add images, or use concepts that are visible in them."
+        )
+    if nameless := metrics.get("summary", {}).get("classes_without_reasons"):
+        found.append(
+            f"No reliable concept is to be seen in the photos of {nameless} of the "
+            f"{metrics['classes']} classes, so those have no short explanation. Add photos of "
+            "them, or words for what they show."
         )
     return found

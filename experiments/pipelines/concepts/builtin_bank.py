@@ -1,30 +1,71 @@
 """A bank chosen from the built-in vocabulary, for a user who has nothing but photos."""
 
+import dataclasses
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-import coe_jax
 from bridge.progress import spread
+from coe_jax.bottleneck.selection import ridge_r2
+from coe_jax.bottleneck.splits import held_out_rows
 
-from ...inputs.classes import class_key
 from ...inputs.folders import Photo, paths_of
-from ...language.local.vocabulary import encoded_words, measured_words
+from ...language.vocabulary.lexicon import Vocabulary, open_vocabulary
 from ...workdir.extraction import Extractor
 from ...workdir.models import LazyEncoder
+from .data import FitData
+from .presence import Likeness, Sighting, general_presence, typical_presence
+from .targets import Targets
 
 MIN_SIZE = 100
+_PER_CLASS = 10
+_SYNONYMS = 0.8
+_READABLE = 0.05  # held-out R² of a ridge regression
 _SAMPLE = 2000
 
 
-def candidate_words(classes: Sequence[str]) -> list[str]:
-    """A class's own name would explain nothing about it."""
-    taken = set(map(class_key, classes))
-    words = encoded_words() + [word for word in measured_words() if word.direction == "colour"]
-    return [word.text for word in words if word.text not in taken]
+def _by_turns(presence: np.ndarray, vocabulary: Vocabulary, size: int) -> list[str]:
+    """Each row's distinct words take turns, the strongest first; then whatever else is there."""
+    presence = np.where(vocabulary.names_a_class, 0, presence + 1e-30)
+    likeness = Likeness(vocabulary, vocabulary.texts)
+    turns = np.full(presence.shape[1], _PER_CLASS)
+    for row in presence:
+        shortlist = np.where(row >= max(np.sort(row)[-8 * _PER_CLASS], 1e-20), row, 0)
+        for turn, word in enumerate(likeness.distinct(shortlist, _PER_CLASS)):
+            turns[word] = min(turns[word], turn)
+    chosen: list[int] = []
+    for word in np.lexsort((-presence.max(axis=0), turns)):
+        if len(chosen) == size:
+            break
+        repeats = any(likeness.cosine(word, other) > _SYNONYMS for other in chosen)
+        if not repeats and not vocabulary.names_a_class[word]:
+            chosen.append(int(word))
+    return [vocabulary.entries[word].text for word in chosen]
 
 
-def vocabulary_bank(
+def with_words(data: FitData, vocabulary: Vocabulary, words: list[str]) -> FitData:
+    texts = np.asarray(vocabulary.lexicon.embeddings)[vocabulary.positions(words)]
+    return dataclasses.replace(data, concepts=words, texts=texts)
+
+
+def choose_bank(data: FitData, sighting: Sighting) -> list[str]:
+    """Words that are present in the photos, and that can be read from the features."""
+    vocabulary = sighting.vocabulary
+    size = max(MIN_SIZE, 2 * min(data.head[0].shape), len(data.classes))
+    presence = np.vstack([sighting.by_class, general_presence(data, vocabulary)])
+    candidates = _by_turns(presence, vocabulary, 2 * size)
+    # The held-out photos are left alone, so that they can judge the words that are chosen.
+    fitted = data.rows.fitted
+    scored = held_out_rows(len(fitted))
+    targets = Targets(with_words(data, vocabulary, candidates), power=None)
+    (learnt, _), (held, _) = targets.learnt_and_photos(fitted[~scored], fitted[scored])
+    r2 = np.asarray(ridge_r2(learnt, held))
+    order = np.argsort(~(r2 >= _READABLE), kind="stable")
+    return sorted(candidates[index] for index in order[:size])
+
+
+def bank_without_model(
     photos: Sequence[Photo],
     classes: Sequence[str],
     size: int,
@@ -32,13 +73,19 @@ def vocabulary_bank(
     extractor: Extractor,
     encoder: LazyEncoder,
 ) -> list[str]:
-    """The `size` words that match their best twentieth of the photos most closely."""
-    keys = extractor.identify(paths_of(spread(photos, _SAMPLE)))
+    """The words that are most present in each class folder's photos."""
+    photos = spread(photos, _SAMPLE)
+    keys = extractor.identify(paths_of(photos))
     store = extractor.embeddings(encoder, keys)
-    if not (keys := [key for key in keys if key in store]):
+    by_folder = defaultdict(list)
+    for photo, key in zip(photos, keys, strict=True):
+        if key in store:
+            by_folder[photo.folder].append(key)
+    if not by_folder:
         raise ValueError("None of the images can be read.")
-    words = candidate_words(classes)
-    texts = extractor.texts(encoder, words)
-    cosines = np.sort(coe_jax.cosine_similarity(store.read(keys, "rows"), texts), axis=0)
-    best = cosines[-max(1, len(keys) // 20) :].mean(axis=0)
-    return sorted(words[index] for index in np.argsort(-best)[:size])
+    vocabulary = open_vocabulary(extractor, encoder, classes)
+    presence = [
+        typical_presence(store.read(own, "rows")[:, None], np.ones((len(own), 1)), vocabulary)
+        for own in by_folder.values()
+    ]
+    return sorted(_by_turns(np.array(presence), vocabulary, size))

@@ -2,22 +2,23 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-import coe_jax
 from coe_jax.bottleneck.fitting import MIN_IMAGES
-from coe_jax.bottleneck.splits import copies_matter, find_originals, held_out_with_copies
+from coe_jax.bottleneck.model import deviation, per_class
+from coe_jax.bottleneck.splits import copies_matter, fifths_with_copies, find_originals
 from coe_jax.bottleneck.streaming import row_batches
 
 from ...inputs.annotations import Validity
 from ...inputs.classes import UNLABELLED, Classes
 from ...inputs.folders import Photo
+from ...workdir.places import Grid
 
-_SAMPLE_ROWS = 4096
+_SAMPLE_ROWS = _REGIONS_AT_ONCE = 4096
 
 Reader = Callable[[np.ndarray], np.ndarray]
 
@@ -27,9 +28,11 @@ class Split:
     """Training or test images. The readers map row numbers to rows."""
 
     features: Reader
-    paired: Reader  # image embeddings, or the targets themselves
+    paired: Reader  # the embeddings of images or of their regions, or the targets themselves
     labels: np.ndarray  # positions among the fitted classes, or UNLABELLED
     photos: Sequence[Photo] = ()
+    keys: Sequence[str] = ()  # of the photos' contents
+    places: Reader | None = None  # (images, regions, features), where `paired` has regions
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -38,17 +41,25 @@ class Split:
         """Whether the paired values look like annotations, from 0 to 1, rather than z-scores."""
         return bool(self.paired(np.arange(min(len(self), _SAMPLE_ROWS))).min() >= 0)
 
-    def batches(self, chunks: Sequence[Any]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for chunk in chunks:
-            yield self.features(chunk), self.paired(chunk)
+    def regions(self, rows: np.ndarray) -> np.ndarray:
+        """`paired` as (images, regions, columns); a whole image is one region."""
+        paired = self.paired(rows)
+        return paired.reshape(len(rows), -1, paired.shape[-1]).astype(np.float32, copy=False)
 
 
 class Rows(NamedTuple):
     """Row numbers for fitting and for scoring. No scored image is a copy of a fitted one."""
 
-    fitted: np.ndarray
-    held_out: np.ndarray
+    fifths: np.ndarray  # each training image's part; the first is held out
     test: np.ndarray  # within the test split
+
+    @property
+    def fitted(self) -> np.ndarray:
+        return np.flatnonzero(self.fifths != 0)
+
+    @property
+    def held_out(self) -> np.ndarray:
+        return np.flatnonzero(self.fifths == 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +76,7 @@ class FitData:
     validity: Validity | None
     provenance: dict[str, Any]  # where it came from, for the record
     key: str  # changes whenever any of the above does
+    grid: Grid | None = None  # of the regions, if the splits hold any
 
     @functools.cached_property
     def rows(self) -> Rows:
@@ -74,34 +86,34 @@ class FitData:
         if copies_matter(len(originals), self.head[0].shape[1]):
             features = [split.features(np.arange(len(split))) for split in splits]
             originals = find_originals(np.concatenate(features))
-        held = held_out_with_copies(originals[:train_count])
         unseen = originals[train_count:] >= train_count
-        return Rows(np.flatnonzero(~held), np.flatnonzero(held), np.flatnonzero(unseen))
+        return Rows(fifths_with_copies(originals[:train_count]), np.flatnonzero(unseen))
 
-    def moments(self, power: float) -> list[coe_jax.Moments]:
-        """Training, held-out and, if there are any, test moments."""
-        rows = self.rows
-        parts = row_batches([rows.fitted, rows.held_out])
-        streams = [self.train.batches(chunks) for chunks in parts]
-        if self.test is not None and len(rows.test):
-            ends = range(len(parts[0][0]), len(rows.test), len(parts[0][0]))
-            streams.append(self.test.batches(np.split(rows.test, ends)))
-        local = jax.local_devices()
-        mesh = jax.sharding.Mesh(np.array(local), "devices") if len(local) > 1 else None
-        if self.texts is None:
-            return [coe_jax.stream_moments(batches, mesh=mesh) for batches in streams]
-        raw = [
-            coe_jax.stream_embedding_moments(batches, self.texts, powers=[power], mesh=mesh)[0]
-            for batches in streams
-        ]
-        return _z_scored(raw)
+    def chunks(self, *parts: np.ndarray) -> list[list[np.ndarray]]:
+        """Each part's row numbers in batches, all of one size but for a part's last."""
+        if self.grid is None:
+            return row_batches(parts)
+        return row_batches(parts, max(_REGIONS_AT_ONCE // math.prod(self.grid), 1))
 
+    @functools.cached_property
+    def class_rows(self) -> np.ndarray:
+        """(classes, features): how far each feature lifts a class above the mean class."""
+        return np.asarray(per_class(deviation(self.head[0])))
 
-@jax.jit
-def _z_scored(parts: list[coe_jax.Moments]) -> list[coe_jax.Moments]:
-    train, held_out, *_ = parts
-    reference = train.merge(held_out)
-    return [part.z_scored(reference) for part in parts]
+    @functools.cached_property
+    def class_offsets(self) -> np.ndarray:
+        return np.asarray(per_class(deviation(self.head[1])))
+
+    def deviations(self, features: np.ndarray) -> np.ndarray:
+        """(images, classes): each logit minus the image's mean logit."""
+        return features @ self.class_rows.T + self.class_offsets
+
+    def evidence(self, split: Split, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """(images, regions): what each region adds to its image's class, where that is known."""
+        if split.places is None:
+            return np.ones((len(rows), math.prod(self.grid or ())), np.float32)
+        lifts = np.einsum("ipf,if->ip", split.places(rows), self.class_rows[classes])
+        return np.maximum(lifts + self.class_offsets[classes, None], 0)
 
 
 def check_enough_images(count: int) -> None:

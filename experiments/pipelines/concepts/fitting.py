@@ -2,14 +2,17 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import coe_jax
 from bridge.hashing import digest
 from bridge.progress import logger
 from coe_jax.bottleneck.assessment import concept_r2
+from coe_jax.bottleneck.fitting import Solution, solve_checked
+from coe_jax.bottleneck.model import per_class
 from coe_jax.files import FormatVersionError
 
 from ...workdir.formats import METRICS_FILE, MODEL_FILE, DamagedFileError, set_aside, update_json
@@ -18,33 +21,79 @@ from ...workdir.settings import FitOptions
 from ...workdir.staleness import Change, mark_stale
 from .assessment import assess, concerns
 from .data import FitData, check_enough_images
+from .evidence import Mapper, gather_gallery
 from .named import ConceptFit
+from .presence import Sighting
+from .summaries import held_out_reliability, sample_scores, summarize_classes
+from .targets import FitMoments, Targets
 
 # Part of a fit's key: raise it when the same data and options would give another fit.
-FIT_VERSION = 2
+FIT_VERSION = 3
 _ENOUGH_TEST_IMAGES = 50
+# Decoupling would mix so few concepts into each other's maps, and they can all be read anyway.
+_SMALL_BANK = 16
 
 
-def fit_data(data: FitData, options: FitOptions) -> ConceptFit:
+class Pictures(NamedTuple):
+    """What only a fit on photos can add to its evidence."""
+
+    sighting: Callable[[FitData], Sighting | None] = lambda _: None
+    mapper: Mapper | None = None
+    view_path: Callable[[str], Path] | None = None
+
+
+def _finite(values: Any) -> list[float | None]:
+    return [value if math.isfinite(value) else None for value in np.asarray(values).tolist()]
+
+
+def fit_data(data: FitData, options: FitOptions, pictures: Pictures | None = None) -> ConceptFit:
     check_enough_images(len(data.train))
-    arguments = dataclasses.asdict(options)
-    settings = {**data.provenance, **arguments, "key": _key(data, options)}
-    settings["z_scored"] = data.texts is not None or not data.train.is_binary()
-    train, held_out, *test = data.moments(arguments.pop("power"))
-    cbm = coe_jax.fit_moments(train, held_out, *data.head, **arguments)
-    assert cbm.diagnostics is not None
+    pictures = pictures or Pictures()
+    targets = Targets(data, options.fixed_power)
+    moments = targets.moments()
+
+    def solve(parts: FitMoments) -> Solution:
+        coupled = data.train.places is not None and len(data.concepts) <= _SMALL_BANK
+        arguments = {**options.solver_arguments, "coupled": coupled}
+        return solve_checked(parts.fitted, parts.held_out, *data.head, **arguments)
+
+    solution = solve(moments)
+    cbm, sighting = solution.model, pictures.sighting(data)
+    reliability = held_out_reliability(data, targets, solution, solve)
+    sample = sample_scores(data, solution)
+    importance = np.asarray(per_class(cbm.global_importance()))
+    summary = summarize_classes(data, targets, sample, importance, reliability.passed, sighting)
+
     # R² on a handful of test images would be noise.
-    on_test = bool(test) and int(test[0].count) >= min(_ENOUGH_TEST_IMAGES, int(held_out.count))
-    r2 = np.asarray(concept_r2(cbm, test[0]) if on_test else cbm.diagnostics.r2).tolist()
+    enough = min(_ENOUGH_TEST_IMAGES, len(data.rows.held_out))
+    on_test = moments.test_photos is not None and len(data.rows.test) >= enough
+    if on_test:
+        r2 = concept_r2(cbm.weight, cbm.bias, moments.test_photos)
+    else:
+        trial = solution.trial_weight, solution.trial_bias
+        r2 = concept_r2(*trial, moments.held_out_photos)
+    settings = {
+        **data.provenance,
+        **dataclasses.asdict(options),
+        **targets.description,
+        "places": data.train.places is not None,
+        "grid": data.grid and list(data.grid),
+        "presence": sighting and ("built-in" if sighting.built_in else "own"),
+        "z_scored": data.texts is not None or not data.train.is_binary(),
+        "key": _key(data, options),
+    }
+    weight = np.asarray(summary.weight)
     fit = ConceptFit(
         cbm,
         data.concepts,
         [list(names) for names in data.classes.aliases],
         data.outputs,
-        [value if math.isfinite(value) else None for value in r2],
+        _finite(r2),
         settings,
+        reliability={name: v.tolist() for name, v in reliability._asdict().items()},
+        gallery=gather_gallery(data, cbm, sample, weight, pictures.mapper, pictures.view_path),
     )
-    return assess(fit, data, "test" if on_test else "held_out")
+    return assess(fit.with_summary(summary), data, "test" if on_test else "held_out", sighting)
 
 
 def _key(data: FitData, options: FitOptions) -> str:
@@ -62,7 +111,9 @@ def stored_fit(workdir: Path) -> ConceptFit | None:
         raise DamagedFileError(f"{error} Fit again to replace it.") from error
 
 
-def fit_into(workdir: Path, data: FitData, options: FitOptions) -> ConceptFit:
+def fit_into(
+    workdir: Path, data: FitData, options: FitOptions, pictures: Pictures | None = None
+) -> ConceptFit:
     """Writes the model and its metrics, unless the stored model is this very fit."""
     try:
         fit = stored_fit(workdir)
@@ -71,7 +122,7 @@ def fit_into(workdir: Path, data: FitData, options: FitOptions) -> ConceptFit:
         fit = None
     if fit is None or fit.settings["key"] != _key(data, options):
         logger.info("Fitting %d concepts on %d images", len(data.concepts), len(data.train))
-        fit = fit_data(data, options)
+        fit = fit_data(data, options, pictures)
         mark_stale(workdir, Change.FIT)
         fit.save(workdir / MODEL_FILE)
     update_json(workdir / METRICS_FILE, fit.metrics)

@@ -1,11 +1,14 @@
 """A fit's data from a classifier and folders of photos."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from bridge.errors import UnsupportedArchitectureError
 from bridge.hashing import digest
 from bridge.progress import logger, spread
 from coe_jax.bottleneck.fitting import check_enough_concepts
@@ -20,16 +23,28 @@ from ...inputs.annotations import (
 from ...inputs.classes import UNLABELLED, Classes, folder_labels
 from ...inputs.folders import Photo, list_photos, list_splits, paths_of
 from ...inputs.lists import NameList
-from ...workdir.cache import ArrayStore
+from ...language.local.regions import Regions
+from ...language.vocabulary.embeddings import are_shipped
+from ...language.vocabulary.lexicon import open_vocabulary
+from ...language.vocabulary.words import entries
+from ...workdir.cache import ArrayStore, Cache
 from ...workdir.extraction import Extractor
 from ...workdir.models import LazyClassifier, LazyEncoder
-from ...workdir.settings import FitInputs
-from .builtin_bank import MIN_SIZE, vocabulary_bank
+from ...workdir.places import Grid, Places
+from ...workdir.settings import FitInputs, FitOptions
+from ...workdir.views import Views
+from .builtin_bank import choose_bank, with_words
 from .data import FitData, Reader, Split, check_enough_images, choose_classes, positions_among
+from .fitting import FIT_VERSION, Pictures
+from .named import ConceptFit
+from .presence import BUILT_IN, OWN, Sighting, class_presence, peak_presence
 
-# The built-in vocabulary is too small to carry a thousand logits.
+# A few hundred photos say nothing about most of a thousand classes.
 _MAX_BANKLESS_CLASSES = 200
 _VOTING_PHOTOS = 5000
+# Regions take half a megabyte of cache a photo, and matter less the more photos there are.
+_MAX_PHOTOS_WITH_REGIONS = 10_000
+_GRID_WITHOUT_PLACES = (7, 7)
 _VOTES_FOR_FIRST, _VOTES_FOR_SECOND = 3, 1
 
 
@@ -74,6 +89,12 @@ def _reader(store: ArrayStore, keys: Sequence[str]) -> Reader:
     return lambda rows: store.read([keys[row] for row in rows], "rows")
 
 
+def _validity(inputs: FitInputs, classes: Classes, concepts: list[str]) -> Validity | None:
+    if inputs.validity is None:
+        return None
+    return read_validity(inputs.validity, classes, concepts, inputs.validity_threshold)
+
+
 def _folder_classes(classes: Classes, labels: Sequence[int], training: int) -> list[int] | None:
     """The folders' classes, if every training photo has one and the model has more."""
     seen = sorted(set(labels) - {UNLABELLED})
@@ -92,13 +113,26 @@ class Plan(NamedTuple):
     outputs: list[int]
     head: tuple[np.ndarray, np.ndarray]
     labels: np.ndarray  # of the training photos and then the test photos, among `classes`
-    concepts: list[str]
+    concepts: list[str] | None  # None if they are still to be chosen
     validity: Validity | None
 
 
 class PhotoFitter:
-    def __init__(self, *, extractor: Extractor, classifier: LazyClassifier, encoder: LazyEncoder):
-        self._extractor, self._classifier, self._encoder = extractor, classifier, encoder
+    def __init__(
+        self,
+        workdir: Path,
+        *,
+        cache: Cache,
+        extractor: Extractor,
+        classifier: LazyClassifier,
+        encoder: LazyEncoder,
+        views: Views,
+        places: Places,
+    ):
+        self._workdir, self._cache, self._extractor = workdir, cache, extractor
+        self._classifier, self._encoder = classifier, encoder
+        self._views, self._places = views, places
+        self._regions = Regions(cache, extractor, views, encoder)
 
     def _predicted_classes(self, photos: Sequence[Photo]) -> list[int]:
         """The classes that most often come first or second on the photos."""
@@ -125,42 +159,70 @@ class PhotoFitter:
         if concepts is None and wanted is None and len(everything) > _MAX_BANKLESS_CLASSES:
             wanted = self._predicted_classes(train)
         classes, outputs, head = choose_classes(everything, self._classifier.head, wanted)
-        if concepts is None:
-            logger.info("No concepts were given, so they are chosen from the built-in vocabulary.")
-            size = max(MIN_SIZE, 2 * min(head[0].shape))
-            concepts = vocabulary_bank(
-                train, classes.names, size, extractor=self._extractor, encoder=self._encoder
-            )
-        check_enough_concepts(len(concepts), head[0])
         validity = None
-        if inputs.validity is not None:
-            validity = read_validity(inputs.validity, classes, concepts, inputs.validity_threshold)
+        if concepts is not None:
+            check_enough_concepts(len(concepts), head[0])
+            validity = _validity(inputs, classes, concepts)
         positions = positions_among(outputs, labels)
         return Plan(sources, len(everything), classes, outputs, head, positions, concepts, validity)
 
+    def grid(self, photos: int, options: FitOptions) -> Grid | None:
+        """The regions that a fit with an encoder learns from; `None` for whole photos."""
+        wanted = photos <= _MAX_PHOTOS_WITH_REGIONS if options.places is None else options.places
+        if not wanted or options.fixed_power is not None:
+            return None
+        if not self._encoder.pools:
+            if options.places:
+                raise ValueError(f"{self._encoder.name} cannot embed regions; places need SigLIP.")
+            return None
+        return self._places.grid or _GRID_WITHOUT_PLACES
+
+    def extract(self, keys: Sequence[str], grid: Grid | None) -> tuple[ArrayStore, ArrayStore]:
+        """Stores of the readable photos' features, and of their or their regions' embeddings."""
+        if grid is None:
+            features = self._extractor.features(self._classifier, keys)
+            return features, self._extractor.embeddings(self._encoder, keys)
+        self._places.prepare(keys)
+        features = self._extractor.features(self._classifier, keys)
+        return features, self._regions.cells([key for key in keys if key in features], grid)
+
     def _split(
-        self, photos: Sequence[Photo], labels: np.ndarray, table: Annotations | None
+        self,
+        photos: Sequence[Photo],
+        labels: np.ndarray,
+        table: Annotations | None,
+        grid: Grid | None,
     ) -> tuple[Split, str]:
         """The readable photos, and a key for all that is known of them."""
         keys = self._extractor.identify(paths_of(photos))
-        features = self._extractor.features(self._classifier, keys)
-        embeddings = features if table else self._extractor.embeddings(self._encoder, keys)
+        if table is None:
+            features, embeddings = self.extract(keys, grid)
+        else:
+            features = embeddings = self._extractor.features(self._classifier, keys)
         # Dropping a photo from every list at once keeps the rows aligned.
         kept = [i for i, key in enumerate(keys) if key in features and key in embeddings]
         photos, keys, labels = [photos[i] for i in kept], [keys[i] for i in kept], labels[kept]
         annotated = None if table is None else table.of(photos)
         paired = _reader(embeddings, keys) if annotated is None else annotated.__getitem__
         content = digest(keys, [str(photo.path) for photo in photos], labels, annotated)
-        return Split(_reader(features, keys), paired, labels, photos), content
 
-    def data(self, plan: Plan) -> FitData:
+        def read_places(rows: np.ndarray) -> np.ndarray:
+            return self._places.read([keys[row] for row in rows])
+
+        places = read_places if grid and self._places.grid else None
+        return Split(_reader(features, keys), paired, labels, photos, keys, places), content
+
+    def data(self, plan: Plan, options: FitOptions) -> FitData:
         """Extracts what is missing."""
         sources, table = plan.sources, plan.sources.table
+        grid = None if table else self.grid(len(plan.labels), options)
         train_labels, test_labels = np.split(plan.labels, [len(sources.train)])
-        train, train_key = self._split(sources.train, train_labels, table)
+        train, train_key = self._split(sources.train, train_labels, table, grid)
         check_enough_images(len(train))
-        test, test_key = self._split(sources.test, test_labels, table)
-        texts = None if table else self._extractor.texts(self._encoder, plan.concepts)
+        test, test_key = self._split(sources.test, test_labels, table, grid)
+        texts = None
+        if table is None and plan.concepts is not None:
+            texts = self._extractor.texts(self._encoder, plan.concepts)
         unreadable = self._extractor.unreadable
         provenance = {
             **self._classifier.origin,
@@ -171,15 +233,70 @@ class PhotoFitter:
             "skipped": [p.name for p in sources.train + sources.test if p.path in unreadable],
         }
         chosen = plan.concepts, plan.classes.aliases, plan.outputs, plan.validity
-        return FitData(
+        data = FitData(
             train=train,
             test=test or None,
             head=plan.head,
             texts=texts,
-            concepts=plan.concepts,
+            concepts=plan.concepts or [],
             classes=plan.classes,
             outputs=plan.outputs,
             validity=plan.validity,
             provenance=provenance,
-            key=digest(train_key, test_key, texts, chosen),
+            key=digest(train_key, test_key, texts, chosen, grid),
+            grid=grid,
         )
+        return self._with_chosen_bank(data, sources.inputs) if plan.concepts is None else data
+
+    def _with_chosen_bank(self, data: FitData, inputs: FitInputs) -> FitData:
+        logger.info("No concepts were given, so they are chosen from the built-in vocabulary.")
+        models = self._classifier.fingerprint, self._encoder.fingerprint
+        key = digest(FIT_VERSION, data.key, models, entries())
+        vocabulary = open_vocabulary(self._extractor, self._encoder, data.classes.names)
+
+        def choose() -> list[str]:
+            return choose_bank(data, Sighting(vocabulary, True, class_presence(data, vocabulary)))
+
+        words = self._cache.records("banks").fetch(key, choose)
+        validity = _validity(inputs, data.classes, words)
+        data = with_words(data, vocabulary, words)
+        return dataclasses.replace(data, validity=validity, key=digest(key, validity))
+
+    def pictures(self, plan: Plan, grid: Grid | None) -> Pictures:
+        def sighting(data: FitData) -> Sighting | None:
+            own = plan.concepts or ()
+            # Other encoders would take minutes over the words that the user's compete with.
+            if own and not (grid and are_shipped(self._extractor, self._encoder)):
+                return None
+            vocabulary = open_vocabulary(self._extractor, self._encoder, data.classes.names, own)
+            return Sighting(vocabulary, not own, class_presence(data, vocabulary))
+
+        def view_path(key: str) -> Path:
+            return self._views.path(key).relative_to(self._workdir)
+
+        return Pictures(sighting) if grid is None else Pictures(sighting, self._maps, view_path)
+
+    def _maps(self, key: str, weight: np.ndarray, bias: np.ndarray) -> np.ndarray | None:
+        if self._places.grid is not None:
+            values = self._places.read([key])[0] @ weight.T + bias
+            return values.T.reshape(len(weight), *self._places.grid)
+        try:
+            return self._places.maps(self._extractor.require(key), weight, bias)
+        except UnsupportedArchitectureError:
+            return None
+
+    def seen(self, fit: ConceptFit, keys: Sequence[str]) -> list[np.ndarray] | None:
+        """Marks the fit's concepts that the encoder finds in each photo, if the fit asked that."""
+        kind, grid = fit.settings.get("presence"), fit.settings.get("grid")
+        if not kind or not grid or fit.settings["encoder"] != self._encoder.name:
+            return None
+        known = {entry.text for entry in entries()}
+        own = [name for name in fit.concept_names if kind == "own" or name not in known]
+        vocabulary = open_vocabulary(self._extractor, self._encoder, fit.class_names, own)
+        least, columns = (
+            (OWN if kind == "own" else BUILT_IN).in_photo,
+            vocabulary.positions(fit.concept_names),
+        )
+        cells = self._regions.cells(keys, (grid[0], grid[1]))
+        peaks = (peak_presence(cells.read([key], "rows")[0], vocabulary) for key in keys)
+        return [row[columns] >= least for row in peaks]

@@ -3,66 +3,30 @@
 import dataclasses
 import difflib
 import functools
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import coe_jax
 from bridge.errors import require_bridge
 from coe_jax.arrays import ArrayLike, as_float
-from coe_jax.bottleneck.model import per_class
+from coe_jax.bottleneck.model import per_class, probabilities
+from coe_jax.bottleneck.reliability import Reliability
+from coe_jax.bottleneck.summary import MOST_FOR, Summary
 from coe_jax.files import PathLike, check_version
 
 from ...inputs.classes import Classes
+from .evidence import Evidence, Gallery
+from .plots import bar_chart
+from .reasons import Reason, Reasons, decision_terms
+from .terms import POOR_R2, Decomposition, Term
 
 if TYPE_CHECKING:
     import torch
     from matplotlib.figure import Figure
 
-FORMAT_VERSION = 1
-# Below this held-out R², a score says little about the concept that it is named after.
-POOR_R2 = 0.1
-
-
-class Term(NamedTuple):
-    """One concept's part in a class, a contrast or a decision."""
-
-    concept: str
-    value: float
-    r2: float | None  # held out; None for a concept that was constant
-    absent: bool = False  # in a decision: the score is below zero
-
-    @property
-    def poor(self) -> bool:
-        return self.r2 is None or self.r2 < POOR_R2
-
-    @property
-    def label(self) -> str:
-        return f"not {self.concept}" if self.absent else self.concept
-
-
-@dataclasses.dataclass(frozen=True)
-class Decomposition:
-    """One decision as a sum: `terms`, `rest` and `offset` add up to `deviation` (Eq. 6)."""
-
-    class_name: str
-    logit: float
-    deviation: float  # the logit minus the mean logit of the fitted classes
-    terms: list[Term]  # the largest contributions, by size
-    rest: float  # all other concepts
-    offset: float
-    poor_share: float  # of all contributions' sizes, the part of poorly predicted concepts
-
-    def to_json(self) -> dict[str, Any]:
-        return {**dataclasses.asdict(self), "terms": [term._asdict() for term in self.terms]}
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Decomposition":
-        return cls(**{**stored, "terms": [Term(**term) for term in stored["terms"]]})
-
-    def plot(self) -> "Figure":
-        return _plot(self.terms, f"Why {self.class_name}", "contribution to the logit")
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +41,10 @@ class ConceptFit:
     settings: dict[str, Any]
     metrics: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     examples: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
+    # As they are stored. A fit of format version 1 has none of the three.
+    stored_summary: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    reliability: dict[str, list[float]] = dataclasses.field(default_factory=dict, repr=False)
+    gallery: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     @functools.cached_property
     def _classes(self) -> Classes:
@@ -97,8 +65,114 @@ class ConceptFit:
         """Marks the concepts that the features cannot predict."""
         return np.array([r2 is None or r2 < POOR_R2 for r2 in self.r2])
 
+    @functools.cached_property
+    def reliable(self) -> np.ndarray:
+        """Marks the concepts whose scores follow their names. No other is offered as a reason."""
+        if not self.reliability:
+            return ~self.poor
+        return Reliability(**{name: np.array(v) for name, v in self.reliability.items()}).passed
+
+    @functools.cached_property
+    def summary(self) -> Summary:
+        """At most ten concepts a class: `weight` (classes, concepts) and `offset` (classes,).
+
+        logit − mean logit = cbm.concepts(f) @ weight.T + offset + remainder. A fit that was
+        edited, or made by the first release, has the largest reliable weights of its full sum.
+        """
+        weight = np.zeros(self.importance.shape, np.float32)
+        if not self.stored_summary:
+            candidates = np.maximum(self.importance, 0) * self.reliable
+            leading = np.argsort(-candidates, axis=1, kind="stable")[:, :MOST_FOR]
+            np.put_along_axis(weight, leading, np.take_along_axis(candidates, leading, 1), 1)
+            return Summary(weight, np.asarray(per_class(self.cbm.offsets())))
+        for index, concept, value in self.stored_summary["weight"]:
+            weight[index, concept] = value
+        return Summary(weight, np.array(self.stored_summary["offset"], np.float32))
+
+    def with_summary(self, summary: Summary) -> "ConceptFit":
+        """This fit with another summary.
+
+        Args:
+            summary: As `summary` is.
+        """
+        weight = np.asarray(summary.weight)
+        entries = [[k, m, float(weight[k, m])] for k, m in np.argwhere(weight).tolist()]
+        stored = {"weight": entries, "offset": summary.offset.tolist()}
+        return dataclasses.replace(self, stored_summary=stored)
+
+    def reasons(self, name: str | int) -> list[Reason]:
+        """A class's row of the `summary`: what speaks for it, strongest first, then against it.
+
+        Args:
+            name: A class, by name or position.
+        """
+        weight = np.asarray(self.summary.weight[self._classes.index(name)])
+        order = sorted(np.flatnonzero(weight), key=lambda m: (weight[m] < 0, -abs(weight[m])))
+        return [Reason(self.concept_names[m], float(weight[m])) for m in order]
+
+    def evidence(self, concept: str) -> Evidence:
+        """A concept's reliability, and its highest- and lowest-scoring training photos.
+
+        Args:
+            concept: Its name.
+        """
+        m, gallery, known = self.concept_index(concept), Gallery(self.gallery), self.reliability
+        return Evidence(
+            concept,
+            reliable=bool(self.reliable[m]),
+            reliability=known["value"][m] if known else None,
+            interval=(known["low"][m], known["high"][m]) if known else None,
+            highest=gallery.extreme(m, "highest"),
+            lowest=gallery.extreme(m, "lowest"),
+        )
+
+    def why(
+        self,
+        features: ArrayLike,
+        name: str | int | None = None,
+        against: str | int | None = None,
+        seen: ArrayLike | None = None,
+    ) -> Reasons:
+        """One image's decision by the `summary`. Probabilities are among the fitted classes.
+
+        Args:
+            features: (features,), as from `Run.features`.
+            name: A class, by name or position; by default the predicted one.
+            against: A class to set it against, such as the label; by default the mean class.
+            seen: Marks the concepts that are known to be in the photo.
+        """
+        scores = np.asarray(self.cbm.concepts(features))
+        if scores.ndim != 1:
+            raise ValueError("why takes the features of one image, as a vector.")
+        own = np.asarray(self.cbm.classify(scores), np.float64)
+        logits, chances = np.asarray(per_class(own), np.float64), probabilities(own)
+        ranking = np.argsort(-logits, kind="stable").tolist()
+        index = ranking[0] if name is None else self._classes.index(name)
+        ranking.remove(index)
+        rival = ranking[0] if against is None else self._classes.index(against)
+        weights, offsets = map(np.asarray, self.summary)
+        weight, offset, margin = weights[index], offsets[index], logits[index] - logits.mean()
+        if against is not None:
+            # A single logit already is the one class's margin over the other.
+            halved = 0.5 if len(own) == 1 else 1
+            weight, offset = halved * (weight - weights[rival]), halved * (offset - offsets[rival])
+            margin = halved * (logits[index] - logits[rival])
+        terms = decision_terms(self.concept_names, weight, scores, weights[rival] > 0, seen)
+        told = float(weight @ scores)
+        return Reasons(
+            self.class_names[index],
+            probability=float(chances[index]),
+            against=None if against is None else self.class_names[rival],
+            against_probability=None if against is None else float(chances[rival]),
+            margin=float(margin),
+            terms=terms,
+            rest=told - sum(term.value for term in terms),
+            offset=float(offset),
+            remainder=float(margin - told - offset),
+        )
+
     def top_concepts(self, name: str | int, k: int = 10) -> list[Term]:
-        """The concepts that speak most for a class.
+        """The concepts that speak most for a class in the full sum. See also `reasons`.
 
         Args:
             name: A class, by name or position.
@@ -176,7 +250,7 @@ class ConceptFit:
         scores = np.array(self.cbm.concepts(features))
         if scores.ndim != 1:
             raise ValueError("intervene takes the features of one image, as a vector.")
-        scores[[self._concept(name) for name in values]] = list(values.values())
+        scores[[self.concept_index(name) for name in values]] = list(values.values())
         logits = per_class(self.cbm.classify(scores))
         return dict(zip(self.class_names, logits.tolist(), strict=True))
 
@@ -200,14 +274,15 @@ class ConceptFit:
         Args:
             *concepts: Their names.
         """
-        removed = np.isin(np.arange(len(self.concept_names)), [*map(self._concept, concepts)])
+        removed = np.isin(np.arange(len(self.concept_names)), [*map(self.concept_index, concepts)])
         cbm = coe_jax.remove_concepts(self.cbm, removed)
         settings = {
             **self.settings,
             "key": None,
             "removed": [*self.settings.get("removed", []), *concepts],
         }
-        return dataclasses.replace(self, cbm=cbm, settings=settings, metrics={}, examples=[])
+        outdated: dict[str, Any] = {"metrics": {}, "examples": [], "stored_summary": {}}
+        return dataclasses.replace(self, cbm=cbm, settings=settings, **outdated)
 
     def torch_head(self) -> "torch.nn.Linear":
         """The last layer for the fitted classes, to put in place of the model's own."""
@@ -222,7 +297,12 @@ class ConceptFit:
         )
         return head
 
-    def _concept(self, name: str) -> int:
+    def concept_index(self, name: str) -> int:
+        """A concept's position in `concept_names`.
+
+        Args:
+            name: Its name.
+        """
         if name not in self.concept_names:
             close = difflib.get_close_matches(name, self.concept_names, 3, cutoff=0)
             raise ValueError(f"The bank has no concept {name!r}; the closest are {close}.")
@@ -236,7 +316,7 @@ class ConceptFit:
             k: How many concepts.
         """
         title = self.class_names[self._classes.index(name)]
-        return _plot(self.top_concepts(name, k), title, "importance")
+        return bar_chart(self.top_concepts(name, k), title, "importance")
 
     def plot_contrast(self, first: str | int, second: str | int, k: int = 10) -> "Figure":
         """`contrast` as a bar chart.
@@ -248,7 +328,7 @@ class ConceptFit:
         """
         names = [self.class_names[self._classes.index(name)] for name in (first, second)]
         axis = f"← {names[1]}    |    {names[0]} →"
-        return _plot(self.contrast(first, second, k), " against ".join(names), axis)
+        return bar_chart(self.contrast(first, second, k), " against ".join(names), axis)
 
     def save(self, path: PathLike) -> None:
         """Writes one file, which `coe_jax.load` reads too.
@@ -284,26 +364,3 @@ class ConceptFit:
             )
             for m in order
         ]
-
-
-def _plot(terms: Sequence[Term], title: str, axis: str) -> "Figure":
-    from matplotlib import pyplot
-
-    figure, axes = pyplot.subplots(figsize=(6, 1.1 + 0.28 * len(terms)), layout="constrained")
-    pyplot.close(figure)  # or a notebook would show it twice
-    axes.barh(
-        range(len(terms)),
-        [term.value for term in terms],
-        color=["#2a6fb0" if term.value >= 0 else "#c8611f" for term in terms],
-        hatch=["///" if term.poor else "" for term in terms],
-        edgecolor="white",
-    )
-    # Names are the user's text: a dollar sign must not start a formula.
-    axes.set_yticks(range(len(terms)), [term.label for term in terms], parse_math=False)
-    axes.set_title(title, parse_math=False)
-    note = "\nhatched: poorly predicted" if any(term.poor for term in terms) else ""
-    axes.set_xlabel(axis + note, parse_math=False)
-    axes.axvline(0, color="0.4", linewidth=0.8)
-    axes.invert_yaxis()
-    axes.spines[["top", "right", "left"]].set_visible(False)
-    return figure

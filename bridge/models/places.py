@@ -1,0 +1,126 @@
+"""A classifier's features at each place of the photo, for models that average a spatial map."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from bridge.models.classifier import Classifier
+
+_POOLS = {"adaptive_avg_pool1d", "adaptive_avg_pool2d", "avg_pool2d", "mean"}
+
+
+def token_grid(tokens: int, image: Sequence[int]) -> tuple[int, int]:
+    """The rows and columns of a transformer's patches; the tokens left over have no place."""
+    fitting = []
+    for patch in range(1, min(image) + 1):
+        for rounded in (math.floor, math.ceil):
+            rows, columns = (rounded(side / patch) for side in image)
+            if rows * columns <= tokens:
+                fitting.append((rows, columns))
+    return max(fitting, key=math.prod, default=(1, 1))
+
+
+def _as_map(inputs: Tensor, pooled: Tensor, image: Sequence[int]) -> Tensor | None:
+    """`inputs` as (images, rows, columns, channels), if `pooled` is their mean over places."""
+    if inputs.ndim not in (3, 4) or pooled.ndim < 2 or len(inputs) != len(pooled):
+        return None
+    means = pooled.reshape(len(pooled), -1)
+    for places in (inputs.movedim(1, -1), inputs):
+        if places.shape[-1] != means.shape[1]:
+            continue
+        if places.ndim == 3:
+            grid = token_grid(places.shape[1], image)
+            if math.prod(grid) != places.shape[1]:
+                continue
+            places = places.unflatten(1, grid)
+        if torch.allclose(places.mean(dim=(1, 2)), means, atol=1e-4 * float(means.abs().max())):
+            return places if places.shape[1] * places.shape[2] > 1 else None
+    return None
+
+
+class _Pools(TorchFunctionMode):
+    """Shows `see` each averaging call: its number, its input, and an output that it may replace."""
+
+    def __init__(self, see: Callable[[int, Tensor, Tensor], Tensor]):
+        super().__init__()
+        self._see, self._calls = see, 0
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", None) not in _POOLS or not args:
+            return result
+        self._calls += 1
+        return self._see(self._calls, args[0], result)
+
+
+class Places(NamedTuple):
+    features: Tensor  # (images, features)
+    places: Tensor  # (images, rows, columns, features), whose mean over places is `features`
+
+
+class PlaceReader:
+    """Where layers follow the average, as in ConvNeXt, they are linearised at the photo's own."""
+
+    def __init__(self, classifier: Classifier, call: int):
+        self._classifier, self._call = classifier, call
+
+    def __call__(self, batch: Tensor) -> Places:
+        kept: list[Any] = []
+
+        def keep(call: int, inputs: Tensor, pooled: Tensor) -> Tensor:
+            if call != self._call:
+                return pooled
+            start = pooled.detach().requires_grad_()
+            kept.extend([_as_map(inputs.detach(), start.detach(), batch.shape[2:]), start])
+            return start.clone()
+
+        with torch.enable_grad(), _Pools(keep):
+            features = self._classifier.tracked_features(batch)
+        places, pooled = kept
+        means = pooled.detach().reshape(len(batch), -1)
+        if torch.equal(features, means):
+            return Places(means, places)
+        # The gradient of a vector-Jacobian product by its vector is a Jacobian-vector product.
+        vector = torch.zeros_like(features, requires_grad=True)
+        (pulled,) = torch.autograd.grad(features, pooled, vector, create_graph=True)
+        moves = []
+        for place in places.flatten(1, 2).unbind(1):
+            step = (place - means).reshape(pooled.shape)
+            moves.append(torch.autograd.grad(pulled, vector, step, retain_graph=True)[0])
+        features = features.detach()
+        moved = torch.stack(moves, dim=1).unflatten(1, places.shape[1:3])
+        return Places(features, features[:, None, None] + moved)
+
+
+def find_places(classifier: Classifier) -> PlaceReader | None:
+    """`None` unless the features are a function of one spatial average, and of nothing else."""
+    sample, spatial = classifier.sample, []
+
+    def note(call: int, inputs: Tensor, pooled: Tensor) -> Tensor:
+        if _as_map(inputs, pooled, sample.shape[2:]) is not None:
+            spatial.append(call)
+        return pooled
+
+    def swap(call: int, _: Tensor, pooled: Tensor) -> Tensor:
+        return pooled.flip(0) if call == spatial[-1] else pooled
+
+    with _Pools(note):
+        features = classifier.features(sample)
+    if not spatial:
+        return None
+    with _Pools(swap):
+        swapped = classifier.features(sample)
+    if not torch.allclose(swapped.flip(0), features, atol=1e-4 * float(features.abs().max())):
+        return None
+    reader = PlaceReader(classifier, spatial[-1])
+    try:
+        reader(sample)
+    except RuntimeError:  # what follows the average cannot be differentiated
+        return None
+    return reader

@@ -1,0 +1,91 @@
+"""Which of thousands of words are really to be seen in the regions of a photo.
+
+A cosine only says that a word suits one photo better than another: "corn" suits sunflowers better
+than roses. So all words compete for each region, and a word is present as far as it wins. Three
+corrections keep an encoder's typical mistakes from winning:
+
+- A region shows one object. Of the objects' and the classes' names only the best competes, so
+  that a seal does not also show a little "walrus".
+- A word that resembles that best name scores high for the resemblance alone ("broken seal"), so
+  part of what they share is taken off.
+- A word needs its topic to be in the photo: a bird's breast is not "orange fur". And a word
+  that is seldom true needs more evidence than a plain one.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from coe_jax.arrays import ArrayLike, matmul, unit_rows
+
+_SHARPNESS = 100  # about the scale on which CLIP and SigLIP compare cosines
+_SUBJECT_LEAD = 0.015  # in cosine: a photo is far likelier to show a class than its look-alike
+_ECHO = 0.25
+# A topic with this share of the leading topic's presence is taken to be in the photo.
+_ESTABLISHED = 1 / 5
+_STRICTNESS = 2
+
+
+class Lexicon(NamedTuple):
+    """The words that compete."""
+
+    embeddings: ArrayLike  # (words, width)
+    objects: ArrayLike  # marks the words of which a region shows only one
+    things: ArrayLike  # marks objects and scenes, which tell a topic better than parts do
+    topics: ArrayLike  # (words, topics), 1 where a word belongs; several topics may hold it
+    base_rates: ArrayLike  # how likely each word is, beside a plain one of its topic
+    floors: ArrayLike  # the least that a word's topic counts as being there, from 0 to 1
+    testifies: ArrayLike  # marks the words whose presence shows that their topic is there
+    subjects: ArrayLike  # (classes, width), their names
+
+
+def _topic_priors(logits: Array, lexicon: Lexicon) -> Float[Array, " words"]:
+    """How far each word's topic is in the photo, by all its words and by its things alone."""
+    witnesses = lexicon.testifies & (lexicon.topics.sum(axis=1) == 1)
+
+    def shares(heard: Array) -> Array:
+        by_word = jax.nn.softmax(jnp.where(heard, logits, -jnp.inf)).mean(axis=0)
+        return matmul(by_word, lexicon.topics)
+
+    by_topic = jnp.sqrt(shares(witnesses) * shares(witnesses & lexicon.things))
+    established = jnp.minimum(by_topic / (_ESTABLISHED * by_topic.max()), 1) ** _STRICTNESS
+    priors = jnp.maximum((lexicon.topics * established).max(axis=1), lexicon.floors)
+    return jnp.maximum(priors, 1e-6) * lexicon.base_rates
+
+
+@jax.jit
+def word_presence(regions: Float[Array, "regions width"], lexicon: Lexicon) -> Array:
+    """(regions, words): each word's share of each region of one photo. A row sums to 1."""
+    regions, words = unit_rows(regions), unit_rows(lexicon.embeddings)
+    subjects, centre = unit_rows(lexicon.subjects), words.mean(axis=0)
+    cosines = matmul(regions, words.T)
+    priors = _topic_priors(_SHARPNESS * cosines, lexicon)
+
+    as_objects = jnp.where(lexicon.objects, cosines + jnp.log(priors) / _SHARPNESS, -jnp.inf)
+    as_subjects = matmul(regions, subjects.T) + _SUBJECT_LEAD
+    winners = jnp.concatenate([as_objects, as_subjects], axis=1).argmax(axis=1)
+    shown = unit_rows(jnp.concatenate([words, subjects])[winners] - centre)
+    along = jnp.maximum(jnp.sum(regions * shown, axis=1, keepdims=True), 0)
+    echoes = along * jnp.maximum(matmul(shown, (words - centre).T), 0)
+
+    logits = _SHARPNESS * (cosines - _ECHO * echoes) + jnp.log(priors)
+    competing = ~lexicon.objects | (jnp.arange(len(words)) == winners[:, None])
+    return jax.nn.softmax(jnp.where(competing, logits, -jnp.inf))
+
+
+@jax.jit
+def weighted_presence(
+    regions: Float[Array, "images regions width"],
+    weights: Float[Array, "images regions"],
+    lexicon: Lexicon,
+) -> Float[Array, "images words"]:
+    """Each photo's `word_presence`, averaged over its regions with these weights."""
+
+    def of_photo(photo: tuple[Array, Array]) -> Array:
+        own_regions, own_weights = photo
+        shares = own_weights / jnp.maximum(own_weights.sum(), 1e-30)
+        return matmul(shares, word_presence(own_regions, lexicon))
+
+    return jax.lax.map(of_photo, (regions, weights))

@@ -1,0 +1,114 @@
+"""An exact bottleneck in which each class reads only a few concepts.
+
+Any Ã of full row rank can be made exact, by W = W₀ + Ã⁺(A − Ã·W₀). What the few concepts cannot
+express then hides inside their scores, so Ã is chosen to move those scores as little as it can.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int
+
+from coe_jax.arrays import inverse_spread, matmul, noise
+from coe_jax.bottleneck.model import ConceptBottleneck, deviation
+from coe_jax.bottleneck.moments import Moments
+
+_STEPS = 80
+_RATE = 0.15
+_REFINEMENTS = 2
+
+
+class Sparse(NamedTuple):
+    weight: Float[Array, "concepts features"]  # W
+    class_weight: Float[Array, "classes concepts"]  # Ã, zero outside each class's few concepts
+
+
+def check_per_class(per_class: int) -> None:
+    if per_class != int(per_class) or per_class < 1:
+        raise ValueError(f"concepts_per_class must be a whole number from 1, not {per_class}.")
+
+
+def check_sparse(per_class: int, classes: int, concepts: int) -> None:
+    check_per_class(per_class)
+    if concepts < classes:
+        raise ValueError(
+            f"concepts_per_class needs a concept of its own for each of the {classes} classes, "
+            f"but there are {concepts}. Add concepts, or explain fewer classes."
+        )
+
+
+def _support(strength: Array, per_class: int) -> Int[Array, "classes per_class"]:
+    """Each class's strongest concepts. Its first is no other's first, which gives Ã full rank."""
+
+    def claim(taken: Array, row: Array) -> tuple[Array, Array]:
+        own = jnp.argmax(jnp.where(taken, -jnp.inf, row))
+        _, chosen = jax.lax.top_k(row.at[own].set(jnp.inf), per_class)
+        return taken.at[own].set(True), chosen
+
+    _, support = jax.lax.scan(claim, jnp.zeros(strength.shape[1], bool), strength)
+    return support
+
+
+def _gram_solve(class_weight: Array, right: Array) -> Array:
+    """(Ã·Ãᵀ)⁻¹ times `right`."""
+    factor = jax.lax.linalg.cholesky(matmul(class_weight, class_weight.T))
+    return jax.scipy.linalg.cho_solve((factor, True), right)
+
+
+def sparsify(weight: Array, head_weight: Array, moments: Moments, per_class: int) -> Sparse:
+    """From a dense fit's W₀, and the moments that it was fitted on."""
+    classes, concepts = len(head_weight), len(weight)
+    per_class = min(per_class, concepts)
+    scale = inverse_spread(moments.target_mean, moments.target_variance)
+    following = matmul(deviation(head_weight), moments.cross_covariance.T) * scale
+    support = _support(jnp.abs(following) if classes == 1 else following, per_class)
+    rows = jnp.arange(classes)[:, None]
+    signs = jnp.where(following[rows, support] < 0, -1.0, 1.0)
+
+    # In these coordinates, a row's squared length is the variance of the score that it gives.
+    variances, directions = jnp.linalg.eigh(moments.feature_covariance)
+    root = directions * jnp.sqrt(jnp.maximum(variances, 0))
+    scores, logits = matmul(weight, root), matmul(head_weight, root)
+
+    def expanded(log_sizes: Array) -> Array:
+        return jnp.zeros((classes, concepts)).at[rows, support].set(signs * jnp.exp(log_sizes))
+
+    def movement(log_sizes: Array) -> Array:
+        """The variance of what has to be added to a score, averaged as the classes use them."""
+        class_weight = expanded(log_sizes)
+        missing = _gram_solve(class_weight, logits - matmul(class_weight, scores))
+        added = jnp.sum(matmul(class_weight.T, missing) ** 2, axis=1)
+        use = jax.nn.softmax(log_sizes, axis=1)
+        return jnp.sum(use * (added * scale**2)[support])
+
+    # The start leans on each class's own concept, so that it is far from singular.
+    shape = 0.2 * noise(support.shape, 0) + (jnp.arange(per_class) == 0)
+    lengths = jnp.linalg.norm(matmul(expanded(shape), scores), axis=1)
+    start = shape + jnp.log((jnp.linalg.norm(logits, axis=1) + 1e-6) / (lengths + 1e-6))[:, None]
+    optimizer = optax.adam(optax.cosine_decay_schedule(_RATE, _STEPS))
+
+    def step(_: Array, state: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
+        log_sizes, optimizer_state = state
+        update, optimizer_state = optimizer.update(jax.grad(movement)(log_sizes), optimizer_state)
+        return log_sizes + update, optimizer_state
+
+    log_sizes, _ = jax.lax.fori_loop(0, _STEPS, step, (start, optimizer.init(start)))
+    class_weight = expanded(log_sizes)
+    for _ in range(1 + _REFINEMENTS):
+        missing = head_weight - matmul(class_weight, weight)
+        weight += matmul(class_weight.T, _gram_solve(class_weight, missing))
+    return Sparse(weight, class_weight)
+
+
+def sparse_bottleneck(
+    sparse: Sparse, bias: Array, head_weight: Array, head_bias: Array
+) -> tuple[ConceptBottleneck, Array]:
+    """As `rewrite_head`, with the Ã that `sparsify` chose."""
+    weight, class_weight = sparse
+    class_bias = head_bias - matmul(class_weight, bias)
+    residual = jnp.abs(head_weight - matmul(class_weight, weight)).max()
+    largest = jnp.maximum(jnp.abs(head_weight).max(), jnp.finfo(head_weight.dtype).tiny)
+    model = ConceptBottleneck(weight, bias, class_weight, class_bias, head_weight, head_bias)
+    return model, residual / largest

@@ -1,0 +1,1 @@
+"""The built-in visual words, and their embeddings."""

@@ -1,0 +1,72 @@
+"""The built-in words and a user's own, set up to compete for regions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coe_jax.bottleneck.presence import Lexicon
+
+from ...workdir.extraction import Extractor
+from ...workdir.models import LazyEncoder
+from .embeddings import vocabulary_embeddings
+from .words import Entry, entries, stems
+
+# "Amber eyes" needs some animal in the photo, of whatever kind.
+_WITHIN = {"animals": ("mammals", "birds", "water life", "reptiles", "insects")}
+# Any photo can show these, whatever else is in it.
+_FLOORS = {"general": 0.15, "photo": 0.3, "own": 1.0}
+_RARE = 0.2
+
+
+class Vocabulary(NamedTuple):
+    entries: list[Entry]
+    lexicon: Lexicon
+    names_a_class: np.ndarray  # per word; such a word would explain nothing about the class
+
+    @property
+    def texts(self) -> list[str]:
+        return [entry.text for entry in self.entries]
+
+    def positions(self, texts: Sequence[str]) -> list[int]:
+        by_text = {text: position for position, text in enumerate(self.texts)}
+        return [by_text[text] for text in texts]
+
+
+def _topics(words: Sequence[Entry]) -> np.ndarray:
+    names = sorted({word.topic for word in words} - set(_WITHIN) - set(_FLOORS))
+    held = [_WITHIN.get(word.topic, (word.topic,)) for word in words]
+    return np.array([[name in topics for name in names] for topics in held], np.float32)
+
+
+def open_vocabulary(
+    extractor: Extractor, encoder: LazyEncoder, classes: Sequence[str], own: Sequence[str] = ()
+) -> Vocabulary:
+    """The user's `own` words come last, take the place of equal ones, and always compete."""
+    taken = {text.casefold() for text in own}
+    kept = [position for position, entry in enumerate(entries()) if entry.text not in taken]
+    words = [entries()[position] for position in kept] + [Entry(t, "own", "own") for t in own]
+    embeddings = vocabulary_embeddings(extractor, encoder)[kept]
+    if own:
+        embeddings = np.concatenate([embeddings, extractor.texts(encoder, own)])
+    subjects = extractor.texts(encoder, classes) if classes else embeddings[:0]
+
+    class_stems = [stems(name) for name in classes]
+    any_stem = {stem for name in class_stems for stem in name}
+    whole = {"".join(name) for name in class_stems}
+    last = {name[-1] for name in class_stems if name}
+    word_stems = [stems(word.text) for word in words]
+    objects = np.array([word.kind == "object" for word in words])
+    lexicon = Lexicon(
+        embeddings=embeddings,
+        objects=objects,
+        things=objects | np.array([word.kind == "scene" for word in words]),
+        topics=_topics(words),
+        base_rates=np.array([_RARE if word.rare else 1 for word in words], np.float32),
+        floors=np.array([_FLOORS.get(word.topic, 0) for word in words], np.float32),
+        # "Broken seal" matches seals by its spelling, and is no sign of a factory.
+        testifies=objects | np.array([any_stem.isdisjoint(word) for word in word_stems]),
+        subjects=subjects,
+    )
+    named = ["".join(word) in whole or (len(word) == 1 and word[0] in last) for word in word_stems]
+    return Vocabulary(words, lexicon, np.array(named))

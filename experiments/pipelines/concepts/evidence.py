@@ -1,0 +1,128 @@
+"""The photos on which each concept scores highest and lowest, with its maps there."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import coe_jax
+from bridge.progress import progress
+
+from .data import FitData
+from .summaries import Sample
+
+_HIGHEST, _LOWEST, _IN_CLASS = 4, 2, 3
+_MAX_MAPPED_CONCEPTS = 1000
+
+# From a photo's key, and rows of W and h, to one map per row; None if the model gives none.
+Mapper = Callable[[str, np.ndarray, np.ndarray], np.ndarray | None]
+
+
+class Example(NamedTuple):
+    """A training image, and one concept's score on it."""
+
+    name: str
+    score: float
+    map: np.ndarray | None  # (rows, columns), over the photo as the model sees it
+    path: str | None  # of the photo
+    view: str | None  # of the photo as the model sees it, within the work folder
+
+
+class Evidence(NamedTuple):
+    """How far to trust a concept's name."""
+
+    concept: str
+    reliable: bool  # if not, it is never offered as a reason
+    reliability: float | None  # held-out AUC for where the encoder sees it most; 0.5 is chance
+    interval: tuple[float, float] | None  # at 95%
+    highest: list[Example]
+    lowest: list[Example]
+
+
+class Gallery:
+    """Reads what `gather_gallery` stored."""
+
+    def __init__(self, stored: dict[str, Any]):
+        self._stored = stored
+
+    def _examples(self, concept: int, rows: Iterable[tuple[int, float]]) -> list[Example]:
+        examples = []
+        for row, score in rows:
+            name, path, view = self._stored["images"][str(row)]
+            values = self._stored["maps"].get(f"{row}:{concept}")
+            examples.append(Example(name, score, values and np.array(values), path, view))
+        return examples
+
+    def extreme(self, concept: int, end: str) -> list[Example]:
+        """`end` is "highest" or "lowest"."""
+        return self._examples(concept, self._stored[end][concept]) if self._stored else []
+
+    def in_class(self, index: int, concept: int) -> list[Example]:
+        """The highest among the photos that the model gives to a class."""
+        rows = self._stored.get("in_class", {}).get(f"{index}:{concept}", [])
+        return self._examples(concept, rows)
+
+
+def _maps(
+    pairs: Iterable[tuple[int, int]], data: FitData, cbm: coe_jax.ConceptBottleneck, mapper: Mapper
+) -> dict[str, Any]:
+    by_row = defaultdict(list)
+    for row, concept in sorted(set(pairs)):
+        by_row[row].append(concept)
+    weight, bias = np.asarray(cbm.weight), np.asarray(cbm.bias)
+    maps = {}
+    with progress("Maps", len(by_row)) as bar:
+        for row, concepts in by_row.items():
+            found = mapper(data.train.keys[row], weight[concepts], bias[concepts])
+            if found is None:
+                break
+            for concept, values in zip(concepts, found.astype(float).round(2), strict=True):
+                maps[f"{row}:{concept}"] = values.tolist()
+            bar.update()
+    return maps
+
+
+def gather_gallery(
+    data: FitData,
+    cbm: coe_jax.ConceptBottleneck,
+    sample: Sample,
+    summary_weight: np.ndarray,
+    mapper: Mapper | None,
+    view_path: Callable[[str], os.PathLike] | None,
+) -> dict[str, Any]:
+    """As plain values. Relevance takes a pass per map, so it is drawn only for the reasons."""
+
+    def best(concept: int, among: np.ndarray, count: int, sign: int = 1) -> list[tuple[int, float]]:
+        scores = sample.scores[among, concept]
+        order = np.argsort(-sign * scores, kind="stable")[:count]
+        return [(int(sample.rows[among[i]]), round(float(scores[i]), 3)) for i in order]
+
+    everything, concepts = np.arange(len(sample.rows)), range(len(data.concepts))
+    highest = [best(concept, everything, _HIGHEST) for concept in concepts]
+    lowest = [best(concept, everything, _LOWEST, -1) for concept in concepts]
+    predicted = sample.predicted
+    in_class = {
+        (index, concept): best(concept, np.flatnonzero(predicted == index), _IN_CLASS)
+        for index, concept in np.argwhere(summary_weight > 0).tolist()
+    }
+    of_reasons = [(row, concept) for (_, concept), rows in in_class.items() for row, _ in rows]
+    of_extremes = [(row, m) for m in concepts for row, _ in highest[m] + lowest[m]]
+    cheap = data.train.places is not None and len(concepts) <= _MAX_MAPPED_CONCEPTS
+
+    def described(row: int) -> list[str | None]:
+        if not data.train.photos:
+            return [f"row {row}", None, None]
+        photo = data.train.photos[row]
+        view = view_path and os.fspath(view_path(data.train.keys[row]))
+        return [photo.name, str(photo.path), view]
+
+    mapped = of_reasons + of_extremes if cheap else of_reasons
+    return {
+        "images": {str(row): described(row) for row, _ in of_reasons + of_extremes},
+        "highest": highest,
+        "lowest": lowest,
+        "in_class": {f"{index}:{concept}": rows for (index, concept), rows in in_class.items()},
+        "maps": {} if mapper is None else _maps(mapped, data, cbm, mapper),
+    }

@@ -1,0 +1,34 @@
+"""Where a fit's concepts act in one photo."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ...workdir.places import Places
+from .named import ConceptFit
+
+
+class ConceptMaps(np.ndarray):
+    """An array of maps whose `method` is "exact" or "relevance"."""
+
+    method: str | None
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.method = getattr(source, "method", None)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """What is computed from maps is a plain array or number."""
+        return array[()] if return_scalar else np.asarray(array)
+
+
+def concept_maps(
+    fit: ConceptFit, places: Places, photo: Image.Image, concepts: Sequence[str] | None
+) -> ConceptMaps:
+    names = [concepts] if isinstance(concepts, str) else concepts
+    rows = slice(None) if names is None else [fit.concept_index(name) for name in names]
+    weight, bias = np.asarray(fit.cbm.weight)[rows], np.asarray(fit.cbm.bias)[rows]
+    maps = places.maps(photo, weight, bias).view(ConceptMaps)
+    maps.method = "relevance" if places.grid is None else "exact"
+    return maps

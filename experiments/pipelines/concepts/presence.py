@@ -1,0 +1,124 @@
+"""How much of each word there is to see in the places that carry each class."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from bridge.progress import progress, spread
+from coe_jax.arrays import unit_rows
+from coe_jax.bottleneck.presence import weighted_presence, word_presence
+
+from ...language.vocabulary.lexicon import Vocabulary
+from ...language.vocabulary.words import stems
+from .data import FitData
+
+_PHOTOS_PER_CLASS = 40
+_FEWEST_PHOTOS = 2
+_BATCH = 16
+# Words that are this alike, beside what all words share, say much the same of one class.
+_ALIKE = 0.6
+_ECHO = 0.35
+
+
+class Thresholds(NamedTuple):
+    """The least presence at which a word counts as seen."""
+
+    in_class: float
+    in_photo: float  # in its best region
+
+
+# The best of thousands of words has to win clearly. A user's word competes with its own finer
+# paraphrases, and only has to be among the plausible ones.
+BUILT_IN, OWN = Thresholds(0.009, 0.01), Thresholds(0.0005, 0.001)
+
+
+def typical_presence(
+    regions: np.ndarray, weights: np.ndarray, vocabulary: Vocabulary
+) -> np.ndarray:
+    """(words,) over some photos. Roots are averaged, so that no single photo can carry a word."""
+    lexicon, total = jax.device_put(vocabulary.lexicon), np.zeros(len(vocabulary.entries))
+    for start in range(0, len(regions), _BATCH):
+        rows = np.arange(start, start + _BATCH)
+        padded = rows % len(regions)  # so that it compiles once
+        shares = np.asarray(weighted_presence(regions[padded], weights[padded], lexicon))
+        total += np.sqrt(shares[rows < len(regions)]).sum(axis=0)
+    return (total / len(regions)) ** 2
+
+
+def class_presence(data: FitData, vocabulary: Vocabulary) -> np.ndarray:
+    """(classes, words), on training photos that the model gives to each class."""
+    everything = np.arange(len(data.train))
+    (chunks,) = data.chunks(everything)
+    features = (data.train.features(rows) for rows in chunks)
+    predicted = np.concatenate([data.deviations(batch).argmax(axis=1) for batch in features])
+    presence = np.zeros((len(data.classes), len(vocabulary.entries)), np.float32)
+    with progress("Words", len(presence)) as bar:
+        for index in range(len(presence)):
+            rows = np.array(spread(everything[predicted == index].tolist(), _PHOTOS_PER_CLASS))
+            if len(rows) >= _FEWEST_PHOTOS:
+                weights = data.evidence(data.train, rows, predicted[rows])
+                presence[index] = typical_presence(data.train.regions(rows), weights, vocabulary)
+            bar.update()
+    return presence
+
+
+def general_presence(data: FitData, vocabulary: Vocabulary) -> np.ndarray:
+    """(words,), over all regions of a sample of the photos, whether or not the model uses them."""
+    rows = np.array(spread(range(len(data.train)), 4 * _PHOTOS_PER_CLASS))
+    weights = np.ones((len(rows), math.prod(data.grid or ())), np.float32)
+    return typical_presence(data.train.regions(rows), weights, vocabulary)
+
+
+def peak_presence(regions: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    """(words,): each word's share of the region of one photo where it does best."""
+    return np.asarray(word_presence(regions.astype(np.float32), vocabulary.lexicon)).max(axis=0)
+
+
+class Likeness:
+    """Which of some built-in words repeat or contradict each other."""
+
+    def __init__(self, vocabulary: Vocabulary, texts: list[str]):
+        embeddings = unit_rows(vocabulary.lexicon.embeddings)
+        centred = embeddings[np.array(vocabulary.positions(texts))] - embeddings.mean(axis=0)
+        self._directions = np.asarray(unit_rows(centred))
+        self._stems = [stems(text) for text in texts]
+
+    def cosine(self, first: int, second: int) -> float:
+        return float(self._directions[first] @ self._directions[second])
+
+    def _clash(self, first: int, second: int) -> bool:
+        """As "white muzzle" does with "grey muzzle", and "spotted" with "spotted breast"."""
+        ours, theirs = self._stems[first], self._stems[second]
+        within = set(ours) <= set(theirs) or set(theirs) <= set(ours)
+        return ours[-1] == theirs[-1] or within or self.cosine(first, second) > _ALIKE
+
+    def echoes(self, presence: np.ndarray) -> np.ndarray:
+        """Marks the words that open like a far more present one.
+
+        Encoders bind loosely: beside a clear "yellow head", they also see a faint "yellow beak".
+        """
+        openings = np.array([stem[0] for stem in self._stems])
+        loudest = np.array([presence[openings == opening].max() for opening in openings])
+        return presence < _ECHO * loudest
+
+    def distinct(self, strengths: np.ndarray, most: int) -> list[int]:
+        """The strongest words above zero, without those that clash with a stronger one."""
+        kept: list[int] = []
+        for word in np.argsort(-strengths, kind="stable")[: np.count_nonzero(strengths > 0)]:
+            if len(kept) < most and not any(self._clash(word, other) for other in kept):
+                kept.append(int(word))
+        return kept
+
+
+class Sighting(NamedTuple):
+    """What is known about where a bank's words are to be seen."""
+
+    vocabulary: Vocabulary
+    built_in: bool  # whether the bank was chosen from the vocabulary
+    by_class: np.ndarray  # `class_presence`
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return BUILT_IN if self.built_in else OWN

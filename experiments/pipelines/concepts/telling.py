@@ -1,0 +1,74 @@
+"""What a fit says about single photos."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from bridge.errors import UnsupportedArchitectureError
+from coe_jax.bottleneck.model import per_class, probabilities
+
+from ...workdir.places import Places
+from .from_photos import PhotoFitter
+from .maps import concept_maps
+from .named import ConceptFit
+from .reasons import Reasons
+from .terms import Decomposition
+
+_MAPPED = 4
+
+
+class Told(NamedTuple):
+    """All of it is about the leading class among those that were fitted."""
+
+    decomposition: Decomposition | None = None
+    reasons: Reasons | None = None
+    contrast: Reasons | None = None
+
+
+class ConceptTeller:
+    def __init__(self, fit: ConceptFit, fitter: PhotoFitter, places: Places):
+        self.fit, self._fitter, self._places = fit, fitter, places
+
+    def seen(self, keys: Sequence[str]) -> Sequence[np.ndarray | None]:
+        seen = self._fitter.seen(self.fit, keys)
+        return [None] * len(keys) if seen is None else seen
+
+    def tell(
+        self,
+        features: np.ndarray,
+        logits: np.ndarray,
+        names: Sequence[str],
+        rival: int | None,
+        seen: np.ndarray | None,
+    ) -> Told:
+        """`logits`, `names` and `rival` go by the whole model's outputs, as probabilities do."""
+        fit, chances = self.fit, probabilities(logits)
+        ranking = np.argsort(-np.asarray(per_class(logits))[fit.outputs], kind="stable").tolist()
+        best, other = ranking[:2]
+        if rival in fit.outputs and rival != fit.outputs[best]:
+            other = fit.outputs.index(rival)
+        output, other_output = fit.outputs[best], fit.outputs[other]
+        own = {"class_name": names[output], "probability": float(chances[output])}
+        theirs = {
+            "against": names[other_output],
+            "against_probability": float(chances[other_output]),
+        }
+        return Told(
+            dataclasses.replace(fit.decompose(features, best), class_name=names[output]),
+            dataclasses.replace(fit.why(features, best, seen=seen), **own),
+            dataclasses.replace(fit.why(features, best, other, seen), **own, **theirs),
+        )
+
+    def maps(self, photo: Image.Image, reasons: Reasons) -> dict[str, np.ndarray]:
+        """Of the leading concepts, if the fit learnt from regions and the model gives maps."""
+        names = [term.concept for term in reasons.terms if term.value > 0 and not term.absent]
+        if not names or not self.fit.settings.get("grid"):
+            return {}
+        try:
+            maps = concept_maps(self.fit, self._places, photo, names[:_MAPPED])
+        except UnsupportedArchitectureError:
+            return {}
+        return dict(zip(names, maps, strict=False))
