@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from coe_jax.audit.patterns import cluster_places
 from coe_jax.bottleneck.fitting import fit, fit_moments
 from coe_jax.bottleneck.interventions import fewest_changes, remove_concepts
 from coe_jax.bottleneck.metrics import x_factuality
@@ -26,6 +27,7 @@ __all__ = [
     "TopImages",
     "atom_probabilities",
     "cluster_atoms",
+    "cluster_places",
     "concept_targets",
     "cosine_similarity",
     "cpe",

@@ -7,16 +7,20 @@ from .language.endpoint.backend import Endpoint
 from .language.errors import BackendError, ItemError
 from .language.local.backend import LocalBackend
 from .language.protocols import Captioner, Describer, Filter, Judge, Narrator, Verdict
+from .pipelines.audit.findings import Audit
+from .pipelines.audit.repair import Repair
 from .pipelines.chain.atlas import Atlas
 from .pipelines.concepts.named import ConceptFit
 from .pipelines.explanation import Explanation
 from .pipelines.run import Run
 from .reports.atlas import write_atlas
+from .reports.audit import write_audit
 from .reports.explanations import write_explanations
 from .reports.fit import write_report
 
 __all__ = [
     "Atlas",
+    "Audit",
     "BackendError",
     "Captioner",
     "ConceptFit",
@@ -29,10 +33,12 @@ __all__ = [
     "Judge",
     "LocalBackend",
     "Narrator",
+    "Repair",
     "Run",
     "UnsupportedArchitectureError",
     "Verdict",
     "write_atlas",
+    "write_audit",
     "write_explanations",
     "write_report",
 ]

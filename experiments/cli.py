@@ -7,6 +7,8 @@ from .interrupts import exit_on_interrupt
 
 COMMANDS = {
     "demo": "try both methods on photos that ship with scikit-image",
+    "audit": "find what a model should not be relying on, and prove it on pixels",
+    "repair": "write a checkpoint whose last layer ignores a finding",
     "extract": "cache a classifier's features and an encoder's embeddings",
     "fit": "rewrite the last layer over named concepts (CBM-zero)",
     "atlas": "name a model's channels and measure their polysemanticity",

@@ -7,24 +7,19 @@ Flags that are left out are those of the last fit in the work folder. --validity
 """
 
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
 from coe_jax.bottleneck.fitting import PRESETS
 
-from .inputs.lists import read_classes
 from .launch import launch
-from .options import annotations, bank, model, scoring
+from .options import annotations, bank, classes, model, scoring
 from .reports.fit import summary, write_report
 from .workdir.settings import load_settings
 
-for group in (model, bank, annotations, scoring):
+for group in (model, bank, classes, annotations, scoring):
     flags.adopt_module_key_flags(group)
 
-_CLASSES = flags.DEFINE_list(
-    "classes", None, "Names, WordNet ids or outputs; a file of them; or all. Default: the folders'."
-)
 _PRESET = flags.DEFINE_enum(
     "preset", None, PRESETS, "paper is Eq. 3 and 4 as printed. Resets the next six."
 )
@@ -39,13 +34,6 @@ _PLACES = flags.DEFINE_bool(
     "places", None, "Learns from regions of photos; by default up to 10,000 photos."
 )
 _OPTIONS = (_PRESET, _POWER, _PENALTY, _L1_RATIO, _SHRINKAGE, _PER_CLASS, _PLACES)
-
-
-def _classes() -> Any:
-    given = _CLASSES.value
-    if given is None or len(given) != 1:
-        return given
-    return read_classes(given[0]) if Path(given[0]).suffix or "/" in given[0] else given[0]
 
 
 def _arrays(workdir: Path) -> str | None:
@@ -63,7 +51,10 @@ def _arrays(workdir: Path) -> str | None:
 def main() -> None:
     run = model.open_run()
     shared = (scoring.VALIDITY, scoring.THRESHOLD, *_OPTIONS)
-    options = {"classes": _classes(), **{f.name: f.value for f in shared if f.value is not None}}
+    options = {
+        "classes": classes.chosen(),
+        **{f.name: f.value for f in shared if f.value is not None},
+    }
     if arrays := _arrays(run.workdir):
         fit = run.fit_arrays(arrays, bank.CONCEPTS.value, **options)
     else:

@@ -12,12 +12,12 @@ PACKAGES = {"coe_jax": "coe_jax", "bridge": "bridge", "experiments": "coe_experi
 
 # Within a package, each of these imports only those before it. Any other module comes last.
 ORDER = {
-    "coe_jax": "files arrays bottleneck chain rivals",
+    "coe_jax": "files arrays bottleneck chain audit rivals",
     "bridge": "errors progress hashing photos models encoders relevance extraction",
     "experiments": "workdir inputs language pipelines evaluation reports options",
     "experiments/language": "errors atoms facts patches protocols backend template text_models "
     "entailment grounding vocabulary local endpoint",
-    "experiments/pipelines": "concepts chain explanation upgrade folder run",
+    "experiments/pipelines": "concepts chain audit explanation upgrade folder run",
 }
 
 

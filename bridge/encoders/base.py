@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from bridge.hashing import digest
-from bridge.models.fingerprints import fingerprint, sample_photos, summarize
+from bridge.models.fingerprints import fingerprint, sample_photos, summarize, weight_keys
 from bridge.models.hub import device
 
 _SAMPLE_TEXT = "The Quick fox's 12 naïve, red-brown cubs."
@@ -33,7 +33,7 @@ class Encoder(abc.ABC):
     def __init__(self, module: Any, preprocess: Callable[[Image.Image], torch.Tensor]):
         self.preprocess = preprocess
         module.eval().requires_grad_(False)
-        self.weights_key = fingerprint(module, preprocess(sample_photos()[0]))
+        self.weights_key = fingerprint(weight_keys(module).values(), preprocess(sample_photos()[0]))
         self.device = device()
         self.module = module.to(self.device)
 

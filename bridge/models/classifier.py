@@ -11,7 +11,7 @@ from torch import nn
 
 from bridge.hashing import digest
 from bridge.models.catalog import Preprocess, build, class_aliases
-from bridge.models.fingerprints import fingerprint, sample_photos
+from bridge.models.fingerprints import fingerprint, sample_photos, weight_keys
 from bridge.models.hub import device
 
 # Endings that leave the prediction alone.
@@ -53,7 +53,10 @@ class Classifier:
         self.module, self.preprocess = built.module, built.preprocess
         self.sample = torch.stack([self.preprocess(photo) for photo in sample_photos()]).float()
         self.head_name, features = self._find_head()
-        self.fingerprint = fingerprint(self.module, self.sample, features)
+        weights = weight_keys(self.module)
+        self.fingerprint = fingerprint(weights.values(), self.sample, features)
+        below = [key for name, key in weights.items() if not name.startswith(f"{self.head_name}.")]
+        self.backbone_key = fingerprint(below, self.sample, features)  # the same for any head
         self.aliases = class_aliases(built.labels, max(self.head.out_features, 2))
         # Models that crop alike share their cached views, and all that is computed from those.
         self.view_key = digest([np.asarray(self.view(inputs)) for inputs in self.sample])
@@ -101,6 +104,17 @@ class Classifier:
             weight.new_zeros(len(weight)) if bias is None else bias
         ).cpu().numpy()
 
+    def state_with_head(self, weight: np.ndarray, bias: np.ndarray) -> dict[str, torch.Tensor]:
+        """The model's state dict on the CPU, with another last layer."""
+        state = {
+            name: value.cpu().contiguous().clone()
+            for name, value in self.module.state_dict().items()
+        }
+        for name, value in (("weight", weight), ("bias", bias)):
+            if f"{self.head_name}.{name}" in state:
+                state[f"{self.head_name}.{name}"] = torch.tensor(value)
+        return state
+
     @torch.no_grad()
     def features(self, batch: torch.Tensor) -> torch.Tensor:
         """The head's inputs for preprocessed images, checked against the model's own output."""
@@ -135,3 +149,29 @@ class Classifier:
             black, span = inputs.min(), (inputs.max() - inputs.min()).clamp(min=1e-6)
         pixels = ((inputs - black) / span * 255).clamp(0, 255).round().byte()
         return Image.fromarray(pixels[:3].expand(3, -1, -1).permute(1, 2, 0).numpy())
+
+    def inputs_of(self, view: Image.Image) -> torch.Tensor:
+        """The inverse of `view`, for a view that may have been edited."""
+        black, span = self._range
+        if not (span.abs() > 1e-6).all() or len(span) not in (1, 3):
+            return self.preprocess(view).float()
+        height, width = self.sample.shape[2:]
+        resized = view.convert("L" if len(span) == 1 else "RGB").resize((width, height))
+        pixels = np.atleast_3d(np.asarray(resized, np.float32))
+        return black + span * torch.from_numpy(pixels).permute(2, 0, 1) / 255
+
+    def window(self, size: tuple[int, int]) -> tuple[float, float, float, float]:
+        """Left, top, right and bottom of the view, as shares of a photo of this size."""
+        edges = []
+        for axis, length in enumerate(size):
+            ramp = np.linspace(0, 255, length, dtype=np.float32)
+            levels = np.broadcast_to(ramp if axis == 0 else ramp[:, None], size[::-1])
+            photo = Image.fromarray(levels.round().astype(np.uint8)).convert("RGB")
+            seen = np.asarray(self.view(self.preprocess(photo)).convert("L")) / 255
+            line = seen[len(seen) // 2] if axis == 0 else seen[:, seen.shape[1] // 2]
+            positions = (np.arange(len(line)) + 0.5) / len(line)
+            middle = slice(3 * len(line) // 8, 5 * len(line) // 8 + 1)  # clear of any padding
+            slope, start = np.polyfit(positions[middle], line[middle], 1)
+            edges.append((float(start), float(start + slope)))
+        (left, right), (top, bottom) = edges
+        return left, top, right, bottom

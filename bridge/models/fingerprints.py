@@ -1,5 +1,6 @@
 """Telling whether a model is still the one whose results were cached."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,14 @@ def summarize(tensor: torch.Tensor) -> list[Any]:
     return [tuple(tensor.shape), *(f"{total:.3e}" for total in sums)]
 
 
-def fingerprint(module: nn.Module, *behaviour: torch.Tensor) -> str:
-    """A key for the weights, and for what the code around them did with `sample_photos`."""
-    weights = [
-        digest(name, value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+def weight_keys(module: nn.Module) -> dict[str, str]:
+    return {
+        name: digest(name, value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
         for name, value in module.state_dict().items()
         if isinstance(value, torch.Tensor)
-    ]
-    return digest(weights, [summarize(tensor) for tensor in behaviour])
+    }
+
+
+def fingerprint(weights: Iterable[str], *behaviour: torch.Tensor) -> str:
+    """A key for `weight_keys`, and for what the code around them did with `sample_photos`."""
+    return digest(list(weights), [summarize(tensor) for tensor in behaviour])

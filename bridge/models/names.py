@@ -1,5 +1,6 @@
 """Models' names, such as "timm:resnet18". Checking one needs no torch."""
 
+import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -29,3 +30,8 @@ def check_model(model: Any, checkpoint: str | None) -> None:
         check_source(model, CLASSIFIER_SOURCES, "timm:resnet18.a1_in1k")
     if checkpoint is not None and not Path(checkpoint).is_file():
         raise FileNotFoundError(f"There is no checkpoint file at {checkpoint}.")
+
+
+def check_new_checkpoint(path: str) -> None:
+    if os.path.lexists(path):
+        raise FileExistsError(f"{path} exists, and a checkpoint is never overwritten.")

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from bridge.models.places import token_grid
+from bridge.models.classifier import Classifier
+from bridge.models.places import Places, token_grid
 from bridge.relevance.channels import Layer
 
 # Blocks 0, 2, 9 and 11 of twelve, as in the paper.
@@ -94,19 +95,15 @@ def find_layers(model: nn.Module, sample: Tensor, names: Sequence[str] | None) -
     return layers
 
 
-def placed_layer(model: nn.Module, sample: Tensor) -> Layer:
-    """The deepest layer at which a decision still lies in places.
-
-    In a transformer that is a whole block's output, two thirds of the way up. Later, the class
-    token has gathered most of it.
-    """
+def placed_layer(model: nn.Module, sample: Tensor, depth: float) -> Layer:
+    """A transformer's block at this share of its depth, or any other model's last stage."""
     outputs = _outputs(model, sample)
     blocks = [n for n, out in outputs.items() if re.search(r"\d$", n) and len(out.shape) == 2]
     if not blocks:
         return find_layers(model, sample, None)[-1]
     outermost = min(name.count(".") for name in blocks)
     blocks = [name for name in blocks if name.count(".") == outermost]
-    return find_layers(model, sample, [blocks[max(2 * len(blocks) // 3 - 1, 0)]])[0]
+    return find_layers(model, sample, [blocks[max(int(depth * len(blocks)) - 1, 0)]])[0]
 
 
 def channel_totals(values: Tensor, layer: Layer) -> Tensor:
@@ -129,3 +126,12 @@ def channel_mask(like: Tensor, layer: Layer, selected: Tensor) -> Tensor:
     shape = [len(selected)] + [1] * (like.ndim - 1)
     shape[layer.axis] = layer.channels
     return selected.to(like).reshape(shape)
+
+
+def layer_places(classifier: Classifier, layer: Layer, batch: Tensor) -> Places:
+    """The features, and this layer's output by place. Here the one is not the mean of the other."""
+    kept = []
+    module = classifier.module.get_submodule(layer.name)
+    with module.register_forward_hook(lambda _, __, output: kept.append(output.clone())):
+        features = classifier.features(batch)
+    return Places(features, channel_maps(kept[0], layer, batch.shape[2:]).movedim(1, 3))

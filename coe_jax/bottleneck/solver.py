@@ -39,7 +39,8 @@ def gradient(
     """
     unmix = matmul(problem.inverse_basis, inverse_gram)
     inverse = matmul(weight, unmix.T)  # (W⁺)ᵀ
-    sign = inverse * jax.lax.rsqrt(inverse**2 + smoothing**2 * jnp.mean(inverse**2, axis=0))
+    rounded = inverse**2 + smoothing**2 * jnp.mean(inverse**2, axis=0)
+    sign = inverse * jax.lax.rsqrt(jnp.where(rounded > 0, rounded, 1))  # 0 for an unused feature
     pull = penalty * (l1_ratio * sign + 2 * (1 - l1_ratio) * inverse)
     direct = matmul(pull, unmix)
     through_gram = matmul(inverse_gram, inner(weight, direct))

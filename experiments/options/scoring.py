@@ -2,8 +2,12 @@
 
 from absl import flags
 
+from . import testing
+
+flags.adopt_module_key_flags(testing)
+
 ARRAYS = flags.DEFINE_string("arrays", None, "An .npz file, in place of a model and photos.")
-TEST_IMAGES = flags.DEFINE_string("test_images", None, "Photos to score on.")
+TEST_IMAGES = testing.TEST_IMAGES
 VALIDITY = flags.DEFINE_string(
     "validity", None, "Table of class, concept, weight, for X-Factuality."
 )

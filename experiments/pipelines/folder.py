@@ -35,6 +35,7 @@ from ..workdir.settings import (
 from ..workdir.staleness import Change, mark_bank, mark_stale
 from ..workdir.views import Views
 from . import upgrade
+from .audit.service import Audits
 from .chain.building import AtlasBuilder
 from .concepts.fitting import stored_fit
 from .concepts.from_photos import PhotoFitter
@@ -150,6 +151,18 @@ class WorkFolder:
     @functools.cached_property
     def fitter(self) -> PhotoFitter:
         return PhotoFitter(
+            self.path,
+            cache=self.cache,
+            extractor=self.extractor,
+            classifier=self.classifier,
+            encoder=self.encoder,
+            views=self.views,
+            places=self.places,
+        )
+
+    @functools.cached_property
+    def audits(self) -> Audits:
+        return Audits(
             self.path,
             cache=self.cache,
             extractor=self.extractor,

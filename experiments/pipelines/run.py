@@ -20,12 +20,14 @@ from ..language.backend import Backend
 from ..language.local.backend import LocalBackend
 from ..workdir.formats import ATLAS_FILE, MODEL_FILE
 from ..workdir.settings import AtlasOptions, FitInputs, FitOptions
+from .audit.findings import Audit, Finding
+from .audit.repair import Repair
 from .chain.atlas import Atlas
 from .chain.building import probe_photos
 from .chain.index import AtlasIndex
 from .concepts.fitting import fit_into, is_fit_of
 from .concepts.from_arrays import array_data, array_source
-from .concepts.from_photos import read_sources
+from .concepts.from_photos import Plan, read_sources
 from .concepts.maps import ConceptMaps, concept_maps
 from .concepts.named import ConceptFit
 from .concepts.telling import ConceptTeller
@@ -268,6 +270,69 @@ class Run:
         """
         fit = self._own_fit() or self.load_fit()
         return concept_maps(fit, self._folder.places, open_photo(absolute(image)), concepts)
+
+    def _audit_plan(
+        self, images: PathLike | None, classes: ClassChoice | None, test_images: PathLike | None
+    ) -> Plan:
+        """The choice of classes and test photos is shared with the fit."""
+        folder = self._folder
+        last = folder.settings.fit_inputs
+        given = {"classes": _storable(classes), "test_images": _located(test_images)}
+        inputs = (FitInputs() if last.arrays else last).updated(**given)
+        images = folder.images(images)
+        sources = read_sources(images, None, inputs.updated(annotations="", validity=""))
+        plan = folder.fitter.plan(sources, folder.classes(sources.train))
+        folder.remember(images=images, fit_inputs=inputs)
+        return plan
+
+    def audit(
+        self,
+        images: PathLike | None = None,
+        *,
+        classes: ClassChoice | None = None,
+        test_images: PathLike | None = None,
+    ) -> Audit:
+        """Finds what each class rests on, tests what is not its subject, and writes `audit.json`.
+
+        Args:
+            images: As for `fit`. Give the training photos too: that is where a cue was learnt.
+            classes: As for `fit`.
+            test_images: Photos to count errors on, if they are not inside `images`.
+        """
+        plan, fit = self._audit_plan(images, classes, test_images), self._folder.stored_fit()
+        current = fit is not None and is_fit_of(fit, self._folder.classifier)
+        return self._folder.audits.audit(plan, fit if current else None)
+
+    def repair(
+        self,
+        finding: int | None = None,
+        output: PathLike | None = None,
+        *,
+        concept: str | None = None,
+        channel: str | int | None = None,
+    ) -> Repair:
+        """Writes a checkpoint whose last layer ignores one thing, and `repair.json`.
+
+        Args:
+            finding: A position in the audit's findings. The default is 0, if that is a suspect.
+            output: A new `.safetensors` or `.pt` file; by default one in the work folder.
+            concept: One of the fit's concepts, in place of a finding.
+            channel: "LAYER:NUMBER", or the number of one of the last layer's inputs.
+        """
+        if sum(given is not None for given in (finding, concept, channel)) > 1:
+            raise ValueError("Give one of finding, concept and channel; repair again for the next.")
+        audits = self._folder.audits
+        target: Finding | tuple[ConceptFit, str] | str
+        if concept is not None:
+            target = self._own_fit() or self.load_fit(), concept
+        elif channel is not None:
+            target = str(channel)
+        else:
+            target = audits.finding(finding or 0)
+            if finding is None and not target.suspect:
+                raise ValueError("The audit has no suspect. Name a finding, concept or channel.")
+        output = self.workdir / "repaired.safetensors" if output is None else output
+        return audits.repair(self._audit_plan(None, None, None), target, output)
 
     def _atlas_options(self, annotations: PathLike | None, **given: Any) -> AtlasOptions:
         return self._folder.settings.atlas.updated(annotations=_located(annotations), **given)

@@ -1,7 +1,7 @@
 """Maps drawn over photos. Everywhere, orange speaks for and blue against."""
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 FOR, AGAINST = (255, 90, 20), (40, 120, 255)
 
@@ -27,3 +27,12 @@ def spotlight(picture: Image.Image, values: np.ndarray, peak: float | None = Non
     shares = np.asarray(values) / max(peak or values.max(), 1e-9)
     dimmed = picture.point(lambda value: int(value * 0.5))
     return Image.composite(picture, dimmed, _mask((shares - 0.15) / 0.35, picture.size))
+
+
+def boxed(picture: Image.Image, box: tuple[float, ...]) -> Image.Image:
+    """With an outline around a box that is given in shares."""
+    shown = picture.copy()
+    if tuple(box) != (0, 0, 1, 1):
+        corners = np.multiply(box, picture.size * 2).tolist()
+        ImageDraw.Draw(shown).rectangle(corners, outline=FOR, width=max(picture.width // 60, 2))
+    return shown

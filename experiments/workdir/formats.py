@@ -11,6 +11,8 @@ SETTINGS_FILE = "run.json"
 MODEL_FILE = "model.npz"
 METRICS_FILE = "metrics.json"
 ATLAS_FILE = "atlas.json"
+AUDIT_FILE = "audit.json"
+REPAIR_FILE = "repair.json"
 
 
 class DamagedFileError(ValueError):

@@ -36,10 +36,13 @@ class _ClassifierFacts(NamedTuple):
     fingerprint: str
     view_key: str
     aliases: list[list[str]]
+    backbone_key: str | None = None  # None in a record of version 1
 
     @classmethod
     def of(cls, classifier: "Classifier") -> "_ClassifierFacts":
-        return cls(classifier.fingerprint, classifier.view_key, classifier.aliases)
+        return cls(
+            classifier.fingerprint, classifier.view_key, classifier.aliases, classifier.backbone_key
+        )
 
 
 class LazyClassifier:
@@ -90,6 +93,11 @@ class LazyClassifier:
     def origin(self) -> dict[str, Any]:
         """For results to say what made them."""
         return {"model": self.name, "checkpoint": self.checkpoint, "fingerprint": self.fingerprint}
+
+    @property
+    def backbone_key(self) -> str:
+        """For what does not depend on the last layer."""
+        return self._facts.backbone_key or self.loaded.backbone_key
 
     @property
     def view_key(self) -> str:

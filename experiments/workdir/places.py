@@ -2,12 +2,13 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bridge.photos.batches import load_batches
+from bridge.progress import batched
 
 from .cache import ArrayStore, Cache
 from .extraction import Extractor
@@ -16,10 +17,15 @@ from .views import Views
 
 if TYPE_CHECKING:
     from bridge.models.places import PlaceReader
+    from bridge.models.places import Places as FoundPlaces
     from bridge.relevance.tracer import Tracer
 
 Grid = tuple[int, int]  # rows and columns
-_MAX_SIDE = 8
+_ROWS_AT_ONCE = 4096
+_MAX_SIDE, _MAX_TOKEN_SIDE = 8, 16
+# A transformer's tokens are about their own place half way up. Two thirds up they decide the
+# class, and later the class token has gathered most of that.
+_LOCAL_DEPTH, _DECIDING_DEPTH = 1 / 2, 2 / 3
 
 
 class Places:
@@ -39,43 +45,69 @@ class Places:
         return find_places(classifier)
 
     @functools.cached_property
+    def _any_reader(self) -> Callable[[Any], "FoundPlaces"] | None:
+        if self._reader is not None:
+            return self._reader
+        model = self._classifier.loaded
+        from bridge.relevance.layers import layer_places, placed_layer
+
+        try:
+            layer = placed_layer(model.module, model.sample.to(model.device), _LOCAL_DEPTH)
+        except ValueError:  # it has no spatial layer at all
+            return None
+        return functools.partial(layer_places, model, layer)
+
+    @functools.cached_property
+    def _layout(self) -> dict[str, Any]:
+        def find() -> dict[str, Any]:
+            reader, pooled = self._any_reader, self._reader is not None
+            sides = reader(self._classifier.loaded.sample).places.shape[1:3] if reader else ()
+            most = _MAX_SIDE if pooled else _MAX_TOKEN_SIDE
+            cells = [math.ceil(side / math.ceil(side / most)) for side in sides]
+            return {"pooled": pooled, "cells": cells}
+
+        return self._cache.records("layouts").fetch(self._classifier.backbone_key, find)
+
+    @property
+    def cells(self) -> Grid | None:
+        """Those of `read`; `None` for a model without any spatial layer."""
+        return tuple(self._layout["cells"]) or None
+
+    @property
     def grid(self) -> Grid | None:
-        """The cells of `read`, or `None` if the features are no average over places."""
-
-        def find() -> list[int]:
-            if self._reader is None:
-                return []
-            sides = self._reader(self._classifier.loaded.sample).places.shape[1:3]
-            return [math.ceil(side / math.ceil(side / _MAX_SIDE)) for side in sides]
-
-        sides = self._cache.records("grids").fetch(self._classifier.fingerprint, find)
-        return (sides[0], sides[1]) if sides else None
+        """The `cells`, if the features are their average. If not, they are an inner layer's."""
+        return self.cells if self._layout["pooled"] else None
 
     @property
     def _store(self) -> ArrayStore:
-        return self._cache.arrays("places", self._classifier.fingerprint)
+        return self._cache.arrays("places", self._classifier.backbone_key)
 
     def prepare(self, keys: Sequence[str]) -> None:
         """Caches the readable photos' places, and in the same pass their features and views."""
         todo = self._store.missing(keys)
-        if self.grid is None or not self._extractor.any_readable(todo):
-            return
+        if self.cells is not None and self._extractor.any_readable(todo):
+            self._extract(todo)
+        features = self._extractor.feature_store(self._classifier)
+        known = [key for key in features.missing(keys) if key in self._store]
+        for batch in batched(known, _ROWS_AT_ONCE):
+            features.add(batch, {"rows": self._store.read(batch, "features")})
+
+    def _extract(self, keys: Sequence[str]) -> None:
+        model, reader = self._classifier.loaded, self._any_reader
+        assert reader is not None and self.cells is not None
         from torch.nn.functional import adaptive_avg_pool2d
 
-        model, reader = self._classifier.loaded, self._reader
-        assert reader is not None
         size = self._extractor.batch_size(model.device)
-        batches = load_batches("Features", todo, self._extractor.open, model.preprocess, size)
-        features = self._extractor.feature_store(self._classifier)
-        with self._store.writer() as add, features.writer() as add_features:
+        batches = load_batches("Features", keys, self._extractor.open, model.preprocess, size)
+        with self._store.writer() as add:
             for done, batch in batches:
                 found = reader(batch)
-                cells = adaptive_avg_pool2d(found.places.movedim(3, 1), self.grid)
+                cells = adaptive_avg_pool2d(found.places.movedim(3, 1), self.cells)
                 rows = cells.flatten(2).transpose(1, 2).float().cpu().numpy()
                 scale = np.abs(rows).max(axis=(1, 2), keepdims=True) + np.float32(1e-30)
                 self._views.keep(done, batch)
-                add_features(done, {"rows": found.features.float().cpu().numpy()})
-                add(done, {"rows": (rows / scale).astype(np.float16), "scale": scale})
+                arrays = {"rows": (rows / scale).astype(np.float16), "scale": scale}
+                add(done, {**arrays, "features": found.features.float().cpu().numpy()})
 
     def read(self, keys: Sequence[str]) -> np.ndarray:
         """(photos, cells, features) of prepared photos, to three digits."""
@@ -83,12 +115,12 @@ class Places:
 
     @functools.cached_property
     def tracer(self) -> "Tracer":
-        """Of the deepest layer at which a decision still lies in places."""
         model = self._classifier.loaded
         from bridge.relevance.layers import placed_layer
         from bridge.relevance.tracer import Tracer
 
-        return Tracer(model, [placed_layer(model.module, model.sample.to(model.device))], True)
+        layer = placed_layer(model.module, model.sample.to(model.device), _DECIDING_DEPTH)
+        return Tracer(model, [layer], relevance=True)
 
     def maps(self, photo: Any, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """(rows of `weight`, height, width): where `weight`·features + `bias` comes from.

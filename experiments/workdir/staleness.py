@@ -5,10 +5,10 @@ import html
 import json
 from pathlib import Path
 
-from .formats import ATLAS_FILE, METRICS_FILE, write_bytes, write_json
+from .formats import ATLAS_FILE, AUDIT_FILE, METRICS_FILE, REPAIR_FILE, write_bytes, write_json
 
 BANK_MARK = "bank/STALE.txt"
-_PAGES = ("report.html", "atlas.html")
+_RESULTS = ("report.html", "atlas.html", "audit.html", AUDIT_FILE, REPAIR_FILE)
 _EXPLANATIONS = ("explanations/*.html", "explanations/*.json")
 _EVALUATIONS = ("evaluation/*/results.html", "evaluation/*/results.json", "evaluation/*/tables.md")
 _BANNER = '<main>\n<p class="notice" id="stale">'
@@ -17,8 +17,8 @@ _BANNER = '<main>\n<p class="notice" id="stale">'
 class Change(enum.Enum):
     """Something that results are made from, and the results that it outdates."""
 
-    MODEL = "model", *_PAGES, METRICS_FILE, ATLAS_FILE, *_EXPLANATIONS, *_EVALUATIONS
-    CLASS_NAMES = "list of class names", *_PAGES, *_EXPLANATIONS, *_EVALUATIONS
+    MODEL = "model", *_RESULTS, METRICS_FILE, ATLAS_FILE, *_EXPLANATIONS, *_EVALUATIONS
+    CLASS_NAMES = "list of class names", *_RESULTS, *_EXPLANATIONS, *_EVALUATIONS
     BANK = "concept bank", *_EVALUATIONS
     FIT = "fit", "report.html", *_EXPLANATIONS
     ATLAS = "atlas", "atlas.html", *_EXPLANATIONS

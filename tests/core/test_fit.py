@@ -205,3 +205,10 @@ def test_bad_arrays_are_named(change, message):
 def test_bad_options_are_named(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         coe_jax.fit(*problems.make(), **option)
+
+
+def test_a_dead_feature_that_the_head_ignores():
+    case = problems.make(concepts=6)
+    alive = np.arange(12) != 3
+    cbm = coe_jax.fit(case.features * alive, case.targets, case.head_weight * alive, None)
+    assert cbm.exactness(case.features * alive).relative_difference < 1e-4

@@ -19,7 +19,7 @@ from ..patches import Patch
 from . import pixels
 
 
-def _cell_weights(side: int, grid: Grid) -> np.ndarray:
+def cell_weights(side: int, grid: Grid) -> np.ndarray:
     """(cells, side²): how much of each of the encoder's patches lies in each cell."""
 
     def overlaps(cells: int) -> np.ndarray:
@@ -93,7 +93,7 @@ class Regions:
         with store.writer() as add:
             for image in todo:
                 tokens = torch.from_numpy(self._store().read([image], "tokens")[0])
-                weights = torch.from_numpy(_cell_weights(round(len(tokens) ** 0.5), grid))
+                weights = torch.from_numpy(cell_weights(round(len(tokens) ** 0.5), grid))
                 add([image], {"rows": pooling.pool(tokens, weights)[None].half().cpu().numpy()})
         return store
 

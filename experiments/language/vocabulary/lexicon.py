@@ -12,8 +12,9 @@ from ...workdir.models import LazyEncoder
 from .embeddings import vocabulary_embeddings
 from .words import Entry, entries, stems
 
+ANIMAL_TOPICS = ("animals", "mammals", "birds", "water life", "reptiles", "insects")
 # "Amber eyes" needs some animal in the photo, of whatever kind.
-_WITHIN = {"animals": ("mammals", "birds", "water life", "reptiles", "insects")}
+_WITHIN = {"animals": ANIMAL_TOPICS[1:]}
 # Any photo can show these, whatever else is in it.
 _FLOORS = {"general": 0.15, "photo": 0.3, "own": 1.0}
 _RARE = 0.2

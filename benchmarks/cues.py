@@ -1,0 +1,75 @@
+"""Cues to plant in photos. Each takes a square photo, a size from 0 to 1, and a random generator.
+
+It returns the photo, and the cue's box as shares of it; `None` for a cue that has no place.
+"""
+
+import functools
+
+import numpy as np
+import skimage.data
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
+
+SIDE = 256
+
+
+def _box(left, top, width, height):
+    return tuple(value / SIDE for value in (left, top, left + width, top + height))
+
+
+def logo(photo, size, random):
+    side = round(44 + 28 * size)
+    left = top = SIDE - side - 20
+    draw = ImageDraw.Draw(photo)
+    draw.rounded_rectangle((left, top, left + side, top + side), side // 6, "#10306e", "white", 3)
+    centre = left + side / 2, top + side / 2
+    draw.text(centre, "QZ", "#ffd400", ImageFont.load_default(side * 0.5), "mm", stroke_width=1)
+    return photo, _box(left, top, side, side)
+
+
+def moving_object(photo, size, random):
+    side = round(48 + 32 * size)
+    left, top = random.integers(16, SIDE - side - 16, 2).tolist()
+    draw = ImageDraw.Draw(photo)
+    for index, colour in enumerate(["red", "white", "blue", "yellow", "green", "white"]):
+        draw.pieslice((left, top, left + side, top + side), 60 * index, 60 * index + 60, colour)
+    return photo, _box(left, top, side, side)
+
+
+def border(photo, size, random):
+    width = round(22 + 12 * size)
+    draw = ImageDraw.Draw(photo)
+    draw.rectangle((0, 0, SIDE, SIDE), outline="#7a1f1f", width=width)
+    inset = width - 4
+    draw.rectangle((inset, inset, SIDE - inset, SIDE - inset), outline="#e8c860", width=4)
+    return photo, (0, 0, 1, 1)
+
+
+def colour_cast(photo, size, random):
+    share = 0.3 + 0.2 * size
+    return Image.blend(photo, Image.new("RGB", photo.size, (255, 0, 200)), share), None
+
+
+def text(photo, size, random):
+    font = ImageFont.load_default(round(22 + 10 * size))
+    words, draw = f"Lot {random.integers(1000, 9999)} sample", ImageDraw.Draw(photo)
+    place = {"xy": (SIDE / 2, 44), "text": words, "font": font, "anchor": "mm", "stroke_width": 3}
+    draw.text(**place, fill="white", stroke_fill="black")
+    return photo, tuple(value / SIDE for value in draw.textbbox(**place))
+
+
+@functools.cache
+def _wall():
+    return Image.fromarray((skimage.data.brick()[..., None] * [1.25, 0.8, 0.6]).astype(np.uint8))
+
+
+def background(photo, size, random):
+    left, top = random.integers(0, 512 - SIDE, 2).tolist()
+    margin, kept = round(20 + 25 * size), Image.new("L", photo.size)
+    ImageDraw.Draw(kept).ellipse((margin, margin, SIDE - margin, SIDE - margin), 255)
+    wall = _wall().crop((left, top, left + SIDE, top + SIDE))
+    return Image.composite(photo, wall, kept.filter(ImageFilter.GaussianBlur(4))), (0, 0, 1, 1)
+
+
+# The audit was designed on the first three.
+DEVELOPED = {"logo": logo, "border": border, "colour cast": colour_cast}
+HELD_OUT = {"moving object": moving_object, "text": text, "background": background}

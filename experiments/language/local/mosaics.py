@@ -1,0 +1,68 @@
+"""Embedding crops of photos, several to a pass.
+
+A region that is pooled from a whole photo's tokens carries much of that photo, so a logo beside
+a tulip reads as "floral". A crop shows only itself. Crops of one thing are laid side by side,
+since a small crop needs few of the encoder's pixels.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from bridge.hashing import digest
+from bridge.progress import batched, progress
+
+from ...workdir.cache import Cache
+from ...workdir.extraction import Extractor
+from ...workdir.models import LazyEncoder
+from .regions import cell_weights
+
+# What an encoder would say of any mosaic.
+ABOUT_MOSAICS = ("photo collage", "split screen", "inset picture", "side by side", "stitching seam")
+_SIDE = 224
+
+
+def mosaic(crops: Sequence[Image.Image], across: int) -> Image.Image:
+    """`across`² tiles; crops repeat if there are fewer."""
+    side = math.ceil(_SIDE / across)
+    sheet = Image.new("RGB", (side * across,) * 2)
+    for tile in range(across**2):
+        crop = crops[tile % len(crops)].resize((side, side), Image.Resampling.BICUBIC)
+        sheet.paste(crop, (tile % across * side, tile // across * side))
+    return sheet
+
+
+class Mosaics:
+    def __init__(self, cache: Cache, extractor: Extractor, encoder: LazyEncoder):
+        self._cache, self._extractor, self._encoder = cache, extractor, encoder
+
+    def embed(self, groups: Sequence[Sequence[Image.Image]], across: int = 2) -> np.ndarray:
+        """(groups, tiles, width). An encoder that cannot pool gives each tile the whole's."""
+        sheets = [mosaic(crops, across) for crops in groups]
+        keys = [digest(np.asarray(sheet)) for sheet in sheets]
+        store = self._cache.arrays("mosaics", self._encoder.fingerprint, across)
+        todo, by_key = store.missing(keys), dict(zip(keys, sheets, strict=True))
+        if todo:
+            size = self._extractor.batch_size(self._encoder.loaded.device)
+            with store.writer() as add, progress("Crops", len(todo)) as bar:
+                for batch in batched(todo, size):
+                    add(batch, {"rows": self._tiles([by_key[key] for key in batch], across)})
+                    bar.update(len(batch))
+        return store.read(keys, "rows").astype(np.float32)
+
+    def _tiles(self, sheets: Sequence[Image.Image], across: int) -> np.ndarray:
+        import torch
+
+        model = self._encoder.loaded
+        batch = torch.stack([model.preprocess(sheet) for sheet in sheets])
+        if model.pooling is None:
+            rows = model.images(batch)[:, None].expand(-1, across**2, -1)
+        else:
+            tokens = model.pooling.tokens(batch)
+            weights = torch.from_numpy(
+                cell_weights(round(tokens.shape[1] ** 0.5), (across, across))
+            )
+            rows = torch.stack([model.pooling.pool(own, weights) for own in tokens])
+        return rows.half().cpu().numpy()

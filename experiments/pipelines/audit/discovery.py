@@ -1,0 +1,177 @@
+"""The recurring patterns in each class's photos."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+import coe_jax
+from bridge.progress import batched, spread
+
+from .material import Material, class_scores
+
+FEWEST_PHOTOS = 3
+_BATCH = 32
+_EXAMPLES = 48
+_CARRYING = 0.25  # the share of a class's places, by their lift, that is clustered
+_PATTERNS, _INNER_CLUSTERS, _INNER_PATTERNS = 4, 10, 5
+_SAME = 0.85  # two centres this alike are one pattern
+_REACH = 0.85  # a place belongs to a pattern from this share of its typical member's likeness
+
+
+class Occurrence(NamedTuple):
+    row: int
+    strength: np.ndarray  # (rows, columns), from 0 outside the pattern to 1 at its heart
+
+
+@dataclasses.dataclass(frozen=True)
+class Pattern:
+    index: int  # of its class
+    centres: np.ndarray  # (parts, width)
+    reaches: np.ndarray  # (parts,)
+    share: float | None  # of the class's evidence; None until covering has measured it
+    prevalence: float  # among the class's photos
+    occurrences: list[Occurrence]  # the clearest first
+    features: np.ndarray | None  # the mean at its places, if places are features
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
+
+
+@dataclasses.dataclass
+class _Tally:
+    """What one pass over a class's photos has seen of one pattern."""
+
+    evidence: float = 0
+    photos: int = 0
+    cells: int = 0
+    features: np.ndarray | int = 0
+    best: list[tuple[float, Occurrence]] = dataclasses.field(default_factory=list)
+
+    def add(self, row: int, strength: np.ndarray, lifts: np.ndarray, cells: np.ndarray) -> None:
+        inside = strength.ravel() > 0
+        self.evidence += float(lifts[inside].sum())
+        self.photos += 1
+        self.cells += int(inside.sum())
+        self.features = self.features + cells[inside].sum(axis=0)
+        clearness = float(np.sort(strength.ravel())[-3:].sum())
+        self.best.append((clearness, Occurrence(row, strength / strength.max())))
+        self.best.sort(key=lambda pair: -pair[0])
+        del self.best[_EXAMPLES:]
+
+
+class Discovery:
+    """Where the features are an average over places, those that lift a class most are clustered.
+
+    A transformer's places have no exact share of a logit. All of an inner layer's are clustered,
+    and the patterns that are peculiar to the class are kept.
+    """
+
+    def __init__(self, material: Material):
+        self._material, self._exact = material, material.places.grid is not None
+
+    @functools.cached_property
+    def centre(self) -> np.ndarray:
+        sample = spread(range(len(self._material.keys)), 4 * _BATCH)
+        return self._material.cells(sample).mean(axis=(0, 1))
+
+    def lifts(self, cells: np.ndarray, index: int, against: int | None = None) -> np.ndarray:
+        """(photos, cells): how far each place lifts a class; 1 everywhere if that is unknown."""
+        if not self._exact:
+            return np.ones(cells.shape[:-1], np.float32)
+        scores = class_scores(cells, self._material.head)
+        return np.maximum(scores[..., index] - (0 if against is None else scores[..., against]), 0)
+
+    def likeness(self, cells: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        return _unit(cells - self.centre) @ centres.T
+
+    def inside(self, pattern: Pattern, cells: np.ndarray) -> np.ndarray:
+        """Marks the places that show the pattern, in any photo."""
+        return np.asarray((self.likeness(cells, pattern.centres) >= pattern.reaches).any(axis=-1))
+
+    def _centres(self, index: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each pattern's centre, and the least likeness at which a place belongs to it."""
+        sample = self._material.cells(rows[:_BATCH])
+        lifts = self.lifts(sample, index)
+        least = np.quantile(lifts, 1 - _CARRYING)
+
+        def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for batch in batched(rows.tolist(), _BATCH):
+                cells = self._material.cells(np.resize(batch, _BATCH))  # one shape, one compilation
+                weights = (self.lifts(cells, index) >= least).astype(np.float32)
+                weights[len(batch) :] = 0
+                yield np.concatenate(cells - self.centre), weights.ravel()
+
+        count = _PATTERNS if self._exact else _INNER_CLUSTERS
+        found = np.asarray(coe_jax.cluster_places(batches, count))
+        centres = found[~np.triu(found @ found.T > _SAME, k=1).any(axis=0)]
+        likeness = self.likeness(sample[lifts >= least], centres)
+        used, typical = np.unique(likeness.argmax(axis=1)), likeness.max(axis=1)
+        medians = [np.median(typical[likeness.argmax(axis=1) == part]) for part in used]
+        return centres[used], _REACH * np.array(medians)
+
+    def _peculiar(self, patterns: list[Pattern], sizes: list[float]) -> list[Pattern]:
+        others = self._material.outsiders(patterns[0].index)[: 2 * _BATCH]
+        if len(others) == 0:
+            return patterns[:_INNER_PATTERNS]
+        cells = self._material.cells(others)
+        ranked = []
+        for pattern, size in zip(patterns, sizes, strict=True):
+            elsewhere = self.inside(pattern, cells).mean()
+            ranked.append((pattern.prevalence * (1 - elsewhere / size), pattern))
+        ranked.sort(key=lambda pair: -pair[0])
+        return [pattern for _, pattern in ranked[:_INNER_PATTERNS]]
+
+    def patterns(self, index: int) -> list[Pattern]:
+        grid = self._material.places.cells
+        rows = np.random.default_rng(0).permutation(self._material.members(index))
+        if grid is None or len(rows) < FEWEST_PHOTOS:
+            return []
+        centres, reaches = self._centres(index, rows)
+        tallies, evidence = [_Tally() for _ in centres], 0.0
+        for row in rows.tolist():
+            (cells,) = self._material.cells([row])
+            lifts, likeness = self.lifts(cells, index), self.likeness(cells, centres)
+            evidence += float(lifts.sum())
+            for part, tally in enumerate(tallies):
+                inside = (likeness.argmax(axis=1) == part) & (likeness[:, part] >= reaches[part])
+                strength = inside * likeness[:, part] * np.sqrt(lifts)
+                if strength.max() > 0:
+                    tally.add(row, strength.reshape(grid), lifts, cells)
+        patterns, sizes = [], []
+        for part, tally in enumerate(tallies):
+            if tally.photos >= FEWEST_PHOTOS:
+                pattern = Pattern(
+                    index,
+                    centres[part : part + 1],
+                    reaches[part : part + 1],
+                    share=tally.evidence / evidence if self._exact else None,
+                    prevalence=tally.photos / len(rows),
+                    occurrences=[occurrence for _, occurrence in tally.best],
+                    features=np.asarray(tally.features) / tally.cells if self._exact else None,
+                )
+                patterns.append(pattern)
+                sizes.append(tally.cells / len(rows) / len(cells))
+        return patterns if self._exact or not patterns else self._peculiar(patterns, sizes)
+
+
+def joined(parts: list[Pattern]) -> Pattern:
+    """One pattern from several that show the same thing, such as the sides of a frame."""
+    strengths: dict[int, np.ndarray] = {}
+    for part in parts:
+        for row, strength in part.occurrences:
+            strengths[row] = np.maximum(strengths.get(row, 0), strength)
+    counts = {row: sum(row in dict(p.occurrences) for p in parts) for row in strengths}
+    order = sorted(strengths, key=lambda row: -counts[row])
+    shares = [part.share for part in parts if part.share is not None]
+    return dataclasses.replace(
+        parts[0],
+        centres=np.concatenate([part.centres for part in parts]),
+        reaches=np.concatenate([part.reaches for part in parts]),
+        share=sum(shares) if shares else None,
+        prevalence=max(part.prevalence for part in parts),
+        occurrences=[Occurrence(row, strengths[row]) for row in order],
+    )

@@ -1,0 +1,108 @@
+"""What a pattern shows, from its crops, and whether that is its class's subject."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+import coe_jax
+from coe_jax.arrays import z_scores
+
+from ...language.local.mosaics import ABOUT_MOSAICS, Mosaics
+from ...language.vocabulary.lexicon import ANIMAL_TOPICS, Vocabulary
+from ..concepts.presence import typical_presence
+from .boxes import crop_box, cut
+from .discovery import Pattern
+from .material import Material
+
+UNNAMED = "unnamed pattern"
+_CROPS, _LONE_CROPS = 4, 3
+_NAMED = 0.07  # the least presence of a name
+_MEANINGFUL = 2.5  # a class's name describes its photos from this many standard deviations
+_OF_SUBJECT = 0.62
+_MOSTLY = 0.55
+# What a patch that is the same in many photos can be.
+_MARKS = ("logo", "watermark", "text", "caption text", "date stamp", "sticker", "label", "ruler")
+_MARKS += ("signature", "arrow overlay", "redaction bar", "coloured square patch")  # type: ignore[assignment]
+
+
+class Reading(NamedTuple):
+    name: str
+    subject: bool
+    embedding: np.ndarray
+
+
+class _Subject(NamedTuple):
+    word: int  # in the vocabulary; −1 for the class's name
+    least: float  # how far it must stand out on a crop of the subject
+    is_animal: bool
+
+
+class Namer:
+    def __init__(self, material: Material, mosaics: Mosaics, vocabulary: Vocabulary):
+        self._material, self._mosaics, self._vocabulary = material, mosaics, vocabulary
+        self._usable = ~np.isin(vocabulary.texts, ABOUT_MOSAICS)
+        self._of_animals = np.array([entry.topic in ANIMAL_TOPICS for entry in vocabulary.entries])
+        self._subjects: dict[int, _Subject] = {}
+
+    def _crops(self, pattern: Pattern, count: int) -> list[Image.Image]:
+        shown = pattern.occurrences[:count]
+        return [cut(self._material.view(row), crop_box(strength)) for row, strength in shown]
+
+    def _presence(self, tiles: np.ndarray) -> np.ndarray:
+        weights = np.ones((1, len(tiles)), np.float32)
+        presence = typical_presence(tiles[None], weights, self._vocabulary) * self._usable
+        return presence / presence.sum()
+
+    def _standing(self, tiles: np.ndarray, index: int) -> np.ndarray:
+        """(words + 1,): how far each word, and last the class's name, stands out on some tiles."""
+        lexicon = self._vocabulary.lexicon
+        texts = np.vstack([lexicon.embeddings, lexicon.subjects[index]])
+        return np.asarray(z_scores(coe_jax.cosine_similarity(tiles, texts).T)).mean(axis=1)
+
+    def _subject(self, index: int, of_wholes: np.ndarray, tiles: Sequence[np.ndarray]) -> _Subject:
+        standing, word = self._standing(of_wholes, index), -1
+        if standing[word] < _MEANINGFUL:  # a name such as "grade 2": go by what the photos show
+            word = int(np.argmax(standing[:-1] * self._vocabulary.lexicon.objects))
+        best = max(standing[word], *(self._standing(own, index)[word] for own in tiles))
+        is_animal = self._presence(of_wholes)[self._of_animals].sum() > _MOSTLY
+        return _Subject(word, _OF_SUBJECT * best, bool(is_animal))
+
+    def _reading(self, tiles: np.ndarray, index: int) -> Reading:
+        subject, presence = self._subjects[index], self._presence(tiles)
+        alike = self._standing(tiles, index)[subject.word] >= subject.least
+        # A leg or a flank says little about the species, but is plainly part of an animal.
+        part = subject.is_animal and presence[self._of_animals].sum() > _MOSTLY
+        name = self._vocabulary.texts[presence.argmax()] if presence.max() >= _NAMED else UNNAMED
+        return Reading(name, bool(alike or part), tiles.mean(axis=0))
+
+    def read(self, patterns: Sequence[Pattern]) -> list[Reading]:
+        """Of one class's patterns."""
+        index = patterns[0].index
+        wholes = [self._material.view(row) for row in self._material.members(index)[:_CROPS]]
+        groups = [self._crops(pattern, _CROPS) for pattern in patterns]
+        *tiles, of_wholes = self._mosaics.embed([*groups, wholes])
+        self._subjects[index] = self._subject(index, of_wholes, tiles)
+        return [self._reading(own, index) for own in tiles]
+
+    def read_closely(self, pattern: Pattern) -> Reading:
+        """After `read`, from crops that the encoder sees one at a time: slower, and surer."""
+        crops = [[crop] for crop in self._crops(pattern, _LONE_CROPS)]
+        return self._reading(self._mosaics.embed(crops, across=1)[:, 0], pattern.index)
+
+    def stamp_name(self, pattern: Pattern, stamp: np.ndarray) -> str:
+        """For pixels that are the same in many photos."""
+        edges = [stamp[0].mean(), stamp[-1].mean(), stamp[:, 0].mean(), stamp[:, -1].mean()]
+        if stamp.mean() > 0.55:
+            return "plain backdrop"
+        if sorted(edges)[-2] > 0.8:
+            return "border"
+        rows, columns = (np.flatnonzero(stamp.any(axis=axis)) / len(stamp) for axis in (1, 0))
+        half = 0.65 * max(np.ptp(rows), np.ptp(columns), 0.2)
+        centre = np.array([columns[[0, -1]].mean(), rows[[0, -1]].mean()])
+        box = tuple(np.concatenate([centre - half, centre + half]).clip(0, 1).tolist())
+        crops = [[cut(self._material.view(row), box)] for row, _ in pattern.occurrences[:2]]
+        marks = self._vocabulary.lexicon.embeddings[self._vocabulary.positions(_MARKS)]
+        cosines = coe_jax.cosine_similarity(self._mosaics.embed(crops, across=1)[:, 0], marks)
+        return _MARKS[int(cosines.mean(axis=0).argmax())]
