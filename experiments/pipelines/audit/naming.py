@@ -74,6 +74,9 @@ class Namer:
         alike = self._standing(tiles, index)[subject.word] >= subject.least
         # A leg or a flank says little about the species, but is plainly part of an animal.
         part = subject.is_animal and presence[self._of_animals].sum() > _MOSTLY
+        if subject.is_animal and not (alike or part):
+            # A crop of something else takes in some of the animal, which is not its name.
+            presence = presence * ~self._of_animals
         name = self._vocabulary.texts[presence.argmax()] if presence.max() >= _NAMED else UNNAMED
         return Reading(name, bool(alike or part), tiles.mean(axis=0))
 
@@ -95,7 +98,7 @@ class Namer:
         """For pixels that are the same in many photos."""
         edges = [stamp[0].mean(), stamp[-1].mean(), stamp[:, 0].mean(), stamp[:, -1].mean()]
         if stamp.mean() > 0.55:
-            return "plain backdrop"
+            return "backdrop"
         if sorted(edges)[-2] > 0.8:
             return "border"
         rows, columns = (np.flatnonzero(stamp.any(axis=axis)) / len(stamp) for axis in (1, 0))
