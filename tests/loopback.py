@@ -20,7 +20,7 @@ def failure(status, message="trouble", code=None):
 
 
 def kind_of(body):
-    return body["response_format"]["json_schema"]["name"]
+    return json.loads(body["messages"][0]["content"].partition("schema: ")[2])["title"]
 
 
 def data_of(body):
@@ -72,6 +72,7 @@ class Handler(BaseHTTPRequestHandler):
         with server.lock:
             position = len(server.requests)
             server.requests.append(body)
+            server.last_path, server.last_headers = self.path, self.headers
             server.active += 1
             server.most_active = max(server.most_active, server.active)
         time.sleep(server.delay)

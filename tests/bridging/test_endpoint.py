@@ -11,7 +11,7 @@ import pytest
 from coe_experiments import write_explanations
 from PIL import Image
 
-from tests.loopback import KEY, completion, data_of, failure, images_of, kind_of
+from tests.loopback import KEY, completion, data_of, failure, good_reply, images_of, kind_of
 
 
 @pytest.fixture
@@ -153,13 +153,88 @@ def test_concurrency_is_bounded(atlas, server):
     assert 1 < server.most_active <= 3
 
 
-def test_reasoning_models_get_no_temperature(atlas, server):
-    server.fault = lambda body, _: (
-        "temperature" in body and failure(400, "Unsupported: temperature")
-    )
+@pytest.mark.parametrize(
+    ("field", "complaint", "instead"),
+    [
+        ("temperature", "Unsupported: temperature", "max_tokens"),
+        ("response_format", "json_schema is not supported", "max_tokens"),
+        (
+            "max_tokens",
+            "'max_tokens' is not supported. Use 'max_completion_tokens' instead.",
+            "max_completion_tokens",
+        ),
+        ("max_tokens", "This model's maximum context length is 2048 tokens.", "temperature"),
+    ],
+)
+def test_what_a_server_objects_to_is_sent_once(atlas, server, field, complaint, instead):
+    server.fault = lambda body, _: field in body and failure(400, complaint)
     assert len(atlas().describe()) == 14
-    assert sum("temperature" in body for body in server.requests) == 1
-    assert not any("max_tokens" in body for body in server.requests)
+    assert sum(field in body for body in server.requests) == 1
+    assert instead in server.requests[-1]
+
+
+@pytest.mark.parametrize("thought", [None, "<think>Perhaps {"])
+def test_the_reply_limit_grows_only_for_a_model_that_thinks(atlas, server, thought):
+    server.fault = lambda body, _: body["max_tokens"] < 4000 and completion(thought, "length")
+    assert len(atlas().describe()) == 14
+    assert [body["max_tokens"] < 4000 for body in server.requests].count(True) == 1
+
+
+@pytest.mark.parametrize(
+    "wrapping",
+    [
+        "```json\nREPLY\n```",
+        '<think>Say {"shared": [], "patches": []}?</think>REPLY',
+        "Hm {.</think>\n```\nREPLY```",
+        "Here is {your} answer: REPLY I hope {that} helps.",
+    ],
+)
+def test_json_is_found_in_whatever_wraps_it(atlas, server, wrapping):
+    def wrapped(body, _):
+        reply = good_reply(body) | {"remark": "unasked"}
+        return completion(wrapping.replace("REPLY", json.dumps(reply)))
+
+    server.fault = wrapped
+    assert atlas().channel("layer1", 2).meanings[0].atom == "cat"
+    assert "JSON" in server.requests[0]["messages"][0]["content"]
+
+
+def test_a_patch_with_two_or_four_atoms_does_not_cost_the_reply(atlas, server):
+    def uneven(body, _):
+        reply = good_reply(body)
+        reply["patches"][0]["atoms"], reply["patches"][1]["atoms"] = ["a", "b"], list("wxyz")
+        return completion(json.dumps(reply))
+
+    server.fault = uneven
+    assert atlas().channel("layer1", 2).patch_atoms[:2] == [list("aba"), list("wxy")]
+    assert '"maxItems": 3' in json.dumps(server.requests[0]["response_format"])
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "requests"),
+    [
+        (completion("I see a cat."), "holds no JSON: I see a cat", 6),
+        (failure(500, "out of memory"), "HTTP 500: out of memory", 6),
+        ((200, {"error": "Unexpected endpoint or method"}), "Unexpected endpoint", 6),
+        ((400, [{"error": {"message": "Image too small"}}]), "HTTP 400: Image too small", 6),
+        ((400, [{"error": {"message": "API key not valid."}}]), "rejected the key", 1),
+        (failure(402, "Insufficient credits"), "Insufficient credits", 1),
+        (failure(403, "Country not supported"), "forbids.*Country not supported", 1),
+    ],
+)
+def test_a_run_of_failures_stops_with_the_servers_words(atlas, server, fault, cause, requests):
+    server.fault = lambda *_: fault
+    with pytest.raises(coe.BackendError, match=cause):
+        atlas(concurrency=1).describe()
+    assert len(server.requests) == requests
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/chat/completions"])
+def test_an_azure_address_keeps_its_query(run, photos, server, ending):
+    backend = coe.Endpoint("m", f"{server.url}{ending}?api-version=2024-10-21")
+    run.atlas(photos, backend=backend).channel("layer1", 2)
+    assert server.last_path == "/v1/chat/completions?api-version=2024-10-21"
+    assert server.last_headers["api-key"] == KEY
 
 
 @pytest.mark.parametrize("answer", ["catt", "the cattle"])
@@ -191,11 +266,10 @@ def test_an_invented_narrative_is_retried_then_flagged(explain, server, run, rel
     assert ("does not back" in page) != relents and "<b>unicorns" not in page
 
 
-def test_a_failing_server_still_gives_an_explanation(explain, server):
-    server.fault = lambda *_: failure(500)
+def test_failing_steps_still_give_an_explanation(explain, server):
+    server.fault = lambda body, _: kind_of(body) != "Description" and failure(500)
     chain = explain(judge=True).chain
-    assert chain.narrator == "template" and chain.verdict is None
-    assert len(chain.notes) == len(chain.nodes) + 3
+    assert chain.narrator == "template" and chain.verdict is None and len(chain.notes) == 3
 
 
 def test_images_leave_only_when_the_endpoint_is_asked_for(atlas, run, photos, server, monkeypatch):

@@ -1,8 +1,7 @@
 """Structured requests to an OpenAI-compatible endpoint: cached, capped, and fault by fault."""
 
-import functools
 import json
-import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,10 +16,10 @@ from bridge.progress import logger
 from ...workdir.cache import Cache
 from ..errors import BackendError, ItemError
 from .backend import Endpoint
+from .connection import Connection, answer_of
 
-MAX_REPLY_CHARACTERS = 200_000
-_MAX_REPLY_TOKENS = 8192  # reasoning models spend most of these before they answer
-_REJECTIONS_BEFORE_STOPPING = 5
+_FAILURES_BEFORE_STOPPING = 6  # in a row
+_OPENINGS = 50  # how many braces of a reply are tried as the start of its JSON
 # For estimates: a low-detail image on gpt-4o, one on gpt-4o-mini, and a typical reply.
 _IMAGE_TOKENS, _MINI_IMAGE_TOKENS, _REPLY_TOKENS = 85, 2833, 400
 
@@ -35,28 +34,41 @@ class Request(NamedTuple):
     pictures_key: Any = None
 
 
+def _parsed(text: str, schema: Any) -> Any:
+    """The first JSON object of the right shape, whatever fences or prose surround it."""
+    answer, faults = answer_of(text), []
+    for opening in list(re.finditer(r"\{", answer))[:_OPENINGS]:
+        try:
+            found, _ = json.JSONDecoder(strict=False).raw_decode(answer, opening.start())
+            return schema.model_validate(found)
+        except (ValueError, RecursionError) as error:
+            faults.append(error)
+    raise ValueError(faults[0] if faults else f"it holds no JSON: {answer}")
+
+
+def _messages(request: Request) -> list[Any]:
+    """Some servers ignore `response_format`, so the instruction asks for the shape as well."""
+    shape = json.dumps(request.schema.model_json_schema())
+    instruction = (
+        f"{request.instruction}\nReply with one JSON object that fits this schema: {shape}"
+    )
+    content: list[Any] = [{"type": "text", "text": json.dumps(request.data, ensure_ascii=False)}]
+    content += [
+        {"type": "image_url", "image_url": {"url": data_url(picture, 90), "detail": "low"}}
+        for picture in request.pictures()
+    ]
+    return [{"role": "system", "content": instruction}, {"role": "user", "content": content}]
+
+
 class Client:
     def __init__(self, endpoint: Endpoint, cache: Cache):
         self.endpoint = endpoint
         self.key = digest(endpoint.model, endpoint.url, endpoint.contact_sheet)
         self._replies = cache.records("replies", endpoint.model, endpoint.url)
-        self._secret = os.environ.get(endpoint.api_key_env, "").strip()
+        self._connection = Connection(endpoint)
         self._lock = threading.Lock()
-        self._calls = self._tokens = self._rejections = 0
-        self._answered = False
+        self._calls = self._tokens = self._failures_in_a_row = 0
         self._stopped: BackendError | None = None
-        self._options: dict[str, Any] = {"temperature": 0.1}
-
-    @functools.cached_property
-    def _openai(self) -> Any:
-        import openai
-
-        return openai.OpenAI(
-            api_key=self._secret or "none",
-            base_url=self.endpoint.url,
-            max_retries=self.endpoint.retries,
-            timeout=self.endpoint.timeout,
-        )
 
     def _key(self, request: Request) -> str:
         return digest(
@@ -92,15 +104,39 @@ class Client:
     def ask(self, request: Request) -> Any:
         """The result, from the cache if possible. Only replies that could be read are cached."""
         key = self._key(request)
-        cached = self._replies.get(key)
-        text = self._send(request) if cached is None else cached
+        if (cached := self._replies.get(key)) is not None:
+            return self._read(request, cached)
         try:
-            result = request.read(request.schema.model_validate_json(text))
-        except ValueError as error:
-            raise ItemError(f"The reply is malformed: {self._printable(error)}") from None
-        if cached is None:
-            self._replies.put(key, text)
+            text = self._send(request)
+            result = self._read(request, text)
+        except ItemError as error:
+            self._count_failure(request, error)
+            raise
+        except BackendError as error:
+            self._stopped = error
+            raise
+        self._failures_in_a_row = 0
+        self._replies.put(key, text)
         return result
+
+    def _read(self, request: Request, text: str) -> Any:
+        try:
+            return request.read(_parsed(text, request.schema))
+        except ValueError as error:
+            cause = self._connection.printable(error)
+            raise ItemError(f"The reply is malformed: {cause}") from None
+
+    def _count_failure(self, request: Request, error: ItemError) -> None:
+        with self._lock:
+            self._failures_in_a_row += 1
+            if self._failures_in_a_row < _FAILURES_BEFORE_STOPPING:
+                return
+        advice = " If the server takes one image at a time, use contact_sheet."
+        self._stopped = BackendError(
+            f"{_FAILURES_BEFORE_STOPPING} requests in a row failed, so no more are sent. Replies "
+            f"so far are kept.{advice if request.images > 1 else ''} The last failure: {error}"
+        )
+        raise self._stopped from None
 
     def ask_all(self, requests: Sequence[Request]) -> Iterator[Any]:
         """Each request's result or `ItemError`, in order."""
@@ -121,97 +157,23 @@ class Client:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _scrubbed(self, text: str) -> str:
-        # Servers echo keys. The short placeholders of local servers are ordinary words.
-        return text.replace(self._secret, "[key]") if len(self._secret) >= 8 else text
-
-    def _printable(self, cause: object) -> str:
-        return " ".join(self._scrubbed(str(cause)).split())[:300]
-
-    def _stop(self, message: str) -> BackendError:
-        self._stopped = BackendError(message)
-        return self._stopped
-
-    def _send(self, request: Request) -> str:
+    def _complete(self, request: Request) -> Any:
         with self._lock:
             if self._stopped is not None:
                 raise self._stopped
             if self._calls >= self.endpoint.max_calls or self._tokens >= self.endpoint.max_tokens:
-                raise self._stop(f"A cap has been reached. {self._caps()}")
+                raise BackendError(f"A cap has been reached. {self._caps()}")
             self._calls += 1
-        content: list[Any] = [
-            {"type": "text", "text": json.dumps(request.data, ensure_ascii=False)}
-        ]
-        content += [
-            {"type": "image_url", "image_url": {"url": data_url(picture, 90), "detail": "low"}}
-            for picture in request.pictures()
-        ]
-        completion = self._complete(request, content)
+        completion = self._connection.complete(_messages(request), request.schema)
         used = getattr(getattr(completion, "usage", None), "total_tokens", None)
         with self._lock:
-            self._answered = True
             self._tokens += used if isinstance(used, int) else self._estimate(2000, request.images)
-        try:
-            choice = completion.choices[0]
-            refusal, text = choice.message.refusal, choice.message.content
-        except (AttributeError, IndexError, TypeError):
-            raise ItemError("The reply is not a chat completion.") from None
-        if refusal or choice.finish_reason == "content_filter":
-            raise ItemError(f"The model refused: {self._printable(refusal or 'content filter')}")
-        if choice.finish_reason == "length":
-            raise ItemError("The reply was cut off.")
-        if not isinstance(text, str) or len(text) > MAX_REPLY_CHARACTERS:
-            raise ItemError(f"The reply is empty or over {MAX_REPLY_CHARACTERS:,} characters.")
-        return self._scrubbed(text)
+        return completion
 
-    def _complete(self, request: Request, content: list[Any]) -> Any:
-        import openai
-
-        options = self._options
-        schema = {
-            "name": request.schema.__name__,
-            "strict": True,
-            "schema": request.schema.model_json_schema(),
-        }
-        try:
-            return self._openai.chat.completions.create(
-                model=self.endpoint.model,
-                messages=[
-                    {"role": "system", "content": request.instruction},
-                    {"role": "user", "content": content},
-                ],
-                response_format={"type": "json_schema", "json_schema": schema},
-                max_completion_tokens=_MAX_REPLY_TOKENS,
-                **options,
-            )
-        except openai.APIStatusError as error:
-            if options and error.status_code == 400 and "temperature" in error.message:
-                self._options = {}  # reasoning models take none
-                return self._complete(request, content)
-            raise self._failure(error) from None
-        except openai.APIConnectionError as error:
-            if self._answered or isinstance(error, openai.APITimeoutError):
-                raise ItemError(self._printable(error)) from None
-            raise self._stop("The endpoint cannot be reached; check its base URL.") from None
-        except (openai.APIError, ValueError) as error:
-            raise ItemError(f"The reply is malformed: {self._printable(error)}") from None
-
-    def _failure(self, error: Any) -> Exception:
-        status, detail = error.status_code, self._printable(error.message)
-        if status in (401, 403):
-            # The server's message may quote part of the key, so it is left out.
-            return self._stop(
-                f"The endpoint rejected the key in ${self.endpoint.api_key_env} (HTTP {status})."
-            )
-        if status == 404:
-            return self._stop(f"The endpoint does not know this model or path: {detail}")
-        if error.code == "insufficient_quota":
-            return self._stop("The account's quota is used up. Replies so far are kept.")
-        with self._lock:
-            self._rejections += status in (400, 413, 422)
-        if not self._answered and self._rejections >= _REJECTIONS_BEFORE_STOPPING:
-            return self._stop(
-                f"The endpoint rejects every request: {detail}. If it takes one image at a "
-                "time, use contact_sheet."
-            )
-        return ItemError(detail)
+    def _send(self, request: Request) -> str:
+        connection = self._connection
+        was_allowed, completion = connection.allows_thinking, self._complete(request)
+        if not was_allowed and connection.ran_out_thinking(completion):
+            connection.allow_thinking()
+            completion = self._complete(request)
+        return connection.text(completion)

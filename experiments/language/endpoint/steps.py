@@ -44,13 +44,14 @@ def in_order(items: Sequence[Any], count: int) -> list[Any]:
 
 
 def _read_atoms(reply: prompts.Description, count: int) -> Atoms:
-    atoms = [[*map(normalize_atom, patch.atoms)] for patch in in_order(reply.patches, count)]
-    for row in atoms:
-        if len(row) != ATOMS_PER_PATCH or not all(
-            0 < len(atom) <= _MAX_ATOM_LENGTH for atom in row
-        ):
-            raise ValueError(f"a patch does not have {ATOMS_PER_PATCH} short atoms")
-    return atoms
+    """Atoms beyond three are dropped, and a patch with fewer repeats its own."""
+    rows = []
+    for patch in in_order(reply.patches, count):
+        atoms = [a for a in map(normalize_atom, patch.atoms) if 0 < len(a) <= _MAX_ATOM_LENGTH]
+        if not atoms:
+            raise ValueError(f"patch {patch.number} has no short atom")
+        rows.append((atoms * ATOMS_PER_PATCH)[:ATOMS_PER_PATCH])
+    return rows
 
 
 def _text(text: str, words: int | None = None) -> str:

@@ -1,0 +1,164 @@
+"""One chat request over HTTP, in the dialect that the server turns out to speak."""
+
+import functools
+import os
+import re
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, urlsplit
+
+from ..errors import BackendError, ItemError
+from .backend import Endpoint
+
+MAX_REPLY_CHARACTERS = 200_000
+# Services count the limit against their rate limits, so it is raised only for a model that thinks.
+_REPLY_TOKENS, _THINKING_TOKENS = 1536, 16_384
+_BAD_KEY = re.compile(
+    r"(invalid|incorrect|valid|missing).{0,12}api.?key|api.?key.{0,12}valid", re.I
+)
+_TOO_LONG = re.compile(r"context|max_(completion_)?tokens|max_model_len", re.I)
+
+
+class Dialect(NamedTuple):
+    """What a request may hold. It changes when the server objects."""
+
+    temperature: bool = True  # reasoning models take none
+    schema: bool = True
+    limit_name: str | None = "max_tokens"  # Ollama knows only this name, and OpenAI's o1 not
+    limit: int = _REPLY_TOKENS
+
+    def after(self, complaint: str) -> "Dialect":
+        if self.temperature and "temperature" in complaint:
+            return self._replace(temperature=False)
+        if self.schema and re.search("response_format|json_schema", complaint):
+            return self._replace(schema=False)
+        if self.limit_name == "max_tokens" and re.search("use .?max_completion_", complaint, re.I):
+            return self._replace(limit_name="max_completion_tokens")
+        if _TOO_LONG.search(complaint):
+            return self._replace(limit_name=None)
+        return self
+
+    def options(self, schema: Any) -> dict[str, Any]:
+        options: dict[str, Any] = {self.limit_name: self.limit} if self.limit_name else {}
+        if self.temperature:
+            options["temperature"] = 0.1
+        if self.schema:
+            shape = {"name": schema.__name__, "strict": True, "schema": schema.model_json_schema()}
+            options["response_format"] = {"type": "json_schema", "json_schema": shape}
+        return options
+
+
+def _message(body: Any) -> str:
+    """Services wrap an error's text in lists and objects, each in its own way."""
+    if isinstance(body, list):
+        return " ".join(map(_message, body))
+    if isinstance(body, dict):
+        inner = next((body[key] for key in ("error", "message", "detail") if body.get(key)), None)
+        return str(body) if inner is None else _message(inner)
+    return str(body)
+
+
+class Connection:
+    """A `BackendError` from it means that no further request can succeed."""
+
+    def __init__(self, endpoint: Endpoint):
+        self._endpoint, self._dialect, self._answered = endpoint, Dialect(), False
+        self._secret = os.environ.get(endpoint.api_key_env, "").strip()
+
+    @functools.cached_property
+    def _openai(self) -> Any:
+        import openai
+
+        address = urlsplit(self._endpoint.url or "")
+        query = dict(parse_qsl(address.query))
+        path = address.path.rstrip("/").removesuffix("/chat/completions")
+        return openai.OpenAI(
+            api_key=self._secret or "none",
+            base_url=address._replace(path=path, query="").geturl() or None,
+            default_query=query,
+            default_headers={"api-key": self._secret} if "api-version" in query else None,  # Azure
+            max_retries=self._endpoint.retries,
+            timeout=self._endpoint.timeout,
+        )
+
+    def _scrubbed(self, text: str) -> str:
+        # Servers echo keys. The short placeholders of local servers are ordinary words.
+        return text.replace(self._secret, "[key]") if len(self._secret) >= 8 else text
+
+    def printable(self, cause: object) -> str:
+        return " ".join(self._scrubbed(str(cause)).split())[:300]
+
+    def complete(self, messages: list[Any], schema: Any) -> Any:
+        import openai
+
+        dialect = self._dialect
+        try:
+            completion = self._openai.chat.completions.create(
+                model=self._endpoint.model, messages=messages, **dialect.options(schema)
+            )
+        except openai.APIStatusError as error:
+            complaint = _message(error.body or error.message)
+            if error.status_code in (400, 422) and dialect.after(complaint) != dialect:
+                self._dialect = dialect.after(complaint)
+                return self.complete(messages, schema)
+            raise self._failure(error, self.printable(complaint)) from None
+        except openai.APIConnectionError as error:
+            if self._answered or isinstance(error, openai.APITimeoutError):
+                raise ItemError(self.printable(error)) from None
+            raise BackendError("The endpoint cannot be reached; check its base URL.") from None
+        except (openai.APIError, ValueError) as error:
+            raise ItemError(f"The reply is malformed: {self.printable(error)}") from None
+        self._answered = True
+        return completion
+
+    def _failure(self, error: Any, detail: str) -> Exception:
+        status = error.status_code
+        if status == 401 or (status in (400, 403) and _BAD_KEY.search(detail)):
+            # The server's message may quote part of the key, so it is left out.
+            variable = self._endpoint.api_key_env
+            return BackendError(f"The endpoint rejected the key in ${variable} (HTTP {status}).")
+        if status == 402 or error.code == "insufficient_quota":
+            return BackendError(
+                f"The account's credit or quota is used up: {detail} Replies so far are kept."
+            )
+        if status == 403:
+            return BackendError(f"The endpoint forbids this request (HTTP 403): {detail}")
+        if status == 404:
+            return BackendError(f"The endpoint does not know this model or path: {detail}")
+        return ItemError(f"HTTP {status}: {detail}")
+
+    def ran_out_thinking(self, completion: Any) -> bool:
+        """Whether the limit was spent before the answer began."""
+        choices = getattr(completion, "choices", None)
+        if not choices or choices[0].finish_reason != "length":
+            return False
+        return "{" not in answer_of(str(getattr(choices[0].message, "content", None) or ""))
+
+    def allow_thinking(self) -> None:
+        self._dialect = self._dialect._replace(limit=_THINKING_TOKENS)
+
+    @property
+    def allows_thinking(self) -> bool:
+        return self._dialect.limit == _THINKING_TOKENS
+
+    def text(self, completion: Any) -> str:
+        if error := getattr(completion, "error", None):
+            raise ItemError(f"The endpoint reports: {self.printable(_message(error))}")
+        try:
+            choice = completion.choices[0]
+            refusal, text = choice.message.refusal, choice.message.content
+        except (AttributeError, IndexError, TypeError):
+            raise ItemError("The reply is not a chat completion.") from None
+        if refusal or choice.finish_reason == "content_filter":
+            raise ItemError(f"The model refused: {self.printable(refusal or 'content filter')}")
+        if choice.finish_reason == "length":
+            raise ItemError("The reply was cut off.")
+        if not isinstance(text, str) or len(text) > MAX_REPLY_CHARACTERS:
+            raise ItemError(f"The reply is empty or over {MAX_REPLY_CHARACTERS:,} characters.")
+        return self._scrubbed(text)
+
+
+def answer_of(text: str) -> str:
+    """Without the thinking, whose opening tag some servers keep to themselves."""
+    if text.lstrip().startswith("{"):
+        return text
+    return text.rpartition("</think>")[2].partition("<think>")[0]
