@@ -44,22 +44,27 @@ STRENGTHS = {"strong": (1, 1), "weak": (0.4, 0.75)}
 
 
 class SmallViT(nn.Module):
-    """ViT-B/16 on 128 pixels, which takes a third of the time."""
+    """ViT-B/16 on 128 pixels and in bfloat16, which takes a seventh of the time on a recent CPU."""
 
     def __init__(self):
         from transformers import AutoModelForImageClassification
 
         super().__init__()
         whole = AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
-        self.vit, self.fc = whole.vit, whole.classifier
+        self.vit, self.fc = whole.vit.bfloat16(), whole.classifier
 
     def forward(self, pixels):
-        return self.fc(self.vit(pixels, interpolate_pos_encoding=True).last_hidden_state[:, 0])
+        tokens = self.vit(pixels.bfloat16(), interpolate_pos_encoding=True).last_hidden_state
+        return self.fc(tokens[:, 0].float())
 
 
 def backbone(name):
     if name == "vit":
-        steps = [transforms.Resize(128), transforms.ToTensor(), transforms.Normalize(0.5, 0.5)]
+        steps = [
+            transforms.Resize((128, 128)),
+            transforms.ToTensor(),
+            transforms.Normalize(0.5, 0.5),
+        ]
         return SmallViT(), transforms.Compose(steps)
     model = timm.create_model("resnet18.a1_in1k", pretrained=True)
     return model, timm.data.create_transform(**timm.data.resolve_model_data_config(model))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import types
 
 import coe_experiments as coe
 import numpy as np
@@ -10,6 +11,7 @@ import safetensors.torch
 import timm
 import torch
 from coe_experiments.pipelines.audit import boxes, edits
+from coe_experiments.pipelines.audit.discovery import Discovery
 from PIL import Image, ImageDraw, ImageFilter
 from torchvision import transforms
 
@@ -190,6 +192,24 @@ def test_a_transformer_is_audited(tmp_path, encoder, photos):
     placed = [finding for finding in audit.findings if finding.kind != "whole photo"]
     assert {finding.class_name for finding in placed} == set(toys.CLASSES)
     assert all(finding.share is not None and finding.places for finding in placed)
+
+
+def test_long_tokens_and_positions_do_not_hide_a_transformers_pattern():
+    random = np.random.default_rng(0)
+    tokens = random.normal(size=(40, 16, 64)) + 3 * random.normal(size=(16, 64))
+    spots, cue = random.integers(1, 16, 10), 4 * random.normal(size=64)
+    tokens[range(10), spots] += cue
+    tokens[:, 0] += 500
+    material = types.SimpleNamespace(
+        keys=range(40),
+        places=types.SimpleNamespace(grid=None, cells=(4, 4)),
+        cells=lambda rows: tokens[list(rows)].astype(np.float32),
+        members=lambda _: np.arange(10),
+        outsiders=lambda _: np.arange(10, 40),
+    )
+    first = Discovery(material).patterns(0)[0]
+    marked = {row: np.flatnonzero(strength).tolist() for row, strength in first.occurrences}
+    assert len(marked) >= 8 and all(cells == [spots[row]] for row, cells in marked.items())
 
 
 def test_boxes_are_shares_of_the_whole_photo():

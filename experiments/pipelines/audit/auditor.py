@@ -154,9 +154,11 @@ class Auditor:
             reading = reading._replace(name=self._namer.stamp_name(pattern, stamp))
         elif tested["suspect"]:
             closer = self._namer.read_closely(pattern)
-            if closer.subject:
-                tested |= {"kind": "subject", "suspect": False, "harm": 0}
             reading = closer._replace(name=reading.name) if closer.name == UNNAMED else closer
+            if not closer.subject and self._namer.takes_in_subject(pattern.index, cue.donors):
+                reading = reading._replace(name=UNNAMED, subject=True)
+            if reading.subject:
+                tested |= {"kind": "subject", "suspect": False, "harm": 0}
         shown = pattern.occurrences[:_PLACES]
         strengths = [strength for _, strength in pattern.occurrences] if stamp is None else [stamp]
         finding = Finding(

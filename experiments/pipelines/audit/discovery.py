@@ -75,8 +75,13 @@ class Discovery:
 
     @functools.cached_property
     def centre(self) -> np.ndarray:
-        sample = spread(range(len(self._material.keys)), 4 * _BATCH)
-        return self._material.cells(sample).mean(axis=(0, 1))
+        """The usual place. A transformer's tokens carry their position, so each has its own."""
+        cells = self._material.cells(spread(range(len(self._material.keys)), 4 * _BATCH))
+        return cells.mean(axis=(0, 1)) if self._exact else np.median(_unit(cells), axis=0)
+
+    def _unusual(self, cells: np.ndarray) -> np.ndarray:
+        """A few of a transformer's tokens are twenty times as long as the rest."""
+        return (cells if self._exact else _unit(cells)) - self.centre
 
     def lifts(self, cells: np.ndarray, index: int, against: int | None = None) -> np.ndarray:
         """(photos, cells): how far each place lifts a class; 1 everywhere if that is unknown."""
@@ -86,7 +91,7 @@ class Discovery:
         return np.maximum(scores[..., index] - (0 if against is None else scores[..., against]), 0)
 
     def likeness(self, cells: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        return _unit(cells - self.centre) @ centres.T
+        return _unit(self._unusual(cells)) @ centres.T
 
     def inside(self, pattern: Pattern, cells: np.ndarray) -> np.ndarray:
         """Marks the places that show the pattern, in any photo."""
@@ -103,12 +108,12 @@ class Discovery:
                 cells = self._material.cells(np.resize(batch, _BATCH))  # one shape, one compilation
                 weights = (self.lifts(cells, index) >= least).astype(np.float32)
                 weights[len(batch) :] = 0
-                yield np.concatenate(cells - self.centre), weights.ravel()
+                yield np.concatenate(self._unusual(cells)), weights.ravel()
 
         count = _PATTERNS if self._exact else _INNER_CLUSTERS
         found = np.asarray(coe_jax.cluster_places(batches, count))
         centres = found[~np.triu(found @ found.T > _SAME, k=1).any(axis=0)]
-        likeness = self.likeness(sample[lifts >= least], centres)
+        likeness = self.likeness(sample, centres)[lifts >= least]
         used, typical = np.unique(likeness.argmax(axis=1)), likeness.max(axis=1)
         medians = [np.median(typical[likeness.argmax(axis=1) == part]) for part in used]
         return centres[used], _REACH * np.array(medians)
@@ -121,7 +126,8 @@ class Discovery:
         ranked = []
         for pattern, size in zip(patterns, sizes, strict=True):
             elsewhere = self.inside(pattern, cells).mean()
-            ranked.append((pattern.prevalence * (1 - elsewhere / size), pattern))
+            tightness = float(pattern.reaches[0])
+            ranked.append((tightness * pattern.prevalence * (1 - elsewhere / size), pattern))
         ranked.sort(key=lambda pair: -pair[0])
         return [pattern for _, pattern in ranked[:_INNER_PATTERNS]]
 

@@ -14,11 +14,14 @@ from ...language.vocabulary.lexicon import ANIMAL_TOPICS, Vocabulary
 from ..concepts.presence import typical_presence
 from .boxes import crop_box, cut
 from .discovery import Pattern
+from .edits import Donor
 from .material import Material
 
 UNNAMED = "unnamed pattern"
 _CROPS, _LONE_CROPS = 4, 3
 _NAMED = 0.07  # the least presence of a name
+_BEST_MATCHES = 8
+_WIDE = 0.3  # of a photo
 _MEANINGFUL = 2.5  # a class's name describes its photos from this many standard deviations
 _OF_SUBJECT = 0.62
 _MOSTLY = 0.55
@@ -71,12 +74,14 @@ class Namer:
 
     def _reading(self, tiles: np.ndarray, index: int) -> Reading:
         subject, presence = self._subjects[index], self._presence(tiles)
-        alike = self._standing(tiles, index)[subject.word] >= subject.least
+        standing = self._standing(tiles, index)
+        alike = standing[subject.word] >= subject.least
         # A leg or a flank says little about the species, but is plainly part of an animal.
         part = subject.is_animal and presence[self._of_animals].sum() > _MOSTLY
-        if subject.is_animal and not (alike or part):
-            # A crop of something else takes in some of the animal, which is not its name.
-            presence = presence * ~self._of_animals
+        if not (alike or part):
+            # The subject's topic favours words that do not match a crop of something else.
+            matching = standing[:-1] >= np.sort(standing[:-1])[-_BEST_MATCHES]
+            presence = presence * matching * ~(subject.is_animal & self._of_animals)
         name = self._vocabulary.texts[presence.argmax()] if presence.max() >= _NAMED else UNNAMED
         return Reading(name, bool(alike or part), tiles.mean(axis=0))
 
@@ -93,6 +98,20 @@ class Namer:
         """After `read`, from crops that the encoder sees one at a time: slower, and surer."""
         crops = [[crop] for crop in self._crops(pattern, _LONE_CROPS)]
         return self._reading(self._mosaics.embed(crops, across=1)[:, 0], pattern.index)
+
+    def takes_in_subject(self, index: int, donors: Sequence[Donor]) -> bool:
+        """Whether wide masks hold the subject too, so that pasting them would prove nothing."""
+        donors = donors[:_LONE_CROPS]
+        if np.mean([np.mean(donor.mask) for donor in donors]) < _WIDE * 255:
+            return False
+        kept = []
+        for row, mask in donors:
+            view = self._material.view(row)
+            grey = Image.new("RGB", view.size, "grey")
+            kept.append([Image.composite(view, grey, mask.resize(view.size))])
+        subject = self._subjects[index]
+        standing = self._standing(self._mosaics.embed(kept, across=1)[:, 0], index)
+        return bool(standing[subject.word] >= subject.least)
 
     def stamp_name(self, pattern: Pattern, stamp: np.ndarray) -> str:
         """For pixels that are the same in many photos."""
