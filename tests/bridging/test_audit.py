@@ -208,8 +208,9 @@ def test_long_tokens_and_positions_do_not_hide_a_transformers_pattern():
         outsiders=lambda _: np.arange(10, 40),
     )
     first = Discovery(material).patterns(0)[0]
-    marked = {row: np.flatnonzero(strength).tolist() for row, strength in first.occurrences}
-    assert len(marked) >= 8 and all(cells == [spots[row]] for row, cells in marked.items())
+    peaks = {row: strength.argmax() for row, strength in first.occurrences}
+    assert peaks == dict(enumerate(spots))
+    assert np.mean([strength > 0 for _, strength in first.occurrences]) < 0.1
 
 
 def test_boxes_are_shares_of_the_whole_photo():
