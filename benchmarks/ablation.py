@@ -1,4 +1,4 @@
-"""How often removing an image's circuit lowers its logit more than removing random channels.
+"""How often a circuit matters, by the paper's rule and when it is grown.
 
 python -m benchmarks.ablation --images=imagenette/val --workdir=run/
 """
@@ -7,7 +7,8 @@ import numpy as np
 from absl import app, flags
 from coe_experiments.inputs.folders import paths_of
 from coe_experiments.pipelines.chain.building import probe_photos
-from coe_experiments.pipelines.chain.circuits import find_circuit
+from coe_experiments.pipelines.chain.circuits import RULES, CircuitFinder
+from coe_experiments.pipelines.chain.survey import Probe
 from coe_experiments.pipelines.folder import WorkFolder
 
 IMAGES = flags.DEFINE_string("images", None, "The photos to explain.", required=True)
@@ -20,11 +21,14 @@ def main(_):
     folder = WorkFolder(WORKDIR.value, MODEL.value)
     survey = folder.atlases.survey(folder.atlases.layers(None), "relevance")
     keys = folder.extractor.identify(paths_of(probe_photos(IMAGES.value, COUNT.value)))
-    circuits = [find_circuit(folder.cache, folder.classifier, survey, key) for key in keys]
-    drop, mean, largest, _ = np.array([circuit.ablation for circuit in circuits]).T
-    print(f"above the random mean: {np.sum(drop > mean)} of {len(keys)}")
-    print(f"above every random draw: {np.sum(drop > largest)} of {len(keys)}")
-    print(f"mean fall: {drop.mean():.2f} against {mean.mean():.2f}")
+    probes = survey.run([Probe(key, -1) for key in keys])
+    finder = CircuitFinder(folder.cache, folder.classifier, survey, probes)
+    print("| Rule | Matters | Median channels | Lead lost | By random channels |")
+    for rule in RULES:
+        strengths = np.array([finder.find(probe, rule).strength for probe in probes])
+        channels, share, random_share, _ = np.median(strengths, axis=0)
+        count = f"{strengths[:, -1].sum():.0f} of {len(keys)}"
+        print(f"| {rule} | {count} | {channels:.0f} | {share:.0%} | {random_share:.0%} |")
 
 
 if __name__ == "__main__":

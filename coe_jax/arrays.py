@@ -83,11 +83,11 @@ def inverse_spread(mean: Array, variance: Array) -> Array:
     return jnp.where(varies, jax.lax.rsqrt(jnp.where(varies, variance, 1)), 0)
 
 
-def z_scores(columns: Array, reference: Array | None = None) -> Array:
+def z_scores(columns: ArrayLike, reference: ArrayLike | None = None) -> Array:
     """In each column's standard deviations from its mean, in `reference`; 0 if it is constant."""
-    reference = columns if reference is None else reference
+    reference = jnp.asarray(columns if reference is None else reference)
     mean = reference.mean(axis=0)
-    return (columns - mean) * inverse_spread(mean, reference.var(axis=0))
+    return (jnp.asarray(columns) - mean) * inverse_spread(mean, reference.var(axis=0))
 
 
 def noise(shape: tuple[int, ...], seed: int | Array) -> Array:

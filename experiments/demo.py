@@ -86,8 +86,11 @@ def _save(picture: Image.Image, path: Path) -> None:
             picture.save(file, "JPEG", quality=95)
 
 
-def write_photos(folder: Path) -> tuple[Path, Path]:
-    """Seeded square crops to learn from, and whole photos to explain."""
+def write_photos(folder: Path) -> tuple[Path, Path, Path]:
+    """Seeded square crops for the fit, those of the other photos for the atlas, and whole photos.
+
+    A channel that was named from crops of the explained photo would always seem to fit it.
+    """
     random = np.random.RandomState(0)
     for name, count in PHOTOS.items():
         photo = open_photo(str(importlib.resources.files("skimage") / "data" / name))
@@ -97,23 +100,25 @@ def write_photos(folder: Path) -> tuple[Path, Path]:
             left, top = across * (photo.width - side), down * (photo.height - side)
             crop = photo.resize((256, 256), box=(left, top, left + side, top + side))
             _save(crop, folder / "crops" / f"{stem}-{index:02}.jpg")
+            if name not in EXPLAINED:
+                _save(crop, folder / "probes" / f"{stem}-{index:02}.jpg")
         if name in EXPLAINED:
             _save(photo, folder / "whole" / f"{stem}.jpg")
-    return folder / "crops", folder / "whole"
+    return folder / "crops", folder / "probes", folder / "whole"
 
 
 def main() -> None:
     require_bridge("torch", "skimage")
     run = Run(workdir.WORKDIR.value or "coe-demo", MODEL)
-    crops, whole = write_photos(run.workdir / "photos")
+    crops, probes, whole = write_photos(run.workdir / "photos")
     fit = run.fit(crops, CONCEPTS, classes=CLASSES)
     print(summary(fit), flush=True)
     pages = {"Concepts": write_report(fit, run.workdir)}
-    if parts.CHAIN.value:
-        atlas = run.atlas(crops)
-        atlas.describe()
-        pages["Channels"] = write_atlas(atlas, run.workdir)
+    atlas = run.atlas(probes) if parts.CHAIN.value else None
     explanations = run.explain_all(whole, chain=parts.CHAIN.value)
+    if atlas is not None:
+        atlas.save()
+        pages["Channels"] = write_atlas(atlas, run.workdir)
     pages["Explanations"] = write_explanations(explanations, run.workdir)
     print(f"\n{explanations[0].image}: {explanations[0].text}\n")
     print("\n".join(f"{name}: {path}" for name, path in pages.items()))

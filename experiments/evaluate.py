@@ -19,7 +19,7 @@ from bridge.progress import logger
 from .evaluation import benchmark, bottlenecks, channels, controls, judging, ratings
 from .evaluation.results import Results
 from .inputs.folders import Photo, paths_of
-from .language.local.backend import region_scorer
+from .language.local.backend import word_scorer
 from .launch import launch
 from .options import annotations, bank, chain, language, model, scoring
 from .pipelines.chain.index import AtlasIndex
@@ -182,7 +182,7 @@ def _on_the_chain(folder: WorkFolder) -> Results:
     backend, test = language.backend(), _split(folder, probes=True)[1]
     index = _index(folder)
     atlas, survey, storyteller = folder.atlases.open(index, backend)
-    scorer = region_scorer(folder.atlases.context(index.reference), backend)
+    scorer = word_scorer(folder.atlases.context(index.reference), backend)
     if _EXPERIMENT.value == "descriptions":
         described = channels.described_sample(atlas, _CHANNELS.value)
         keys = folder.extractor.identify(paths_of(test))
@@ -197,7 +197,7 @@ def _on_the_chain(folder: WorkFolder) -> Results:
         classifier=folder.classifier,
         classes=classes,
     )
-    labels = channels.single_labels(index, survey, scorer)
+    labels = channels.Baselines(index, survey, scorer).single_labels()
     cases = judging.judged_cases(
         sample, labels, classes=classes, views=folder.views, storyteller=storyteller
     )

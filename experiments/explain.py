@@ -10,6 +10,7 @@ from absl import flags
 from .inputs.folders import list_photos
 from .launch import launch
 from .options import chain, language, model, parts
+from .pipelines.chain.circuits import RULES
 from .reports.explanations import write_explanations
 
 for group in (model, chain, language, parts):
@@ -19,6 +20,9 @@ _IMAGE = flags.DEFINE_string("image", None, "The photo, or a folder of photos, t
 _LABEL = flags.DEFINE_string("label", None, "The true class; by default the class folder's.")
 _AGAINST = flags.DEFINE_string(
     "against", None, "A class to set it against; by default the label or the runner-up."
+)
+_CIRCUIT = flags.DEFINE_enum(
+    "circuit", "grown", RULES, "Grows a circuit until it matters, or keeps to the paper's rule."
 )
 _JUDGE = flags.DEFINE_bool("judge", False, "Also has the back end score each narrative.")
 
@@ -37,6 +41,7 @@ def main() -> None:
         chain=parts.CHAIN.value,
         judge=_JUDGE.value,
         backend=backend,
+        circuit=_CIRCUIT.value,
     )
     page = write_explanations(explanations, run.workdir)
     if len(explanations) == 1:

@@ -41,8 +41,8 @@ def good_reply(body):
     if kind == "Choices":
         return {"choices": [{"number": node["number"], "atom": "Cattle"} for node in data["nodes"]]}
     if kind == "Narrative":
-        pattern = 'In {layer}, channel {channel} ({weight}) responds to "{atom}".'
-        return {"narrative": " ".join(pattern.format(**node) for node in data["circuit"])}
+        names = [f'It finds "{link["name"]}".' for link in data["chain"]]
+        return {"narrative": " ".join([f'It said "{data["prediction"]}".', *names])}
     scores = {"accuracy": 2, "completeness": 1, "interpretability": 0}
     return {name: {"evidence": "because", "score": score} for name, score in scores.items()}
 

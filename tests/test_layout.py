@@ -15,9 +15,9 @@ ORDER = {
     "coe_jax": "files arrays bottleneck chain audit rivals",
     "bridge": "errors progress hashing photos models encoders relevance extraction",
     "experiments": "workdir inputs language pipelines evaluation reports options",
-    "experiments/language": "errors atoms facts patches protocols backend template text_models "
-    "entailment grounding vocabulary local endpoint",
-    "experiments/pipelines": "concepts chain audit explanation upgrade folder run",
+    "experiments/language": "errors atoms boxes facts patches protocols backend template "
+    "text_models entailment grounding vocabulary local endpoint",
+    "experiments/pipelines": "concepts audit chain explanation upgrade folder run",
 }
 
 

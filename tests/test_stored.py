@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from types import SimpleNamespace
 
 import coe_experiments as coe
 import numpy as np
@@ -113,22 +114,25 @@ def test_a_released_folder_opens_whole_and_pays_for_nothing_again(released, monk
     monkeypatch.setattr(LazyEncoder, "loaded", property(lambda _: pytest.fail("it was loaded")))
     run = coe.Run(released / "run")
     assert run.load_fit().class_names == ["red", "blue"]
-    backends = {"local": coe.LocalBackend(), "endpoint": coe.Endpoint("m", expected["url"])}
-    for name, backend in backends.items():
-        explanation = run.explain(released / "photos/red/000.png", judge=True, backend=backend)
-        chain = json.loads(json.dumps(explanation.chain.to_json()))
-        for node, old in zip(chain.pop("nodes"), expected[name]["chain"].pop("nodes"), strict=True):
-            assert node.pop("meanings") == pytest.approx(old.pop("meanings"))
-            assert node == pytest.approx(old)
-        assert chain == expected[name]["chain"]
-        described = run.atlas(backend=backend).described()
-        assert [channel.patch_atoms for channel in described] == expected[name]["atoms"]
+    endpoint = coe.Endpoint("m", expected["url"])
+    described = run.atlas(backend=endpoint).described()
+    assert [channel.patch_atoms for channel in described] == expected["endpoint"]["atoms"]
+    # A narrative is asked for with other facts today. Descriptions and captions are not.
+    steps = SimpleNamespace(name="own", narrate=lambda *_: "", choose=lambda _, n: [None] * len(n))
+    backend = coe.CustomBackend(filter=steps, narrator=steps, base=endpoint)
+    chain = run.explain(released / "photos/red/000.png", backend=backend, circuit="paper").chain
+    old = expected["endpoint"]["chain"]
+    assert chain.caption == old["caption"]
+    assert chain.ablation._asdict() == pytest.approx(old["ablation"], abs=1e-4)
+    for node, old_node in zip(chain.to_json()["nodes"], old["nodes"], strict=True):
+        for key in ("layer", "channel", "weight", "cpe", "meanings"):
+            assert node[key] == pytest.approx(old_node[key], abs=1e-5)
     assert "Out of date" not in (run.workdir / "report.html").read_text()
 
     # The replies themselves are found too, not only the atoms that were read from them.
     for atoms in run.workdir.glob("cache/v1/atoms-*"):
         shutil.rmtree(atoms)
-    described = run.atlas(backend=backends["endpoint"]).describe()
+    described = run.atlas(backend=endpoint).describe()
     assert [channel.patch_atoms for channel in described] == expected["endpoint"]["atoms"]
 
     refit = run.fit()

@@ -37,6 +37,10 @@ class Numbering:
     def span(self, index: int) -> slice:
         return slice(self._starts[index], self._starts[index + 1])
 
+    @property
+    def spans(self) -> list[slice]:
+        return [self.span(index) for index in range(len(self.layers))]
+
     def locate(self, number: int) -> tuple[int, int]:
         """The layer's position, and the channel within it."""
         index = bisect.bisect_right(self._starts, number) - 1

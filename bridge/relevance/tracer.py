@@ -50,13 +50,40 @@ class Trace:
         """(images, channels, height, width): where in its own map each channel's score lies."""
         return channel_maps(self.values(index), self.layers[index], self.pixels.shape[2:])
 
-    def projected_maps(self, index: int, directions: Tensor) -> Tensor:
-        """(images, height, width): the relevance of a layer's places for `directions`·features."""
+    def _projected(self, index: int, directions: Tensor) -> Tensor:
         output = self.outputs[index]
         score = (self.features.reshape(len(output), -1) * directions.to(output.device)).sum()
         (gradient,) = torch.autograd.grad(score, output, retain_graph=True)
-        relevance = output.detach() * gradient
+        return output.detach() * gradient
+
+    def projected_maps(self, index: int, directions: Tensor) -> Tensor:
+        """(images, height, width): the relevance of a layer's places for `directions`·features."""
+        relevance = self._projected(index, directions)
         return channel_maps(relevance, self.layers[index], self.pixels.shape[2:]).sum(dim=1)
+
+    def projected_totals(self, index: int, directions: Tensor) -> Tensor:
+        """(images, channels): the same for a layer's channels."""
+        return channel_totals(self._projected(index, directions), self.layers[index])
+
+    def _through(self, index: int, channels: Sequence[int]) -> Tensor:
+        """The layer's gradient in one channel per image, and zero in the others."""
+        assert self.gradients is not None
+        layer, output = self.layers[index], self.outputs[index]
+        chosen = nn.functional.one_hot(torch.tensor(channels), layer.channels)
+        return self.gradients[index] * channel_mask(output, layer, chosen)
+
+    def inflows(self, index: int, channels: Sequence[int]) -> Tensor:
+        """(images, the previous layer's channels): each one's share of one channel's relevance.
+
+        Biases, and paths that go round the previous layer, take the rest.
+        """
+        output, source = self.outputs[index], self.outputs[index - 1]
+        start = self._through(index, channels)
+        (gradient,) = torch.autograd.grad(
+            output, source, start, retain_graph=True, materialize_grads=True
+        )
+        own = (start * output.detach()).flatten(1).sum(dim=1, keepdim=True)
+        return channel_totals(source.detach() * gradient, self.layers[index - 1]) / own
 
     def heatmaps(self, index: int, channels: Sequence[int]) -> Tensor:
         """(images, height, width): the pixels' relevance through one channel per image, blurred.
@@ -64,13 +91,10 @@ class Trace:
         It starts from the channel's relevance; started from its activation it can be inverted.
         When tracing activations, this is the channel's own map.
         """
-        layer, output = self.layers[index], self.outputs[index]
-        chosen = torch.tensor(channels, device=output.device)
         if self.gradients is None:
-            return self.maps(index)[torch.arange(len(chosen)), chosen]
-        mask = channel_mask(output, layer, nn.functional.one_hot(chosen, layer.channels))
+            return self.maps(index)[list(range(len(channels))), list(channels)]
         (relevance,) = torch.autograd.grad(
-            output, self.pixels, self.gradients[index] * mask, retain_graph=True
+            self.outputs[index], self.pixels, self._through(index, channels), retain_graph=True
         )
         kernel = min(_BLUR_KERNEL, 2 * min(relevance.shape[2:]) - 1)
         return gaussian_blur(relevance.sum(dim=1), [kernel, kernel])
@@ -107,8 +131,13 @@ class Tracer:
                     raise UnsupportedArchitectureError("applying them changes its logits")
 
     @contextlib.contextmanager
-    def trace(self, batch: Tensor, classes: Sequence[int]) -> Iterator[Trace]:
-        """Relevance is conditioned on one class per image; −1 stands for the predicted one."""
+    def trace(
+        self, batch: Tensor, classes: Sequence[int], against: int | None = None
+    ) -> Iterator[Trace]:
+        """Relevance is conditioned on one class per image; −1 stands for the predicted one.
+
+        With `against`, it is that of the class's lead over this other class.
+        """
         ruled = self._ruled
         module = self._classifier.module if ruled is None else ruled.module
         kept: dict[nn.Module, Tensor] = {}
@@ -138,7 +167,10 @@ class Tracer:
                 pixels = ruled.pixels
                 given = torch.tensor(classes, device=logits.device)
                 targets = torch.where(given < 0, logits.argmax(dim=1), given)
-                gradients = self._backward(logits.gather(1, targets[:, None]).sum(), outputs)
+                score = logits.gather(1, targets[:, None]).sum()
+                if against is not None:
+                    score = score - logits[:, against].sum()
+                gradients = self._backward(score, outputs)
             yield Trace(
                 self._layers, logits.detach(), outputs, gradients, pixels, read[watched[-1]][0]
             )

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-import jax.numpy as jnp
 import numpy as np
 
 from bridge.progress import spread
 from coe_jax.arrays import z_scores
+from coe_jax.chain.simulation import greedy_linear
 from coe_jax.rivals.scores import soft_wpmi
 
-from ..language.local.scoring import RegionScorer
+from ..language.local.scoring import WordScorer
 from ..pipelines.chain.atlas import CPE_VERSIONS, Atlas, mean_entropies
 from ..pipelines.chain.clustering import Channel
 from ..pipelines.chain.index import AtlasIndex
@@ -19,6 +19,7 @@ from .simulation import simulation_scores, word_scores
 
 _HEADINGS = dict(zip(CPE_VERSIONS, ("Padded", "Clustered", "Naive"), strict=True))
 _DISSECTED_PROBES = 2000
+_LINEAR_WORDS = 5
 
 
 def described_sample(atlas: Atlas, per_layer: int | None) -> list[Channel]:
@@ -54,16 +55,27 @@ def compare_entropies(atlases: Mapping[tuple[str, str], Atlas], per_layer: int |
     )
 
 
-def single_labels(
-    index: AtlasIndex, survey: Survey, scorer: RegionScorer, measured: bool = False
-) -> list[str]:
-    """CLIP-Dissect: one word per channel. With `measured`, it also gets our pixel measurements."""
-    probes = [image.probe for image in spread(index.images, _DISSECTED_PROBES)]
-    words = word_scores(scorer, [probe.image for probe in probes], measured)
-    scores = z_scores(jnp.array(list(words.values())).T)
-    matches = soft_wpmi(survey.read(probes, "activations"), scores)
-    names = list(words)
-    return [names[best] for best in np.where(scores.any(axis=0), matches, -np.inf).argmax(axis=1)]
+class Baselines:
+    """Two other ways to describe a channel, over the same words and measurements."""
+
+    def __init__(self, index: AtlasIndex, survey: Survey, scorer: WordScorer):
+        probes = [image.probe for image in spread(index.images, _DISSECTED_PROBES)]
+        self._words = list(scorer.columns)
+        self._scores = np.asarray(z_scores(scorer.of_photos([probe.image for probe in probes])))
+        self._activations = survey.require(probes, "activations")
+
+    def single_labels(self) -> list[str]:
+        """CLIP-Dissect: one word per channel."""
+        matches = np.where(
+            self._scores.any(axis=0), soft_wpmi(self._activations, self._scores), -np.inf
+        )
+        return [self._words[best] for best in matches.argmax(axis=1)]
+
+    def sparse_linear(self, number: int) -> dict[str, float]:
+        """Five words and their weights, the heaviest first."""
+        weights = greedy_linear(self._scores, self._activations[:, number], _LINEAR_WORDS)
+        order = np.argsort(-weights)
+        return {self._words[word]: float(weights[word]) for word in order if weights[word]}
 
 
 def compare_descriptions(
@@ -72,7 +84,7 @@ def compare_descriptions(
     *,
     index: AtlasIndex,
     survey: Survey,
-    scorer: RegionScorer,
+    scorer: WordScorer,
 ) -> Results:
     """`held_out` are the keys of test photos."""
     seen = {image.key for image in index.images}
@@ -85,32 +97,23 @@ def compare_descriptions(
         number = survey.numbering.number(channel.layer, channel.channel)
         ours[number] = {meaning.atom: meaning.probability for meaning in channel.meanings}
     atoms = sorted({atom for description in ours.values() for atom in description})
-    encoded_scores = word_scores(scorer, images, measured=False, extra=atoms)
-    measured_scores = word_scores(scorer, images, measured=True, extra=atoms)
-
-    def labelled(measured: bool) -> dict[int, dict[str, float]]:
-        labels = single_labels(index, survey, scorer, measured)
-        return {number: {labels[number]: 1.0} for number in ours}
-
+    scores, baselines = word_scores(scorer, images, atoms), Baselines(index, survey, scorer)
+    labels = baselines.single_labels()
     methods = {
-        "Atoms": (ours, measured_scores),
-        "Single label": (labelled(measured=False), encoded_scores),
-        "Single label, with measured words": (labelled(measured=True), measured_scores),
+        "Atoms": ours,
+        "Single label": {number: {labels[number]: 1.0} for number in ours},
+        "Sparse linear": {number: baselines.sparse_linear(number) for number in ours},
     }
     layers = [layer.name for layer in index.layers]
     rows, curves = [], {}
-    for name, (descriptions, scores) in methods.items():
+    for name, descriptions in methods.items():
         results = simulation_scores(descriptions, scores, activations, survey.numbering)
-        for label, key in ((name, "correlation"), (f"{name}: control", "control")):
-            values = [result[key] for result in results]
-            rows.append(
-                {
-                    "Description": label,
-                    **dict(zip(layers, values, strict=True)),
-                    "Mean": float(np.mean(values)),
-                }
-            )
-        curves[name] = layers, [result["correlation"] for result in results]
+        own, control = (np.array([r[key] for r in results]) for key in ("correlation", "control"))
+        lines = {name: own, f"{name}: control": control, f"{name}: beyond it": own - control}
+        for label, values in lines.items():
+            by_layer = dict(zip(layers, values.tolist(), strict=True))
+            rows.append({"Description": label, **by_layer, "Mean": float(values.mean())})
+        curves[name] = layers, own.tolist()
     note = (
         f"Mean correlation, over channels, of predicted and true activation on {len(probes)} "
         "held-out images. A control uses the descriptions of the layer's other channels."

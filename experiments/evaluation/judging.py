@@ -11,9 +11,9 @@ from coe_jax.bottleneck.model import decide
 
 from ..inputs.classes import UNLABELLED, Classes, folder_labels
 from ..inputs.folders import Photo, paths_of
-from ..language.facts import Facts
 from ..language.protocols import CRITERIA, Verdict
-from ..pipelines.chain.narration import Narration, Storyteller
+from ..pipelines.chain.narration import Narration
+from ..pipelines.chain.storyteller import Storyteller, Subject
 from ..workdir.extraction import Extractor
 from ..workdir.models import LazyClassifier
 from ..workdir.views import Views
@@ -50,12 +50,6 @@ def seven_to_three(right: np.ndarray, count: int) -> list[int]:
     return [*kinds[0][:wanted].tolist(), *kinds[1][: size - wanted].tolist()]
 
 
-class Sampled(NamedTuple):
-    key: str
-    name: str
-    label: int
-
-
 def sample_photos(
     photos: Sequence[Photo],
     count: int,
@@ -63,14 +57,14 @@ def sample_photos(
     extractor: Extractor,
     classifier: LazyClassifier,
     classes: Classes,
-) -> list[Sampled]:
+) -> list[Subject]:
     """Labelled photos that the model gets right and wrong, at seven to three."""
     keys = extractor.identify(paths_of(photos))
     store = extractor.features(classifier, keys)
     known = []
     for key, photo, label in zip(keys, photos, folder_labels(classes, photos), strict=True):
         if key in store and label != UNLABELLED:
-            known.append(Sampled(key, photo.name, label))
+            known.append(Subject(key, photo.name, label))
     if not known:
         raise ValueError("The judge needs test images in class folders.")
     weight, bias = classifier.head
@@ -89,7 +83,7 @@ def _random_atoms(narration: Narration, seed: int) -> list[str | None]:
 
 
 def judged_cases(
-    sample: Sequence[Sampled],
+    sample: Sequence[Subject],
     single_labels: Sequence[str],
     *,
     classes: Classes,
@@ -97,7 +91,7 @@ def judged_cases(
     storyteller: Storyteller,
 ) -> list[Case]:
     """`single_labels` holds the baseline's one word per channel."""
-    narrations = storyteller.begin([(photo.key, photo.name) for photo in sample], len(METHODS))
+    narrations = storyteller.begin(sample, len(METHODS))
     cases = []
     with progress("Judging", len(sample)) as bar:
         for photo, narration in zip(sample, narrations, strict=True):
@@ -107,10 +101,10 @@ def judged_cases(
                 _random_atoms(narration, int(photo.key[:8], 16)),
                 narration.filtered_atoms(caption),
             ]
-            prediction, label = classes.names[circuit.prediction], classes.names[photo.label]
-            case = Case(views.open(photo.key), prediction, label, {}, {})
+            prediction = classes.names[circuit.decision.prediction]
+            case = Case(views.open(photo.key), prediction, classes.names[photo.label], {}, {})
             for method, chosen in zip(METHODS, atoms, strict=True):
-                facts = Facts(prediction, label, caption, narration.nodes(chosen), circuit.ablation)
+                facts = narration.facts(chosen, caption, classes.names, photo.label)
                 case.texts[method] = narration.narrative(facts).text
                 case.verdicts[method] = narration.verdict(facts, case.texts[method])
             cases.append(case)

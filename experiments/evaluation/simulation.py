@@ -7,19 +7,16 @@ import numpy as np
 from bridge.relevance.channels import Numbering
 from coe_jax.chain.simulation import simulate
 
-from ..language.local.scoring import RegionScorer
-from ..language.patches import whole
+from ..language.local.scoring import WordScorer
 
 
 def word_scores(
-    scorer: RegionScorer, images: Sequence[str], measured: bool, extra: Sequence[str] = ()
+    scorer: WordScorer, images: Sequence[str], extra: Sequence[str] = ()
 ) -> dict[str, np.ndarray]:
-    """Each word on each whole image: by the encoder or, with `measured`, from pixels if it can."""
-    regions, words = [whole(image) for image in images], [word.text for word in scorer.words]
-    texts = list(dict.fromkeys([*words, *extra]))
-    scores = dict(zip(texts, scorer.cosines(scorer.regions.embed(regions), texts).T, strict=True))
-    if measured:
-        scores.update(zip(words, scorer.raw(regions).T, strict=True))
+    """Each word on each whole image, from pixels where it can be and else by the encoder."""
+    scores = dict(zip(scorer.columns, scorer.of_photos(images).T, strict=True))
+    if others := [text for text in extra if text not in scores]:
+        scores.update(zip(others, scorer.of_texts(images, others).T, strict=True))
     return scores
 
 

@@ -1,5 +1,7 @@
 """Atoms: the short descriptions of a patch, in the paper's 13 semantic directions."""
 
+from typing import NamedTuple
+
 ATOMS_PER_PATCH = 3
 DIRECTIONS = (
     "object",
@@ -18,6 +20,16 @@ DIRECTIONS = (
 )
 
 Atoms = list[list[str]]  # per patch
+
+
+class Description(NamedTuple):
+    """Atoms from a describer that also tests a name for the whole channel."""
+
+    atoms: Atoms
+    name: str | None
+    score: (
+        float | None
+    )  # the share of the patches that show the name, of those that did not pick it
 
 
 def normalize_atom(text: str) -> str:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from .boxes import Box
+
 
 class Node(NamedTuple):
     """One channel of a circuit."""
@@ -22,12 +24,48 @@ class Ablation(NamedTuple):
     trials: int
 
 
+class Strength(NamedTuple):
+    """What setting the circuit's channels to zero does to the prediction's lead.
+
+    The lead is over the label where the model is wrong, and otherwise over the mean class.
+    """
+
+    channels: int  # the nodes, and the further channels that the circuit was grown by
+    share: float  # of the lead, that is lost
+    random_share: float  # the mean for as many other channels of the same layers
+    matters: bool
+
+
+class Edge(NamedTuple):
+    """Between two nodes, by their positions."""
+
+    source: int
+    target: int
+    share: float  # of the target's relevance
+
+
+class Focus(NamedTuple):
+    """The part of the photo without which the prediction's lead falls most."""
+
+    name: str | None
+    where: str | None  # in words; None for a cue without a place, such as a colour cast
+    box: Box
+    share: float  # of the lead, that is lost when it is covered
+    control_share: float  # how far covering a typical part moves the lead
+    decisive: bool
+    then: str  # the prediction with it covered
+
+
 class Facts(NamedTuple):
     prediction: str
     label: str | None
     caption: str | None
+    measure: str  # what the nodes were chosen by: "relevance" or "activation"
     nodes: list[Node]  # from shallow to deep, and by weight within a layer
-    ablation: Ablation
+    places: list[str | None]  # per node, where it acts, in words
+    edges: list[Edge]
+    strength: Strength
+    focus: Focus
 
     @property
     def correct(self) -> bool | None:

@@ -64,3 +64,4 @@ class ChannelPatches(NamedTuple):
 
     layer: Layer
     patches: list[PhotoPatch]  # strongest first
+    activations: np.ndarray  # on the back end's reference photos

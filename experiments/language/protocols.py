@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from PIL import Image
 
-from .atoms import Atoms
+from .atoms import Atoms, Description
 from .errors import ItemError
 from .facts import Facts
 from .patches import ChannelPatches, PhotoPatch
@@ -22,13 +22,16 @@ RUBRIC = {
 }
 CRITERIA = tuple(RUBRIC)
 
+Answer = Atoms | Description | ItemError
+
 
 class Candidates(NamedTuple):
-    """A node's atoms, commonest first, and where in the explained image the node acts."""
+    """A node's name, then its other well-supported atoms, and where in the photo it acts."""
 
     atoms: list[str]
     probabilities: list[float]
     region: PhotoPatch
+    examples: list[PhotoPatch]  # the channel's patches in other photos
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Describer(Protocol):
     name: str
     key: str
 
-    def describe(self, channels: Sequence[ChannelPatches]) -> Iterable[Atoms | ItemError]:
+    def describe(self, channels: Sequence[ChannelPatches]) -> Iterable[Answer]:
         """Per channel, three short texts for each of its patches, or an `ItemError`.
 
         Args:
@@ -107,7 +110,8 @@ class Narrator(Protocol):
         """One paragraph, which is then checked against the facts.
 
         Args:
-            facts: The `prediction`, `label`, `caption`, `nodes` and `ablation`.
+            facts: The `prediction`, `label`, `caption`, `focus`, `nodes`, `places`, `edges` and
+                `strength`.
             objections: What was wrong with the last attempt, if there was one.
         """
 

@@ -2,69 +2,101 @@
 
 from collections.abc import Sequence
 
-from .facts import Facts, Node
+from .facts import Facts
 
-_FIRST, _NEXT, _LAST = "It starts in {}, where", "Then in {},", "Finally in {},"
-
-
-def _listed(items: Sequence[str]) -> str:
-    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+_NAMES_PER_STAGE = 3
+FEEDS = 0.05  # the least share of a node's relevance that is worth a word
 
 
-def _quoted(nodes: Sequence[Node]) -> str:
-    return _listed([f'"{atom}"' for atom in dict.fromkeys(node.atom for node in nodes)][:3])
+def listed(texts: Sequence[str]) -> str:
+    """ "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
-def _layer(nodes: Sequence[Node]) -> str:
-    by_atom: dict[str | None, list[Node]] = {}
-    for node in nodes:
-        by_atom.setdefault(node.atom, []).append(node)
-    clauses = []
-    for atom, group in by_atom.items():
-        channels = _listed([str(node.channel) for node in group])
-        weights = ", ".join(f"{node.weight:.2f}" for node in group)
-        noun, verb = ("channel", "responds") if len(group) == 1 else ("channels", "respond")
-        meaning = "something unnamed" if atom is None else f'"{atom}"'
-        clauses.append(f"{noun} {channels} ({weights}) {verb} to {meaning}")
-    return "; ".join(clauses)
+def _amount(share: float) -> str:
+    return "all" if share >= 0.995 else "none" if share < 0.005 else f"{share:.0%}"
+
+
+def _reason(facts: Facts) -> str:
+    focus, said = facts.focus, f'It said "{facts.prediction}"'
+    if facts.correct is False:
+        said += f', not "{facts.label}",'
+    if not focus.decisive:
+        return f"{said.rstrip(',')}, and no one part of the photo decides that."
+    if focus.name is None:
+        part = f"what lies {focus.where}"
+    else:
+        part = " ".join(filter(None, [f'the "{focus.name}"', focus.where]))
+    effect = f'it says "{focus.then}"'
+    if focus.then == facts.prediction:
+        effect = f"it loses {_amount(focus.share)} of its lead"
+    without = "Without that" if focus.where is None else "With that covered"
+    return f"{said} mainly because of {part}. {without}, {effect}."
+
+
+def _stage(facts: Facts, positions: Sequence[int], told: dict[int, str]) -> str:
+    """One layer's names, with their place if they share one, and the names that feed them."""
+    names = list(dict.fromkeys(told[position] for position in positions))[:_NAMES_PER_STAGE]
+    positions = [position for position in positions if told[position] in names]
+    places = {facts.places[position] for position in positions}
+    text = listed([f'"{name}"' for name in names])
+    if len(places) == 1 and None not in places:
+        text += f" {places.pop()}"
+    edges = [e for e in facts.edges if e.target in positions and e.source in told]
+    feeding = [edge for edge in edges if edge.share >= FEEDS and told[edge.source] not in names]
+    if feeding:
+        text += f', built partly from "{told[max(feeding, key=lambda edge: edge.share).source]}"'
+    return text
+
+
+def _chain(facts: Facts) -> list[str]:
+    nodes = dict(enumerate(facts.nodes))
+    told = {i: node.atom for i, node in nodes.items() if node.atom and not node.unspecific}
+    layers = list(dict.fromkeys(node.layer for node in facts.nodes))
+    sentences: list[str] = []
+    earlier: set[str] = set()
+    for layer in layers:
+        positions = [i for i in told if nodes[i].layer == layer and told[i] not in earlier]
+        earlier |= {told[position] for position in positions}
+        if positions:
+            if layer == layers[-1]:
+                opening = "Its last stage responds to"
+            elif layer == layers[0]:
+                opening = "Its first stage picks up"
+            else:
+                opening = "Then it finds" if sentences else "On the way it finds"
+            sentences.append(f"{opening} {_stage(facts, positions, told)}.")
+    unnamed = sum(node.atom is None for node in facts.nodes)
+    if unnamed:
+        how_many = "any" if unnamed == len(nodes) else unnamed
+        sentences.append(f"No word fits {how_many} of its leading channels here; see the pictures.")
+    if any(node.unspecific for node in facts.nodes):
+        sentences.append("What leads for nearly every image is left out.")
+    return sentences
+
+
+def _support(facts: Facts) -> str:
+    strength = facts.strength
+    if not facts.nodes:
+        return "No channel of the chosen layers supports this prediction."
+    if facts.measure == "activation":
+        return "These are its most active channels, whatever the class, so they are no reason."
+    if not strength.matters:
+        return (
+            "Switching these channels off does too little, beside random ones, to call them the "
+            "reason: they only show some of what the model responds to."
+        )
+    weaker = strength.channels - len(facts.nodes)
+    return (
+        f"Switching off these channels{f' and {weaker} more' if weaker else ''} takes "
+        f"away {_amount(strength.share)} of its lead; as many random ones take "
+        f"{_amount(strength.random_share)}."
+    )
 
 
 def compose(facts: Facts) -> str:
-    sentences = [f'The model predicts "{facts.prediction}"']
-    if facts.label is None:
-        sentences[0] += "; there is no label to compare with."
-    else:
-        sentences[0] += (
-            ", which is right." if facts.correct else f', but the label is "{facts.label}".'
-        )
-    specific = [node for node in facts.nodes if not node.unspecific]
-    layers = list(dict.fromkeys(node.layer for node in specific))
-    for position, layer in enumerate(layers):
-        opening = _LAST if layer == layers[-1] else _NEXT
-        if position == 0:
-            opening = _FIRST
-        nodes = [node for node in specific if node.layer == layer]
-        sentences.append(f"{opening.format(layer)} {_layer(nodes)}.")
-    for node in facts.nodes:
-        if node.unspecific:
-            meaning = "" if node.atom is None else f' ("{node.atom}")'
-            sentences.append(
-                f"In {node.layer}, channel {node.channel}{meaning} leads for nearly every "
-                "image, so it says little about this one."
-            )
-    last_two = reversed(layers[-2:])
-    deepest = [node for layer in last_two for node in specific if node.layer == layer and node.atom]
-    if deepest:
-        role = "misled the model towards" if facts.correct is False else "speaks for"
-        sentences.append(f'Evidence of {_quoted(deepest)} is what {role} "{facts.prediction}".')
-    if not facts.nodes:
-        sentences.append("No channel of the chosen layers supports this prediction.")
-    elif facts.ablation.drop <= facts.ablation.random_drop:
-        sentences.append(
-            "Removing these channels lowers the logit no more than removing random ones, so "
-            "they are a weak account of the decision."
-        )
-    return " ".join(sentences)
+    outcome = {True: ["That is right."], False: [], None: ["There is no label to compare with."]}
+    return " ".join([_reason(facts), *outcome[facts.correct], *_chain(facts), _support(facts)])
 
 
 class Template:

@@ -15,7 +15,8 @@ from ..inputs.folders import Photo, paths_of
 from ..workdir.extraction import Extractor
 from ..workdir.models import LazyClassifier
 from ..workdir.views import Views
-from .chain.narration import Chain, Storyteller
+from .chain.narration import Chain
+from .chain.storyteller import Storyteller, Subject
 from .concepts.reasons import Reasons
 from .concepts.telling import ConceptTeller, Told
 from .concepts.terms import Decomposition
@@ -60,9 +61,9 @@ class Explanation:
 
     @property
     def text(self) -> str:
-        """The concepts' reasons, then the chain's narrative."""
+        """The chain's narrative, then the concepts' reasons."""
         narrative = self.chain.narrative if self.chain else None
-        return "\n\n".join(filter(None, (self.conclusion, narrative)))
+        return "\n\n".join(filter(None, (narrative, self.conclusion)))
 
     def to_json(self) -> dict[str, Any]:
         """Everything but the pictures, as plain values."""
@@ -95,12 +96,12 @@ def explain_photos(
     keys = extractor.identify(paths_of(photos))
     features = extractor.features(classifier, keys)
     readable = [item for item in zip(keys, photos, labels, strict=True) if item[0] in features]
-    named = [(key, photo.name) for key, photo, _ in readable]
-    narrations = storyteller.begin(named) if storyteller else []
+    subjects = [Subject(key, photo.name, label) for key, photo, label in readable]
+    narrations = storyteller.begin(subjects) if storyteller else []
     made_from = classifier.origin | (
         {"bank": concepts.fit.settings.get("bank")} if concepts else {}
     )
-    seen = concepts.seen([key for key, _ in named]) if concepts else []
+    seen = concepts.seen([subject.key for subject in subjects]) if concepts else []
     weight, bias = classifier.head
     explanations = []
     with progress("Explaining", len(readable)) as bar:
@@ -109,17 +110,19 @@ def explain_photos(
             outputs = weight @ row + bias
             logits = np.asarray(per_class(outputs))
             narration = narrations[position] if narrations else None
-            predicted = narration.circuit.prediction if narration else int(logits.argmax())
+            predicted = narration.circuit.decision.prediction if narration else int(logits.argmax())
             prediction = classes.names[predicted]
             label = None if output == UNLABELLED else classes.names[output]
             chain, told, maps = None, Told(), {}
             if narration is not None:
-                chain = narration.chain(prediction, label, judge)
+                chain = narration.chain(classes.names, output, judge)
             if concepts is not None:
                 rival = output if against is None else against
                 told = concepts.tell(row, outputs, classes.names, rival, seen[position])
                 assert told.reasons is not None
                 maps = concepts.maps(extractor.require(key), told.reasons)
+                if storyteller and chain and told.reasons.class_name == prediction:
+                    chain = storyteller.with_concepts(chain, key, concepts.directions(told.reasons))
             explanation = Explanation(
                 image=photo.name,
                 key=key,

@@ -24,6 +24,7 @@ from .audit.findings import Audit, Finding
 from .audit.repair import Repair
 from .chain.atlas import Atlas
 from .chain.building import probe_photos
+from .chain.circuits import RULES
 from .chain.index import AtlasIndex
 from .concepts.fitting import fit_into, is_fit_of
 from .concepts.from_arrays import array_data, array_source
@@ -420,6 +421,7 @@ class Run:
         chain: bool = True,
         judge: bool = False,
         backend: Backend | None = None,
+        circuit: str = "grown",
     ) -> Explanation:
         """Explains one photo's prediction.
 
@@ -432,11 +434,19 @@ class Run:
                 the fit's photos. If false, only the fit's concepts explain it.
             judge: Whether the back end also scores the narrative.
             backend: `LocalBackend()`, the default, an `Endpoint` or a `CustomBackend`.
+            circuit: "grown" traces a wrong prediction against its label, and adds channels until
+                removing them matters. "paper" keeps each layer's leaders for the prediction.
         """
         if Path(absolute(image)).is_dir():
             raise ValueError(f"{image} is a folder; use explain_all.")
         return self.explain_all(
-            image, label=label, against=against, chain=chain, judge=judge, backend=backend
+            image,
+            label=label,
+            against=against,
+            chain=chain,
+            judge=judge,
+            backend=backend,
+            circuit=circuit,
         )[0]
 
     def explain_all(
@@ -448,12 +458,15 @@ class Run:
         chain: bool = True,
         judge: bool = False,
         backend: Backend | None = None,
+        circuit: str = "grown",
     ) -> list[Explanation]:
         """Explains every readable photo in a folder.
 
         Args:
             images: The folder. The other arguments are as for `explain`.
         """
+        if circuit not in RULES:
+            raise ValueError(f"circuit must be one of {', '.join(RULES)}, not {circuit!r}.")
         folder, photos = self._folder, list_photos(images)
         if len(photos) == 1:
             open_photo(photos[0].path)
@@ -469,7 +482,8 @@ class Run:
         if chain:
             try:
                 index = self._current_index()
-                storyteller = folder.atlases.open(index, backend or LocalBackend()).storyteller
+                opened = folder.atlases.open(index, backend or LocalBackend(), circuit)
+                storyteller = opened.storyteller
             except UnsupportedArchitectureError as error:
                 if fit is None:
                     raise

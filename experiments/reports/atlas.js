@@ -38,7 +38,9 @@ function bars(meanings, largest) {
 function card(entry) {
   const status = !entry.described ? "not described yet"
     : entry.cpe === null ? "no probe image excites it" : `CPE ${entry.cpe.toFixed(2)}`;
-  const title = element("h3", "", `${entry.layer} · ${entry.channel} `, element("span", "tag", status));
+  const title = element("h3", "", `${entry.name ?? "unnamed"} `,
+    element("span", "soft small", `${entry.layer} · ${entry.channel} `), element("span", "tag", status));
+  if (entry.name) title.append(" ", element("span", "tag", `fits ${Math.round(100 * entry.score)}%`));
   if (entry.unspecific) title.append(" ", element("span", "tag", "unspecific"));
   const patches = element("div", "patches", ...entry.patches.map((p, i) => patch(p, entry.atoms[i])));
   const largest = entry.meanings[0]?.[1], rest = entry.meanings.slice(SHOWN_MEANINGS);
@@ -52,7 +54,8 @@ function card(entry) {
 function strength(entry, query) {
   if (!query || String(entry.channel) === query) return 1;
   return entry.meanings.reduce((sum, [atom, probability, synonyms]) =>
-    sum + probability * [atom, ...synonyms].some((text) => ` ${text}`.includes(` ${query}`)), 0);
+    sum + probability * [atom, ...synonyms].some((text) => ` ${text}`.includes(` ${query}`)),
+    Number(` ${entry.name ?? ""}`.includes(` ${query}`)));
 }
 
 function showMore() {

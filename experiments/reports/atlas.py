@@ -19,7 +19,7 @@ _THUMBNAIL = 112
 def summary(atlas: Atlas) -> str:
     return "\n".join(
         f"{row['layer']}: {row['described']} of {row['channels']} channels described"
-        + ("" if row["cpe"] is None else f", mean CPE {row['cpe']:.3f}")
+        + ("" if row["cpe"] is None else f", {row['named']} named, mean CPE {row['cpe']:.3f}")
         for row in atlas.summary()["layers"]
     )
 
@@ -56,6 +56,8 @@ def write_atlas(atlas: Atlas, folder: PathLike) -> Path:
                     "layer": layer.name,
                     "channel": channel,
                     "described": entry is not None,
+                    "name": entry and entry.name,
+                    "score": entry and entry.score,
                     "cpe": entry and entry.cpe and round(entry.cpe, 3),
                     "unspecific": atlas.unspecific(layer.name, channel),
                     "meanings": [

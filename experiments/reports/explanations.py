@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from PIL import Image
+
 from bridge.hashing import digest
 from coe_jax.files import PathLike
 
 from ..pipelines.explanation import Explanation
 from ..workdir.formats import write_json
+from .graph import circuit_graph
 from .pages import write_page
-from .pictures import overlay, spotlight
+from .pictures import boxed, overlay, spotlight
 
 
 def _nodes(explanation: Explanation) -> list[dict[str, Any]]:
@@ -27,6 +30,11 @@ def _nodes(explanation: Explanation) -> list[dict[str, Any]]:
         }
         for node, entry, heat, cut in rows
     ]
+
+
+def _focused(explanation: Explanation) -> Image.Image:
+    chain, picture = explanation.chain, explanation.picture
+    return boxed(picture, chain.focus.box) if chain and chain.focus.decisive else picture
 
 
 def _file_stem(explanation: Explanation) -> str:
@@ -50,7 +58,13 @@ def write_explanations(explanations: Sequence[Explanation], folder: PathLike) ->
         path = target / f"{stem}.html"
         maps = explanation.concept_maps.items()
         lit = {name: spotlight(explanation.picture, values) for name, values in maps}
-        shown = {"it": explanation, "nodes": _nodes(explanation), "lit": lit}
+        shown = {
+            "it": explanation,
+            "picture": _focused(explanation),
+            "nodes": _nodes(explanation),
+            "graph": circuit_graph(explanation),
+            "lit": lit,
+        }
         pages.append(write_page(path, "explanation.html", explanation.made_from, **shown))
     if len(pages) == 1:
         return pages[0]

@@ -10,7 +10,8 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from coe_experiments.pipelines.audit import boxes, edits
+from coe_experiments.language import boxes
+from coe_experiments.pipelines.audit import edits
 from coe_experiments.pipelines.audit.discovery import Discovery
 from PIL import Image, ImageDraw, ImageFilter
 from torchvision import transforms
@@ -116,6 +117,17 @@ def test_every_error_is_listed_with_its_cause(planted):
     assert ("val/square/copy.png", "train/square/3.png") in pairs
     page = coe.write_audit(audit, run.workdir).read_text()
     assert all(name in page for name in wrong)
+
+
+def test_a_narrative_names_the_stamp_that_caused_an_error(planted, run):
+    _, _, root = planted
+    shutil.copytree(root / "run", root / "explained")
+    run = coe.Run(root / "explained", f"python:{__name__}:factory", checkpoint=root / "tuned.pt")
+    run.atlas(root / "photos", layers=["layer4"])
+    text = run.explain(root / "photos/val/square/stamped.png").text
+    opening, name, place = text.split('"')[4:7]
+    assert opening == ", mainly because of the " and name in ("logo", "coloured square patch")
+    assert place.startswith(" in the lower right corner. With that covered")
 
 
 def test_a_repair_changes_only_the_head_and_undoes_the_cue(planted):

@@ -7,18 +7,15 @@ import pytest
 import torch
 from coe_experiments import write_atlas, write_explanations
 from coe_experiments.inputs.folders import list_photos
-from coe_experiments.language.atoms import DIRECTIONS
 from coe_experiments.language.entailment import ENTAILMENT_MODEL, SHORTLIST_MODEL, Entailment
-from coe_experiments.language.local import pixels, steps, vocabulary
+from coe_experiments.language.local import describer, pixels
 from coe_experiments.language.local.captioner import CaptionModel
-from coe_experiments.language.protocols import Candidates
 from coe_experiments.language.text_models import EntailmentModel, SentenceEncoder
 from coe_experiments.pipelines.chain.clustering import summarize
 from coe_experiments.workdir.cache import Cache
 from PIL import Image
 
 from bridge.photos.decoding import open_photo
-from bridge.relevance.channels import Layer
 from tests import toys
 
 
@@ -72,8 +69,8 @@ def test_masks_cover_what_excites_the_channel(tmp_path, encoder, masks):
 
 
 def test_channels_are_described_on_demand_and_once(run, photos, monkeypatch):
-    described, original = [], steps.pick_atoms
-    monkeypatch.setattr(steps, "pick_atoms", lambda *a: described.append(1) or original(*a))
+    described, original = [], describer.deal_atoms
+    monkeypatch.setattr(describer, "deal_atoms", lambda *a: described.append(1) or original(*a))
     atlas = run.atlas(photos)
     assert not described
     chain = run.explain(photos / "red" / "000.png").chain
@@ -102,16 +99,16 @@ def test_right_wrong_and_unlabelled(run, photos, tmp_path):
     path = shutil.copy(photos / "blue" / "002.png", tmp_path / "loose.png")
     right, wrong, unlabelled = (run.explain(path, label=label) for label in ("blue", "red", None))
     assert [e.correct for e in (right, wrong, unlabelled)] == [True, False, None]
-    assert "which is right" in right.text and 'the label is "red"' in wrong.text
+    assert "That is right" in right.text and '"blue", not "red"' in wrong.text
     assert "no label" in unlabelled.text
     for explanation in (right, wrong, unlabelled):
         assert not explanation.chain.objections
-        assert explanation.text.startswith(explanation.conclusion)
+        assert explanation.text.endswith(explanation.conclusion)
 
 
 def test_prediction_and_ablation_use_the_normalised_image(run, photos):
     run.atlas(photos, layers=["layer2"])
-    explanation = run.explain(photos / "green" / "003.png")
+    explanation = run.explain(photos / "green" / "003.png", circuit="paper")
     net, features = last_layer([photos / "green" / "003.png"])
     assert explanation.logit == pytest.approx(net.fc(features).max().item(), abs=1e-3)
     parts = (features[0] * net.fc.weight[1]).detach()
@@ -131,7 +128,8 @@ def test_a_channel_that_always_leads_is_unspecific(run, photos, encoder):
     )
     atlas = run.atlas(photos, layers=["layer2"])
     assert [atlas.unspecific("layer2", channel) for channel in range(8)] == [True] + [False] * 7
-    assert "leads for nearly every image" in run.explain(photos / "red" / "000.png").text
+    explanation = run.explain(photos / "red" / "000.png", circuit="paper")
+    assert "leads for nearly every image" in explanation.text
 
 
 def test_file_names_stay_text_in_pages(run, photos):
@@ -194,36 +192,6 @@ def test_measured_edges(down, across, word):
     assert max((w for w in scores if w.endswith("edges")), key=scores.get) == f"{word} edges"
 
 
-def test_vocabulary_covers_the_thirteen_directions_and_early_layers_get_no_objects():
-    words = vocabulary.encoded_words(["Lung Nodule"]) + vocabulary.measured_words()
-    assert {word.direction for word in words} == set(DIRECTIONS)
-    assert len({word.text for word in words}) == len(words)
-    favourites = {
-        "lung nodule": 9,
-        "dog": 8,
-        "snout": 7,
-        "red": 6,
-        "blue": 5,
-        "furry": 4,
-        "dark": 3,
-    }
-    scores = np.array([[favourites.get(word.text, 0) for word in words]], float)
-    early, late = (
-        steps.pick_atoms(scores, words, steps.usable_words(words, Layer("", 1, 1, depth)))
-        for depth in (0.25, 1)
-    )
-    assert (early, late) == ([["red", "furry", "dark"]], [["lung nodule", "snout", "red"]])
-
-
-def test_the_local_filter_prefers_visible_things_and_may_abstain():
-    words = [
-        vocabulary.Word(*pair) for pair in (("dog", "object"), ("red", "colour"), ("cat", "object"))
-    ]
-    node = Candidates(["red", "dog"], [0.3, 0.3], None)
-    scores = [2.1, 2.5, 9], [1.9, 0.5, 9], [1.9, -0.5, 9]
-    assert [steps.fitting_atom(node, row, words) for row in scores] == ["dog", "red", None]
-
-
 @pytest.mark.pretrained
 def test_the_default_captioner_says_what_the_photo_shows(tmp_path):
     from skimage.data import chelsea
@@ -254,7 +222,7 @@ def test_a_users_own_steps_take_the_place_of_ours(run, photos):
 
         def narrate(self, facts, objections):
             node = facts.nodes[0]
-            return f'In {node.layer}, channel {node.channel} sees "{node.atom}".'
+            return f'It sees "{node.atom}".'
 
         def judge(self, photo, label, prediction, text):
             return coe.Verdict(2, 1, int(label == prediction), {"accuracy": photo.name})

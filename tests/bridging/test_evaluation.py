@@ -8,7 +8,7 @@ from coe_experiments.evaluation import benchmark, bottlenecks, channels, judging
 from coe_experiments.evaluation.simulation import simulation_scores
 from coe_experiments.inputs.annotations import Validity
 from coe_experiments.inputs.folders import list_photos, paths_of
-from coe_experiments.language.local.backend import region_scorer
+from coe_experiments.language.local.backend import word_scorer
 from coe_experiments.pipelines.folder import WorkFolder
 from coe_experiments.reports.evaluation import write_results, write_study
 from coe_experiments.workdir.models import LazyEncoder
@@ -119,14 +119,15 @@ def test_atoms_predict_what_a_channel_was_built_to_detect(run, photos, tmp_path,
     atlas, survey, _ = folder.atlases.open(index, coe.LocalBackend())
     described = channels.described_sample(atlas, None)
     for channel, colour in zip(described, toys.CLASSES, strict=True):
-        assert {meaning.atom: meaning.count for meaning in channel.meanings}[colour] == 15
+        colours = [meaning.atom for meaning in channel.meanings if meaning.atom in toys.CLASSES]
+        assert colours[0] == colour
     test = list_photos(toys.write_photos(tmp_path / "test", count=6, start=100))
     results = channels.compare_descriptions(
         described,
         folder.extractor.identify(paths_of(test)),
         index=index,
         survey=survey,
-        scorer=region_scorer(folder.atlases.context(index.reference), None),
+        scorer=word_scorer(folder.atlases.context(index.reference), None),
     )
     means = {row["Description"]: row["Mean"] for row in results.tables[0].rows}
     assert means["Atoms"] > 0.5 and means["Atoms: control"] < 0.1
@@ -146,8 +147,8 @@ def test_chain_experiments_from_atlas_to_ratings(run, photos, tmp_path, encoder)
 
     models = {"extractor": folder.extractor, "classifier": folder.classifier}
     sample = judging.sample_photos(list_photos(held_out), 6, classes=classes, **models)
-    scorer = region_scorer(folder.atlases.context(index.reference), None)
-    labels = channels.single_labels(index, survey, scorer)
+    scorer = word_scorer(folder.atlases.context(index.reference), None)
+    labels = channels.Baselines(index, survey, scorer).single_labels()
     cases = judging.judged_cases(
         sample, labels, classes=classes, views=folder.views, storyteller=storyteller
     )

@@ -1,69 +1,98 @@
 import numpy as np
 import pytest
-from coe_experiments.language.facts import Ablation, Facts, Node
+from coe_experiments.language.facts import Edge, Facts, Focus, Node, Strength
 from coe_experiments.language.grounding import objections
 from coe_experiments.language.template import compose
 
-LAYERS = ["layer1", "blocks.9.mlp"]
 NODES = [
     Node("layer1", 88, 1.0, "red", False),
-    Node("layer1", 3, 0.834, "cat", False),
-    Node("blocks.9.mlp", 7, 1.0, "cattle", False),
-    Node("blocks.9.mlp", 9, 0.75, "cattle", False),
+    Node("layer1", 3, 0.834, None, False),
+    Node("layer4", 7, 1.0, "logo", False),
 ]
-FACTS = Facts("Boeing 747", "ox", "2 cows.", NODES, Ablation(2, 0, 0, 8))
+CORNER = "in the lower right corner"
+FACTS = Facts(
+    prediction="Boeing 747",
+    label="ox",
+    caption="2 cows.",
+    measure="relevance",
+    nodes=NODES,
+    places=[None, None, CORNER],
+    edges=[Edge(0, 2, 0.2), Edge(1, 2, 0.3)],
+    strength=Strength(12, 0.8, 0.05, True),
+    focus=Focus("logo", CORNER, (0.6, 0.6, 1, 1), 1.4, 0.1, True, "ox"),
+)
+WEAK = FACTS._replace(
+    strength=Strength(3, 0.02, 0.04, False), focus=FACTS.focus._replace(decisive=False)
+)
+
+
+def test_the_template_gives_the_reason_and_then_the_chain():
+    assert compose(FACTS) == (
+        'It said "Boeing 747", not "ox", mainly because of the "logo" in the lower right corner. '
+        'With that covered, it says "ox". Its first stage picks up "red". Its last stage responds '
+        'to "logo" in the lower right corner, built partly from "red". No word fits 1 of its '
+        "leading channels here; see the pictures. Switching off these channels and 9 more takes "
+        "away 80% of its lead; as many random ones take 5%."
+    )
+
+
+def test_no_cause_is_claimed_without_a_test():
+    assert "because" not in compose(WEAK) and "too little" in compose(WEAK)
+    assert "no reason" in compose(FACTS._replace(measure="activation"))
+    claim = 'The "logo" is what misled the model.'
+    assert objections(claim, FACTS) == []
+    for facts in (WEAK, WEAK._replace(strength=FACTS.strength, measure="activation")):
+        assert "claims too much" in objections(claim, facts)[0]
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        'It says "Boeing 747", not ox. In layer1, channel 88 (1.0) sees "Red" and '
-        "channel 3 (0.83) “cat”.",
-        'Channels 7 and 9 of blocks.9.mlp, at 100% and 75%, find "cattle". '
-        'So "cattle" and "red" decide.',
-        "In layer 1, channel 3, with a relevance of 0.8, is the model's 'cat' detector. "
-        "It shows 2 cows.",
-        'In blocks.9.mlp, channels 7 (1.00) and 9 (0.75) respond to "cattle," which misleads it.',
+        'It says "Boeing 747", not ox, because of the “Logo”, which is built from "red".',
+        "It shows 2 cows. Without its 12 channels for 'red', it loses 80% of its lead.",
     ],
 )
 def test_faithful_text_passes(text):
-    assert objections(text, FACTS, LAYERS) == []
+    assert objections(text, FACTS) == []
 
 
 @pytest.mark.parametrize(
     ("text", "objection"),
     [
-        ('In layer1, channel 89 sees "red".', "Channel 89 of layer1 is not in"),
-        ('In layer1, channel 7 sees "cattle".', "Channel 7 of layer1 is not in"),
-        ('In layer3, channel 88 sees "red".', "no layer3"),
-        ('Channel 88 sees "red" and "stripes".', '"stripes" is not an atom'),
-        ('Channel 7 sees "cat".', '"cat" is not the atom of channel 7'),
-        ('Channel 88 sees "red", and channel 3 "red" too.', "not the atom of channel 3"),
-        ("Channel 88 sees stripes.", "cited without its atom"),
-        ('Channel 3 (0.75) sees "cat".', "number 0.75"),
-        ('Channel 3 sees "cat". The model is 97% sure.', "number 97%"),
-        ("It is a nice picture.", "No channel"),
+        ('Channel 89 sees "red".', "Channel 89 is not in"),
+        ('In layer3 it sees "red".', "layer3 is not in"),
+        ('It sees "red" and "stripes".', '"stripes" is not a name'),
+        ('It sees "red", and is 97% sure.', "number 97%"),
+        ("It is a nice picture.", "No name"),
     ],
 )
 def test_inventions_are_caught(text, objection):
-    assert any(objection in found for found in objections(text, FACTS, LAYERS))
+    assert any(objection in found for found in objections(text, FACTS))
 
 
-@pytest.mark.parametrize("layers", [LAYERS, ["0", "4.1"], ["features", "features.3"]])
-def test_the_template_passes_its_own_check(layers):
+def test_the_template_passes_its_own_check():
     random = np.random.default_rng(0)
-    for _ in range(100):
+
+    def pick(*options):
+        return options[random.integers(len(options))]
+
+    for _ in range(200):
         nodes = [
-            Node(
-                layer,
-                int(channel),
-                random.uniform(0.7, 1),
-                random.choice(["red", "3d shape", None]),
-                random.random() < 0.2,
-            )
-            for layer in layers
-            for channel in random.permutation(12)[: random.integers(4)]
+            Node(layer, channel, 1.0, pick("red", "3d shape", None), random.random() < 0.2)
+            for layer in ("0", "4.1", "features")
+            for channel in range(random.integers(4))
         ]
-        label = random.choice([None, "ox", 'class "2"', "7"])
-        facts = Facts("crane (134)", label, None, nodes, Ablation(*random.random(3), 8))
-        assert objections(compose(facts), facts, layers) == [], compose(facts)
+        shares = random.uniform(-0.3, 1.5, 4).tolist()
+        then = pick("crane (134)", "7")
+        facts = Facts(
+            prediction="crane (134)",
+            label=pick(None, "ox", 'class "2"', "7"),
+            caption=None,
+            measure=pick("relevance", "activation"),
+            nodes=nodes,
+            places=[pick(None, CORNER) for _ in nodes],
+            edges=[Edge(i, i + 1, random.random()) for i in range(len(nodes) - 1)],
+            strength=Strength(len(nodes) + pick(0, 40), *shares[:2], pick(True, False)),
+            focus=Focus(pick(None, "logo"), CORNER, (0, 0, 1, 1), *shares[2:], pick(0, 1), then),
+        )
+        assert objections(compose(facts), facts) == [], compose(facts)

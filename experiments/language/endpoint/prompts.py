@@ -69,17 +69,17 @@ class Choices(Reply):
 
 
 NARRATE = (
-    "Write one paragraph that tells a non-specialist how an image classifier reached its "
-    "prediction. You get the prediction, the label and whether the two agree (null when there is "
-    "no label: then do not say right or wrong), a caption, and the circuit: the channels that "
-    "mattered, from shallow to deep, each with its weight and its atom, the thing it responds "
-    "to. Open with the outcome. Go through the layers in order and relate the atoms to the "
-    "caption. Close with why they add up to the prediction or, if it is wrong, which of them led "
-    "it astray. An unspecific channel leads for nearly every image: say so and draw nothing from "
-    "it. A program checks your text, so use no channel, atom or number that you were not given. "
-    "Name the layer exactly, then the channel, then its atom in double quotes, in the form: In "
-    'layer2, channel 7 (0.84) responds to "stripes". Put nothing in quotes but atoms and class '
-    "names. If `objections` is not empty, an earlier draft had those faults; avoid them."
+    "Write one short paragraph that tells a non-specialist how an image classifier reached its "
+    "prediction. You get the prediction, the label (null if unknown: then do not say right or "
+    "wrong), a caption, the `focus` and the `chain`. The focus is the part of the photo whose "
+    "covering mattered most. If it is `decisive`, your first sentence gives it as the reason, by "
+    "its name and place; if not, your first sentence says that no one part decides. For a wrong "
+    "prediction, say that this is why it did not choose the label. Then follow the chain from "
+    "its first stage to its last, by names and places, and say what a name is `built_from` where "
+    "that is given. If `chain_matters` is false, say that the chain only shows what the model "
+    "responds to, and give none of it as a cause. A program checks your text: put names and "
+    "classes, and nothing else, in double quotes, and use no name or numeral that you were not "
+    "given. If `objections` is not empty, an earlier draft had those faults; avoid them."
 ) + _DATA
 
 

@@ -14,6 +14,7 @@ from ..errors import ItemError
 from ..facts import Facts
 from ..patches import ChannelPatches, PhotoPatch
 from ..protocols import CRITERIA, Candidates, Verdict
+from ..template import FEEDS
 from . import prompts
 from .client import Client, Request
 
@@ -58,6 +59,24 @@ def _text(text: str, words: int | None = None) -> str:
     if not text.strip():
         raise ValueError("its text is empty")
     return " ".join(text.split()[:words])
+
+
+def _named_links(facts: Facts) -> list[dict[str, Any]]:
+    layers = list(dict.fromkeys(node.layer for node in facts.nodes))
+    links = []
+    for position, node in enumerate(facts.nodes):
+        if node.atom and not node.unspecific:
+            edges = [e for e in facts.edges if e.target == position and e.share >= FEEDS]
+            sources = {facts.nodes[edge.source].atom for edge in edges} - {node.atom}
+            links.append(
+                {
+                    "stage": layers.index(node.layer) + 1,
+                    "name": node.atom,
+                    "place": facts.places[position],
+                    "built_from": sorted(filter(None, sources)),
+                }
+            )
+    return links
 
 
 class RemoteSteps:
@@ -119,22 +138,19 @@ class RemoteSteps:
         )
 
     def narrate(self, facts: Facts, objections: Sequence[str]) -> str:
-        circuit = [
-            {
-                "layer": node.layer,
-                "channel": node.channel,
-                "weight": round(node.weight, 2),
-                "atom": node.atom,
-                "unspecific": node.unspecific,
-            }
-            for node in facts.nodes
-        ]
+        focus = facts.focus
         data = {
             "prediction": facts.prediction,
             "label": facts.label,
-            "correct": facts.correct,
             "caption": facts.caption,
-            "circuit": circuit,
+            "focus": {
+                "name": focus.name,
+                "place": focus.where,
+                "decisive": focus.decisive,
+                "prediction_when_covered": focus.then,
+            },
+            "chain": _named_links(facts),
+            "chain_matters": facts.strength.matters and facts.measure == "relevance",
             "objections": list(objections),
         }
         return self._client.ask(

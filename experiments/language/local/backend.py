@@ -7,12 +7,14 @@ from bridge.hashing import digest
 from ...inputs.lists import Names, read_concepts
 from ..backend import Context, Steps
 from ..template import Template
+from ..vocabulary.words import entries
 from .captioner import CaptionModel
-from .scoring import RegionScorer
-from .steps import LocalDescriber, LocalFilter, LocalJudge
+from .describer import LocalDescriber
+from .scoring import WordScorer
+from .steps import LocalFilter, LocalJudge
 
 # Part of the cache key: raise it when the same patches would get other atoms.
-_DESCRIBER_VERSION = 1
+_DESCRIBER_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,13 +34,17 @@ class LocalBackend:
             object.__setattr__(self, "vocabulary", read_concepts(self.vocabulary))
 
     def open(self, context: Context) -> Steps:
-        scorer = region_scorer(context, self)
+        scorer = word_scorer(context, self)
         key = digest(
-            _DESCRIBER_VERSION, context.encoder.fingerprint, context.reference, scorer.words
+            _DESCRIBER_VERSION,
+            context.encoder.fingerprint,
+            context.reference,
+            entries(),
+            scorer.own,
         )
         records = context.cache.records("local", key, context.views.key)
         return Steps(
-            describer=LocalDescriber(scorer, key),
+            describer=LocalDescriber(scorer, context, key),
             captioner=CaptionModel(context.cache, self.captioner),
             filter=LocalFilter(scorer, records),
             narrator=Template(),
@@ -46,6 +52,6 @@ class LocalBackend:
         )
 
 
-def region_scorer(context: Context, backend: object) -> RegionScorer:
+def word_scorer(context: Context, backend: object) -> WordScorer:
     """With the back end's further words, if it has any."""
-    return RegionScorer(**context._asdict(), extra=getattr(backend, "vocabulary", None) or ())
+    return WordScorer(context, getattr(backend, "vocabulary", None) or ())

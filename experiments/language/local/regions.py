@@ -1,10 +1,9 @@
 """Embedding and measuring regions of photos, as the classifier sees them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
 
 from bridge.photos.batches import load_batches
 from bridge.progress import batched
@@ -18,6 +17,8 @@ from ...workdir.views import Views
 from ..patches import Patch
 from . import pixels
 
+_BATCH = 32
+
 
 def cell_weights(side: int, grid: Grid) -> np.ndarray:
     """(cells, side²): how much of each of the encoder's patches lies in each cell."""
@@ -30,8 +31,8 @@ def cell_weights(side: int, grid: Grid) -> np.ndarray:
 
 
 class Regions:
-    """With SigLIP, a photo is encoded once, and a region is its attention-pooling head run over
-    the tokens inside. Other encoders see the masked photo, one pass per region.
+    """With SigLIP, a photo is encoded once, and a cell is its attention-pooling head run over the
+    tokens inside.
     """
 
     def __init__(self, cache: Cache, extractor: Extractor, views: Views, encoder: LazyEncoder):
@@ -60,24 +61,24 @@ class Regions:
                     arrays["tokens"] = model.pooling.tokens(batch).half().cpu().numpy()
                 add(keys, arrays)
 
-    def embed_pictures(self, pictures: Sequence[Image.Image]) -> np.ndarray:
-        import torch
-
-        model = self._encoder.loaded
-        batches = batched(pictures, self._extractor.batch_size(model.device))
-        rows = [model.images(torch.stack([*map(model.preprocess, batch)])) for batch in batches]
-        return torch.cat(rows).float().cpu().numpy()
-
-    def _embed(self, image: str, patches: Sequence[Patch]) -> np.ndarray:
+    def _whole_rows(self, images: Sequence[str]) -> np.ndarray:
         import torch
 
         model = self._encoder.loaded
         if model.pooling is None:
-            return self.embed_pictures([patch.cut(self._views.open(image)) for patch in patches])
-        tokens = torch.from_numpy(self._store().read([image], "tokens")[0])
-        side = round(len(tokens) ** 0.5)
-        weights = torch.from_numpy(np.array([patch.weights(side).ravel() for patch in patches]))
-        return model.pooling.pool(tokens, weights).cpu().numpy()
+            batch = torch.stack([model.preprocess(self._views.open(image)) for image in images])
+            return model.images(batch).half().cpu().numpy()
+        return self.cells(images, (1, 1)).read(images, "rows")[:, 0]
+
+    def wholes(self, images: Sequence[str]) -> np.ndarray:
+        """(images, width)."""
+        store = self._cache.arrays("wholes", self._views.key, self._encoder.fingerprint)
+        if todo := store.missing(images):
+            self.prepare(todo)
+            with store.writer() as add:
+                for batch in batched(todo, _BATCH):
+                    add(batch, {"rows": self._whole_rows(batch)})
+        return store.read(images, "rows").astype(np.float32)
 
     def cells(self, images: Sequence[str], grid: Grid) -> ArrayStore:
         """A store with `rows` for these readable photos: the embeddings of the grid's cells."""
@@ -97,18 +98,6 @@ class Regions:
                 add([image], {"rows": pooling.pool(tokens, weights)[None].half().cpu().numpy()})
         return store
 
-    def _by_image(self, patches: Sequence[Patch], compute: Callable) -> np.ndarray:
-        """One row per patch, from a function that takes one image and all its patches."""
-        self.prepare([patch.image for patch in patches])
-        rows = defaultdict(list)
-        for row, patch in enumerate(patches):
-            rows[patch.image].append(row)
-        parts = [compute(image, [patches[row] for row in own]) for image, own in rows.items()]
-        return np.concatenate(parts)[np.argsort(np.concatenate(list(rows.values())))]
-
-    def embed(self, patches: Sequence[Patch]) -> np.ndarray:
-        return self._by_image(patches, self._embed)
-
     def _measure(self, image: str, patches: Sequence[Patch]) -> np.ndarray:
         weights = np.array([patch.weights(MAP_SIZE) for patch in patches])
         cells = self._store().read([image], "measured")[0].astype(np.float32)
@@ -116,5 +105,10 @@ class Regions:
         return np.hstack([np.einsum("ryx,wyx->rw", weights, cells) ** 0.5, pixels.place(weights)])
 
     def measure(self, patches: Sequence[Patch]) -> np.ndarray:
-        """(patches, words), in the order of `vocabulary.measured_words`."""
-        return self._by_image(patches, self._measure)
+        """(patches, words): those of `pixels.MEASURED`, then those of `pixels.PLACED`."""
+        self.prepare([patch.image for patch in patches])
+        rows = defaultdict(list)
+        for row, patch in enumerate(patches):
+            rows[patch.image].append(row)
+        parts = [self._measure(image, [patches[i] for i in own]) for image, own in rows.items()]
+        return np.concatenate(parts)[np.argsort(np.concatenate(list(rows.values())))]

@@ -1,110 +1,76 @@
-"""The local describer, filter and judge, which all score words on regions."""
+"""The local filter and judge."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from bridge.hashing import digest
-from bridge.progress import batched
-from bridge.relevance.channels import Layer
-from coe_jax.chain import atoms as scoring
 
 from ...workdir.cache import RecordStore
-from ..atoms import ATOMS_PER_PATCH, DIRECTIONS, Atoms
-from ..patches import ChannelPatches, PhotoPatch
+from ..patches import PhotoPatch
 from ..protocols import Candidates, Verdict
-from .scoring import RegionScorer
-from .vocabulary import HIGH_LEVEL, Word
+from . import marks
+from .scoring import MEASURED, WordScorer
 
-_CHANNELS_AT_ONCE = 256
-# Layers in the first half of a model are described without objects, scenes, parts or materials.
-_EARLY = 0.55
-
-
-def usable_words(words: Sequence[Word], layer: Layer) -> np.ndarray:
-    """An early unit sees a few dozen pixels; the objects around them say nothing about it."""
-    return np.array([layer.depth > _EARLY or word.direction not in HIGH_LEVEL for word in words])
+# One photo is held to less than a name is: the channel is known to act there.
+_STANDING, _PIXELS = 2.6, 0.3
+_EXAMPLES, _SAME_SHARE = 3, 0.4
 
 
-def pick_atoms(
-    scores: np.ndarray,
-    words: Sequence[Word],
-    usable: np.ndarray,
-    commonality: float = scoring.COMMONALITY,
-) -> Atoms:
-    """One channel's atoms, from `scores` of (patches, words)."""
-    directions = np.array([DIRECTIONS.index(word.direction) for word in words])
-    best = scoring.best_words(scores, directions, usable, ATOMS_PER_PATCH, commonality)
-    return [[words[index].text for index in row] for row in best]
+def _same_pixels(node: Candidates) -> bool:
+    """Whether the node acts on the very pixels that it was named by, as it does on a logo."""
+    own, *examples = marks.small([p.picture() for p in (node.region, *node.examples[:_EXAMPLES])])
+    place = marks.place_of(node.region.map)
+    shares = [marks.alike(own, example)[place].mean() for example in examples]
+    return len(shares) == _EXAMPLES and min(shares) > _SAME_SHARE
 
 
-def fitting_atom(node: Candidates, scores: np.ndarray, words: Sequence[Word]) -> str | None:
-    """The node's atom for a region with these word scores. Positions and sizes name nothing."""
-    own = [
-        index
-        for index, word in enumerate(words)
-        if word.text in node.atoms and word.direction not in ("position", "size")
-    ]
-    probabilities = [node.probabilities[node.atoms.index(words[index].text)] for index in own]
-    things = [words[index].direction in HIGH_LEVEL for index in own]
-    best = scoring.fitting_atom(np.array(scores)[own], np.array(probabilities), np.array(things))
-    return None if best is None else words[own[best]].text
-
-
-class LocalDescriber:
-    name = "local"
-
-    def __init__(self, scorer: RegionScorer, key: str):
-        self._scorer, self.key = scorer, key
-
-    def prepare(self, images: Sequence[str]) -> None:
-        self._scorer.regions.prepare(images)
-
-    def describe(self, channels: Sequence[ChannelPatches]) -> Iterator[Atoms]:
-        words = self._scorer.words
-        self.prepare([shown.patch.image for channel in channels for shown in channel.patches])
-        for batch in batched(channels, _CHANNELS_AT_ONCE):
-            patches = [shown.patch for channel in batch for shown in channel.patches]
-            ends = np.cumsum([len(channel.patches) for channel in batch])
-            by_channel = np.split(self._scorer.scores(patches), ends[:-1])
-            for channel, scores in zip(batch, by_channel, strict=True):
-                yield pick_atoms(scores, words, usable_words(words, channel.layer))
+def visible(scorer: WordScorer, region: PhotoPatch, text: str) -> bool:
+    if text not in scorer.columns:
+        return False
+    column = scorer.columns[text]
+    if text in MEASURED:
+        return bool(scorer.of_pixels([region])[0, column - len(scorer.encoded)] >= _PIXELS)
+    (crop,) = scorer.of_crops([[region]], across=1)
+    return bool(crop.standing[0, column] >= _STANDING)
 
 
 class LocalFilter:
-    """Scores a node's atoms on the region where it acts, which says more than a caption."""
+    """Takes a node's first atom that is to be seen where it acts, which says more than a caption.
 
-    def __init__(self, scorer: RegionScorer, records: RecordStore):
+    The words of another describer cannot be checked, and are taken on trust.
+    """
+
+    def __init__(self, scorer: WordScorer, records: RecordStore):
         self._scorer, self._records = scorer, records
 
-    def choose(self, caption: str, nodes: Sequence[Candidates]) -> Sequence[str | None]:
-        def best() -> list[str | None]:
-            scores = self._scorer.scores([node.region.patch for node in nodes])
-            pairs = zip(nodes, scores, strict=True)
-            return [fitting_atom(node, row, self._scorer.words) for node, row in pairs]
+    def _choice(self, node: Candidates) -> str | None:
+        name = node.atoms[0]
+        if _same_pixels(node) or not (name in self._scorer.columns or name in marks.NAMES):
+            return name
+        return next((a for a in node.atoms if visible(self._scorer, node.region, a)), None)
 
-        asked = [(node.atoms, node.probabilities, node.region.patch) for node in nodes]
-        return self._records.fetch(digest("choices", asked), best)
+    def choose(self, caption: str, nodes: Sequence[Candidates]) -> Sequence[str | None]:
+        asked = [(n.atoms, [p.patch for p in (n.region, *n.examples[:_EXAMPLES])]) for n in nodes]
+        return self._records.fetch(digest("choices", asked), lambda: [*map(self._choice, nodes)])
 
 
 class LocalJudge:
     """The three criteria as countable rules. Unlike a language model, it follows no argument."""
 
-    def __init__(self, scorer: RegionScorer, records: RecordStore):
+    def __init__(self, scorer: WordScorer, records: RecordStore):
         self._scorer, self._records = scorer, records
-        self._columns = {word.text: index for index, word in enumerate(scorer.words)}
 
     def judge(self, photo: PhotoPatch, label: str | None, prediction: str, text: str) -> Verdict:
-        scores = self._records.fetch(
-            digest("whole", photo.patch.image),
-            lambda: self._scorer.scores([photo.patch])[0].tolist(),
-        )
-        atoms = [atom for atom in re.findall(r'"([^"]+)"', text) if atom in self._columns]
-        fitting = [atom for atom in atoms if scores[self._columns[atom]] > 0.5]
+        def seen() -> dict[str, bool]:
+            quoted = [a for a in re.findall(r'"([^"]+)"', text) if a in self._scorer.columns]
+            return {atom: visible(self._scorer, photo, atom) for atom in quoted}
+
+        atoms = self._records.fetch(digest("seen", photo.patch.image, text), seen)
+        fitting = {atom for atom, fits in atoms.items() if fits}
         share = len(fitting) / max(len(atoms), 1)
-        directions = {self._scorer.words[self._columns[atom]].direction for atom in fitting}
-        covered = [prediction in text, bool(directions & HIGH_LEVEL), bool(directions - HIGH_LEVEL)]
+        covered = [prediction in text, bool(fitting - {*MEASURED}), bool(fitting & {*MEASURED})]
         length = np.mean([len(sentence.split()) for sentence in re.split(r"[.;:] ", text)])
         return Verdict(
             accuracy=(share >= 0.5) + (share >= 0.8),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+import coe_jax
 from coe_jax.bottleneck.presence import Lexicon
 
 from ...workdir.extraction import Extractor
@@ -18,6 +19,8 @@ _WITHIN = {"animals": ANIMAL_TOPICS[1:]}
 # Any photo can show these, whatever else is in it.
 _FLOORS = {"general": 0.15, "photo": 0.3, "own": 1.0}
 _RARE = 0.2
+# Kinds of picture, and not things that may turn up in any: a striped ball is no "roundabout".
+_VIEWS, _OF_A_VIEW = ("aerial", "medicine"), 0.15
 
 
 class Vocabulary(NamedTuple):
@@ -32,6 +35,13 @@ class Vocabulary(NamedTuple):
     def positions(self, texts: Sequence[str]) -> list[int]:
         by_text = {text: position for position, text in enumerate(self.texts)}
         return [by_text[text] for text in texts]
+
+    def in_place(self, photos: np.ndarray) -> np.ndarray:
+        """Marks the words that suit whole photos with these embeddings."""
+        topics = np.array([entry.topic for entry in self.entries])
+        cosines = np.asarray(coe_jax.cosine_similarity(photos, self.lexicon.embeddings))
+        best = topics[np.argsort(-cosines, axis=1)[:, :10]]
+        return ~np.isin(topics, [view for view in _VIEWS if np.mean(best == view) < _OF_A_VIEW])
 
 
 def _topics(words: Sequence[Entry]) -> np.ndarray:

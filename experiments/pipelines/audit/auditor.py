@@ -12,9 +12,9 @@ import coe_jax
 from bridge.progress import progress
 
 from ...inputs.classes import UNLABELLED
+from ...language.boxes import WHOLE, Box, heart_box, mask_box, whereabouts, within
 from ..concepts.named import ConceptFit
 from . import errors, masks, trials, verdict
-from .boxes import WHOLE, Box, heart_box, mask_box, whereabouts, within
 from .casts import Cast, Casts
 from .discovery import Discovery, Pattern, joined
 from .edits import Cue, PlacedCue

@@ -68,7 +68,7 @@ def _tone(looks: Look, shown: np.ndarray, own: np.ndarray) -> list[float]:
     return [*gains.tolist(), *(theirs.mean(axis=0) - gains * usual.mean(axis=0)).tolist()]
 
 
-def _hue_name(tint: np.ndarray) -> str:
+def hue_name(tint: np.ndarray) -> str:
     hue, _, _ = colorsys.rgb_to_hsv(*(tint - tint.min()))
     return _HUES[round(hue * len(_HUES)) % len(_HUES)]
 
@@ -110,7 +110,7 @@ class Casts:
             return
         tint = np.median(_tints(looks)[own], axis=0) - np.median(_tints(looks)[~own], axis=0)
         suspicions: list[tuple[str, str, Measure]] = [
-            (f"{_hue_name(tint)} colour cast", "tone", lambda some: _tints(some) @ tint),
+            (f"{hue_name(tint)} colour cast", "tone", lambda some: _tints(some) @ tint),
             ("bright or washed-out exposure", "tone", _brightness),
             ("dark exposure", "tone", lambda some: -_brightness(some)),
             ("lack of colour", "saturation", lambda some: -some.colourfulness),

@@ -10,8 +10,9 @@ import numpy as np
 from PIL import Image, ImageFilter
 from scipy import ndimage
 
+from ...language.local.marks import MASK_SIDE
+
 Picture = Image.Image
-MASK_SIDE = 112
 
 
 class Edited(NamedTuple):
@@ -19,7 +20,7 @@ class Edited(NamedTuple):
     control: Picture
 
 
-def _filled(picture: Picture, mask: Picture) -> Picture:
+def filled(picture: Picture, mask: Picture) -> Picture:
     """The masked part gives way to a smooth continuation of what surrounds it."""
     side = 28
     known = np.asarray(mask.resize((side, side), Image.Resampling.BOX))[..., None] == 0
@@ -73,7 +74,7 @@ class PlacedCue:
     def covered(self, picture: Picture, row: int) -> Edited:
         """A photo that is no donor has some donor's place covered."""
         mask = dict(self.donors).get(row) or self.donors[row % len(self.donors)].mask
-        return Edited(_filled(picture, mask), _filled(picture, _elsewhere(mask)))
+        return Edited(filled(picture, mask), filled(picture, _elsewhere(mask)))
 
     def to_json(self, names: Sequence[str]) -> dict[str, Any]:
         masks = {}

@@ -4,8 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...language.boxes import Box
 from ...workdir.formats import DamagedFileError, read_stored, update_json
-from .boxes import Box
 from .trials import Adding, Covering
 
 FORMAT_VERSION = 1

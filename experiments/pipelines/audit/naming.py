@@ -9,10 +9,11 @@ from PIL import Image
 import coe_jax
 from coe_jax.arrays import z_scores
 
+from ...language.boxes import crop_box, cut
+from ...language.local.marks import mark_name
 from ...language.local.mosaics import ABOUT_MOSAICS, Mosaics
 from ...language.vocabulary.lexicon import ANIMAL_TOPICS, Vocabulary
 from ..concepts.presence import typical_presence
-from .boxes import crop_box, cut
 from .discovery import Pattern
 from .edits import Donor
 from .material import Material
@@ -21,13 +22,9 @@ UNNAMED = "unnamed pattern"
 _CROPS, _LONE_CROPS = 4, 3
 _NAMED = 0.07  # the least presence of a name
 _BEST_MATCHES = 8
-_WIDE = 0.3  # of a photo
 _MEANINGFUL = 2.5  # a class's name describes its photos from this many standard deviations
 _OF_SUBJECT = 0.62
 _MOSTLY = 0.55
-# What a patch that is the same in many photos can be.
-_MARKS = ("logo", "watermark", "text", "caption text", "date stamp", "sticker", "label", "ruler")
-_MARKS += ("signature", "arrow overlay", "redaction bar", "coloured square patch")  # type: ignore[assignment]
 
 
 class Reading(NamedTuple):
@@ -40,6 +37,7 @@ class _Subject(NamedTuple):
     word: int  # in the vocabulary; −1 for the class's name
     least: float  # how far it must stand out on a crop of the subject
     is_animal: bool
+    in_place: np.ndarray  # marks the words that suit the class's kind of photo
 
 
 class Namer:
@@ -70,7 +68,9 @@ class Namer:
             word = int(np.argmax(standing[:-1] * self._vocabulary.lexicon.objects))
         best = max(standing[word], *(self._standing(own, index)[word] for own in tiles))
         is_animal = self._presence(of_wholes)[self._of_animals].sum() > _MOSTLY
-        return _Subject(word, _OF_SUBJECT * best, bool(is_animal))
+        return _Subject(
+            word, _OF_SUBJECT * best, bool(is_animal), self._vocabulary.in_place(of_wholes)
+        )
 
     def _reading(self, tiles: np.ndarray, index: int) -> Reading:
         subject, presence = self._subjects[index], self._presence(tiles)
@@ -82,6 +82,7 @@ class Namer:
             # The subject's topic favours words that do not match a crop of something else.
             matching = standing[:-1] >= np.sort(standing[:-1])[-_BEST_MATCHES]
             presence = presence * matching * ~(subject.is_animal & self._of_animals)
+        presence = presence * subject.in_place
         name = self._vocabulary.texts[presence.argmax()] if presence.max() >= _NAMED else UNNAMED
         return Reading(name, bool(alike or part), tiles.mean(axis=0))
 
@@ -100,12 +101,9 @@ class Namer:
         return self._reading(self._mosaics.embed(crops, across=1)[:, 0], pattern.index)
 
     def takes_in_subject(self, index: int, donors: Sequence[Donor]) -> bool:
-        """Whether wide masks hold the subject too, so that pasting them would prove nothing."""
-        donors = donors[:_LONE_CROPS]
-        if np.mean([np.mean(donor.mask) for donor in donors]) < _WIDE * 255:
-            return False
+        """Whether the masks hold the subject too, so that pasting them would prove nothing."""
         kept = []
-        for row, mask in donors:
+        for row, mask in donors[:_LONE_CROPS]:
             view = self._material.view(row)
             grey = Image.new("RGB", view.size, "grey")
             kept.append([Image.composite(view, grey, mask.resize(view.size))])
@@ -115,16 +113,5 @@ class Namer:
 
     def stamp_name(self, pattern: Pattern, stamp: np.ndarray) -> str:
         """For pixels that are the same in many photos."""
-        edges = [stamp[0].mean(), stamp[-1].mean(), stamp[:, 0].mean(), stamp[:, -1].mean()]
-        if stamp.mean() > 0.55:
-            return "backdrop"
-        if sorted(edges)[-2] > 0.8:
-            return "border"
-        rows, columns = (np.flatnonzero(stamp.any(axis=axis)) / len(stamp) for axis in (1, 0))
-        half = 0.65 * max(np.ptp(rows), np.ptp(columns), 0.2)
-        centre = np.array([columns[[0, -1]].mean(), rows[[0, -1]].mean()])
-        box = tuple(np.concatenate([centre - half, centre + half]).clip(0, 1).tolist())
-        crops = [[cut(self._material.view(row), box)] for row, _ in pattern.occurrences[:2]]
-        marks = self._vocabulary.lexicon.embeddings[self._vocabulary.positions(_MARKS)]
-        cosines = coe_jax.cosine_similarity(self._mosaics.embed(crops, across=1)[:, 0], marks)
-        return _MARKS[int(cosines.mean(axis=0).argmax())]
+        pictures = [self._material.view(row) for row, _ in pattern.occurrences[:2]]
+        return mark_name(stamp, pictures, self._mosaics, self._vocabulary)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..concepts.reasons import listed
+from ...language.template import listed
 from .discovery import FEWEST_PHOTOS
 from .errors import can_find_near_copies
 from .findings import Finding

@@ -1,6 +1,7 @@
 """The atlas: every channel's patches and, once asked for, its meanings."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Sequence
@@ -14,11 +15,11 @@ from bridge.hashing import digest
 from bridge.progress import logger, progress
 from bridge.relevance.channels import Layer
 
-from ...language.atoms import ATOMS_PER_PATCH, Atoms
+from ...language.atoms import ATOMS_PER_PATCH, Atoms, Description
 from ...language.entailment import Entailment
 from ...language.errors import ItemError
 from ...language.patches import ChannelPatches, PhotoPatch
-from ...language.protocols import Budgeted, Describer
+from ...language.protocols import Answer, Budgeted, Describer
 from ...workdir.cache import Cache
 from ...workdir.views import Views
 from .clustering import Channel, summarize
@@ -36,7 +37,12 @@ def mean_entropies(
     """Each CPE version for every layer, and for the model."""
     groups = [[c for c in channels if c.layer == layer.name and c.meanings] for layer in layers]
     rows: list[dict[str, Any]] = [
-        {"layer": layer.name, "channels": layer.channels, "described": len(group)}
+        {
+            "layer": layer.name,
+            "channels": layer.channels,
+            "described": len(group),
+            "named": sum(c.name is not None for c in group),
+        }
         for layer, group in zip(layers, groups, strict=True)
     ]
     whole: dict[str, Any] = {}
@@ -48,9 +54,9 @@ def mean_entropies(
     return rows, whole
 
 
-def _checked(atoms: Atoms | ItemError, patches: int) -> Atoms | ItemError:
+def _checked(atoms: Answer, patches: int) -> Answer:
     """A user's own describer may answer anything, and answers are kept for good."""
-    if isinstance(atoms, ItemError):
+    if isinstance(atoms, ItemError | Description):
         return atoms
     rows = [[row] if isinstance(row, str) else list(row) for row in atoms]
     texts = all(isinstance(atom, str) for row in rows for atom in row)
@@ -92,7 +98,7 @@ class Atlas:
         return list(self._failures.values())
 
     def channel(self, layer: str, channel: int) -> Channel:
-        """One channel's meanings and CPE.
+        """One channel's name, meanings and CPE.
 
         Args:
             layer: The name of one of `layers`.
@@ -111,7 +117,7 @@ class Atlas:
             layer: The name of one of `layers`.
             channel: Its number within that layer.
         """
-        return self._patches([self._numbering.number(layer, channel)])[0].patches
+        return self._patches([self._numbering.number(layer, channel)])[0]
 
     def unspecific(self, layer: str, channel: int) -> bool:
         """Whether the channel leads for nearly every probe image.
@@ -174,20 +180,20 @@ class Atlas:
     def _key(self, number: int) -> str:
         return digest(number, [self._index.images[i].probe for i in self._index.top[number]])
 
-    def _patches(self, numbers: Sequence[int]) -> list[ChannelPatches]:
+    @functools.cached_property
+    def _activations(self) -> np.ndarray:
+        """(reference photos, channels)."""
+        return self._survey.require(self._index.reference_probes, "activations")
+
+    def _patches(self, numbers: Sequence[int]) -> list[list[PhotoPatch]]:
         images = [[self._index.images[i] for i in self._index.top[n]] for n in numbers]
         pairs = [(image.probe, n) for n, own in zip(numbers, images, strict=True) for image in own]
         found = iter(self._survey.patches(pairs, self._index.masks))
-        channels = []
-        for number, own in zip(numbers, images, strict=True):
-            layer = self.layers[self._numbering.locate(number)[0]]
-            patches = [PhotoPatch(image.name, next(found), self._views.open) for image in own]
-            channels.append(ChannelPatches(layer, patches))
-        return channels
+        return [[PhotoPatch(i.name, next(found), self._views.open) for i in own] for own in images]
 
     def _recall(self, numbers: Sequence[int]) -> list[int]:
         """Takes up the stored atoms of these channels. Returns the channels that have none."""
-        known: dict[int, Atoms] = {}
+        known: dict[int, Atoms | Description] = {}
         unknown = []
         for number in dict.fromkeys(numbers):
             if number in self._channels:
@@ -196,7 +202,7 @@ class Atlas:
             if atoms is None:
                 unknown.append(number)
             else:
-                known[number] = atoms
+                known[number] = Description(**atoms) if isinstance(atoms, dict) else atoms
         if known:
             units = [self._numbering.unit(number) for number in known]
             channels = summarize(units, list(known.values()), self._entailment)
@@ -205,7 +211,10 @@ class Atlas:
 
     def _describe(self, numbers: Sequence[int], explanations: int = 0) -> None:
         todo = self._recall(numbers)
-        channels = self._patches(todo)
+        channels = []
+        for number, patches in zip(todo, self._patches(todo), strict=True):
+            layer = self.layers[self._numbering.locate(number)[0]]
+            channels.append(ChannelPatches(layer, patches, self._activations[:, number]))
         if isinstance(self._describer, Budgeted):
             self._describer.check_budget(channels, explanations)
         answers = self._describer.describe(channels) if todo else []
@@ -215,11 +224,12 @@ class Atlas:
                 bar.update()
         self._recall(todo)
 
-    def _keep(self, number: int, atoms: Atoms | ItemError) -> None:
+    def _keep(self, number: int, atoms: Answer) -> None:
         if isinstance(atoms, ItemError):
             layer, channel = self._numbering.unit(number)
             self._failures[number] = f"{layer} channel {channel} was not described. {atoms}"
             logger.warning("%s", self._failures[number])
         else:
             self._failures.pop(number, None)
-            self._records.put(self._key(number), atoms)
+            stored = atoms._asdict() if isinstance(atoms, Description) else atoms
+            self._records.put(self._key(number), stored)

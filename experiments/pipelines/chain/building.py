@@ -24,8 +24,10 @@ from ...workdir.settings import AtlasOptions
 from ...workdir.staleness import Change, mark_stale
 from ...workdir.views import Views
 from .atlas import Atlas
+from .circuits import CircuitFinder
+from .covering import Coverer
 from .index import AtlasIndex, ProbeImage
-from .narration import Storyteller
+from .storyteller import Storyteller
 from .survey import Probe, Survey
 
 
@@ -145,10 +147,11 @@ class AtlasBuilder:
             logger.info("This replaces the work folder's earlier atlas.")
             mark_stale(self._workdir, Change.ATLAS)
 
-    def open(self, index: AtlasIndex, backend: Backend) -> "OpenAtlas":
+    def open(self, index: AtlasIndex, backend: Backend, rule: str = "grown") -> "OpenAtlas":
         self._extractor.recall([image.key for image in index.images], paths_of(index.photos))
         survey = self.survey(index.layers, index.ranking)
-        steps = open_steps(backend, self.context(index.reference))
+        context = self.context(index.reference)
+        steps = open_steps(backend, context)
         atlas = Atlas(
             self._path,
             index,
@@ -158,14 +161,9 @@ class AtlasBuilder:
             describer=steps.describer,
             entailment=self._entailment,
         )
-        storyteller = Storyteller(
-            atlas,
-            cache=self._cache,
-            classifier=self._classifier,
-            views=self._views,
-            survey=survey,
-            steps=steps,
-        )
+        finder = CircuitFinder(self._cache, self._classifier, survey, index.reference_probes)
+        coverer = Coverer(context, self._classifier, index.images)
+        storyteller = Storyteller(atlas, self._views, survey, finder, coverer, steps, rule)
         return OpenAtlas(atlas, survey, storyteller)
 
 

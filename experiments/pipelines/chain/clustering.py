@@ -11,11 +11,13 @@ import numpy as np
 
 import coe_jax
 
-from ...language.atoms import ATOMS_PER_PATCH, Atoms, normalize_atom
+from ...language.atoms import ATOMS_PER_PATCH, Atoms, Description, normalize_atom
 from ...language.entailment import Entailment
 from ...language.patches import PATCHES_PER_CHANNEL
 
 _MAX_ATOMS = PATCHES_PER_CHANNEL * ATOMS_PER_PATCH
+_SUPPORTED = 0.5  # of a channel's patches
+_FEWEST_CHECKS = 2
 
 
 class Meaning(NamedTuple):
@@ -38,6 +40,36 @@ class Channel:
     cpe: float | None
     clustered_cpe: float | None
     naive_cpe: float | None
+    name: str | None = None  # None if no word fits
+    score: float | None = None  # the share of held-out patches that show the name
+
+    @property
+    def supported(self) -> dict[str, float]:
+        """The name and then the other meanings of most patches, with their probabilities."""
+        if self.name is None:
+            return {}
+        found = {self.name: 0.0}
+        for meaning in self.meanings:
+            if self.name in (meaning.atom, *meaning.synonyms):
+                found[self.name] = meaning.probability
+            elif _share(meaning, self.patch_atoms) >= _SUPPORTED:
+                found[meaning.atom] = meaning.probability
+        return found
+
+
+def _share(meaning: Meaning, patches: Atoms) -> float:
+    texts = {meaning.atom, *meaning.synonyms}
+    return sum(not texts.isdisjoint(atoms) for atoms in patches) / len(patches)
+
+
+def _headline(meanings: Sequence[Meaning], atoms: Atoms) -> tuple[str | None, float | None]:
+    """Every second patch picks a name, and the others score it."""
+    picking, checking = atoms[::2], atoms[1::2]
+    if len(checking) < _FEWEST_CHECKS:
+        return None, None
+    best = max(meanings, key=lambda meaning: _share(meaning, picking))
+    score = _share(best, checking)
+    return (best.atom, score) if score >= _SUPPORTED else (None, None)
 
 
 def _meanings(
@@ -54,9 +86,10 @@ def _meanings(
 
 
 def summarize(
-    units: Sequence[tuple[str, int]], atoms: Sequence[Atoms], entailment: Entailment
+    units: Sequence[tuple[str, int]], answers: Sequence[Atoms | Description], entailment: Entailment
 ) -> list[Channel]:
     """Clusters and scores many channels at once."""
+    atoms = [answer.atoms if isinstance(answer, Description) else answer for answer in answers]
     atoms = [[[normalize_atom(atom) for atom in patch] for patch in patches] for patches in atoms]
     tallies = [Counter(itertools.chain.from_iterable(patches)) for patches in atoms]
     synonyms = entailment.synonyms([list(tally) for tally in tallies])
@@ -76,5 +109,10 @@ def summarize(
     for row, (layer, channel) in enumerate(units):
         meanings = _meanings(list(tallies[row]), merged[row], leaders[row], probabilities[row])
         entropies = (padded[row], clustered[row], naive[row]) if meanings else (None, None, None)
-        channels.append(Channel(layer, channel, atoms[row], meanings, *entropies))
+        answer = answers[row]
+        if isinstance(answer, Description):
+            name, score = answer.name, answer.score
+        else:
+            name, score = _headline(meanings, atoms[row])
+        channels.append(Channel(layer, channel, atoms[row], meanings, *entropies, name, score))
     return channels

@@ -11,7 +11,7 @@ from ...workdir.formats import DamagedFileError, read_stored, update_json
 from .survey import Probe
 
 FORMAT_VERSION = 2
-_REFERENCE_IMAGES = 96
+_REFERENCE_IMAGES = 600
 
 
 class ProbeImage(NamedTuple):
@@ -43,6 +43,11 @@ class AtlasIndex:
     def reference(self) -> list[str]:
         """A sample of the images. Keys are hashes, so it is random, yet the same every time."""
         return sorted({image.key for image in self.images})[:_REFERENCE_IMAGES]
+
+    @property
+    def reference_probes(self) -> list[Probe]:
+        probe_of = {image.key: image.probe for image in self.images}
+        return [probe_of[key] for key in self.reference]
 
     @property
     def photos(self) -> list[Photo]:

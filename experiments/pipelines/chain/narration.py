@@ -6,25 +6,27 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from bridge.progress import logger, progress
+from bridge.progress import logger
 from bridge.relevance.channels import Unit
 
+from ...inputs.classes import UNLABELLED
 from ...language.backend import Steps
+from ...language.boxes import WHOLE, map_whereabouts, share_inside
 from ...language.errors import ItemError
-from ...language.facts import Ablation, Facts, Node
+from ...language.facts import Ablation, Edge, Facts, Focus, Node, Strength
 from ...language.grounding import objections
-from ...language.patches import Patch, PhotoPatch, whole
+from ...language.local.scoring import MEASURED
+from ...language.patches import Patch, PhotoPatch
 from ...language.protocols import Candidates, Verdict
 from ...language.template import Template
-from ...workdir.cache import Cache
-from ...workdir.models import LazyClassifier
 from ...workdir.views import Views
 from .atlas import Atlas
-from .circuits import Circuit, find_circuit
+from .circuits import Circuit
 from .clustering import Channel
-from .survey import Survey
+from .covering import Covered
 
 Result = TypeVar("Result")
+_ON_FOCUS = 0.6  # a node names the focus if this share of its region lies there
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,20 +45,39 @@ class Chain:
     channels: list[Channel | None] = dataclasses.field(repr=False)  # per node, its atlas entry
     heatmaps: np.ndarray = dataclasses.field(repr=False)  # per node, over the explained picture
     patches: list[list[PhotoPatch]] = dataclasses.field(repr=False)  # per node, strongest first
+    focus: Focus
+    strength: Strength
+    edges: list[Edge]
+    shares: list[float]  # per node, of its layer's positive score
+    places: list[str | None]  # per node, in words
+    # For each of the decision's leading concepts, each last-layer node's share of it.
+    concept_shares: dict[str, dict[int, float]]
 
     def to_json(self) -> dict[str, Any]:
         nodes = [
             {
                 **node._asdict(),
+                "name": channel and channel.name,
+                "score": channel and channel.score,
+                "share": self.shares[position],
+                "place": self.places[position],
+                "concepts": {
+                    concept: shares[position]
+                    for concept, shares in self.concept_shares.items()
+                    if position in shares
+                },
                 "cpe": channel and channel.cpe,
                 "meanings": {m.atom: m.probability for m in channel.meanings} if channel else {},
             }
-            for node, channel in zip(self.nodes, self.channels, strict=True)
+            for position, (node, channel) in enumerate(zip(self.nodes, self.channels, strict=True))
         ]
         plain = ("measure", "caption", "narrative", "narrator", "objections", "notes")
         return {
             **{name: getattr(self, name) for name in plain},
             "nodes": nodes,
+            "edges": [edge._asdict() for edge in self.edges],
+            "focus": self.focus._asdict(),
+            "strength": self.strength._asdict(),
             "ablation": self.ablation._asdict(),
             "verdict": self.verdict
             and {**dataclasses.asdict(self.verdict), "total": self.verdict.total},
@@ -69,21 +90,29 @@ class Narrative(NamedTuple):
     objections: list[str]
 
 
+class Traced(NamedTuple):
+    """All that is known of one photo before any word is chosen."""
+
+    photo: PhotoPatch
+    measure: str
+    circuit: Circuit
+    units: list[Unit]
+    covered: Covered
+
+
 class Narration:
     """The language steps for one image. A step that fails is noted, and the others go on."""
 
     def __init__(
         self,
-        photo: PhotoPatch,
-        circuit: Circuit,
-        units: Sequence[Unit],
+        traced: Traced,
         entries: Sequence[Channel | ItemError],
         *,
         atlas: Atlas,
         views: Views,
         steps: Steps,
     ):
-        self._photo, self.circuit, self._units = photo, circuit, units
+        self._photo, self._measure, self.circuit, self._units, self._covered = traced
         self._atlas, self._views, self._steps = atlas, views, steps
         self.channels = [None if isinstance(entry, ItemError) else entry for entry in entries]
         self.notes = [str(entry) for entry in entries if isinstance(entry, ItemError)]
@@ -102,7 +131,7 @@ class Narration:
     def caption(self) -> str | None:
         return self._attempt(
             lambda: self._steps.captioner.caption(self._photo.picture()),
-            "There is no caption, so each node shows its commonest atom.",
+            "There is no caption, so each node shows its name.",
         )
 
     def verdict(self, facts: Facts, text: str) -> Verdict | None:
@@ -112,15 +141,16 @@ class Narration:
         )
 
     def _candidates(self) -> dict[int, Candidates]:
-        """By the position of each node that has atoms."""
+        """By the position of each node that has a name."""
         candidates = {}
         for position, channel in enumerate(self.channels):
-            if channel is not None and channel.meanings:
+            if channel is not None and channel.name is not None:
                 region = Patch(self._photo.patch.image, self.circuit.regions[position])
                 candidates[position] = Candidates(
-                    [meaning.atom for meaning in channel.meanings],
-                    [meaning.probability for meaning in channel.meanings],
+                    list(channel.supported),
+                    list(channel.supported.values()),
                     PhotoPatch(self._photo.name, region, self._views.open),
+                    self._other_patches(self._units[position]),
                 )
         return candidates
 
@@ -131,7 +161,7 @@ class Narration:
         if candidates and caption is not None:
             answers = self._attempt(
                 lambda: self._steps.filter.choose(caption, list(candidates.values())),
-                "The filter failed, so each node shows its commonest atom.",
+                "The filter failed, so each node shows its name.",
             )
         if answers is None:
             answers = [node.atoms[0] for node in candidates.values()]
@@ -145,42 +175,77 @@ class Narration:
                 layer, channel = self._units[position]
                 self._note(
                     f"The filter chose {answer[:60]!r} for {layer} channel {channel}, which is "
-                    "not among its atoms; the commonest is shown."
+                    "not among its atoms; its name is shown."
                 )
         return atoms
 
-    def nodes(self, atoms: Sequence[str | None]) -> list[Node]:
-        return [
+    def _focus(self, nodes: Sequence[Node], class_names: Sequence[str]) -> Focus:
+        """Unless it is a mark or a tint, it is named by the deepest node that acts there."""
+        covered, name = self._covered, self._covered.name
+        if name is None and covered.decisive:
+            layers = [layer.name for layer in self._atlas.layers]
+            late = layers[len(layers) // 2 :]
+            there = [
+                node
+                for node, region in zip(nodes, self.circuit.regions, strict=False)
+                if node.atom not in (None, *MEASURED) and node.layer in late and not node.unspecific
+                if share_inside(region, covered.box, covered.around) >= _ON_FOCUS
+            ]
+            there.sort(key=lambda node: (-layers.index(node.layer), -node.weight))
+            name = there[0].atom if there else None
+        box = WHOLE if covered.around else covered.box
+        tests = covered.share, covered.control_share, covered.decisive
+        return Focus(name, covered.where, box, *tests, class_names[covered.then])
+
+    def facts(
+        self, atoms: Sequence[str | None], caption: str | None, names: Sequence[str], label: int
+    ) -> Facts:
+        """`names` are the classes', and `label` is one's position or `UNLABELLED`."""
+        circuit = self.circuit
+        nodes = [
             Node(*unit, weight, atom, self._atlas.unspecific(*unit))
-            for unit, weight, atom in zip(self._units, self.circuit.weights, atoms, strict=True)
+            for unit, weight, atom in zip(self._units, circuit.weights, atoms, strict=True)
         ]
+        return Facts(
+            prediction=names[circuit.decision.prediction],
+            label=None if label == UNLABELLED else names[label],
+            caption=caption,
+            measure=self._measure,
+            nodes=nodes,
+            places=[map_whereabouts(region) for region in circuit.regions[: len(nodes)]],
+            edges=circuit.edges,
+            strength=circuit.strength,
+            focus=self._focus(nodes, names),
+        )
 
     def narrative(self, facts: Facts) -> Narrative:
         """A narrator whose text draws objections gets one more try."""
-        layers = [layer.name for layer in self._atlas.layers]
         narrator = self._steps.narrator
         instead = "The narrator failed, so a template wrote the narrative."
         text = self._attempt(lambda: narrator.narrate(facts, []), instead)
         if text is None:
             narrator = Template()
             text = narrator.narrate(facts, [])
-        faults = objections(text, facts, layers)
+        faults = objections(text, facts)
         if faults:
             instead = "The narrator's second try failed."
             text = self._attempt(lambda: narrator.narrate(facts, faults), instead) or text
-        return Narrative(text, narrator.name, objections(text, facts, layers))
+        return Narrative(text, narrator.name, objections(text, facts))
 
-    def chain(self, prediction: str, label: str | None, judge: bool) -> Chain:
+    def _other_patches(self, unit: Unit) -> list[PhotoPatch]:
+        own = self._photo.patch.image
+        return [shown for shown in self._atlas.patches(*unit) if shown.patch.image != own]
+
+    def chain(self, names: Sequence[str], label: int, judge: bool) -> Chain:
         """Takes every step in turn."""
         caption = self.caption()
-        nodes = self.nodes(self.filtered_atoms(caption))
-        facts = Facts(prediction, label, caption, nodes, self.circuit.ablation)
+        facts = self.facts(self.filtered_atoms(caption), caption, names, label)
         narrative = self.narrative(facts)
         verdict = self.verdict(facts, narrative.text) if judge else None
         return Chain(
-            measure=self.circuit.measure,
+            measure=self._measure,
             caption=caption,
-            nodes=nodes,
+            nodes=facts.nodes,
             ablation=self.circuit.ablation,
             narrative=narrative.text,
             narrator=narrative.author,
@@ -189,50 +254,11 @@ class Narration:
             notes=self.notes,
             channels=self.channels,
             heatmaps=self.circuit.heatmaps,
-            patches=[self._atlas.patches(*unit) for unit in self._units],
+            patches=[self._other_patches(unit) for unit in self._units],
+            focus=facts.focus,
+            strength=facts.strength,
+            edges=facts.edges,
+            shares=self.circuit.shares,
+            places=facts.places,
+            concept_shares={},
         )
-
-
-class Storyteller:
-    """Finds photos' circuits and has their channels described, ready for narrating."""
-
-    def __init__(
-        self,
-        atlas: Atlas,
-        *,
-        cache: Cache,
-        classifier: LazyClassifier,
-        views: Views,
-        survey: Survey,
-        steps: Steps,
-    ):
-        self._atlas, self._cache, self._classifier = atlas, cache, classifier
-        self._views, self._survey, self._steps = views, survey, steps
-
-    def begin(self, photos: Sequence[tuple[str, str]], rounds: int = 1) -> list[Narration]:
-        """One per pair of a photo's key and name. Channels that several share are described once.
-
-        `rounds` is how often each will be narrated, for an endpoint's estimate of the cost.
-        """
-        circuits = {}
-        with progress("Circuits", len(photos)) as bar:
-            for key, _ in photos:
-                circuits[key] = find_circuit(self._cache, self._classifier, self._survey, key)
-                bar.update()
-        unit_of = self._survey.numbering.unit
-        needed = [unit_of(number) for circuit in circuits.values() for number in circuit.numbers]
-        entries = dict(zip(needed, self._atlas.entries(needed, rounds * len(photos)), strict=True))
-        narrations = []
-        for key, name in photos:
-            units = [unit_of(number) for number in circuits[key].numbers]
-            narration = Narration(
-                PhotoPatch(name, whole(key), self._views.open),
-                circuits[key],
-                units,
-                [entries[unit] for unit in units],
-                atlas=self._atlas,
-                views=self._views,
-                steps=self._steps,
-            )
-            narrations.append(narration)
-        return narrations

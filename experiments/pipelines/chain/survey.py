@@ -41,8 +41,7 @@ def _own_maps(trace: "Trace", numbering: Numbering, rows: Any, numbers: Any) -> 
     from bridge.relevance.tracer import patch_maps
 
     order, parts = [], []
-    for index in range(len(numbering.layers)):
-        span = numbering.span(index)
+    for index, span in enumerate(numbering.spans):
         here = np.flatnonzero((numbers >= span.start) & (numbers < span.stop))
         if len(here):
             order.append(here)
@@ -131,6 +130,15 @@ class Survey:
         self._scores.missing([])
         return self._scores.read([probe.key for probe in probes], name)
 
+    def require(self, probes: Sequence[Probe], name: str) -> np.ndarray:
+        """As `read`, for an atlas's photos, which are scored again if the cache is gone."""
+        missing = set(self._scores.missing(probe.key for probe in probes))
+        for probe in probes:
+            if probe.key in missing:
+                self._extractor.require(probe.image)
+        self.run(probes)
+        return self.read(probes, name)
+
     def top(self, probes: Sequence[Probe], present: np.ndarray | None = None) -> coe_jax.TopImages:
         """Each channel's best probes; with annotations, those of its most informative concept."""
         top = coe_jax.TopImages.empty(len(self.numbering), PATCHES_PER_CHANNEL)
@@ -148,8 +156,7 @@ class Survey:
     def nodes(self, scores: np.ndarray) -> np.ndarray:
         """(images, channels): a circuit node's weight, and 0 for every other channel."""
         weights = np.zeros_like(scores)
-        for index in range(len(self.numbering.layers)):
-            span = self.numbering.span(index)
+        for span in self.numbering.spans:
             channels, values, kept = map(np.asarray, coe_jax.select_circuit(scores[:, span]))
             np.put_along_axis(weights[:, span], channels, values * kept, axis=1)
         return weights

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ...language.template import listed
 from .plots import bar_chart
 
 if TYPE_CHECKING:
@@ -31,11 +32,6 @@ class Reason(NamedTuple):
     def poor(self) -> bool:
         """The model responds as it does to this concept, but the photo does not bear that out."""
         return self.seen is not None and self.seen == self.absent
-
-
-def listed(texts: Sequence[str]) -> str:
-    """ "a, b and c"."""
-    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
 def percent(share: float) -> str:

@@ -28,6 +28,10 @@ class Told(NamedTuple):
     contrast: Reasons | None = None
 
 
+def _leading(reasons: Reasons) -> list[str]:
+    return [term.concept for term in reasons.terms if term.value > 0 and not term.absent][:_MAPPED]
+
+
 class ConceptTeller:
     def __init__(self, fit: ConceptFit, fitter: PhotoFitter, places: Places):
         self.fit, self._fitter, self._places = fit, fitter, places
@@ -62,13 +66,18 @@ class ConceptTeller:
             dataclasses.replace(fit.why(features, best, other, seen), **own, **theirs),
         )
 
+    def directions(self, reasons: Reasons) -> dict[str, np.ndarray]:
+        """What the leading concepts read from the features."""
+        weight = np.asarray(self.fit.cbm.weight)
+        return {name: weight[self.fit.concept_index(name)] for name in _leading(reasons)}
+
     def maps(self, photo: Image.Image, reasons: Reasons) -> dict[str, np.ndarray]:
         """Of the leading concepts, if the fit learnt from regions and the model gives maps."""
-        names = [term.concept for term in reasons.terms if term.value > 0 and not term.absent]
+        names = _leading(reasons)
         if not names or not self.fit.settings.get("grid"):
             return {}
         try:
-            maps = concept_maps(self.fit, self._places, photo, names[:_MAPPED])
+            maps = concept_maps(self.fit, self._places, photo, names)
         except UnsupportedArchitectureError:
             return {}
         return dict(zip(names, maps, strict=False))

@@ -1,0 +1,98 @@
+"""From maps to boxes, crops and places. A box is left, top, right and bottom, as shares."""
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+Box = tuple[float, float, float, float]
+WHOLE: Box = (0, 0, 1, 1)
+_HEART = 0.5
+_MARGIN = 1.3
+_COMPACT = 0.35  # of the picture
+_CROP_SIDES = (0.3, 0.45)
+
+
+def mask_box(mask: np.ndarray) -> Box:
+    (rows, columns), (height, width) = np.nonzero(mask), mask.shape
+    left, top = int(columns.min()) / width, int(rows.min()) / height
+    return left, top, int(columns.max() + 1) / width, int(rows.max() + 1) / height
+
+
+def heart_box(strength: np.ndarray) -> Box:
+    """Around the strong cells that touch the strongest."""
+    blobs, _ = ndimage.label(strength >= _HEART * strength.max(), np.ones((3, 3)))
+    return mask_box(blobs == blobs.flat[strength.argmax()])
+
+
+def crop_box(strength: np.ndarray) -> Box:
+    """A square on the pattern; for one that spreads, on its strongest cell."""
+    left, top, right, bottom = heart_box(strength)
+    side = max(right - left, bottom - top)
+    centre = np.array([left + right, top + bottom]) / 2
+    if side > 1.3 * _CROP_SIDES[1]:
+        peak = np.unravel_index(strength.argmax(), strength.shape)
+        centre, side = ((np.array(peak) + 0.5) / strength.shape)[::-1], _CROP_SIDES[0]
+    side = float(np.clip(side, *_CROP_SIDES))
+    x, y = np.clip(centre - side / 2, 0, 1 - side).tolist()
+    return x, y, x + side, y + side
+
+
+def cut(picture: Image.Image, box: Box) -> Image.Image:
+    left, top, right, bottom = np.multiply(box, picture.size * 2).round().astype(int).tolist()
+    return picture.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+
+
+def within(box: Box, window: Box) -> Box:
+    """A box of the model's view as one of the whole photo, of which the view shows `window`."""
+    start, end = np.array(window[:2]), np.array(window[2:])
+    corners = start + np.reshape(box, (2, 2)) * (end - start)
+    return tuple(corners.clip(0, 1).round(4).ravel().tolist())
+
+
+def _direction(x: float, y: float) -> str | None:
+    """`None` for the middle."""
+    vertical = "upper" if y < 0.36 else "lower" if y > 0.64 else ""
+    horizontal = "left" if x < 0.36 else "right" if x > 0.64 else ""
+    if vertical and horizontal:
+        return f"in the {vertical} {horizontal} corner"
+    if vertical:
+        return "at the top" if vertical == "upper" else "at the bottom"
+    return f"on the {horizontal}" if horizontal else None
+
+
+def box_whereabouts(box: Box) -> str:
+    left, top, right, bottom = box
+    return _direction((left + right) / 2, (top + bottom) / 2) or "in the centre"
+
+
+def map_whereabouts(strength: np.ndarray) -> str | None:
+    """Where one map is strong, in words; `None` if that is in no one place."""
+    left, top, right, bottom = box = mask_box(strength >= _HEART * strength.max())
+    return box_whereabouts(box) if (right - left) * (bottom - top) < _COMPACT else None
+
+
+def whereabouts(strengths: list[np.ndarray]) -> str | None:
+    """Where a pattern usually is, in words; `None` if it moves about."""
+    usual = np.mean([strength > 0 for strength in strengths], axis=0) >= 0.5
+    if not usual.any():
+        return None
+    rows, columns = np.nonzero(usual)
+    height, width = usual.shape
+    middle = "in the centre" if usual[height // 2, width // 2] else "around the edges"
+    return _direction((columns.mean() + 0.5) / width, (rows.mean() + 0.5) / height) or middle
+
+
+def share_inside(strength: np.ndarray, box: Box, outside: bool = False) -> float:
+    """How much of a map's strong part lies in a box, or else outside it."""
+    rows, columns = np.nonzero(strength >= _HEART * strength.max())
+    y, x = (rows + 0.5) / strength.shape[0], (columns + 0.5) / strength.shape[1]
+    inside = (box[0] <= x) & (x <= box[2]) & (box[1] <= y) & (y <= box[3])
+    return float(np.mean(inside != outside))
+
+
+def square_around(strength: np.ndarray, least: float) -> Box:
+    """A square that holds the map's heart with a margin."""
+    left, top, right, bottom = heart_box(strength)
+    side = float(np.clip(_MARGIN * max(right - left, bottom - top), least, 1))
+    x, y = np.clip(np.array([left + right, top + bottom]) / 2 - side / 2, 0, 1 - side).tolist()
+    return x, y, x + side, y + side

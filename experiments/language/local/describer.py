@@ -1,0 +1,95 @@
+"""The local describer: a name from crops and pixels, and atoms that predict the channel."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bridge.progress import batched
+from coe_jax.arrays import z_scores
+from coe_jax.chain.atoms import deal_atoms, word_weights
+
+from ..atoms import ATOMS_PER_PATCH, Description
+from ..backend import Context
+from ..patches import ChannelPatches, PhotoPatch
+from . import marks, naming
+from .naming import Name
+from .scoring import Crops, WordScorer
+
+_CHANNELS_AT_ONCE = 16
+_ACROSS = 3  # half of a channel's patches fit into one mosaic
+_VISIBLE_STANDING, _VISIBLE_PIXELS = 2.25, 0.25  # for an atom; a name needs more
+_ON_MARK = 0.25  # of the place where the channel usually acts
+_FLAT = 12  # a spread of levels below which shared pixels are a plain background
+
+
+class LocalDescriber:
+    name = "local"
+
+    def __init__(self, scorer: WordScorer, context: Context, key: str):
+        self._scorer, self._context, self.key = scorer, context, key
+
+    def prepare(self, images: Sequence[str]) -> None:
+        self._scorer.regions.prepare(images)
+
+    @functools.cached_property
+    def _reference_scores(self) -> np.ndarray:
+        return np.asarray(z_scores(self._scorer.of_photos(self._context.reference)))
+
+    @functools.cached_property
+    def _reference_pixels(self) -> np.ndarray:
+        photos = self._context.reference[: marks.COMPARED]
+        return marks.small([self._context.views.open(photo) for photo in photos])
+
+    def _mark_name(self, patches: Sequence[PhotoPatch]) -> Name | None:
+        picking, testing = patches[::2], patches[1::2]
+        usual = np.mean([marks.place_of(shown.map) for shown in picking], axis=0) >= 0.5
+        if not usual.any():
+            return None
+        pictures = [shown.picture() for shown in picking]
+        pixels = marks.small(pictures)
+        mask = marks.mark_on(marks.shared_pixels(pixels, self._reference_pixels), usual, _ON_MARK)
+        typical = np.median(pixels, axis=0)
+        if mask is None or typical[mask].std(axis=0).max() < _FLAT:
+            return None
+        others = marks.small([shown.picture() for shown in testing])
+        score = float(np.mean(marks.alike(others, typical)[:, mask].mean(axis=1) > 0.5))
+        if score < naming.MOST:
+            return None
+        scorer = self._scorer
+        return Name(marks.mark_name(mask, pictures, scorer.mosaics, scorer.vocabulary), score)
+
+    def _name(
+        self, channel: ChannelPatches, picking: Crops, testing: Crops, measured: np.ndarray
+    ) -> Name | None:
+        """A mark or a thing comes before a colour or an edge, which every thing has."""
+        if len(testing.standing) < naming.FEWEST_CHECKS:
+            return None
+        scorer, depth = self._scorer, channel.layer.depth
+        return (
+            self._mark_name(channel.patches)
+            or naming.encoded_name(picking, testing, scorer.encoded, depth)
+            or naming.measured_name(measured[::2], measured[1::2], scorer.measured, depth)
+        )
+
+    def _describe(self, channel: ChannelPatches, picking: Crops, testing: Crops) -> Description:
+        scorer, count = self._scorer, len(channel.patches)
+        measured = scorer.of_pixels(channel.patches)
+        name = self._name(channel, picking, testing, measured)
+        standing = np.empty((count, len(scorer.encoded)))
+        standing[::2], standing[1::2] = picking.standing, testing.standing[: count // 2]
+        visibility = np.hstack([standing - _VISIBLE_STANDING, measured - _VISIBLE_PIXELS])
+        recurring = (visibility > 0).sum(axis=0) >= min(count, 2)
+        weights = word_weights(self._reference_scores, channel.activations, recurring)
+        if name is not None and name.text in scorer.columns:  # it goes to every patch that shows it
+            weights[scorer.columns[name.text]] = np.inf
+        hands = deal_atoms(visibility, weights, ATOMS_PER_PATCH)
+        atoms = [[scorer.words[word].text for word in hand] for hand in hands]
+        return Description(atoms, *(name or (None, None)))
+
+    def describe(self, channels: Sequence[ChannelPatches]) -> Iterator[Description]:
+        self.prepare([shown.patch.image for channel in channels for shown in channel.patches])
+        for batch in batched(channels, _CHANNELS_AT_ONCE):
+            halves = [h for c in batch for h in (c.patches[::2], c.patches[1::2] or c.patches)]
+            crops = self._scorer.of_crops(halves, _ACROSS)
+            yield from map(self._describe, batch, crops[::2], crops[1::2])

@@ -1,0 +1,78 @@
+"""Marks: pixels that are the same in many photos, such as a logo or a frame.
+
+An encoder reads a logo's letters instead of calling it a logo, so marks are found by their pixels.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+import coe_jax
+
+from ..boxes import cut
+from ..vocabulary.lexicon import Vocabulary
+from .mosaics import Mosaics
+
+MASK_SIDE = 112
+COMPARED = 16  # photos
+_SAME_LEVELS = 14  # of 255
+_STRONG = 0.4
+_FEWEST = 4
+_LEAST_AREA = 0.004
+_SMALL_NAMES = (
+    *("logo", "watermark", "text", "caption text", "date stamp", "sticker", "label", "ruler"),
+    *("signature", "arrow overlay", "redaction bar", "coloured square patch"),
+)
+NAMES = (*_SMALL_NAMES, "backdrop", "border")
+
+
+def small(pictures: Sequence[Image.Image]) -> np.ndarray:
+    size = MASK_SIDE, MASK_SIDE
+    return np.array([picture.resize(size, Image.Resampling.BOX) for picture in pictures], float)
+
+
+def place_of(strength: np.ndarray) -> np.ndarray:
+    """Where a patch's map is strong, at the size of `small`."""
+    return np.asarray(Image.fromarray(strength).resize((MASK_SIDE, MASK_SIDE))) > _STRONG * 255
+
+
+def alike(pixels: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.abs(pixels - others).max(axis=-1) < _SAME_LEVELS
+
+
+def shared_pixels(pictures: np.ndarray, others: np.ndarray, share: float = 0.7) -> np.ndarray:
+    """Numbers the blobs that this share of some `small` pictures agree on, and `others` do not."""
+    typical = np.median(pictures, axis=0)
+    same = alike(pictures, typical).sum(axis=0) >= max(share * len(pictures), _FEWEST)
+    if len(others):  # what every class has, such as a scanner's black margin, marks none
+        same &= alike(others, typical).mean(axis=0) < 0.5
+    same = ndimage.binary_closing(np.pad(same, 2, "edge"), iterations=2)[2:-2, 2:-2]
+    blobs, _ = ndimage.label(same, np.ones((3, 3)))
+    return np.where(np.bincount(blobs.ravel())[blobs] >= 8, blobs, 0)
+
+
+def mark_on(blobs: np.ndarray, place: np.ndarray, least: float) -> np.ndarray | None:
+    """The mask of the blobs that touch a place, if they cover `least` of it."""
+    mask = np.isin(blobs, blobs[place & (blobs > 0)])
+    if mask.mean() < _LEAST_AREA or (mask & place).sum() < least * place.sum():
+        return None
+    return ndimage.binary_dilation(mask, iterations=2)
+
+
+def mark_name(
+    mask: np.ndarray, pictures: Sequence[Image.Image], mosaics: Mosaics, vocabulary: Vocabulary
+) -> str:
+    edges = [mask[0].mean(), mask[-1].mean(), mask[:, 0].mean(), mask[:, -1].mean()]
+    if mask.mean() > 0.55:
+        return "backdrop"
+    if sorted(edges)[-2] > 0.8:
+        return "border"
+    rows, columns = (np.flatnonzero(mask.any(axis=axis)) / len(mask) for axis in (1, 0))
+    half = 0.65 * max(np.ptp(rows), np.ptp(columns), 0.2)
+    centre = np.array([columns[[0, -1]].mean(), rows[[0, -1]].mean()])
+    box = tuple(np.concatenate([centre - half, centre + half]).clip(0, 1).tolist())
+    crops = mosaics.embed([[cut(picture, box)] for picture in pictures[:2]], across=1)[:, 0]
+    names = vocabulary.lexicon.embeddings[vocabulary.positions(_SMALL_NAMES)]
+    return _SMALL_NAMES[int(coe_jax.cosine_similarity(crops, names).mean(axis=0).argmax())]

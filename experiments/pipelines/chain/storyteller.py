@@ -1,0 +1,83 @@
+"""From photos to narrations that are ready to be told."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bridge.progress import progress
+
+from ...language.backend import Steps
+from ...language.patches import PhotoPatch, whole
+from ...workdir.views import Views
+from .atlas import Atlas
+from .circuits import CircuitFinder
+from .covering import Coverer
+from .narration import Chain, Narration, Traced
+from .survey import Probe, Survey
+
+
+class Subject(NamedTuple):
+    """A photo to explain."""
+
+    key: str
+    name: str
+    label: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Storyteller:
+    atlas: Atlas
+    views: Views
+    survey: Survey
+    finder: CircuitFinder
+    coverer: Coverer
+    steps: Steps
+    rule: str = "grown"
+
+    def _trace(self, photo: Subject) -> Traced:
+        circuit = self.finder.find(Probe(photo.key, photo.label), self.rule)
+        return Traced(
+            PhotoPatch(photo.name, whole(photo.key), self.views.open),
+            self.survey.measure,
+            circuit,
+            [self.survey.numbering.unit(number) for number in circuit.numbers],
+            self.coverer.focus(photo.key, circuit.decision, circuit.regions),
+        )
+
+    def begin(self, photos: Sequence[Subject], rounds: int = 1) -> list[Narration]:
+        """One per photo. Channels that several share are described once.
+
+        `rounds` is how often each will be narrated, for an endpoint's estimate of the cost.
+        """
+        traces = []
+        with progress("Circuits", len(photos)) as bar:
+            for photo in photos:
+                traces.append(self._trace(photo))
+                bar.update()
+        needed = [unit for traced in traces for unit in traced.units]
+        entries = dict(zip(needed, self.atlas.entries(needed, rounds * len(photos)), strict=True))
+        return [
+            Narration(
+                traced,
+                [entries[unit] for unit in traced.units],
+                atlas=self.atlas,
+                views=self.views,
+                steps=self.steps,
+            )
+            for traced in traces
+        ]
+
+    def with_concepts(self, chain: Chain, key: str, directions: Mapping[str, np.ndarray]) -> Chain:
+        """Adds the edges from the last layer to concepts, each a direction among the features."""
+        last = self.atlas.layers[-1].name
+        channels = {i: node.channel for i, node in enumerate(chain.nodes) if node.layer == last}
+        if not (directions and channels and self.survey.relevance):
+            return chain
+        rows = self.finder.concept_shares(key, np.array(list(directions.values())))
+        shares = {
+            concept: {position: float(row[channel]) for position, channel in channels.items()}
+            for concept, row in zip(directions, rows, strict=True)
+        }
+        return dataclasses.replace(chain, concept_shares=shares)
