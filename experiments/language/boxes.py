@@ -78,7 +78,9 @@ def whereabouts(strengths: list[np.ndarray]) -> str | None:
         return None
     rows, columns = np.nonzero(usual)
     height, width = usual.shape
-    middle = "in the centre" if usual[height // 2, width // 2] else "around the edges"
+    sides = sum(side.any() for side in (usual[0], usual[-1], usual[:, 0], usual[:, -1]))
+    hollow = sides >= 2 and not usual[height // 2, width // 2]
+    middle = "around the edges" if hollow else "in the centre"
     return _direction((columns.mean() + 0.5) / width, (rows.mean() + 0.5) / height) or middle
 
 

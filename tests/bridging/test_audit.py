@@ -239,6 +239,12 @@ def test_boxes_are_shares_of_the_whole_photo():
     torch.testing.assert_close(classifier.inputs_of(classifier.view(inputs)), inputs)
 
 
+def test_only_what_reaches_the_edges_is_said_to_lie_around_them():
+    frame, ring = np.ones((7, 7)), np.pad(np.ones((3, 3)), 2)
+    frame[1:-1, 1:-1] = ring[3, 3] = 0
+    assert [boxes.whereabouts([m]) for m in (frame, ring)] == ["around the edges", "in the centre"]
+
+
 def test_a_tone_is_undone_by_covering():
     cue = edits.GlobalCue("tone", [0.5, 0.8, 0.6, 60, 0, 20], [])
     picture = toys.photo(1, 0)

@@ -18,10 +18,11 @@ from .discovery import Pattern
 from .edits import Donor
 from .material import Material
 
-UNNAMED = "unnamed pattern"
+UNNAMED, _SOME_PART = "unnamed pattern", "part of the subject"
 _CROPS, _LONE_CROPS = 4, 3
 _NAMED = 0.07  # the least presence of a name
 _BEST_MATCHES = 8
+_BESIDE_SUBJECT = 0.8  # a part's name must match its crops nearly as well as the subject's does
 _MEANINGFUL = 2.5  # a class's name describes its photos from this many standard deviations
 _OF_SUBJECT = 0.62
 _MOSTLY = 0.55
@@ -78,13 +79,19 @@ class Namer:
         alike = standing[subject.word] >= subject.least
         # A leg or a flank says little about the species, but is plainly part of an animal.
         part = subject.is_animal and presence[self._of_animals].sum() > _MOSTLY
-        if not (alike or part):
-            # The subject's topic favours words that do not match a crop of something else.
-            matching = standing[:-1] >= np.sort(standing[:-1])[-_BEST_MATCHES]
-            presence = presence * matching * ~(subject.is_animal & self._of_animals)
-        presence = presence * subject.in_place
-        name = self._vocabulary.texts[presence.argmax()] if presence.max() >= _NAMED else UNNAMED
-        return Reading(name, bool(alike or part), tiles.mean(axis=0))
+        of_subject = bool(alike or part)
+        # The subject's topic favours words that do not match the crop, such as "litter" on a truck.
+        least = np.sort(standing[:-1])[-_BEST_MATCHES]
+        if of_subject:
+            least = max(least, _BESIDE_SUBJECT * standing[subject.word])
+        presence = presence * subject.in_place * (standing[:-1] >= least)
+        if subject.is_animal and not of_subject:
+            presence = presence * ~self._of_animals
+        if presence.max() >= _NAMED:
+            name = self._vocabulary.texts[presence.argmax()]
+        else:
+            name = _SOME_PART if of_subject else UNNAMED
+        return Reading(name, of_subject, tiles.mean(axis=0))
 
     def read(self, patterns: Sequence[Pattern]) -> list[Reading]:
         """Of one class's patterns."""
