@@ -72,7 +72,8 @@ def test_reliability_is_the_auc_and_survives_outliers():
 def test_the_interval_covers_chance(images):
     noise = np.random.default_rng(3).normal(size=(2, images, 2000))
     found = rank_reliability(*noise)
-    assert np.mean((found.low < 0.5) & (found.high > 0.5)) > 0.94 and found.passed.mean() < 0.03
+    assert np.mean((found.low < 0.5) & (found.high > 0.5)) > 0.94
+    assert found.passed.mean() < 0.05  # the better of two tests, each at 2.5%
 
 
 @pytest.mark.parametrize(("concepts", "per_class"), [(20, 3), (6, 2), (4, 1), (6, 10)])

@@ -13,8 +13,8 @@ from ..protocols import Candidates, Verdict
 from . import marks
 from .scoring import MEASURED, WordScorer
 
-# One photo is held to less than a name is: the channel is known to act there.
-_STANDING, _PIXELS = 2.6, 0.3
+# A lone crop is seen more sharply than one of a mosaic, so a true word stands out further.
+_STANDING, _PIXELS = 3.3, 0.3
 _EXAMPLES, _SAME_SHARE = 3, 0.4
 
 

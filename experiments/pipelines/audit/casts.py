@@ -48,6 +48,12 @@ def look_of(picture: Image.Image) -> Look:
     return Look(np.percentile(sparse, [10, 50, 90], axis=0), chroma.std(axis=0).mean(), sharpness)
 
 
+def _steepness(picture: Image.Image) -> np.ndarray:
+    """Of the steepest edges. Unlike sharpness, it keeps falling however strong a blur gets."""
+    slopes = np.hypot(*np.gradient(np.asarray(picture.convert("L"), np.float32)))
+    return np.log(np.percentile(slopes, 99) + 0.05)
+
+
 def _stacked(looks: Sequence[Look]) -> Look:
     return Look(*(np.array([look[part] for look in looks]) for part in range(3)))
 
@@ -97,10 +103,14 @@ class Casts:
             return [float(np.median(looks.colourfulness[shown]) / usual)]
         pictures = [self._material.view(row) for row in spread(self._rows[~own].tolist(), 6)]
 
+        cued = [self._material.view(row) for row in spread(self._rows[shown].tolist(), 12)]
+        measure = _steepness if change == "blur" else lambda picture: look_of(picture).sharpness
+        wanted = np.median([measure(picture) for picture in cued])
+
         def miss(amount: float) -> float:
             cue = GlobalCue(change, [amount], [])
-            found = [look_of(cue.added(picture, 0).picture).sharpness for picture in pictures]
-            return abs(float(np.median(found) - np.median(looks.sharpness[shown])))
+            found = [measure(cue.added(picture, 0).picture) for picture in pictures]
+            return abs(float(np.median(found) - wanted))
 
         return [min((_BLURS if change == "blur" else _NOISES).tolist(), key=miss)]
 

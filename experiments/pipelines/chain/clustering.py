@@ -109,10 +109,11 @@ def summarize(
     for row, (layer, channel) in enumerate(units):
         meanings = _meanings(list(tallies[row]), merged[row], leaders[row], probabilities[row])
         entropies = (padded[row], clustered[row], naive[row]) if meanings else (None, None, None)
+        entry = Channel(layer, channel, atoms[row], meanings, *entropies)
         answer = answers[row]
         if isinstance(answer, Description):
             name, score = answer.name, answer.score
         else:
             name, score = _headline(meanings, atoms[row])
-        channels.append(Channel(layer, channel, atoms[row], meanings, *entropies, name, score))
+        channels.append(dataclasses.replace(entry, name=name, score=score))
     return channels
