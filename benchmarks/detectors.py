@@ -29,7 +29,7 @@ class Found(nn.Module):
     def forward(self, pixels):
         red, green, blue = pixels.split(1, dim=1)
         grey = pixels.mean(dim=1, keepdim=True)
-        wave = torch.exp(2j * torch.pi * torch.arange(4 * _PERIOD) / _PERIOD) / _PERIOD / 4
+        wave = torch.exp(2j * torch.pi * torch.arange(4 * _PERIOD + 1) / _PERIOD) / _PERIOD / 4
         kernel = torch.stack([wave.real, wave.imag])[:, None, :, None].expand(-1, -1, -1, 9) / 9
 
         def stripes(weights):

@@ -60,7 +60,7 @@ def test_a_channel_has_one_name_in_the_atlas_and_in_every_explanation(run, photo
 @pytest.mark.pretrained
 def test_channels_that_are_built_to_detect_something_are_named_for_it(run, tmp_path):
     run = coe.Run(tmp_path / "real", detectors.handmade)
-    photos = detectors.write_photos(tmp_path / "planted", count=6)
+    photos = detectors.write_photos(tmp_path / "planted", count=8)
     atlas = run.atlas(photos, layers=["found"], ranking="activation")
     for channel, (target, answers) in enumerate(detectors.ANSWERS.items()):
         assert atlas.channel("found", channel).name in answers, target
