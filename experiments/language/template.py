@@ -53,19 +53,19 @@ def _chain(facts: Facts) -> list[str]:
     nodes = dict(enumerate(facts.nodes))
     told = {i: node.atom for i, node in nodes.items() if node.atom and not node.unspecific}
     layers = list(dict.fromkeys(node.layer for node in facts.nodes))
-    sentences: list[str] = []
+    stages: list[str] = []
     earlier: set[str] = set()
     for layer in layers:
         positions = [i for i in told if nodes[i].layer == layer and told[i] not in earlier]
         earlier |= {told[position] for position in positions}
         if positions:
-            if layer == layers[-1]:
-                opening = "Its last stage responds to"
-            elif layer == layers[0]:
-                opening = "Its first stage picks up"
-            else:
-                opening = "Then it finds" if sentences else "On the way it finds"
-            sentences.append(f"{opening} {_stage(facts, positions, told)}.")
+            stages.append(_stage(facts, positions, told))
+    if len(stages) < 2:
+        sentences = [f"It responds to {stage}." for stage in stages]
+    else:
+        first, *middle, last = stages
+        sentences = [f"First it picks up {first}.", *(f"Then it finds {one}." for one in middle)]
+        sentences.append(f"Last, it responds to {last}.")
     unnamed = sum(node.atom is None for node in facts.nodes)
     if unnamed:
         how_many = "any" if unnamed == len(nodes) else unnamed

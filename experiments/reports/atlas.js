@@ -38,7 +38,7 @@ function bars(meanings, largest) {
 function card(entry) {
   const status = !entry.described ? "not described yet"
     : entry.cpe === null ? "no probe image excites it" : `CPE ${entry.cpe.toFixed(2)}`;
-  const title = element("h3", "", `${entry.name ?? "unnamed"} `,
+  const title = element("h3", "", entry.described ? `${entry.name ?? "unnamed"} ` : "",
     element("span", "soft small", `${entry.layer} · ${entry.channel} `), element("span", "tag", status));
   if (entry.name) title.append(" ", element("span", "tag", `fits ${Math.round(100 * entry.score)}%`));
   if (entry.unspecific) title.append(" ", element("span", "tag", "unspecific"));
@@ -69,7 +69,7 @@ function update() {
   const rank = (entry) => (sign ? (entry.cpe === null ? 2 : sign * entry.cpe) : -strength(entry, query));
   matches = channels
     .filter((entry) => (!layer.value || entry.layer === layer.value) && strength(entry, query) > 0)
-    .sort((a, b) => rank(a) - rank(b));
+    .sort((a, b) => rank(a) - rank(b) || b.described - a.described);
   count.textContent = `${matches.length} channels`;
   list.replaceChildren();
   showMore();

@@ -119,17 +119,6 @@ def test_every_error_is_listed_with_its_cause(planted):
     assert all(name in page for name in wrong)
 
 
-def test_a_narrative_names_the_stamp_that_caused_an_error(planted, run):
-    _, _, root = planted
-    shutil.copytree(root / "run", root / "explained")
-    run = coe.Run(root / "explained", f"python:{__name__}:factory", checkpoint=root / "tuned.pt")
-    run.atlas(root / "photos", layers=["layer4"])
-    text = run.explain(root / "photos/val/square/stamped.png").text
-    opening, name, place = text.split('"')[4:7]
-    assert opening == ", mainly because of the " and name in ("logo", "coloured square patch")
-    assert place.startswith(" in the lower right corner. With that covered")
-
-
 def test_a_repair_changes_only_the_head_and_undoes_the_cue(planted):
     run, _, root = planted
     before = (root / "tuned.pt").read_bytes()
@@ -163,6 +152,17 @@ def test_a_channel_or_a_concept_can_be_removed(planted):
     for target, message in (({"channel": "layer4:512"}, "0 to 511"), ({"finding": 99}, "not 99")):
         with pytest.raises(ValueError, match=message):
             run.repair(output=root / "never.pt", **target)
+
+
+def test_a_narrative_names_the_stamp_that_caused_an_error(planted, run):
+    _, _, root = planted
+    shutil.copytree(root / "run", root / "explained")
+    run = coe.Run(root / "explained", f"python:{__name__}:factory", checkpoint=root / "tuned.pt")
+    run.atlas(root / "photos", layers=["layer4"])
+    text = run.explain(root / "photos/val/square/stamped.png").text
+    opening, name, place = text.split('"')[4:7]
+    assert opening == ", mainly because of the " and name in ("logo", "coloured square patch")
+    assert place.startswith(" in the lower right corner. With that covered")
 
 
 def test_a_pipeline_can_stop_on_a_suspect(planted):

@@ -29,7 +29,7 @@ WEAK = FACTS._replace(
 def test_the_template_gives_the_reason_and_then_the_chain():
     assert compose(FACTS) == (
         'It said "Boeing 747", not "ox", mainly because of the "logo" in the lower right corner. '
-        'With that covered, it says "ox". Its first stage picks up "red". Its last stage responds '
+        'With that covered, it says "ox". First it picks up "red". Last, it responds '
         'to "logo" in the lower right corner, built partly from "red". No word fits 1 of its '
         "leading channels here; see the pictures. Switching off these channels and 9 more takes "
         "away 80% of its lead; as many random ones take 5%."
