@@ -110,6 +110,7 @@ def discs(tmp_path_factory):
 def test_the_built_in_bank_is_true_of_the_photos(discs):
     run, fit, photos, embedded = discs
     assert len(embedded) < 20  # the vocabulary came with the package
+    misses = []
     for index, colour in enumerate(toys.CLASSES):
         reasons = [reason.concept for reason in fit.reasons(index) if reason.value > 0]
         others = set(toys.CLASSES) - {colour}
@@ -120,10 +121,12 @@ def test_the_built_in_bank_is_true_of_the_photos(discs):
         assert evidence.reliable and evidence.interval[0] > 0.5
         assert np.mean([colour in example.name for example in evidence.highest]) >= 0.75
         assert not any(colour in example.name for example in evidence.lowest)
-        best = evidence.highest[0]
-        x, y = (int(part) + 56 for part in best.name[:-4].split("-")[1:])
-        peak = np.array(np.unravel_index(best.map.argmax(), best.map.shape)) * 56 + 14
-        assert np.hypot(*(peak - (y, x))) < 80
+        for best in evidence.highest:
+            x, y = (int(part) + 56 for part in best.name[:-4].split("-")[1:])
+            peak = np.array(np.unravel_index(best.map.argmax(), best.map.shape)) * 56 + 14
+            misses.append(np.hypot(*(peak - (y, x))))
+    # A disc's radius is 56 pixels, and a cell of the toy model sees 52 to each side.
+    assert max(misses) < 56 + 52 and np.median(misses) < 80
     page = coe.write_report(fit, run.workdir).read_text()
     assert page.count("data:image/jpeg") > 6 * len(fit.concept_names)
     explanation = run.explain(next(photos.glob("*/blue*")), chain=False)
