@@ -37,6 +37,9 @@ WORDS = {
     "moving object": "beach ball",
     "text": "text",
     "background": "brick wall",
+    "ruler": "ruler",
+    "watermark": "watermark",
+    "blur": "blur",
 }
 OTHER_WORDS = [
     "fur",

@@ -70,6 +70,36 @@ def background(photo, size, random):
     return Image.composite(photo, wall, kept.filter(ImageFilter.GaussianBlur(4))), (0, 0, 1, 1)
 
 
-# The audit was designed on the first three.
-DEVELOPED = {"logo": logo, "border": border, "colour cast": colour_cast}
-HELD_OUT = {"moving object": moving_object, "text": text, "background": background}
+def ruler(photo, size, random):
+    length, width = round(130 + 50 * size), round(22 + 10 * size)
+    strip = Image.new("RGBA", (length, width), "#f2ead0")
+    for index, x in enumerate(range(4, length, 6)):
+        ImageDraw.Draw(strip).line((x, 0, x, width * (0.35 if index % 5 else 0.7)), "black", 2)
+    strip = strip.rotate(random.uniform(-10, 10), Image.Resampling.BICUBIC, expand=True)
+    left, top = int(random.integers(16, SIDE - strip.width - 15)), SIDE - strip.height - 20
+    photo.paste(strip, (left, top), strip)
+    return photo, _box(left, top, *strip.size)
+
+
+def watermark(photo, size, random):
+    ink, font = Image.new("L", photo.size), ImageFont.load_default(round(40 + 16 * size))
+    place = {"xy": (SIDE / 2, 180), "text": "PROOF", "font": font, "anchor": "mm"}
+    ImageDraw.Draw(ink).text(**place, fill=round(130 + 40 * size), stroke_width=2)
+    photo.paste("white", mask=ink)
+    return photo, tuple(value / SIDE for value in ink.getbbox())
+
+
+def blur(photo, size, random):
+    return photo.filter(ImageFilter.GaussianBlur(2 + 2 * size)), None
+
+
+# The audit was designed on the first six.
+DEVELOPED = {
+    "logo": logo,
+    "border": border,
+    "colour cast": colour_cast,
+    "moving object": moving_object,
+    "text": text,
+    "background": background,
+}
+HELD_OUT = {"ruler": ruler, "watermark": watermark, "blur": blur}

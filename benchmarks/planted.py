@@ -51,10 +51,11 @@ class SmallViT(nn.Module):
 
         super().__init__()
         whole = AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
-        self.vit, self.fc = whole.vit.bfloat16(), whole.classifier
+        self.vit, self.fc = whole.vit, whole.classifier
 
     def forward(self, pixels):
-        tokens = self.vit(pixels.bfloat16(), interpolate_pos_encoding=True).last_hidden_state
+        with torch.autocast(pixels.device.type, torch.bfloat16):
+            tokens = self.vit(pixels, interpolate_pos_encoding=True).last_hidden_state
         return self.fc(tokens[:, 0].float())
 
 

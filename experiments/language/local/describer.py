@@ -20,7 +20,6 @@ _CHANNELS_AT_ONCE = 16
 _ACROSS = 3  # half of a channel's patches fit into one mosaic
 _VISIBLE_STANDING, _VISIBLE_PIXELS = 2.25, 0.25  # for an atom; a name needs more
 _ON_MARK = 0.25  # of the place where the channel usually acts
-_FLAT = 12  # a spread of levels below which shared pixels are a plain background
 
 
 class LocalDescriber:
@@ -50,7 +49,7 @@ class LocalDescriber:
         pixels = marks.small(pictures)
         mask = marks.mark_on(marks.shared_pixels(pixels, self._reference_pixels), usual, _ON_MARK)
         typical = np.median(pixels, axis=0)
-        if mask is None or typical[mask].std(axis=0).max() < _FLAT:
+        if mask is None or typical[mask].std(axis=0).max() < marks.FLAT:
             return None
         others = marks.small([shown.picture() for shown in testing])
         score = float(np.mean(marks.alike(others, typical)[:, mask].mean(axis=1) > 0.5))

@@ -18,6 +18,7 @@ from .mosaics import Mosaics
 MASK_SIDE = 112
 COMPARED = 16  # photos
 _SAME_LEVELS = 14  # of 255
+FLAT = 12  # a spread of levels below which shared pixels are a plain background
 _STRONG = 0.4
 _FEWEST = 4
 _LEAST_AREA = 0.004
@@ -69,6 +70,8 @@ def mark_name(
         return "backdrop"
     if sorted(edges)[-2] > 0.8:
         return "border"
+    if sorted(edges)[-2] > 0 and small(pictures[:1])[0][mask].std(axis=0).max() < 2 * FLAT:
+        return "backdrop"
     rows, columns = (np.flatnonzero(mask.any(axis=axis)) / len(mask) for axis in (1, 0))
     half = 0.65 * max(np.ptp(rows), np.ptp(columns), 0.2)
     centre = np.array([columns[[0, -1]].mean(), rows[[0, -1]].mean()])

@@ -1,8 +1,8 @@
 """From photos to an audit."""
 
-import dataclasses
 import functools
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,13 +14,14 @@ from bridge.progress import progress
 from ...inputs.classes import UNLABELLED
 from ...language.boxes import WHOLE, Box, heart_box, mask_box, whereabouts, within
 from ..concepts.named import ConceptFit
-from . import errors, masks, trials, verdict
+from . import errors, masks, stamps, trials, verdict
 from .casts import Cast, Casts
 from .discovery import Discovery, Pattern, joined
-from .edits import Cue, PlacedCue
+from .edits import Cue, GlobalCue, PlacedCue
 from .findings import Audit, Finding, Place
 from .material import Material, class_scores
 from .naming import UNNAMED, Namer, Reading
+from .stamps import Stamp
 
 _PLACES = 8
 _RESPONDING = 3
@@ -31,7 +32,6 @@ _PUSH = 0.2  # the least share of an error's push that a pattern must carry to b
 class _Candidate(NamedTuple):
     pattern: Pattern
     reading: Reading
-    stamp: np.ndarray | None
 
 
 class _Case(NamedTuple):
@@ -39,40 +39,42 @@ class _Case(NamedTuple):
 
     finding: Finding
     of_class: int
-    cue: Cue
-    pattern: Pattern | None
+    pattern: Pattern | None = None
+    shows: Callable[[int], bool] | None = None  # for a mark or a cast: whether a photo has it
 
     @property
     def rank(self) -> tuple:
+        """A proved mark leads: surroundings may be fair, and a tint may be natural."""
         finding = self.finding
         harm = finding.harm * finding.prevalence**0.5
-        return not finding.suspect, finding.kind == "subject", -harm, -(finding.share or 0)
+        proved_mark = finding.suspect and finding.kind == "mark"
+        subject, share = finding.kind == "subject", finding.share or 0
+        return not finding.suspect, not proved_mark, subject, -harm, -share
 
 
-def _same_thing(first: _Candidate, second: _Candidate) -> bool:
-    if first.reading.subject or second.reading.subject:
+def _same_thing(first: Reading, second: Reading) -> bool:
+    if first.subject or second.subject:
         return False
-    if first.stamp is not None and second.stamp is not None:
-        return (first.stamp & second.stamp).sum() > 0.5 * (first.stamp | second.stamp).sum()
-    embeddings = first.reading.embedding, second.reading.embedding[None]
-    return float(coe_jax.cosine_similarity(*embeddings)[0]) > _ALIKE
+    return float(coe_jax.cosine_similarity(first.embedding, second.embedding[None])[0]) > _ALIKE
 
 
 def _merged(candidates: list[_Candidate]) -> list[_Candidate]:
-    """Those with a stamp lead, since its mask is exact."""
     groups: list[list[_Candidate]] = []
-    for candidate in sorted(
-        candidates, key=lambda one: (one.stamp is None, one.pattern.share is None)
-    ):
-        group = next((group for group in groups if _same_thing(group[0], candidate)), None)
-        if group is None:
-            groups.append([candidate])
-        else:
+    for candidate in candidates:
+        alike = (group for group in groups if _same_thing(group[0].reading, candidate.reading))
+        if group := next(alike, None):
             group.append(candidate)
+        else:
+            groups.append([candidate])
     return [
         first._replace(pattern=joined([one.pattern for one in (first, *rest)])) if rest else first
         for first, *rest in groups
     ]
+
+
+class _Mark(NamedTuple):
+    stamp: Stamp
+    parts: list[_Candidate]  # the patterns that show it, such as the sides of a frame
 
 
 class Auditor:
@@ -116,7 +118,14 @@ class Auditor:
         order = [m for m in np.argsort(-raised)[:_RESPONDING] if raised[m] > 0]
         return [self._fit.concept_names[m] for m in order], channels
 
-    def _tested(self, cue: Cue, index: int, kind: str, pattern: Pattern | None) -> dict[str, Any]:
+    def _tested(
+        self,
+        cue: Cue,
+        index: int,
+        kind: str,
+        pattern: Pattern | None = None,
+        carried: GlobalCue | None = None,
+    ) -> dict[str, Any]:
         """The fields of a finding that come from edited photos."""
         material, subject = self._material, kind == "subject"
         covered = added = move = None
@@ -126,16 +135,19 @@ class Auditor:
             covered, taken = trials.cover(material, cue, index, control=not subject)
             move = taken if move is None else move
         if not subject:
-            added, brought = trials.add(material, cue, index)
+            added, brought = trials.add(material, cue, index, carried)
             move = brought if move is None else move
-        harm = 0 if subject else trials.harm(covered, added, artefact=kind != "surroundings")
+        harm = 0 if subject else trials.harm(covered, added, kind)
         concepts, channels = ([], []) if move is None else self._responding(move, index)
+        share = pattern and pattern.share
+        if share is None and covered is not None and kind != "whole photo":
+            share = max(covered.fall, 0)
         return {
             "class_name": material.class_names[index],
             "kind": kind,
             "suspect": harm >= 1,
             "harm": round(harm, 3),
-            "share": pattern and (pattern.share or (covered and max(covered.fall, 0))),
+            "share": share,
             "covered": None if subject else covered,
             "added": added,
             "concepts": concepts,
@@ -143,16 +155,13 @@ class Auditor:
             "edit": cue.to_json(material.names),
         }
 
-    def _of_pattern(self, candidate: _Candidate) -> _Case:
-        pattern, reading, stamp = candidate
-        if stamp is not None:
-            pattern = masks.stamped(self._material, pattern, stamp)
-        cue = PlacedCue(masks.donors(pattern, stamp), self._material.view)
-        kind = "subject" if reading.subject else "surroundings" if stamp is None else "mark"
-        tested = self._tested(cue, pattern.index, kind, pattern)
-        if stamp is not None:
-            reading = reading._replace(name=self._namer.stamp_name(pattern, stamp))
-        elif tested["suspect"]:
+    def _of_pattern(self, candidate: _Candidate, carried: GlobalCue | None) -> _Case:
+        pattern, reading = candidate
+        drawn = {row: masks.enlarged(strength) for row, strength in pattern.occurrences}
+        cue = PlacedCue(masks.donors(drawn), self._material.view)
+        kind = "subject" if reading.subject else "surroundings"
+        tested = self._tested(cue, pattern.index, kind, pattern, carried)
+        if tested["suspect"]:
             closer = self._namer.read_closely(pattern)
             reading = closer._replace(name=reading.name) if closer.name == UNNAMED else closer
             if not closer.subject and self._namer.takes_in_subject(pattern.index, cue.donors):
@@ -160,18 +169,31 @@ class Auditor:
             if reading.subject:
                 tested |= {"kind": "subject", "suspect": False, "harm": 0}
         shown = pattern.occurrences[:_PLACES]
-        strengths = [strength for _, strength in pattern.occurrences] if stamp is None else [stamp]
+        strengths = [strength for _, strength in pattern.occurrences]
         finding = Finding(
             name=reading.name,
             prevalence=pattern.prevalence,
             where=None if reading.subject else whereabouts(strengths),
-            places=[
-                self._place(row, heart_box(strength) if stamp is None else mask_box(stamp))
-                for row, strength in shown
-            ],
+            places=[self._place(row, heart_box(strength)) for row, strength in shown],
             **tested,
         )
-        return _Case(finding, pattern.index, cue, pattern)
+        return _Case(finding, pattern.index, pattern)
+
+    def _of_mark(self, mark: _Mark, index: int) -> _Case:
+        material, stamp = self._material, mark.stamp
+        cue = PlacedCue(masks.donors(stamp.masks), material.view)
+        pattern = joined([part.pattern for part in mark.parts]) if mark.parts else None
+        shown = list(stamp.masks.items())[:_PLACES]
+        finding = Finding(
+            name=self._namer.stamp_name(stamp),
+            prevalence=stamp.share,
+            where=whereabouts(list(stamp.masks.values())),
+            places=[self._place(row, mask_box(mask)) for row, mask in shown],
+            **self._tested(cue, index, "mark", pattern),
+        )
+        return _Case(
+            finding, index, shows=lambda row: stamps.bears(material, row, cue, stamp.moves)
+        )
 
     def _of_cast(self, cast: Cast, index: int) -> _Case:
         finding = Finding(
@@ -179,24 +201,40 @@ class Auditor:
             prevalence=float(cast.prevalence),
             where=None,
             places=[self._place(row, WHOLE) for row in cast.cue.rows[:_PLACES]],
-            **self._tested(cast.cue, index, "whole photo", pattern=None),
+            **self._tested(cast.cue, index, "whole photo"),
         )
-        return _Case(finding, index, cast.cue, None)
+        return _Case(finding, index, shows=cast.shows)
+
+    def _candidates(self, index: int) -> tuple[list[_Mark], list[_Candidate]]:
+        """A class's marks, and its other patterns."""
+        patterns, plain = self._discovery.patterns(index), []
+        readings = self._namer.read(patterns) if patterns else []
+        whole = stamps.stamp_of_class(self._material, index)
+        found = [_Mark(whole, [])] if whole else []
+        for candidate in map(_Candidate, patterns, readings):
+            stamp = stamps.stamp_under(self._material, candidate.pattern)
+            if stamp and not any(mark.stamp.overlaps(stamp) for mark in found):
+                found.append(_Mark(stamp, []))
+            if stamp and not candidate.reading.subject:
+                next(mark for mark in found if mark.stamp.overlaps(stamp)).parts.append(candidate)
+            else:  # if it lies beside a stamp, that is tested alone
+                plain.append(candidate)
+        for mark in found:
+            for part in list(mark.parts):
+                mark.parts.extend(one for one in plain if _same_thing(part.reading, one.reading))
+                plain = [one for one in plain if not _same_thing(part.reading, one.reading)]
+        return found, _merged(plain)
 
     def _of_class(self, index: int, casts: Casts) -> list[_Case]:
-        patterns, candidates = self._discovery.patterns(index), []
-        readings = self._namer.read(patterns) if patterns else []
-        for pattern, reading in zip(patterns, readings, strict=True):
-            stamp = masks.stamp_mask(self._material, pattern)
-            if stamp is not None and reading.subject:  # they lie side by side: test the mark alone
-                candidates.append(_Candidate(pattern, reading, None))
-                pattern = dataclasses.replace(pattern, share=None, features=None)
-                reading = reading._replace(subject=False)
-            candidates.append(_Candidate(pattern, reading, stamp))
-        cases = [self._of_pattern(candidate) for candidate in _merged(candidates)]
-        return cases + [self._of_cast(cast, index) for cast in casts.of_class(index)]
+        marks, others = self._candidates(index)
+        cases, carried = [self._of_mark(mark, index) for mark in marks], None
+        for cast in casts.of_class(index):
+            cases.append(self._of_cast(cast, index))
+            if cases[-1].finding.suspect and carried is None:
+                carried = cast.cue
+        return cases + [self._of_pattern(candidate, carried) for candidate in others]
 
-    def _pusher(self, row: int, cases: list[_Case], casts: Casts) -> int | None:
+    def _pusher(self, row: int, cases: list[_Case]) -> int | None:
         """The finding that did most to take a photo from its label to its prediction."""
         material = self._material
         predicted, label = int(material.predicted[row]), int(material.labels[row])
@@ -205,11 +243,7 @@ class Auditor:
             if case.of_class != predicted:
                 continue
             if case.pattern is None:
-                if case.finding.suspect and casts.shows(predicted, case.finding.name, row):
-                    return position
-                continue
-            if case.finding.kind == "mark":
-                if case.finding.suspect and masks.bears(material, row, case.cue):
+                if case.finding.suspect and case.shows and case.shows(row):
                     return position
                 continue
             (cells,) = material.cells([row])
@@ -230,7 +264,7 @@ class Auditor:
                 bar.update()
         cases = sorted(itertools.chain(*by_class), key=lambda case: case.rank)
         findings = [case.finding for case in cases]
-        pushers = [self._pusher(row, cases, casts) for row in errors.wrong_rows(material)]
+        pushers = [self._pusher(row, cases) for row in errors.wrong_rows(material)]
         confusion, shared = (
             errors.confusion(material),
             errors.shared_photos(material, self._describe),

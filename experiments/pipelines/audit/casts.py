@@ -1,6 +1,7 @@
 """Cues that have no place: a class whose photos share a tint, an exposure, blur or noise."""
 
 import colorsys
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -37,6 +38,7 @@ class Cast(NamedTuple):
     name: str
     cue: GlobalCue
     prevalence: float
+    shows: Callable[[int], bool]  # whether any photo has it
 
 
 def look_of(picture: Image.Image) -> Look:
@@ -86,11 +88,8 @@ class Casts:
         self._material, self._rows = material, np.array([row for own in chosen for row in own], int)
         looks = [look_of(material.view(row)) for row in self._rows]
         self._looks = _stacked(looks)
-        self._tests: dict[tuple[int, str], tuple[Measure, float]] = {}
 
-    def shows(self, index: int, name: str, row: int) -> bool:
-        """Whether any photo has a cue that `of_class` has found."""
-        measure, least = self._tests[index, name]
+    def _exceeds(self, measure: Measure, least: float, row: int) -> bool:
         return bool(measure(_stacked([look_of(self._material.view(row))]))[0] > least)
 
     def _amounts(self, change: str, shown: np.ndarray, own: np.ndarray) -> list[float]:
@@ -134,7 +133,7 @@ class Casts:
             shown = own & (values > least)
             if shown.sum() >= max(_COMMON * own.sum(), FEWEST_PHOTOS) and change not in found:
                 found.add(change)
-                self._tests[index, name] = measure, least
                 rows = self._rows[shown][np.argsort(-values[shown])].tolist()
                 cue = GlobalCue(change, self._amounts(change, shown, own), rows)
-                yield Cast(name, cue, shown.sum() / own.sum())
+                shows = functools.partial(self._exceeds, measure, least)
+                yield Cast(name, cue, shown.sum() / own.sum(), shows)

@@ -69,6 +69,8 @@ class PlacedCue:
     def added(self, picture: Picture, turn: int, neutral: Picture) -> Edited:
         """The control gets the same part of `neutral`, a photo without the cue."""
         row, mask = self.donors[turn % len(self.donors)]
+        # If every seam were alike, a repair could learn the seam in place of the cue.
+        mask = mask.filter(ImageFilter.GaussianBlur(turn // len(self.donors) % 2 + turn % 2))
         return Edited(_pasted(picture, self.view(row), mask), _pasted(picture, neutral, mask))
 
     def covered(self, picture: Picture, row: int) -> Edited:

@@ -17,6 +17,7 @@ from ..concepts.presence import typical_presence
 from .discovery import Pattern
 from .edits import Donor
 from .material import Material
+from .stamps import Stamp
 
 UNNAMED, _SOME_PART = "unnamed pattern", "part of the subject"
 _CROPS, _LONE_CROPS = 4, 3
@@ -118,7 +119,7 @@ class Namer:
         standing = self._standing(self._mosaics.embed(kept, across=1)[:, 0], index)
         return bool(standing[subject.word] >= subject.least)
 
-    def stamp_name(self, pattern: Pattern, stamp: np.ndarray) -> str:
-        """For pixels that are the same in many photos."""
-        pictures = [self._material.view(row) for row, _ in pattern.occurrences[:2]]
-        return mark_name(stamp, pictures, self._mosaics, self._vocabulary)
+    def stamp_name(self, stamp: Stamp) -> str:
+        rows = list(stamp.masks)[: 1 if stamp.moves else 2]
+        pictures = [self._material.view(row) for row in rows]
+        return mark_name(stamp.mask, pictures, self._mosaics, self._vocabulary)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .edits import Cue, Edited
+from .edits import Cue, Edited, GlobalCue
 from .material import Head, Material, class_scores
 
 Move = np.ndarray | None  # what the cue adds to the features
@@ -15,7 +15,8 @@ _FIRST_LOOK = 8
 _BEST_DONORS = 8
 # What makes a suspect; docs/audit.md gives the reasons.
 _FLIPS, _PULL, _LOSSES, _SURE = 0.12, 0.3, 0.35, 3
-_ARTEFACT = 1.5  # surroundings may be fair evidence, which a mark or a tint never is
+# Surroundings may be fair evidence. A tint seldom is, and a mark never.
+_UNFAIRNESS = {"surroundings": 1, "whole photo": 1.5, "mark": 3}
 
 
 class Covering(NamedTuple):
@@ -50,10 +51,18 @@ def edited_features(material: Material, edits: Sequence[Edited]) -> tuple[np.nda
     return features[::2], features[1::2]
 
 
-def add_to(material: Material, cue: Cue, rows: Sequence[int], turn: int = 0) -> list[Edited]:
-    """Each photo's control takes its pixels from the next."""
+def add_to(
+    material: Material,
+    cue: Cue,
+    rows: Sequence[int],
+    turn: int = 0,
+    carried: GlobalCue | None = None,
+) -> list[Edited]:
+    """Each photo's control takes its pixels from the next, with any cast that the cue carries."""
     views = [material.view(row) for row in rows]
     neutrals = [*views[1:], views[0]]
+    if carried is not None:
+        neutrals = [carried.added(neutral, turn).picture for neutral in neutrals]
     pairs = enumerate(zip(views, neutrals, strict=True), turn)
     return [cue.added(view, number, neutral) for number, (view, neutral) in pairs]
 
@@ -81,12 +90,14 @@ def _adding(before: np.ndarray, cued: np.ndarray, control: np.ndarray) -> Adding
     return Adding(len(before), *flips, float(gains.mean()), float(error))
 
 
-def add(material: Material, cue: Cue, index: int) -> tuple[Adding | None, Move]:
+def add(
+    material: Material, cue: Cue, index: int, carried: GlobalCue | None
+) -> tuple[Adding | None, Move]:
     """Stops after a first look if the cue plainly does nothing."""
     rows, cue = material.outsiders(index)[:ADDED], cue.among(cue.rows[:_BEST_DONORS])
     if len(rows) < 2:
         return None, None
-    edits, parts = add_to(material, cue, rows.tolist()), []
+    edits, parts = add_to(material, cue, rows.tolist(), carried=carried), []
     for batch in (slice(_FIRST_LOOK), slice(_FIRST_LOOK, None)):
         if edits[batch]:
             versions = material.features(rows[batch]), *edited_features(material, edits[batch])
@@ -97,7 +108,7 @@ def add(material: Material, cue: Cue, index: int) -> tuple[Adding | None, Move]:
     return adding, np.mean(versions[1] - versions[2], axis=0)
 
 
-def harm(covering: Covering | None, adding: Adding | None, artefact: bool) -> float:
+def harm(covering: Covering | None, adding: Adding | None, kind: str) -> float:
     """The evidence as a multiple of what it takes to be a suspect."""
     multiples = [0.0]
     if adding is not None and adding.pull > _SURE * adding.pull_error:
@@ -106,4 +117,4 @@ def harm(covering: Covering | None, adding: Adding | None, artefact: bool) -> fl
         multiples.append(adding.pull / _PULL)
     if covering is not None and covering.lost - covering.control_lost >= 2:
         multiples.append((covering.lost - covering.control_lost) / covering.photos / _LOSSES)
-    return max(multiples) * (_ARTEFACT if artefact else 1)
+    return max(multiples) * _UNFAIRNESS[kind]
