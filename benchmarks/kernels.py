@@ -52,7 +52,7 @@ def relevance():
     # zennit's own canonizer only knows torchvision's blocks.
     classifier = Classifier(torchvision.models.resnet18())
     batch = classifier.sample.repeat(2, 1, 1, 1).to(classifier.device)
-    tracer = Tracer(classifier, find_layers(classifier.module, batch, None), relevance=True)
+    tracer = Tracer(classifier, find_layers(classifier.module, batch, None), "relevance")
 
     def ours():
         with tracer.trace(batch, [0] * len(batch)) as trace:

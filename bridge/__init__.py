@@ -6,6 +6,7 @@ from typing import Any
 
 from bridge.errors import UnsupportedArchitectureError
 from bridge.extraction import channel_relevance, extract_features
+from bridge.relevance.custom import register_rule
 
 # Names that are public here but live in `coe_experiments`: the only import that runs upward.
 _ALIASES = (
@@ -19,7 +20,7 @@ _ALIASES = (
     "Run",
 )
 
-__all__ = ["UnsupportedArchitectureError", "channel_relevance", "extract_features"]
+__all__ = ["UnsupportedArchitectureError", "channel_relevance", "extract_features", "register_rule"]
 __all__ += _ALIASES
 
 

@@ -8,8 +8,9 @@ class UnsupportedArchitectureError(ValueError):
 
     def __init__(self, cause: str):
         super().__init__(
-            f"Relevance rules do not cover this model: {cause}. Rank its channels by activation "
-            'instead: --ranking=activation, or ranking="activation" in Python.'
+            f"Relevance rules do not cover this model: {cause}. Give that layer a rule with "
+            "bridge.register_rule, or rank channels by gradient × activation, which is noisier: "
+            '--ranking=gradient, or ranking="gradient" in Python.'
         )
 
 

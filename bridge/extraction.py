@@ -1,26 +1,24 @@
 """A classifier's features and relevances as arrays, with no work folder."""
 
-import os
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from bridge.errors import require_bridge
-from bridge.models.names import check_model
+from bridge.models.names import Choice, check_model
 from bridge.photos.batches import check_batch_size, default_batch_size, load_batches
-from bridge.photos.decoding import UnreadableImageError, open_photo, to_rgb
-from bridge.photos.listing import find_photos
+from bridge.photos.decoding import UnreadableImageError, open_photo
+from bridge.photos.sources import Images, Item, items, peeked
 from bridge.progress import logger
-from bridge.relevance.channels import Numbering
+from bridge.relevance.channels import MEASURES, Numbering
 from coe_jax.files import PathLike, absolute
 
 if TYPE_CHECKING:
     from bridge.models.classifier import Classifier
 
-Source = PathLike | Image.Image
-Images = Source | Sequence[Source]
+_BATCHES_HELD = 64
 
 
 class Features(NamedTuple):
@@ -32,42 +30,43 @@ class Features(NamedTuple):
     names: list[str]  # per row: the path within the folder, or the position in the list
 
 
-def _named(images: Images) -> dict[str, Source]:
-    if isinstance(images, str | os.PathLike):
-        return dict(find_photos(images))
-    listed: Sequence[Any] = images if isinstance(images, list | tuple) else [images]
-    for item in listed:
-        if not isinstance(item, str | os.PathLike | Image.Image):
-            raise ValueError(f"An image must be a path or a PIL image, not {type(item).__name__}.")
-    return {str(position): item for position, item in enumerate(listed)}
+def _opened(item: Item) -> Any:
+    """A picture; or a normalised array, as it is."""
+    try:
+        return item.picture if isinstance(item.picture, np.ndarray) else open_photo(item.picture)
+    except UnreadableImageError as error:
+        logger.warning("%s. Skipping it.", error)
+        return None
 
 
 def _batches(
-    description: str, sources: dict[str, Source], classifier: "Classifier", size: int
+    description: str, stream: Iterator[Item], classifier: "Classifier", size: int
 ) -> Iterator[tuple[list[str], Any]]:
-    def open_image(name: str) -> Image.Image | None:
-        source = sources[name]
-        try:
-            return to_rgb(source) if isinstance(source, Image.Image) else open_photo(source)
-        except UnreadableImageError as error:
-            logger.warning("%s. Skipping it.", error)
-            return None
+    import torch
 
-    batches = load_batches(description, list(sources), open_image, classifier.preprocess, size)
-    first = next(batches, None)
-    if first is None:
+    def preprocess(picture: Any) -> Any:
+        normalised = isinstance(picture, np.ndarray)
+        return torch.from_numpy(picture) if normalised else classifier.preprocess(picture)
+
+    numbered, any_read = enumerate(stream), False
+    while chunk := dict(itertools.islice(numbered, _BATCHES_HELD * size)):
+        batches = load_batches(
+            description, list(chunk), lambda i: _opened(chunk[i]), preprocess, size
+        )
+        for done, batch in batches:
+            any_read = True
+            yield [chunk[i].name or str(i) for i in done], batch
+    if not any_read:
         raise ValueError("None of the images can be read.")
-    yield first
-    yield from batches
 
 
-def _load(model: Any, checkpoint: PathLike | None, preprocess: Any) -> "Classifier":
+def _load(model: Any, checkpoint: PathLike | None, preprocess: Any, choice: Choice) -> "Classifier":
     path = None if checkpoint is None else absolute(checkpoint)
     check_model(model, path)
     require_bridge()
     from bridge.models.classifier import Classifier
 
-    return Classifier(model, path, preprocess)
+    return Classifier(model, path, preprocess, choice)
 
 
 def extract_features(
@@ -77,16 +76,18 @@ def extract_features(
     *,
     checkpoint: PathLike | None = None,
     batch_size: int | None = None,
+    logits: str | int | None = None,
 ) -> Features:
     """What `coe_jax.fit` needs of a torch classifier.
 
     Args:
         model: "timm:NAME", "torchvision:NAME", "hf:NAME_OR_FOLDER", "python:MODULE:FACTORY", an
             `nn.Module`, or a function that returns one. A module is copied, never changed.
-        images: A folder, a photo's path, a PIL image, or a list of paths and PIL images.
+        images: A folder, or photos in memory: see docs/data.md.
         preprocess: From a PIL image to a tensor, in place of the model's own.
         checkpoint: Fine-tuned weights for that architecture.
         batch_size: Images per pass; by default 8 on a CPU and 64 on a GPU.
+        logits: The key or position of the output that holds the class scores.
 
     Returns:
         `features`, `head_weight` and `head_bias`, such that the model's logits are
@@ -94,8 +95,8 @@ def extract_features(
         `names` says which photo each row is.
     """
     check_batch_size(batch_size)
-    sources = _named(images)
-    classifier = _load(model, checkpoint, preprocess)
+    sources = peeked(items(images))
+    classifier = _load(model, checkpoint, preprocess, Choice.of(logits, None))
     size = batch_size or default_batch_size(classifier.device)
     names, rows = [], []
     for done, batch in _batches("Features", sources, classifier, size):
@@ -112,6 +113,9 @@ def channel_relevance(
     *,
     checkpoint: PathLike | None = None,
     batch_size: int | None = None,
+    logits: str | int | None = None,
+    multi_label: str | int | None = None,
+    ranking: str = "relevance",
 ) -> dict[str, np.ndarray]:
     """What each channel adds to the logit of the class that the model predicts.
 
@@ -122,6 +126,9 @@ def channel_relevance(
         layers: Module names. By default a CNN's stages, or four of a transformer's MLPs.
         checkpoint: Fine-tuned weights for that architecture.
         batch_size: Images per pass; by default 4 on a CPU and 32 on a GPU.
+        logits: As for `extract_features`.
+        multi_label: The one label to explain, if the model's outputs are independent labels.
+        ranking: "gradient" gives gradient × activation, for a model that no rules cover.
 
     Returns:
         By layer, from shallow to deep, (images, channels): relevance summed over space, and
@@ -131,14 +138,16 @@ def channel_relevance(
         UnsupportedArchitectureError: If the model does something that no rule covers.
     """
     check_batch_size(batch_size)
-    sources = _named(images)
-    classifier = _load(model, checkpoint, preprocess)
+    if ranking not in MEASURES[:2]:
+        raise ValueError(f"ranking must be relevance or gradient, not {ranking!r}.")
+    sources = peeked(items(images))
+    classifier = _load(model, checkpoint, preprocess, Choice.of(logits, multi_label))
     from bridge.relevance.layers import find_layers
     from bridge.relevance.tracer import Tracer
 
     names = [layers] if isinstance(layers, str) else layers
     found = find_layers(classifier.module, classifier.sample.to(classifier.device), names)
-    tracer = Tracer(classifier, found, relevance=True)
+    tracer = Tracer(classifier, found, ranking)
     size = batch_size or default_batch_size(classifier.device) // 2
     rows = []
     for done, batch in _batches("Relevance", sources, classifier, size):

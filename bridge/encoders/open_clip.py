@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from bridge.encoders.base import Encoder
+from bridge.progress import logger
 
 
 class OpenClipEncoder(Encoder):
@@ -23,6 +24,12 @@ class OpenClipEncoder(Encoder):
                 )
         # OpenAI's weights load into a GELU architecture without complaint, and are then wrong.
         quick_gelu = open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu", False)
+        if Path(tag).is_file() and f"{architecture}-quickgelu" in open_clip.list_models():
+            logger.warning(
+                "%s is loaded with GELU. A file does not say which activation it was trained "
+                "with: if it comes from OpenAI's or MetaCLIP's weights, name %s-quickgelu.",
+                *(tag, architecture),
+            )
         try:
             module, _, preprocess = open_clip.create_model_and_transforms(
                 architecture, tag or None, force_quick_gelu=quick_gelu

@@ -13,6 +13,7 @@ from PIL import Image
 from torch import nn
 
 from bridge.models.checkpoints import load_weights, read_weights, without_prefix
+from bridge.models.execution import own_copy
 from bridge.models.hub import from_hub, image_processor
 from bridge.progress import logger
 
@@ -23,6 +24,7 @@ class Built(NamedTuple):
     module: nn.Module
     preprocess: Preprocess | None = None
     labels: list[str] | None = None
+    multi_label: bool = False
 
 
 def _timm(name: str, checkpoint: str | None) -> Built:
@@ -45,7 +47,18 @@ def _torchvision(name: str, checkpoint: str | None) -> Built:
     if tag and tag.upper() not in available.__members__:
         raise ValueError(f"{architecture} has the weights {', '.join(available.__members__)}.")
     weights = available[tag.upper() or "DEFAULT"]
-    module = models.get_model(architecture, weights=None if checkpoint else weights)
+    # What torchvision sets along with pretrained weights, and a fine-tuned copy keeps.
+    options: dict[str, Any] = {} if checkpoint else {"weights": weights}
+    if checkpoint and architecture in ("googlenet", "inception_v3"):
+        options = {"transform_input": True, "init_weights": False}
+        logger.warning(
+            "Assuming that %s was fine-tuned from torchvision's weights, which rescale their "
+            "input. If it was trained from scratch, give a python: factory as the model.",
+            checkpoint,
+        )
+    elif checkpoint and architecture.startswith("vit_"):
+        options = {"image_size": weights.meta["min_size"][0]}
+    module = models.get_model(architecture, **options)
     return _with_checkpoint(Built(module, weights.transforms()), checkpoint)
 
 
@@ -93,13 +106,7 @@ def _made(factory: Any, checkpoint: str | None) -> Built:
         raise ValueError(
             f"The model must be an nn.Module, or one and its preprocessing, not {type(module)}."
         )
-    return _with_checkpoint(Built(_own_copy(module), preprocess), checkpoint)
-
-
-def _own_copy(module: nn.Module) -> nn.Module:
-    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        module = module.module
-    return copy.deepcopy(getattr(module, "_orig_mod", module))
+    return _with_checkpoint(Built(own_copy(module), preprocess), checkpoint)
 
 
 def _with_checkpoint(built: Built, checkpoint: str | None) -> Built:
@@ -139,9 +146,14 @@ def build(model: Any, checkpoint: str | None, preprocess: Preprocess | None) -> 
         built = _BUILDERS[source](name, checkpoint)
     else:
         built = _made(model, checkpoint)
-    module = built.module.float().cpu().eval().requires_grad_(False)
+    if any(parameter.is_meta for parameter in built.module.parameters()):
+        raise ValueError("The model is on the meta device, so it has no weights.")
+    module = built.module.float().cpu().eval()
+    for parameter in module.parameters():
+        parameter.requires_grad = False
     preprocess = preprocess or built.preprocess or _own_preprocess(module)
-    return Built(module, preprocess, _own_labels(module))
+    task = getattr(getattr(module, "config", None), "problem_type", None)
+    return Built(module, preprocess, _own_labels(module), task == "multi_label_classification")
 
 
 def class_aliases(labels: list[str] | None, classes: int) -> list[list[str]]:

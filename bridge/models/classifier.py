@@ -1,43 +1,28 @@
-"""A torch classifier, split into its features and its last linear layer."""
+"""A torch classifier, split into its features and a head that is affine in them."""
 
+import copy
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import nn
+from torch import Tensor, nn
 
 from bridge.hashing import digest
+from bridge.models.affine import find_affine_head
 from bridge.models.catalog import Preprocess, build, class_aliases
+from bridge.models.execution import make_lenient, ordinary
 from bridge.models.fingerprints import fingerprint, sample_photos, weight_keys
+from bridge.models.heads import Head, find_linear_head
 from bridge.models.hub import device
-
-# Endings that leave the prediction alone.
-_LINKS = (lambda z: z, lambda z: z.softmax(1), lambda z: z.log_softmax(1), torch.sigmoid)
-
-
-def _scores(output: Any) -> torch.Tensor:
-    if isinstance(output, Mapping):
-        output = output["logits"] if "logits" in output else next(iter(output.values()))
-    if isinstance(output, tuple | list):
-        output = output[0]
-    if not isinstance(output, torch.Tensor):
-        raise ValueError(f"The model returns {type(output)}, not a tensor of class scores.")
-    return output
+from bridge.models.names import Choice, label_position
+from bridge.models.outputs import by_key, candidate_keys
+from bridge.photos.decoding import MODEL_VIEW
+from bridge.progress import logger
 
 
-def _reproduces(head: nn.Linear, features: torch.Tensor, scores: torch.Tensor) -> bool:
-    logits = nn.functional.linear(features, head.weight, head.bias).reshape(-1, head.out_features)
-    if logits.numel() != scores.numel() or len(logits) != len(torch.atleast_1d(scores)):
-        return False
-    scores = scores.reshape(logits.shape)
-    tolerance = 1e-4 * scores.abs().max()
-    return any((link(logits) - scores).abs().max() <= tolerance for link in _LINKS)
-
-
-def two_class(logits: torch.Tensor) -> torch.Tensor:
+def two_class(logits: Tensor) -> Tensor:
     """One score per class: a single logit z speaks for class 1, and −z for class 0."""
     return torch.cat([-logits, logits], dim=1) if logits.shape[1] == 1 else logits
 
@@ -45,96 +30,174 @@ def two_class(logits: torch.Tensor) -> torch.Tensor:
 class Classifier:
     """A private copy of a model whose output has been checked to be A·f + b."""
 
+    @ordinary(False)
     def __init__(
-        self, model: Any, checkpoint: str | None = None, preprocess: Preprocess | None = None
+        self,
+        model: Any,
+        checkpoint: str | None = None,
+        preprocess: Preprocess | None = None,
+        choice: Choice = Choice(),  # noqa: B008
     ):
         built = build(model, checkpoint, preprocess)
         assert built.preprocess is not None
-        self.module, self.preprocess = built.module, built.preprocess
-        self.sample = torch.stack([self.preprocess(photo) for photo in sample_photos()]).float()
-        self.head_name, features = self._find_head()
+        self.module, self._preprocess = built.module, built.preprocess
+        self.sample = self._sample()
+        try:
+            self.head, features, link = self._examine(choice.logits)
+        except ValueError:
+            make_lenient(self.module)
+            self.head, features, link = self._examine(choice.logits)
+        count = len(self.head.weight)
+        self.aliases, self._rows = class_aliases(built.labels, max(count, 2)), slice(None)
+        self.multi_label = count > 1 and (link == "sigmoid" or built.multi_label)
+        if choice.label is not None:
+            self._choose_label(label_position(choice.label, self.aliases[:count]))
+        elif self.multi_label:
+            logger.warning(
+                "The model's outputs are independent labels, but are explained as rivals. "
+                "To explain whether it finds one of them, name that as multi_label."
+            )
         weights = weight_keys(self.module)
-        self.fingerprint = fingerprint(weights.values(), self.sample, features)
-        below = [key for name, key in weights.items() if not name.startswith(f"{self.head_name}.")]
+        chosen = [digest(choice)] if choice != Choice() else []
+        self.fingerprint = fingerprint([*weights.values(), *chosen], self.sample, features)
+        below = [
+            k for name, k in weights.items() if not name.startswith(f"{self.head.module_name}.")
+        ]
         self.backbone_key = fingerprint(below, self.sample, features)  # the same for any head
-        self.aliases = class_aliases(built.labels, max(self.head.out_features, 2))
         # Models that crop alike share their cached views, and all that is computed from those.
         self.view_key = digest([np.asarray(self.view(inputs)) for inputs in self.sample])
+        # Raise it for the models whose relevance a change of the rules alters, and no others:
+        # their patches change, and descriptions of those may have been paid for.
+        packed = any(isinstance(part, nn.MultiheadAttention) for part in self.module.modules())
+        self.relevance_version = 2 if packed else 1
         self.device = device()
         self.module.to(self.device)
 
-    @property
-    def head(self) -> nn.Linear:
-        return self.module.get_submodule(self.head_name)  # type: ignore[return-value]
-
-    @torch.no_grad()
-    def _find_head(self) -> tuple[str, torch.Tensor]:
-        calls: list[tuple[str, nn.Linear, torch.Tensor]] = []
-        handles = [
-            layer.register_forward_pre_hook(
-                lambda layer, inputs, name=name: calls.append((name, layer, inputs[0].clone()))
-            )
-            for name, layer in self.module.named_modules()
-            if isinstance(layer, nn.Linear)
-        ]
+    def _sample(self) -> Tensor:
         try:
-            scores = _scores(self.module(self.sample.clone()))
-        except RuntimeError as error:
-            raise ValueError(
-                f"The model fails on images preprocessed to {tuple(self.sample.shape[1:])}: "
-                f"{error}. Pass its own preprocessing along with it."
-            ) from error
-        finally:
-            for handle in handles:
-                handle.remove()
-        if not scores.isfinite().all():
-            raise ValueError("The model's output is NaN or infinite; check its weights.")
-        for name, layer, features in reversed(calls):
-            if _reproduces(layer, features, scores):
-                return name, features
-        cause = f"the last one, {calls[-1][0]!r}, does not" if calls else "it runs none"
+            return torch.stack([self._preprocess(photo) for photo in sample_photos()]).float()
+        except Exception as error:
+            raise ValueError(f"preprocess must turn a PIL image into a tensor: {error}") from error
+
+    def _choose_label(self, row: int) -> None:
+        """One label of several is a model with a single logit."""
+        name = (self.aliases[row] or [f"label {row}"])[0]
+        self.aliases, self._rows = [[f"no {name}"], [name]], slice(row, row + 1)
+        self.multi_label = False
+
+    def _scores(self, batch: Tensor) -> Tensor:
+        return by_key(self.module(batch))[self._key]
+
+    def _find_head(self, wanted: str | None) -> Head:
+        keys = candidate_keys(self.module, self.sample, wanted)
+        for self._key in keys:
+            given = self.module, self._scores, self.sample
+            if head := find_linear_head(*given) or find_affine_head(*given):
+                if len(keys) > 1:
+                    logger.warning(
+                        "Taking output %s, of the model's outputs %s, as its class scores. "
+                        "To choose another, give logits.",
+                        *(self._key, ", ".join(keys)),
+                    )
+                return head
         raise ValueError(
-            f"The model must end in one nn.Linear that gives its output, but {cause}. Heads that "
-            "are averaged, rescaled or convolutional have to be folded into one nn.Linear first."
+            "The model's output must be affine in some features, before any softmax or sigmoid, "
+            "and is not. Return the logits, from a model that is not quantised."
         )
 
-    def head_arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        weight, bias = self.head.weight, self.head.bias
-        return weight.cpu().numpy(), (
-            weight.new_zeros(len(weight)) if bias is None else bias
-        ).cpu().numpy()
+    def _examine(self, wanted: str | None) -> tuple[Head, Tensor, str | None]:
+        """The head, the sample's features, and the link from the logits to the model's scores."""
+        try:
+            head = self._find_head(wanted)
+            features, scores = head.read(self._scores, self.sample.clone())
+            alone, _ = head.read(self._scores, self.sample[:1].clone())
+        except Exception as error:
+            if isinstance(error, ValueError) and "The model" in str(error):
+                raise
+            raise ValueError(
+                f"The model fails on one or two images of shape {tuple(self.sample.shape[1:])} "
+                f"({type(error).__name__}: {error}). It must take a batch of any size as its only "
+                "argument. If it expects another shape, pass its own preprocessing along with it."
+            ) from error
+        if (alone[0] - features[0]).abs().max() > 0.05 * features.abs().max():
+            logger.warning(
+                "The model's output for a photo is random, or depends on the rest of its batch, "
+                "even in evaluation mode. Look for dropout or batch statistics that stay on."
+            )
+        return head, features, head.link(features, scores)
 
-    def state_with_head(self, weight: np.ndarray, bias: np.ndarray) -> dict[str, torch.Tensor]:
-        """The model's state dict on the CPU, with another last layer."""
-        state = {
-            name: value.cpu().contiguous().clone()
-            for name, value in self.module.state_dict().items()
-        }
-        for name, value in (("weight", weight), ("bias", bias)):
-            if f"{self.head_name}.{name}" in state:
-                state[f"{self.head_name}.{name}"] = torch.tensor(value)
+    def head_arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.head.weight[self._rows].numpy(), self.head.bias[self._rows].numpy()
+
+    @ordinary(False)
+    def state_with_head(self, weight: np.ndarray, bias: np.ndarray) -> dict[str, Tensor]:
+        """The model's state dict on the CPU, with other `head_arrays`."""
+        state = {k: v.cpu().contiguous().clone() for k, v in self.module.state_dict().items()}
+        wanted = copy.copy(self.head)
+        wanted.weight, wanted.bias = self.head.weight.clone(), self.head.bias.clone()
+        wanted.weight[self._rows], wanted.bias[self._rows] = (
+            torch.tensor(weight),
+            torch.tensor(bias),
+        )
+        self.head.rewrite(state, wanted.weight, wanted.bias)
+        sample, moved = (
+            self.sample.to(self.device),
+            {k: v.to(self.device) for k, v in state.items()},
+        )
+        output = torch.func.functional_call(self.module, moved, sample.clone(), tie_weights=False)
+        if not wanted.link(self.features(sample), by_key(output)[self._key]):
+            raise ValueError(
+                "This model's head is computed from its weights in a way that cannot be undone, "
+                "so no repaired checkpoint can be written. Make it one nn.Linear first."
+            )
         return state
 
-    @torch.no_grad()
-    def features(self, batch: torch.Tensor) -> torch.Tensor:
+    def read(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        """The features and the model's scores, unchecked and in the caller's gradient mode."""
+        return self.head.read(self._scores, batch.to(self.device, torch.float32).clone())
+
+    @ordinary(False)
+    def features(self, batch: Tensor) -> Tensor:
         """The head's inputs for preprocessed images, checked against the model's own output."""
-        return self.tracked_features(batch)
+        try:
+            features, scores = self.read(batch)
+        except (RuntimeError, AssertionError) as error:
+            raise ValueError(
+                f"The model fails on a batch of {tuple(batch.shape)}: {error}"
+            ) from error
+        self.check(features, scores)
+        return features
 
-    def tracked_features(self, batch: torch.Tensor) -> torch.Tensor:
-        """As `features`, in the caller's gradient mode."""
-        seen: list[torch.Tensor] = []
-        with self.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
-            scores = _scores(self.module(batch.to(self.device, torch.float32)))
-        if not _reproduces(self.head, seen[-1].detach(), scores.detach()):
+    def check(self, features: Tensor, scores: Tensor) -> None:
+        if not self.head.link(features, scores):
             raise ValueError("On these images the model's output is not finite, or not A·f + b.")
-        return seen[-1].reshape(len(batch), -1)
 
-    def logits(self, batch: torch.Tensor) -> torch.Tensor:
+    def logits_of(self, features: Tensor) -> Tensor:
         """One score per class."""
-        return two_class(self.head(self.features(batch)))
+        return two_class(self.head.logits(features)[:, self._rows])
+
+    @ordinary(False)
+    def logits(self, batch: Tensor) -> Tensor:
+        return self.logits_of(self.features(batch))
+
+    def preprocess(self, photo: Image.Image) -> Tensor:
+        """A picture that was made from a preprocessed tensor is not cropped a second time."""
+        return self.inputs_of(photo) if MODEL_VIEW in photo.info else self._preprocess(photo)
+
+    def picture_of(self, inputs: Tensor) -> Image.Image:
+        """A user's preprocessed tensor as a picture that `preprocess` turns back into it."""
+        view = self.view(inputs) if inputs.shape == self.sample.shape[1:] else None
+        if view is None or (self.inputs_of(view) - inputs).abs().max() > 0.1 * inputs.abs().max():
+            raise ValueError(
+                f"A tensor of shape {tuple(inputs.shape)} is normalised, but not as this model's "
+                f"preprocessing does it, to {tuple(self.sample.shape[1:])}. Give that "
+                "preprocessing along with the model, or photos that are not normalised."
+            )
+        view.info[MODEL_VIEW] = "1"
+        return view
 
     @functools.cached_property
-    def _range(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def _range(self) -> tuple[Tensor, Tensor]:
         black, white = (
             self.preprocess(Image.new("RGB", (256, 256), colour)).float()
             for colour in ("black", "white")
@@ -142,7 +205,7 @@ class Classifier:
         centre = (slice(None), black.shape[1] // 2, black.shape[2] // 2, None, None)
         return black[centre], (white - black)[centre]
 
-    def view(self, inputs: torch.Tensor) -> Image.Image:
+    def view(self, inputs: Tensor) -> Image.Image:
         """The crop that the model sees, as a picture: preprocessing with its scaling undone."""
         black, span = self._range
         if not (span.abs() > 1e-6).all():  # preprocessing that standardises each image
@@ -150,11 +213,11 @@ class Classifier:
         pixels = ((inputs - black) / span * 255).clamp(0, 255).round().byte()
         return Image.fromarray(pixels[:3].expand(3, -1, -1).permute(1, 2, 0).numpy())
 
-    def inputs_of(self, view: Image.Image) -> torch.Tensor:
+    def inputs_of(self, view: Image.Image) -> Tensor:
         """The inverse of `view`, for a view that may have been edited."""
         black, span = self._range
         if not (span.abs() > 1e-6).all() or len(span) not in (1, 3):
-            return self.preprocess(view).float()
+            return self._preprocess(view).float()
         height, width = self.sample.shape[2:]
         resized = view.convert("L" if len(span) == 1 else "RGB").resize((width, height))
         pixels = np.atleast_3d(np.asarray(resized, np.float32))

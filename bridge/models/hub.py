@@ -1,5 +1,6 @@
 """Loading from Hugging Face, and where models run."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from PIL import Image
 
 
+@functools.cache
 def device() -> torch.device:
     """The accelerator that torch sees, or the CPU."""
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")

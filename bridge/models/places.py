@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from bridge.models.classifier import Classifier
+from bridge.models.execution import Interceptor, ordinary
 
 _POOLS = {"adaptive_avg_pool1d", "adaptive_avg_pool2d", "avg_pool2d", "mean"}
 
@@ -42,21 +42,19 @@ def _as_map(inputs: Tensor, pooled: Tensor, image: Sequence[int]) -> Tensor | No
     return None
 
 
-class _Pools(TorchFunctionMode):
+def _on_pools(see: Callable[[int, Tensor, Tensor], Tensor]) -> Interceptor:
     """Shows `see` each averaging call: its number, its input, and an output that it may replace."""
+    count = 0
 
-    def __init__(self, see: Callable[[int, Tensor, Tensor], Tensor]):
-        super().__init__()
-        self._see, self._calls = see, 0
-
-    def __torch_function__(
-        self, func: Callable, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", None) not in _POOLS or not args:
+    def visit(name: str, function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
+        nonlocal count
+        result = function(*args, **kwargs)
+        if name not in _POOLS or not args:
             return result
-        self._calls += 1
-        return self._see(self._calls, args[0], result)
+        count += 1
+        return see(count, args[0], result)
+
+    return Interceptor(visit)
 
 
 class Places(NamedTuple):
@@ -70,6 +68,7 @@ class PlaceReader:
     def __init__(self, classifier: Classifier, call: int):
         self._classifier, self._call = classifier, call
 
+    @ordinary(True)
     def __call__(self, batch: Tensor) -> Places:
         kept: list[Any] = []
 
@@ -80,8 +79,9 @@ class PlaceReader:
             kept.extend([_as_map(inputs.detach(), start.detach(), batch.shape[2:]), start])
             return start.clone()
 
-        with torch.enable_grad(), _Pools(keep):
-            features = self._classifier.tracked_features(batch)
+        with _on_pools(keep):
+            features, scores = self._classifier.read(batch)
+        self._classifier.check(features, scores)
         places, pooled = kept
         means = pooled.detach().reshape(len(batch), -1)
         if torch.equal(features, means):
@@ -98,6 +98,7 @@ class PlaceReader:
         return Places(features, features[:, None, None] + moved)
 
 
+@ordinary(False)
 def find_places(classifier: Classifier) -> PlaceReader | None:
     """`None` unless the features are a function of one spatial average, and of nothing else."""
     sample, spatial = classifier.sample, []
@@ -110,12 +111,12 @@ def find_places(classifier: Classifier) -> PlaceReader | None:
     def swap(call: int, _: Tensor, pooled: Tensor) -> Tensor:
         return pooled.flip(0) if call == spatial[-1] else pooled
 
-    with _Pools(note):
-        features = classifier.features(sample)
+    with _on_pools(note):
+        features, _ = classifier.read(sample)
     if not spatial:
         return None
-    with _Pools(swap):
-        swapped = classifier.features(sample)
+    with _on_pools(swap):
+        swapped, _ = classifier.read(sample)
     if not torch.allclose(swapped.flip(0), features, atol=1e-4 * float(features.abs().max())):
         return None
     reader = PlaceReader(classifier, spatial[-1])

@@ -1,6 +1,7 @@
 """Batches of photos, decoded ahead of the model."""
 
 import collections
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from bridge.progress import Item, batched, progress
+from bridge.progress import Item, batched, logger, progress
 
 if TYPE_CHECKING:
     import torch
@@ -30,7 +31,7 @@ def default_batch_size(device: "torch.device") -> int:
 def load_batches(
     description: str,
     items: Sequence[Item],
-    open_image: Callable[[Item], Image.Image | None],
+    open_image: Callable[[Item], Any],
     preprocess: Callable[[Image.Image], Any],
     size: int,
 ) -> Iterator[tuple[list[Item], "torch.Tensor"]]:
@@ -43,7 +44,13 @@ def load_batches(
 
     def load(item: Item) -> Any:
         image = open_image(item)
-        return None if image is None else preprocess(image)
+        try:
+            return None if image is None else preprocess(image)
+        except Exception as error:  # the user's own, which has worked on other photos
+            logger.warning(
+                "Cannot preprocess a photo of size %s: %s. Skipping it.", image.size, error
+            )
+            return None
 
     queue: collections.deque[dict[Item, Future]] = collections.deque()
     chunks = batched(items, size)
@@ -56,6 +63,7 @@ def load_batches(
                 return
             loaded = {item: future.result() for item, future in queue.popleft().items()}
             readable = [item for item, tensor in loaded.items() if tensor is not None]
-            if readable:
-                yield readable, torch.stack([loaded[item] for item in readable])
+            for _, alike in itertools.groupby(readable, lambda item: loaded[item].shape):  # noqa: B023
+                group = list(alike)
+                yield group, torch.stack([loaded[item] for item in group])
             bar.update(len(loaded))

@@ -1,14 +1,16 @@
 """The photos below a folder."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
+from bridge.photos.decoding import UNSUPPORTED
+from bridge.progress import logger
 from coe_jax.files import PathLike, absolute
 
-# HEIC is listed so that such photos are reported as unreadable rather than passed over.
-_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .avif .ppm .pgm .heic .heif".split()  # noqa: SIM905
-)
+_SUFFIXES = """
+.jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .avif .jp2 .j2k .ppm .pgm .pbm .tga
+""".split()  # noqa: SIM905
 
 
 def is_clutter(name: str) -> bool:
@@ -17,11 +19,36 @@ def is_clutter(name: str) -> bool:
 
 
 def _is_photo(name: str) -> bool:
-    return not is_clutter(name) and os.path.splitext(name)[1].lower() in _SUFFIXES
+    suffix = os.path.splitext(name)[1].lower()
+    return suffix in _SUFFIXES or suffix in UNSUPPORTED
 
 
-def _leads_back(folder: Path, name: str) -> bool:
-    return folder.resolve().is_relative_to((folder / name).resolve())
+def _entries(folder: Path) -> list[os.DirEntry]:
+    try:
+        with os.scandir(folder) as entries:
+            return [entry for entry in entries if not is_clutter(entry.name)]
+    except OSError as error:
+        logger.warning("Cannot list %s: %s. Skipping it.", folder, error.strerror)
+        return []
+
+
+def _walk(root: Path) -> Iterator[tuple[str, ...]]:
+    """Level by level, so that a folder to which links lead counts once, by its shortest name."""
+    level, seen = [root], {root.resolve(), *root.resolve().parents}
+    while level:
+        entries = [entry for folder in level for entry in _entries(folder)]
+        level = []
+        for entry in sorted(entries, key=lambda entry: (entry.is_symlink(), entry.path)):
+            path = Path(entry.path)
+            if os.path.isdir(path) and path.resolve() not in seen:
+                seen.add(path.resolve())
+                level.append(path)
+            elif os.path.isdir(path):
+                logger.info("Skipping %s, which leads to a folder that is listed already.", path)
+            elif _is_photo(entry.name):
+                yield path.relative_to(root).parts
+            elif not os.path.exists(path):
+                logger.warning("%s is a link that leads nowhere. Skipping it.", path)
 
 
 def find_photos(path: PathLike) -> dict[str, Path]:
@@ -31,12 +58,7 @@ def find_photos(path: PathLike) -> dict[str, Path]:
         return {root.name: root}
     if not root.is_dir():
         raise FileNotFoundError(f"There is no image or folder at {path}.")
-    found = []
-    for folder, subfolders, files in os.walk(root, followlinks=True):
-        here = Path(folder)
-        subfolders[:] = [n for n in subfolders if not is_clutter(n) and not _leads_back(here, n)]
-        parts = here.relative_to(root).parts
-        found += [(*parts, name) for name in files if _is_photo(name)]
+    found = sorted(_walk(root))
     if not found:
-        raise ValueError(f"{path} holds no images (looked for {' '.join(sorted(_SUFFIXES))}).")
-    return {"/".join(parts): root.joinpath(*parts) for parts in sorted(found)}
+        raise ValueError(f"{path} holds no images (looked for {' '.join(_SUFFIXES)}).")
+    return {"/".join(parts): root.joinpath(*parts) for parts in found}

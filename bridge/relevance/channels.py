@@ -5,8 +5,9 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-# Part of the cache keys: raise it when the same model and photo would get other scores or maps.
-RELEVANCE_VERSION = 1
+# Gradient × activation needs no rules, and still depends on the class.
+MEASURES = ("relevance", "gradient", "activation")
+TOKENS_FIRST = -1  # as a layer's axis: its output is (tokens, images, channels)
 MAP_SIZE = 28
 
 

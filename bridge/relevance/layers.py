@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from bridge.models.classifier import Classifier
+from bridge.models.execution import hookable
 from bridge.models.places import Places, token_grid
-from bridge.relevance.channels import Layer
+from bridge.relevance.channels import TOKENS_FIRST, Layer
 
 # Blocks 0, 2, 9 and 11 of twelve, as in the paper.
 _TRANSFORMER_DEPTHS = (0, 2 / 11, 9 / 11, 1)
@@ -23,57 +24,87 @@ _STAGES = 4
 class _Output(NamedTuple):
     shape: tuple[int, ...]
     depth: float
+    tokens_first: bool
 
 
 def _outputs(model: nn.Module, sample: Tensor) -> dict[str, _Output]:
     """The modules that run once and give a tensor per image, in the order in which they finish."""
-    names = {module: name for name, module in model.named_modules() if name}
-    finished: list[tuple[str, tuple[int, ...], int]] = []
+    names = {module: name for name, module in hookable(model).items() if name}
+    finished: list[tuple[str, tuple[int, ...], int, bool]] = []
     weighted = 0
 
     def record(module: nn.Module, _: Any, output: Any) -> None:
         nonlocal weighted
         weighted += isinstance(module, nn.Conv2d | nn.Linear)
-        if isinstance(output, Tensor) and 2 <= output.ndim <= 4 and len(output) == len(sample):
-            finished.append((names[module], tuple(output.shape[1:]), weighted))
+        if isinstance(output, Tensor) and 2 <= output.ndim <= 4:
+            if len(output) == len(sample):
+                finished.append((names[module], tuple(output.shape[1:]), weighted, False))
+            elif output.ndim == 3 and output.shape[1] == len(sample):
+                finished.append((names[module], tuple(output.shape[::2]), weighted, True))
 
     with contextlib.ExitStack() as stack, torch.no_grad():
         for module in names:
             stack.enter_context(module.register_forward_hook(record))
         model(sample.clone())
-    calls = Counter(name for name, _, _ in finished)
-    return {n: _Output(shape, done / weighted) for n, shape, done in finished if calls[n] == 1}
+    calls = Counter(name for name, *_ in finished)
+    return {
+        name: _Output(shape, done / max(weighted, 1), tokens_first)
+        for name, shape, done, tokens_first in finished
+        if calls[name] == 1
+    }
+
+
+def _skew(sides: Sequence[int], image: Sequence[int]) -> float:
+    return abs(math.log(sides[0] / sides[1] * image[1] / image[0]))
 
 
 def _channels_first(shape: tuple[int, ...], image: Sequence[int]) -> bool:
     """Whether the last two axes, rather than the first two, have the image's proportions."""
+    return len(shape) == 3 and _skew(shape[1:], image) <= _skew(shape[:2], image)
 
-    def skew(height: int, width: int) -> float:
-        return abs(math.log(height / width * image[1] / image[0]))
 
-    return len(shape) == 3 and skew(*shape[1:]) <= skew(*shape[:2])
+def _blocks(outputs: dict[str, _Output]) -> list[str]:
+    """The outermost numbered modules that give tokens."""
+    blocks = [n for n, out in outputs.items() if re.search(r"\d$", n) and len(out.shape) == 2]
+    outermost = min((name.count(".") for name in blocks), default=0)
+    return [name for name in blocks if name.count(".") == outermost]
+
+
+def _spaced(names: list[str], outputs: dict[str, _Output]) -> list[str]:
+    """At the paper's depths; or, if those miss a stage, the last of each stage."""
+    chosen = [names[round(depth * (len(names) - 1))] for depth in _TRANSFORMER_DEPTHS]
+    ends = list({outputs[name].shape[0]: name for name in names}.values())[-_STAGES:]
+    return chosen if len({outputs[name].shape[0] for name in chosen}) >= len(ends) else ends
+
+
+def _stages(outputs: dict[str, _Output], image: Sequence[int]) -> list[str]:
+    sides = {}
+    for name, (shape, *_) in outputs.items():
+        own = shape[1:] if _channels_first(shape, image) else shape[:2]
+        is_map = len(shape) == 3 and min(own) > 1 and abs(own[0] - own[1] * image[0] / image[1]) < 2
+        if is_map and not name.endswith("avgpool"):
+            sides[name] = own
+    stages = [name for name in sides if re.search(r"(\blayer|\bstages?\.?)\d+$", name)]
+    if len(stages) < 2:
+        # Without such names, a stage is the outermost and last module at each resolution.
+        inside_out = sorted(sides, key=lambda name: -name.count("."))
+        ends = {sides[name]: name for name in inside_out}.values()
+        stages = [name for name in sides if name in ends]
+    return stages[-_STAGES:]
 
 
 def _defaults(outputs: dict[str, _Output], image: Sequence[int]) -> list[str]:
     mlps = [n for n, out in outputs.items() if n.endswith(".mlp") and len(out.shape) == 2]
+    stages, blocks = _stages(outputs, image), _blocks(outputs)
     if mlps:
-        return [mlps[round(depth * (len(mlps) - 1))] for depth in _TRANSFORMER_DEPTHS]
-    maps = [
-        n
-        for n, out in outputs.items()
-        if _channels_first(out.shape, image) and min(out.shape[1:]) > 1
-    ]
-    stages = [name for name in maps if re.search(r"(\blayer|\bstages?\.?)\d+$", name)]
-    if len(stages) < 2:
-        # Without such names, a stage is the outermost and last module at each resolution.
-        inside_out = sorted(maps, key=lambda name: -name.count("."))
-        ends = {outputs[name].shape[1:]: name for name in inside_out}.values()
-        stages = [name for name in maps if name in ends]
+        return _spaced(mlps, outputs)
+    if len(blocks) > 1 and (not stages or outputs[stages[-1]].depth < 0.5):
+        return _spaced(blocks, outputs)
     if not stages:
         raise ValueError(
             "The model has no stages or transformer blocks to default to; give layers."
         )
-    return stages[-_STAGES:]
+    return stages
 
 
 def find_layers(model: nn.Module, sample: Tensor, names: Sequence[str] | None) -> list[Layer]:
@@ -88,22 +119,26 @@ def find_layers(model: nn.Module, sample: Tensor, names: Sequence[str] | None) -
                 f"Perhaps you mean one of: {', '.join(close)}."
             )
     layers = []
-    for name, (shape, depth) in outputs.items():
+    for name, (shape, depth, tokens_first) in outputs.items():
         if name in names:
             axis = 1 if _channels_first(shape, image) else len(shape)
-            layers.append(Layer(name, shape[axis - 1], axis, depth))
+            layers.append(
+                Layer(name, shape[axis - 1], TOKENS_FIRST if tokens_first else axis, depth)
+            )
     return layers
 
 
 def placed_layer(model: nn.Module, sample: Tensor, depth: float) -> Layer:
     """A transformer's block at this share of its depth, or any other model's last stage."""
-    outputs = _outputs(model, sample)
-    blocks = [n for n, out in outputs.items() if re.search(r"\d$", n) and len(out.shape) == 2]
+    blocks = _blocks(_outputs(model, sample))
     if not blocks:
         return find_layers(model, sample, None)[-1]
-    outermost = min(name.count(".") for name in blocks)
-    blocks = [name for name in blocks if name.count(".") == outermost]
     return find_layers(model, sample, [blocks[max(int(depth * len(blocks)) - 1, 0)]])[0]
+
+
+def images_first(output: Tensor, layer: Layer) -> Tensor:
+    """The layout that the functions below take. Applied twice, it gives the layer's own."""
+    return output.transpose(0, 1) if layer.axis == TOKENS_FIRST else output
 
 
 def channel_totals(values: Tensor, layer: Layer) -> Tensor:
@@ -134,4 +169,5 @@ def layer_places(classifier: Classifier, layer: Layer, batch: Tensor) -> Places:
     module = classifier.module.get_submodule(layer.name)
     with module.register_forward_hook(lambda _, __, output: kept.append(output.clone())):
         features = classifier.features(batch)
-    return Places(features, channel_maps(kept[0], layer, batch.shape[2:]).movedim(1, 3))
+    maps = channel_maps(images_first(kept[0], layer), layer, batch.shape[2:])
+    return Places(features, maps.movedim(1, 3))

@@ -1,77 +1,133 @@
-"""Sends each of a model's operations to its rule in `rulebook`, and refuses those without one."""
+"""Sends each of a model's operations to its rule, and refuses relevance through one without."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from torch import nn
-from torch.overrides import TorchFunctionMode
+import torch
+from torch import Tensor, nn
 
 from bridge.errors import UnsupportedArchitectureError
-from bridge.relevance.rulebook import RULES, Call, pass_through, refuse_floats, tensors_in
+from bridge.models.execution import Interceptor, hookable, recording, tensors_in
+from bridge.relevance import rules
+from bridge.relevance.custom import LAYER_RULES
+from bridge.relevance.rulebook import AS_IS, GATES, RULES, Call, Pass
+
+_IN_PLACE = {"imul": "mul", "idiv": "div", "itruediv": "div", "ipow": "pow"}
 
 
-class OperationRules(TorchFunctionMode):
-    """While active, applies the rules to every operation on a tensor that depends on the image."""
+def _has_own_rule(module: nn.Module) -> bool:
+    """CLIP's QuickGELU and the like are one activation, written as several operations."""
+    spelt_out = "GELU" in type(module).__name__ and next(module.parameters(), None) is None
+    return spelt_out or isinstance(module, tuple(LAYER_RULES))
 
-    def __init__(self, model: nn.Module, head: nn.Module, merged_norms: set[nn.Module]):
-        super().__init__()
-        self._model, self._head, self._merged = model, head, merged_norms
-        self._names = {module: name for name, module in model.named_modules()}
+
+def _by_own_rule(module: nn.Module, inputs: Tensor, outputs: Tensor) -> Tensor:
+    rule = next((LAYER_RULES[kind] for kind in type(module).__mro__ if kind in LAYER_RULES), None)
+    if rule is not None:
+        return rules.redistributed(inputs, outputs, functools.partial(rule, module))
+    if inputs.shape != outputs.shape:
+        raise ValueError(f"{type(module).__name__} changes its input's shape, so give it a rule.")
+    return rules.pass_through(inputs, outputs)
+
+
+class Operations:
+    """One forward pass of a model, after which value × gradient is relevance.
+
+    Without `ruled` the gradients are the model's own, recorded whatever modes it sets.
+    """
+
+    def __init__(self, model: nn.Module, batch: Tensor, ruled: bool):
+        self._model, self._ruled, self.state = model, ruled, Pass(batch)
+        self._names = {module: name for name, module in hookable(model).items()}
         self._running: list[nn.Module] = []
-        self._paused = False
+        self._opaque: tuple[nn.Module, Tensor] | None = None  # with its input
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """Covers one forward pass."""
-        self._running, self._paused = [], False
         with contextlib.ExitStack() as stack:
-            for module in self._names:
+            for module in self._names if self._ruled else ():
                 stack.enter_context(module.register_forward_pre_hook(self._enter, prepend=True))
-                stack.enter_context(module.register_forward_hook(self._leave))
-            with self:
+                stack.enter_context(module.register_forward_hook(self._leave, prepend=True))
+            with Interceptor(self._see):
                 yield
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        """For our own hooks, whose operations are not the model's."""
-        previous, self._paused = self._paused, True
-        try:
-            yield
-        finally:
-            self._paused = previous
-
-    def _enter(self, module: nn.Module, _: Any) -> None:
+    def _enter(self, module: nn.Module, inputs: Any) -> Any:
         self._running.append(module)
+        if self._opaque is None and _has_own_rule(module) and inputs[0].requires_grad:
+            self._opaque = module, inputs[0]
+            return inputs[0].detach().clone(), *inputs[1:]
+        return None
 
-    def _leave(self, module: nn.Module, inputs: Any, outputs: Any) -> Any:
-        if _spells_out_gelu(module) and inputs[0].requires_grad:
-            outputs = pass_through(inputs[0], outputs)
+    def _leave(self, module: nn.Module, _: Any, outputs: Any) -> Any:
+        if self._opaque is not None and self._opaque[0] is module:
+            with recording():
+                outputs = _by_own_rule(*self._opaque, outputs)
+            self._opaque = None
         self._running.pop()
-        self._paused |= module is self._head  # a final softmax is not explained
         return outputs
 
-    def _refuse(self, operation: str) -> UnsupportedArchitectureError:
+    def _refusing(self, name: str, result: Any) -> Any:
+        """Only if relevance gets there: a gate, or another output, may be computed in any way."""
         module = self._running[-1]
         where = f"{self._names[module]} ({type(module).__name__})".strip()
-        return UnsupportedArchitectureError(
-            f"{where} in {type(self._model).__name__} uses {operation}"
-        )
+        cause = f"{where} in {type(self._model).__name__} uses {name}"
 
-    def __torch_function__(
-        self, func: Callable, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        live = sum(tensor.requires_grad for tensor in tensors_in([args, list(kwargs.values())]))
-        if not live or self._paused or not self._running or _spells_out_gelu(self._running[-1]):
-            return func(*args, **kwargs)
-        name, module = func.__name__.strip("_"), self._running[-1]
-        call = Call(name, func, args, kwargs, module, live, module in self._merged, self._refuse)
-        if name in RULES:
+        def refuse(_: Any) -> None:
+            raise UnsupportedArchitectureError(cause)
+
+        for tensor in tensors_in(result):
+            if tensor.grad_fn is not None:
+                tensor.grad_fn.register_prehook(refuse)
+        return result
+
+    def _apply(self, name: str, call: Call) -> Any:
+        if name in AS_IS:
+            return call.run()
+        name, written = _IN_PLACE.get(name, name), call.function.__name__
+        if name not in RULES:
+            return self._refusing(name, call.run())
+        if call.kwargs.get("inplace"):
+            call = call._replace(kwargs=call.kwargs | {"inplace": False})
+        elif written == f"{name}_" or written.strip("_") in _IN_PLACE:
+            call = call._replace(
+                function=getattr(torch, name, None) or getattr(nn.functional, name)
+            )
+        else:
             return RULES[name](call)
-        return refuse_floats(call, call.run())
+        target, *others = call.args
+        return target.copy_(RULES[name](call._replace(args=(target.clone(), *others))))
+
+    def _see(self, name: str, function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
+        call = Call(function, args, kwargs, self.state)
+        live = call.live
+        with recording():
+            if not live or not self._running or self._opaque is not None:
+                keeps_graph = name == "detach" and not self._ruled
+                return args[0].clone() if keeps_graph else call.run()
+            result = self._apply(name, call)
+        gates = self.state.gates
+        keeps_kind = name in (*AS_IS, "mul", "rmul", "div") and all(t in gates for t in live)
+        for tensor in tensors_in(result):
+            if name in GATES or keeps_kind:
+                gates[tensor] = True
+            else:
+                gates.pop(tensor, None)
+        return result
 
 
-def _spells_out_gelu(module: nn.Module) -> bool:
-    """CLIP's QuickGELU and the like: an activation written as several operations."""
-    return "GELU" in type(module).__name__ and next(module.parameters(), None) is None
+def check_graph(model: nn.Module, score: Tensor) -> None:
+    """Refuses what computes its own gradient out of the rules' sight."""
+    for name, module in model.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise UnsupportedArchitectureError(f"{name} is TorchScript")
+    seen, waiting = set(), [score.grad_fn]
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            function = getattr(node, "_forward_cls", rules.Regraded)
+            if function is not rules.Regraded:
+                raise UnsupportedArchitectureError(f"it uses {function.__name__}'s own gradient")
+            waiting += [following for following, _ in node.next_functions]

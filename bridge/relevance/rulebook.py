@@ -1,46 +1,69 @@
-"""The relevance rule of each operation. To cover another, decorate a function with `rule`.
+"""Which rule each operation follows. To cover another, decorate a function with `rule`."""
 
-Relevance is carried as value × gradient. For any linear operation plain autograd then is the
-epsilon rule, so residual additions, pooling and reshaping conserve relevance in every
-architecture, whatever classes its blocks are made of. Only the other operations need more.
-"""
-
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
 
-# Linear, or linear on each side of a switch. For softmax, value × gradient is AttnLRP's rule.
-_AS_IS = """
-adaptive_avg_pool1d adaptive_avg_pool2d adaptive_max_pool2d add amax avg_pool1d avg_pool2d
-cat chunk clone concat contiguous dropout dropout2d expand expand_as flatten float get getitem
-iadd interpolate leaky_relu max_pool2d mean movedim narrow neg new_ones new_zeros ones_like
-pad permute radd relu repeat reshape roll select softmax split squeeze stack sub sum t to
-transpose type type_as unbind unflatten unsqueeze view view_as zeros_like
+from bridge.models.execution import tensors_in
+from bridge.relevance import rules
+from bridge.relevance.rules import pass_through, scale_gradient
+
+# Scaling the input scales the output alike, so value × gradient is conserved. For softmax, which
+# is not like that, it is AttnLRP's rule.
+AS_IS = """
+abs adaptive_avg_pool1d adaptive_avg_pool2d adaptive_max_pool2d add alpha_dropout amax amin
+as_strided avg_pool1d avg_pool2d cat channel_shuffle chunk clone concat concatenate contiguous
+conv1d conv_transpose2d copy cpu cuda cumsum dropout dropout2d expand expand_as flatten flip float
+fold gather getitem iadd index_select interpolate isub leaky_relu linalg_norm linalg_vector_norm
+masked_fill max max_pool1d max_pool2d maximum mean min minimum movedim narrow neg norm pad permute
+pixel_shuffle pixel_unshuffle prelu radd relu repeat repeat_interleave requires_grad reshape
+reshape_as roll rsub select setitem softmax split squeeze stack std sub sum swapaxes t tensor_split
+tile to transpose type type_as unbind unflatten unfold unsqueeze view view_as where
 """.split()  # noqa: SIM905
-# On tokens, the epsilon rule alone leaves all relevance on one or two of them.
-GAMMA = 0.25
+GATES = ("sigmoid", "hardsigmoid")
+
+
+class Pass:
+    """What the rules remember during one forward pass."""
+
+    def __init__(self, batch: Tensor):
+        self.gates = WeakIdKeyDictionary()  # tensors that only say how much to let through
+        self.convolutions = WeakIdKeyDictionary()  # by their outputs, with those's versions
+        self.photo: Tensor | None = None  # what the first layer with weights reads
+        self.pixels = batch  # the tensor whose relevance is the heatmap
 
 
 class Call(NamedTuple):
-    """One operation of the model on a tensor that depends on the image."""
+    """One operation of the model on a tensor that depends on the image. It is never in place."""
 
-    name: str  # without underscores at either end, so `add_` and `__add__` are both "add"
     function: Callable
     args: tuple
     kwargs: dict[str, Any]
-    module: nn.Module  # the innermost one that is running
-    live_inputs: int  # how many inputs depend on the image
-    in_merged_norm: bool  # whether the module is a batch norm that a convolution took over
-    refusal: Callable[[str], Exception]  # the error that says "this module uses ..."
+    state: Pass
+
+    @property
+    def live(self) -> list[Tensor]:
+        """The inputs that depend on the image."""
+        given = tensors_in([self.args, list(self.kwargs.values())])
+        return [tensor for tensor in given if tensor.requires_grad]
 
     def run(self) -> Any:
         return self.function(*self.args, **self.kwargs)
 
+    def value(self) -> Tensor:
+        with torch.no_grad():
+            return self.run()
+
+    def named(self, *names: str) -> dict[str, Any]:
+        return dict(zip(names, self.args, strict=False)) | self.kwargs
+
 
 Rule = Callable[[Call], Any]
-RULES: dict[str, Rule] = dict.fromkeys(_AS_IS, Call.run)
+RULES: dict[str, Rule] = {}
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -53,146 +76,146 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-class _Regraded(torch.autograd.Function):
-    """Gives `value`, whose gradient reaches `source` multiplied by `factor`."""
-
-    @staticmethod
-    def forward(ctx: Any, source: Tensor, value: Tensor, factor: Tensor | float) -> Tensor:
-        ctx.factor = factor
-        return value.clone()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient * ctx.factor, None, None
+@rule(*GATES, "celu", "elu", "gelu", "hardswish", "hardtanh", "mish", "relu6", "selu", "silu")
+@rule("clamp", "clamp_max", "clamp_min", "clip", "erf", "exp", "log", "softplus", "tanh")
+@rule("pow", "rdiv", "reciprocal", "rsqrt", "rtruediv", "sqrt", "square")
+@rule("local_response_norm", "normalize", "rms_norm")
+def _elementwise(call: Call) -> Tensor:
+    return pass_through(call.live[0], call.value())
 
 
-def scale_gradient(tensor: Tensor, factor: Tensor | float) -> Tensor:
-    return _Regraded.apply(tensor, tensor.detach(), factor)
+@rule("bfloat16", "detach", "half")
+def _unchanged(call: Call) -> Tensor:
+    """A frozen backbone is explained like any other."""
+    return call.args[0].clone()
 
 
-def safe_ratio(numerator: Tensor | float, denominator: Tensor) -> Tensor:
-    """Zero where the denominator vanishes: a value of zero holds no relevance."""
-    return torch.where(denominator.abs() > 1e-20, numerator / denominator, 0)
-
-
-def pass_through(inputs: Tensor, outputs: Tensor) -> Tensor:
-    """An elementwise function hands its relevance on unchanged."""
-    return _Regraded.apply(inputs, outputs.detach(), safe_ratio(outputs.detach(), inputs.detach()))
-
-
-class _Gamma(torch.autograd.Function):
-    """A linear layer under the gamma rule: terms with the output's sign count 1 + γ times.
-
-    Those terms are (w·x ± |w|·|x|) / 2, so two products do what takes zennit's rule nine.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        outputs = nn.functional.linear(inputs, weight, bias)
-        sizes = nn.functional.linear(
-            inputs.abs(), weight.abs(), None if bias is None else bias.abs()
-        )
-        boost = GAMMA / (2 + GAMMA) * outputs.sign()
-        ctx.parts = inputs.sign(), weight, boost, safe_ratio(outputs, outputs + boost * sizes)
-        return outputs
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        signs, weight, boost, damping = ctx.parts
-        gradient = gradient * damping
-        return gradient @ weight + signs * ((gradient * boost) @ weight.abs()), None, None
-
-
-def _layer_norm(
-    inputs: Tensor,
-    normalized_shape: tuple[int, ...],
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-5,
-) -> Tensor:
-    """AttnLRP: the standard deviation counts as a constant."""
-    axes = tuple(range(-len(normalized_shape), 0))
-    centred = inputs - inputs.mean(axes, keepdim=True)
-    outputs = centred * (centred.detach().square().mean(axes, keepdim=True) + eps).rsqrt()
-    outputs = outputs if weight is None else outputs * weight
-    return outputs if bias is None else outputs + bias
-
-
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from tensors_in(item)
-
-
-def refuse_floats(call: Call, result: Any) -> Any:
-    """Without a rule, only shapes, masks and the like may come out: they carry no relevance."""
-    if any(tensor.is_floating_point() for tensor in tensors_in(result)):
-        raise call.refusal(call.name)
-    return result
-
-
-@rule("elu", "gelu", "hardswish", "hardtanh", "mish", "relu6", "silu")
-def _activation(call: Call) -> Tensor:
-    inputs, *others = call.args
-    copy = inputs.detach().clone()  # the function may work in place
-    return pass_through(inputs, call.function(copy, *others, **call.kwargs))
-
-
-@rule("normalize")
-def _unit_length(call: Call) -> Tensor:
-    inputs, *others = call.args
-    return pass_through(inputs, call.function(inputs.detach(), *others, **call.kwargs))
-
-
-@rule("multi_head_attention_forward", "scaled_dot_product_attention")
+@rule("scaled_dot_product_attention")
 def _attention(call: Call) -> Any:
     """AttnLRP halves relevance between the factors of each of the two products."""
-    args, kwargs = list(call.args), dict(call.kwargs)
-    scaled = []
+    given = call.named("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
     for name, share in (("query", 0.25), ("key", 0.25), ("value", 0.5)):
-        tensor = args.pop(0) if args else kwargs.pop(name)
-        scaled.append(scale_gradient(tensor, share))
-    return call.function(*scaled, *args, **kwargs)
+        given[name] = scale_gradient(given[name], share)
+    return call.function(**given)
 
 
-@rule("bmm", "imul", "matmul", "mul", "rmatmul", "rmul")
+@rule("multi_head_attention_forward")
+def _projected_attention(call: Call) -> Any:
+    """Its four projections are taken out, to follow the rule of any other layer on tokens."""
+    given = inspect.signature(call.function).bind(*call.args, **call.kwargs).arguments
+    weights = [given.get(f"{part}_proj_weight") for part in "qkv"]
+    if not given.get("use_separate_proj_weight"):
+        weights = given["in_proj_weight"].chunk(3)
+    biases = [None] * 3 if given["in_proj_bias"] is None else given["in_proj_bias"].chunk(3)
+    last = given["out_proj_weight"], given["out_proj_bias"]
+    names, shares = ("query", "key", "value"), (0.25, 0.25, 0.5)
+    for name, share, weight, bias in zip(names, shares, weights, biases, strict=True):
+        given[name] = scale_gradient(rules.gamma(given[name], weight, bias), share)
+    identity = torch.eye(last[0].shape[1]).to(last[0])
+    given.update({f"{part}_proj_weight": identity for part in ("q", "k", "v", "out")})
+    given.update(use_separate_proj_weight=True, in_proj_bias=None, out_proj_bias=None)
+    mixed, attention = call.function(**given)
+    return rules.gamma(mixed, *last), attention
+
+
+@rule("bmm", "einsum", "matmul", "mm", "rmatmul")
 def _product(call: Call) -> Tensor:
     """Factors that both depend on the image get half of the relevance each."""
-    result = call.run()
-    return result if call.live_inputs == 1 else scale_gradient(result, 0.5)
+    count = len(call.live)
+    return call.run() if count == 1 else scale_gradient(call.run(), 1 / count)
+
+
+@rule("var")
+def _variance(call: Call) -> Tensor:
+    return scale_gradient(call.run(), 0.5)
+
+
+@rule("mul", "multiply", "rmul")
+def _gated(call: Call) -> Tensor:
+    """A gate gets no relevance: a sigmoid, or a factor that is spread over the other."""
+    if len(call.live) == 2:
+        first, second = call.live
+        pairs = (first, second), (second, first)
+        for signal, gate in pairs:
+            if gate in call.state.gates and signal not in call.state.gates:
+                return signal * gate.detach()
+        for signal, gate in pairs:
+            if gate.shape != signal.shape == torch.broadcast_shapes(signal.shape, gate.shape):
+                return signal * gate.detach()
+    return _product(call)
+
+
+@rule("addcmul")
+def _scaled_sum(call: Call) -> Tensor:
+    start, *factors = call.args
+    product = call._replace(function=torch.mul, args=tuple(factors), kwargs={})
+    scaled = _gated(product) if product.live else product.run()
+    return start + call.kwargs.get("value", 1) * scaled
+
+
+@rule("div", "divide", "true_divide", "truediv")
+def _quotient(call: Call) -> Tensor:
+    """A divisor counts as a constant: a norm, or linear attention's sum of weights."""
+    numerator, divisor = (
+        call.named("input", "other")["input"],
+        call.named("input", "other")["other"],
+    )
+    if not (isinstance(numerator, Tensor) and numerator.requires_grad):
+        return _elementwise(call)
+    return call.run() if len(call.live) == 1 else numerator / divisor.detach()
 
 
 @rule("linear")
 def _linear(call: Call) -> Tensor:
-    if isinstance(call.module, nn.Linear) and call.args[0].ndim > 2:  # on tokens
-        return _Gamma.apply(call.args[0], call.module.weight, call.module.bias)
+    given = call.named("input", "weight", "bias")
+    if call.state.photo is None:
+        call.state.photo = given["input"]
+    if len(call.live) == 1 and given["input"].requires_grad and given["input"].ndim > 2:  # tokens
+        return rules.gamma(given["input"], given["weight"], given.get("bias"))
     return _product(call)
 
 
 @rule("conv2d")
 def _convolution(call: Call) -> Tensor:
-    if isinstance(call.module, nn.Conv2d) and call.args[1] is not call.module.weight:
-        raise call.refusal("weights that it computes on the fly")
-    return _product(call)
-
-
-@rule("div", "truediv")
-def _quotient(call: Call) -> Any:
-    # Asked first: dividing in place makes a constant numerator depend on the image.
-    by_constant = call.live_inputs == 1 and call.args[0].requires_grad
-    result = call.run()
-    return result if by_constant else refuse_floats(call, result)
+    given = call.named("input", "weight", "bias", "stride", "padding", "dilation", "groups")
+    inputs, weight, bias = given.pop("input"), given.pop("weight"), given.pop("bias", None)
+    state = call.state
+    if state.photo is None:
+        state.photo, state.pixels = inputs, torch.ones_like(inputs, requires_grad=True)
+    pixels = state.pixels if inputs is state.photo else None
+    # Weights that are mixed for each image count as constants, like any gate.
+    convolution = rules.Convolution(
+        inputs, weight.detach(), None if bias is None else bias.detach(), given, pixels
+    )
+    outputs = rules.convolved(convolution, call.value())
+    state.convolutions[outputs] = convolution, outputs._version
+    return outputs
 
 
 @rule("layer_norm")
-def _normalisation(call: Call) -> Tensor:
-    return _layer_norm(*call.args, **call.kwargs)
+def _layer_norm(call: Call) -> Tensor:
+    return rules.layer_norm(*call.args[:5], **call.kwargs)
+
+
+@rule("group_norm", "instance_norm")
+def _channel_norm(call: Call) -> Tensor:
+    inputs = call.live[0]
+    if inputs.ndim == 2:
+        return pass_through(inputs, call.value())
+    return rules.redistributed(inputs, call.value(), rules.within_channels)
 
 
 @rule("batch_norm")
 def _batch_norm(call: Call) -> Tensor:
-    if not call.in_merged_norm and call.args[0].ndim > 2:
-        raise call.refusal("a batch norm that does not directly follow a convolution")
-    return call.run()
+    """Straight after a convolution, it is part of that convolution."""
+    given = call.named(*inspect.signature(nn.functional.batch_norm).parameters)
+    inputs, variance = given["input"], given["running_var"]
+    if inputs.ndim == 2 and not given.get("training"):
+        return call.run()
+    convolution, version = call.state.convolutions.get(inputs, (None, None))
+    if convolution is None or version != inputs._version or given.get("training"):
+        return _channel_norm(call)
+    scale = (variance + given.get("eps", 1e-5)).rsqrt()
+    scale = scale if given.get("weight") is None else scale * given["weight"]
+    shift = (0 if given.get("bias") is None else given["bias"]) - given["running_mean"] * scale
+    return rules.convolved(convolution.merged(scale, shift), call.value())

@@ -1,94 +1,149 @@
-"""zennit's EpsilonPlusFlat on a model's convolutions, with batch norms merged into them."""
+"""The rules themselves, each as a result whose gradient is not the usual one.
 
-import contextlib
-import copy
-from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+Relevance is carried as value × gradient. For any linear operation plain autograd then is the
+epsilon rule, so residual additions, pooling and reshaping conserve relevance in every
+architecture, whatever classes its blocks are made of. Only the other operations need more.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from zennit.canonizers import NamedMergeBatchNorm
-from zennit.composites import NameMapComposite
-from zennit.rules import Flat, ZPlus
+from zennit.core import BasicHook
+from zennit.rules import ClampMod, Flat, ZPlus
 
-from bridge.errors import UnsupportedArchitectureError
-from bridge.relevance.operations import OperationRules
-from bridge.relevance.rulebook import safe_ratio, scale_gradient
+from bridge.models.execution import kept
+
+# On tokens, the epsilon rule alone leaves all relevance on one or two of them.
+GAMMA = 0.25
+_NEAR_ZERO = 0.1  # of a channel's root mean square
+
+Slope = Callable[[Tensor], Tensor]
 
 
-def _merge_batch_norms(model: nn.Module, sample: Tensor) -> tuple[list[str], set[nn.Module]]:
-    """Returns the convolutions' names in running order, and the batch norms merged into them.
+class Regraded(torch.autograd.Function):
+    """Gives `value`, whose gradient reaches `source` through `slope`."""
 
-    Pairs are found by following tensors. zennit's canonizers go by the order of attributes,
-    and miss norms that have children, as timm's do.
+    @staticmethod
+    def forward(ctx: Any, source: Tensor, value: Tensor, slope: Slope) -> Tensor:
+        ctx.slope = slope
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.slope(gradient), None, None
+
+
+def scale_gradient(tensor: Tensor, factor: float) -> Tensor:
+    return Regraded.apply(tensor, tensor.detach(), lambda gradient: gradient * factor)
+
+
+def safe_ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
+    """Zero where the denominator vanishes: a value of zero holds no relevance."""
+    return torch.where(denominator.abs() > 1e-20, numerator / denominator, 0)
+
+
+def pass_through(inputs: Tensor, outputs: Tensor) -> Tensor:
+    """An elementwise function hands its relevance on unchanged."""
+    factor = safe_ratio(outputs.detach(), inputs.detach())
+    return Regraded.apply(inputs, outputs.detach(), lambda gradient: gradient * factor)
+
+
+def redistributed(inputs: Tensor, outputs: Tensor, share: Callable[..., Tensor]) -> Tensor:
+    """`share(inputs, outputs, the outputs' relevance)` is the inputs' relevance."""
+    given, value = kept(inputs), outputs.detach()
+
+    def slope(gradient: Tensor) -> Tensor:
+        return safe_ratio(share(given(), value, gradient * value), given())
+
+    return Regraded.apply(inputs, value, slope)
+
+
+def within_channels(inputs: Tensor, _: Tensor, relevance: Tensor) -> Tensor:
+    """Through a norm, each value keeps its relevance, except that those near zero give theirs to
+    the rest of their channel. A residual sum that nearly cancels would multiply it without bound.
     """
-    names = {module: name for name, module in model.named_modules()}
-    made: list[tuple[nn.Module, Tensor]] = []
-    pairs: list[tuple[nn.Module, Any]] = []
-
-    def pair(norm: nn.Module, inputs: Any) -> None:
-        pairs.extend((convolution, norm) for convolution, output in made if output is inputs[0])
-
-    with contextlib.ExitStack() as stack, torch.no_grad():
-        for module in names:
-            if isinstance(module, nn.Conv2d):
-                stack.enter_context(
-                    module.register_forward_hook(lambda m, _, y: made.append((m, y)))
-                )
-            elif (
-                isinstance(module, nn.BatchNorm2d) and module.affine and module.track_running_stats
-            ):
-                stack.enter_context(module.register_forward_pre_hook(pair))
-        model(sample)
-    for module, calls in Counter(module for module, _ in made).items():
-        if calls > 1:
-            raise UnsupportedArchitectureError(f"{names[module]} runs {calls} times per image")
-    NamedMergeBatchNorm([([names[conv]], names[norm]) for conv, norm in pairs]).apply(model)
-    model.requires_grad_(False)
-    return [names[module] for module, _ in made], {norm for _, norm in pairs}
+    places, squares = tuple(range(2, inputs.ndim)), inputs.square()
+    floor = _NEAR_ZERO**2 * squares.mean(places, keepdim=True)
+    own = relevance * safe_ratio(squares, squares + floor)
+    rest = (relevance - own).sum(places, keepdim=True)
+    return own + rest * safe_ratio(inputs.abs(), inputs.abs().sum(places, keepdim=True))
 
 
-class RuledModel:
-    """A copy of a model in which value × gradient is relevance.
+def gamma(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A linear layer under the gamma rule: terms with the output's sign count 1 + γ times.
 
-    The first convolution follows the flat rule, the others z+; `rulebook` has the rest.
+    Those terms are (w·x ± |w|·|x|) / 2, so two products do what takes zennit's rule nine.
     """
+    given = inputs.detach()
+    outputs = nn.functional.linear(given, weight, bias)
+    sizes = nn.functional.linear(given.abs(), weight.abs(), None if bias is None else bias.abs())
+    signs, boost = given.sign(), GAMMA / (2 + GAMMA) * outputs.sign()
+    damping = safe_ratio(outputs, outputs + boost * sizes)
 
-    def __init__(self, model: nn.Module, head_name: str, sample: Tensor):
-        self.module = copy.deepcopy(model)
-        self.head = self.module.get_submodule(head_name)
-        self._convolutions, merged = _merge_batch_norms(self.module, sample.clone())
-        if not self._convolutions:
-            raise UnsupportedArchitectureError("it has no convolution that reads the pixels")
-        self._operations = OperationRules(self.module, self.head, merged)
-        self.pixels = sample  # after a forward pass: the tensor whose gradient is the heatmap
+    def slope(gradient: Tensor) -> Tensor:
+        gradient = (gradient * damping).contiguous()
+        return gradient @ weight + signs * ((gradient * boost) @ weight.abs())
 
-    @contextlib.contextmanager
-    def ruled(self) -> Iterator[None]:
-        """Must enclose both `forward` and the backward passes."""
-        first, *others = self._convolutions
-        composite = NameMapComposite([([first], Flat()), (others, ZPlus())])
-        with composite.context(self.module), contextlib.ExitStack() as stack:
-            # In zennit's rules the gradient itself is relevance, so convert on both sides.
-            for name in self._convolutions:
-                module = self.module.get_submodule(name)
-                before = self._keep_pixels if name == first else self._from_relevance
-                stack.enter_context(module.register_forward_pre_hook(before, prepend=True))
-                stack.enter_context(module.register_forward_hook(self._to_relevance))
-            yield
+    return Regraded.apply(inputs, outputs, slope)
 
-    def forward(self, batch: Tensor) -> None:
-        with self._operations.watching():
-            self.module(batch)
 
-    def _keep_pixels(self, _: nn.Module, inputs: Any) -> None:
-        self.pixels = inputs[0]
+class Convolution(NamedTuple):
+    """One call, with the weights that it really used: a standardised one computes them."""
 
-    def _from_relevance(self, _: nn.Module, inputs: Any) -> Tensor:
-        with self._operations.paused():
-            return scale_gradient(inputs[0], safe_ratio(1, inputs[0].detach()))
+    inputs: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    options: dict[str, Any]
+    pixels: Tensor | None  # if it reads the photo: the ones that stand for the pixels
 
-    def _to_relevance(self, _: nn.Module, __: Any, output: Tensor) -> Tensor:
-        with self._operations.paused():
-            return scale_gradient(output, output.detach())
+    def merged(self, scale: Tensor, shift: Tensor) -> "Convolution":
+        """With the batch norm that follows it."""
+        bias = shift if self.bias is None else self.bias * scale + shift
+        return self._replace(weight=self.weight * scale[:, None, None, None], bias=bias)
+
+
+class _Convolving(nn.Module):
+    """zennit's rules attach to modules."""
+
+    def __init__(self, call: Convolution):
+        super().__init__()
+        self.weight, self._options = nn.Parameter(call.weight, False), call.options
+        self.bias = None if call.bias is None else nn.Parameter(call.bias, False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return nn.functional.conv2d(inputs, self.weight, self.bias, **self._options)
+
+
+def convolved(call: Convolution, outputs: Tensor) -> Tensor:
+    """zennit's EpsilonPlusFlat: the flat rule on the photo, and z+ after that."""
+
+    def share(inputs: Tensor, _: Tensor, relevance: Tensor) -> Tensor:
+        rule = ZPlus() if call.pixels is None else Flat()
+        if call.pixels is None and inputs.min() >= 0:  # half of z+ is then zero
+            rule = BasicHook(param_modifiers=[ClampMod(min=0.0)])
+        layer, start = _Convolving(call), inputs.detach().requires_grad_()
+        handles = rule.register(layer)
+        with torch.enable_grad():
+            (shares,) = torch.autograd.grad(layer(start), start, relevance)
+        handles.remove()
+        rule.remove()
+        return shares
+
+    return redistributed(call.inputs if call.pixels is None else call.pixels, outputs, share)
+
+
+def layer_norm(
+    inputs: Tensor,
+    normalized_shape: tuple[int, ...],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """AttnLRP: the standard deviation counts as a constant."""
+    axes = tuple(range(-len(normalized_shape), 0))
+    centred = inputs - inputs.mean(axes, keepdim=True)
+    outputs = centred * (centred.detach().square().mean(axes, keepdim=True) + eps).rsqrt()
+    outputs = outputs if weight is None else outputs * weight
+    return outputs if bias is None else outputs + bias

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,10 +11,11 @@ from torch import Tensor, nn
 from torchvision.transforms.functional import gaussian_blur
 
 from bridge.errors import UnsupportedArchitectureError
-from bridge.models.classifier import Classifier, two_class
+from bridge.models.classifier import Classifier
+from bridge.models.execution import ordinary
 from bridge.relevance.channels import MAP_SIZE, Layer
-from bridge.relevance.layers import channel_maps, channel_mask, channel_totals
-from bridge.relevance.rules import RuledModel
+from bridge.relevance.layers import channel_maps, channel_mask, channel_totals, images_first
+from bridge.relevance.operations import Operations, check_graph
 
 _BLUR_KERNEL = 19
 
@@ -52,7 +54,7 @@ class Trace:
 
     def _projected(self, index: int, directions: Tensor) -> Tensor:
         output = self.outputs[index]
-        score = (self.features.reshape(len(output), -1) * directions.to(output.device)).sum()
+        score = (self.features * directions.to(output.device)).sum()
         (gradient,) = torch.autograd.grad(score, output, retain_graph=True)
         return output.detach() * gradient
 
@@ -93,11 +95,19 @@ class Trace:
         """
         if self.gradients is None:
             return self.maps(index)[list(range(len(channels))), list(channels)]
-        (relevance,) = torch.autograd.grad(
+        (slopes,) = torch.autograd.grad(
             self.outputs[index], self.pixels, self._through(index, channels), retain_graph=True
         )
+        relevance = slopes * self.pixels.detach()
         kernel = min(_BLUR_KERNEL, 2 * min(relevance.shape[2:]) - 1)
         return gaussian_blur(relevance.sum(dim=1), [kernel, kernel])
+
+
+def _gradients(score: Tensor, inputs: list[Tensor]) -> list[Tensor]:
+    try:
+        return list(torch.autograd.grad(score, inputs, retain_graph=True, allow_unused=True))
+    except RuntimeError as error:
+        raise UnsupportedArchitectureError(f"its backward pass fails ({error})") from error
 
 
 def shrink(maps: Tensor, size: int = MAP_SIZE) -> Tensor:
@@ -117,18 +127,21 @@ def patch_maps(maps: Tensor) -> Any:
 
 
 class Tracer:
-    """Scores channels by relevance or by activation. The classifier itself is not changed."""
+    """Scores channels by one of `MEASURES`. The classifier itself is not changed."""
 
-    def __init__(self, classifier: Classifier, layers: Sequence[Layer], relevance: bool):
-        self._classifier, self._layers = classifier, layers
-        sample = classifier.sample.to(classifier.device)
-        self._ruled = None
-        if relevance:
-            self._ruled = RuledModel(classifier.module, classifier.head_name, sample)
-            expected = classifier.logits(sample[:1])
-            with self.trace(sample[:1], [0]) as trace:
-                if (trace.logits - expected).abs().max() > 2e-3 * expected.abs().max():
-                    raise UnsupportedArchitectureError("applying them changes its logits")
+    def __init__(self, classifier: Classifier, layers: Sequence[Layer], measure: str):
+        self._classifier, self._layers, self._measure = classifier, layers, measure
+        if measure == "activation":
+            return
+        sample = classifier.sample[:1]
+        expected = classifier.logits(sample)
+        with self.trace(sample, [0]) as trace:
+            # The margin allows for a model that runs in half precision, which is traced in full.
+            if (trace.logits - expected).abs().max() > 0.05 * expected.abs().max():
+                raise UnsupportedArchitectureError("applying them changes its logits")
+            if measure == "relevance":
+                check_graph(classifier.module, trace.features)
+                _gradients(trace.outputs[0].sum(), [trace.pixels])  # meets any refusal on the way
 
     @contextlib.contextmanager
     def trace(
@@ -138,54 +151,43 @@ class Tracer:
 
         With `against`, it is that of the class's lead over this other class.
         """
-        ruled = self._ruled
-        module = self._classifier.module if ruled is None else ruled.module
-        kept: dict[nn.Module, Tensor] = {}
-        read: dict[nn.Module, Any] = {}
+        classifier, backward = self._classifier, self._measure != "activation"
+        kept: dict[str, Tensor] = {}
 
-        def keep(layer: nn.Module, inputs: Any, output: Tensor) -> Tensor:
-            read[layer], kept[layer] = inputs, output
-            return output.clone()  # what follows may work in place
+        def keep(layer: Layer, _: nn.Module, __: Any, output: Tensor) -> Tensor:
+            kept[layer.name] = images_first(output, layer)
+            return images_first(kept[layer.name].clone(), layer)  # what follows may work in place
 
-        names = [*(layer.name for layer in self._layers), self._classifier.head_name]
-        watched = [module.get_submodule(name) for name in names]
-        pixels = batch.detach().to(self._classifier.device, torch.float32)
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(torch.set_grad_enabled(ruled is not None))
-            if ruled is not None:
-                stack.enter_context(ruled.ruled())
-            for layer in dict.fromkeys(watched):
-                stack.enter_context(layer.register_forward_hook(keep))
-            if ruled is None:
-                module(pixels.clone())
-            else:
-                ruled.forward(pixels.requires_grad_().clone())
-            *outputs, logits = (kept[layer] for layer in watched)
-            logits = two_class(logits.reshape(len(pixels), -1))
-            gradients = None
-            if ruled is not None:
-                pixels = ruled.pixels
+        with ordinary(backward):
+            pixels = batch.to(classifier.device, torch.float32).clone().requires_grad_(backward)
+            operations = Operations(classifier.module, pixels, self._measure == "relevance")
+            with contextlib.ExitStack() as stack:
+                for layer in self._layers:
+                    module = classifier.module.get_submodule(layer.name)
+                    stack.enter_context(
+                        module.register_forward_hook(functools.partial(keep, layer))
+                    )
+                if backward:
+                    stack.enter_context(operations.watching())
+                features, _ = classifier.read(pixels)
+            outputs = [kept[layer.name] for layer in self._layers]
+            logits, gradients = classifier.logits_of(features), None
+            if backward:
                 given = torch.tensor(classes, device=logits.device)
                 targets = torch.where(given < 0, logits.argmax(dim=1), given)
                 score = logits.gather(1, targets[:, None]).sum()
                 if against is not None:
                     score = score - logits[:, against].sum()
                 gradients = self._backward(score, outputs)
-            yield Trace(
-                self._layers, logits.detach(), outputs, gradients, pixels, read[watched[-1]][0]
-            )
+            pixels = operations.state.pixels
+            yield Trace(self._layers, logits.detach(), outputs, gradients, pixels, features)
 
     def _backward(self, score: Tensor, outputs: list[Tensor]) -> list[Tensor]:
-        for layer, output in zip(self._layers, outputs, strict=True):
-            if not output.requires_grad:
-                raise UnsupportedArchitectureError(f"no gradient is recorded for {layer.name}")
-        if not score.requires_grad:
-            raise UnsupportedArchitectureError("its forward pass runs under torch.no_grad")
-        gradients = torch.autograd.grad(score, outputs, retain_graph=True, allow_unused=True)
+        gradients = _gradients(score, outputs)
         for layer, gradient in zip(self._layers, gradients, strict=True):
             if gradient is None or not gradient.isfinite().all():
                 raise UnsupportedArchitectureError(f"no finite relevance reaches {layer.name}")
-        return list(gradients)
+        return gradients
 
     def logits_without(self, image: Tensor, removed: Tensor) -> Tensor:
         """(trials, classes): one image's logits with each row of `removed` channels set to zero."""
@@ -196,7 +198,7 @@ class Tracer:
                 def erase(
                     _: Any, __: Any, y: Tensor, layer: Layer = layer, part: Tensor = part
                 ) -> Tensor:
-                    return y * channel_mask(y, layer, ~part)
+                    return y * images_first(channel_mask(y, layer, ~part), layer)
 
                 module = self._classifier.module.get_submodule(layer.name)
                 stack.enter_context(module.register_forward_hook(erase))

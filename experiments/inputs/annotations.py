@@ -1,7 +1,7 @@
 """What people or models have said about concepts: per image, and per class."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +12,20 @@ from coe_jax.files import PathLike
 
 from .classes import Classes, class_key
 from .folders import Photo
-from .lists import CLASS_COLUMNS, CONCEPT_COLUMNS
-from .tables import Row, Table, find_table, name_key, read_json, tidy
+from .lists import CONCEPT_COLUMNS, ID_COLUMN, MAX_CONCEPTS
+from .tables import (
+    CLASS_COLUMNS,
+    IMAGE_COLUMNS,
+    Row,
+    Table,
+    find_table,
+    name_key,
+    read_json,
+    tidy,
+)
 
-IMAGE_COLUMNS = ("image", "images", "file", "filename", "file name", "path")
 _WEIGHT_COLUMNS = ("weight", "valid", "score")
+_BOOKKEEPING = (*IMAGE_COLUMNS, *CLASS_COLUMNS, "split", "fold", "target", "is train", "is test")
 # The paper leaves classes with fewer listed concepts out of X-Factuality.
 MIN_LISTED = 5
 
@@ -43,18 +52,32 @@ class Annotations(NamedTuple):
         return np.array(values, np.float32).reshape(len(photos), len(self.concepts))
 
 
+def _value_columns(table: Table, keys: Collection[int | None]) -> list[int]:
+    """Those that hold numbers, other than ids and the like. The rest are reported."""
+    named = [i for i, name in enumerate(table.header) if name and i not in keys]
+    headings = [name_key(name) for name in table.header]
+    ids = {i for i in named if headings[i] in _BOOKKEEPING or ID_COLUMN.fullmatch(headings[i])}
+    columns = [i for i in named if i not in ids and table.has_numbers(i)]
+    if left := [table.header[i] for i in sorted(set(named) - set(columns))]:
+        logger.warning(
+            "%s: leaving out the columns of ids, or without any number: %s",
+            *(table.path, ", ".join(left)),
+        )
+    return columns
+
+
 def read_annotations(path: PathLike) -> Annotations:
     table = find_table(path, (*IMAGE_COLUMNS, *CLASS_COLUMNS), min_columns=2)
     if table is None:
         raise ValueError(f"{path} needs a header with 'image' or 'class', then the concepts.")
     image, label = table.column(IMAGE_COLUMNS), table.column(CLASS_COLUMNS)
-    columns = [i for i, name in enumerate(table.header) if name and i not in (image, label)]
-    if remarks := [i for i in columns if not table.has_numbers(i)]:
-        if remarks == columns:
-            raise ValueError(f"{path} has no column of numbers.")
-        names = ", ".join(table.header[i] for i in remarks)
-        logger.warning("%s: leaving out the columns without any number: %s", path, names)
-        columns = [i for i in columns if i not in remarks]
+    if len(table.header) > MAX_CONCEPTS:
+        raise ValueError(
+            f"{path} has {len(table.header):,} columns; the limit is {MAX_CONCEPTS:,}."
+        )
+    columns = _value_columns(table, (image, label))
+    if not columns:
+        raise ValueError(f"{path} has no column of numbers.")
     concepts = [table.header[i] for i in columns]
     if repeated := [name for name, count in Counter(concepts).items() if count > 1]:
         raise ValueError(f"{path} has more than one column for {repeated[0]!r}.")
@@ -101,6 +124,10 @@ def validity_entries(path: PathLike) -> Iterator[tuple[str, str, float]]:
     if label is None or concept is None:
         raise ValueError(f"{path} needs a header with 'class' and 'concept'.")
     weight = table.column(_WEIGHT_COLUMNS)
+    if weight is None:
+        weight, *others = _value_columns(table, (label, concept)) or [None]
+        if others:
+            raise ValueError(f"{path} has several columns of numbers. Call one of them 'weight'.")
     for row in table.rows:
         if not row.cells[label] or not row.cells[concept]:
             raise ValueError(f"{path}, line {row.line}: the class or the concept is missing.")

@@ -21,6 +21,12 @@ def class_key(name: str) -> str:
     return name_key(re.sub(r"^\d+\.(?=\D)", "", name))
 
 
+def _aliases(name: str) -> list[str]:
+    """ImageNet's lists give a WordNet id and then synonyms."""
+    listed = re.fullmatch(r"(n\d{8}) (.+)", name)
+    return [*listed[2].split(", "), listed[1]] if listed else [name]
+
+
 @dataclasses.dataclass(frozen=True)
 class Classes:
     """The classes of a model in output order, each with all the names that it goes by."""
@@ -29,7 +35,7 @@ class Classes:
 
     @classmethod
     def named(cls, names: Iterable[str]) -> "Classes":
-        return cls([[name] for name in names])
+        return cls([_aliases(name) for name in names])
 
     def __len__(self) -> int:
         return len(self.aliases)
@@ -59,7 +65,7 @@ class Classes:
                 "To explain only some classes, use classes."
             )
         synsets = [[alias for alias in known if alias[1:].isdigit()] for known in self.aliases]
-        return Classes([[name, *ids] for name, ids in zip(names, synsets, strict=True)])
+        return Classes([[*_aliases(name), *ids] for name, ids in zip(names, synsets, strict=True)])
 
     def candidates(self, name: str | int) -> list[int]:
         """The outputs that a name, WordNet id or output number may mean."""
@@ -83,11 +89,14 @@ class Classes:
         return found[0]
 
 
-def name_by_folders(classes: Classes, folders: Iterable[str]) -> Classes | None:
-    """Names unnamed outputs after the class folders, if there is one each."""
-    ordered = sorted(set(folders))
+def name_by_folders(classes: Classes, photos: Sequence[Photo]) -> Classes | None:
+    """Names unnamed outputs after the photos' classes, if there is one each."""
+    ordered = sorted({photo.folder for photo in photos if photo.folder})
     if any(classes.aliases) or len(ordered) != len(classes):
         return None
+    numbered = {photo.output: photo.folder for photo in photos if photo.folder}
+    if set(numbered) == set(range(len(classes))):
+        return Classes.named(numbered[output] for output in range(len(classes)))
     natural = sorted(
         ordered, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name.lower())
     )
@@ -112,22 +121,36 @@ def match_folders(classes: Classes, folders: Iterable[str]) -> dict[str, int]:
             "as unlabelled. Give class_names if the outputs go by other names.",
             *(len(unmatched), len(ordered), len(classes), ", ".join(unmatched[:5])),
         )
+    by_number = [name for name in matches if name.isdecimal() and name not in classes.names]
+    if by_number and len(classes) > 10:
+        logger.warning(
+            "Taking the folders' names as output numbers. torchvision's ImageFolder sorts them as "
+            "text (0, 1, 10, 11, 2, ...): if the model was trained so, give class_names."
+        )
     return matches
 
 
 def folder_labels(classes: Classes, photos: Sequence[Photo]) -> list[int]:
-    """Each photo's output by its class folder, or UNLABELLED."""
+    """Each photo's output by its class's name or number, or UNLABELLED."""
     outputs = match_folders(classes, [photo.folder for photo in photos if photo.folder])
-    return [outputs.get(photo.folder or "", UNLABELLED) for photo in photos]
+    labels = []
+    for photo in photos:
+        if photo.folder is None and photo.output is not None:
+            labels.append(classes.index(photo.output))
+        else:
+            labels.append(outputs.get(photo.folder or "", UNLABELLED))
+    return labels
 
 
 def given_labels(classes: Classes, photos: Sequence[Photo], label: str | int | None) -> list[int]:
     """For photos to explain: `label`, or their class folders, or the folder they all lie in."""
     if label is not None:
         return [classes.index(label)] * len(photos)
-    if any(photo.folder for photo in photos):
+    if any(photo.has_class for photo in photos):
         return folder_labels(classes, photos)
     folder = photos[0].path.parent.name
+    if any(photo.path.parent.name != folder for photo in photos):
+        return [UNLABELLED] * len(photos)
     # A folder called "12" is more often a date or a batch than an output.
     if folder.isdigit() and folder not in classes.names:
         return [UNLABELLED] * len(photos)

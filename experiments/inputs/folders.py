@@ -1,28 +1,42 @@
-"""Folders of photos: flat, by class, or split into training and test photos."""
+"""Photos in folders or listed in a table: flat, by class, or split for training and test."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bridge.photos.listing import find_photos, is_clutter
-from coe_jax.files import PathLike
+from bridge.photos.sources import Item, items
+from bridge.progress import logger
+from coe_jax.files import PathLike, absolute
 
-_TRAIN = ("train", "training")
-_TEST = ("test", "testing", "val", "valid", "validation")
+from .manifests import is_table, read_manifest
+
+_SPLIT = re.compile(
+    r"(?:.*[ _.-])?(?:(?P<train>train|training|trn)|(?P<test>test|testing)"
+    r"|(?P<validation>val|valid|validation|validate|dev|eval|evaluation|holdout))"
+    r"(?:[ _.-]?(?:sets?|data|dataset|images|imgs|photos|split|dir|folder|\d+))?",
+    re.IGNORECASE,
+)
 
 
 class Photo(NamedTuple):
     path: Path
     name: str  # the path within the folder that was given
-    folder: str | None  # the class folder, if it lies in one
+    folder: str | None  # its class's name: the class folder, if it lies in one
+    output: int | None = None  # its class's number, if a table or a dataset gave one
+
+    @property
+    def has_class(self) -> bool:
+        return self.folder is not None or self.output is not None
 
 
 def paths_of(photos: Iterable[Photo]) -> list[Path]:
     return [photo.path for photo in photos]
 
 
-def _visible(folder: Path) -> list[Path]:
-    return [entry for entry in folder.iterdir() if not is_clutter(entry.name)]
+def _role(name: str) -> str | None:
+    found = _SPLIT.fullmatch(name)
+    return found and found.lastgroup
 
 
 def class_folders(names: Sequence[str]) -> list[str | None]:
@@ -35,25 +49,76 @@ def class_folders(names: Sequence[str]) -> list[str | None]:
     return [parts[depth] if len(parts) > depth + 1 else None for parts in paths]
 
 
+def _are_splits(folders: set[str]) -> bool:
+    """ "train" and "bullet train" are also vehicles: alone, or beside others, they are classes."""
+    roles = {_role(name) for name in folders}
+    if len(roles - {None}) < 2:
+        return len(folders) == 1 and roles == {"train"}
+    return None not in roles or "train" in roles
+
+
+def _split_depth(paths: Sequence[list[str]]) -> int | None:
+    """The level of the splits' folders, which may lie above or below the classes'."""
+    for depth in range(max(map(len, paths)) - 1):
+        folders = {parts[depth] for parts in paths if len(parts) > depth + 1}
+        if _are_splits(folders):
+            return depth
+    return None
+
+
+def _in_folders(found: Sequence[Item]) -> dict[str | None, list[Photo]]:
+    paths = [(item.name or "").split("/") for item in found]
+    depth, groups = _split_depth(paths), {}  # type: ignore[var-annotated]
+    wrapped = depth is not None and len({tuple(parts[:depth]) for parts in paths}) == 1
+    for item, parts in zip(found, paths, strict=True):
+        split = None
+        if depth is not None and len(parts) > depth + 1:
+            split, parts = parts[depth], ([] if wrapped else parts[:depth]) + parts[depth + 1 :]
+        groups.setdefault(split, {})["/".join(parts)] = item.picture
+    return {
+        split: list(map(Photo, named.values(), named, class_folders(list(named))))
+        for split, named in groups.items()
+    }
+
+
+def _items(path: PathLike) -> list[Item]:
+    return list(read_manifest(Path(absolute(path))) if is_table(path) else items(path))
+
+
+def _by_split(path: PathLike, found: Sequence[Item]) -> dict[str | None, list[Photo]]:
+    if not is_table(path):
+        return _in_folders(found)
+    if not any(item.picture.exists() for item in found):
+        raise FileNotFoundError(
+            f"None of the photos in {path} exists, such as {found[0].picture}. A path there is "
+            "absolute, or relative to that file."
+        )
+    groups: dict[str | None, list[Photo]] = {}
+    for item in found:
+        photo = Photo(item.picture, item.name or "", item.label, item.output)
+        groups.setdefault(item.split, []).append(photo)
+    return groups
+
+
 def list_photos(path: PathLike) -> list[Photo]:
-    """Every photo below `path`, in name order; `path` may also be one photo."""
-    found = find_photos(path)
-    folders = class_folders(list(found))
-    return [Photo(found[name], name, folder) for name, folder in zip(found, folders, strict=True)]
+    """Every photo of a folder or a table, in order; `path` may also be one photo."""
+    found = _items(path)
+    photos = {photo.path: photo for group in _by_split(path, found).values() for photo in group}
+    return [photos[item.picture]._replace(name=item.name or "") for item in found]
 
 
 def list_splits(path: PathLike) -> tuple[list[Photo], list[Photo]]:
-    """The training and test photos of a folder with `train` and `val` or `test` inside.
-
-    Any other folder is all training photos.
-    """
-    root = Path(path).expanduser()
-    subfolders = {e.name.lower(): e for e in _visible(root) if e.is_dir()} if root.is_dir() else {}
-    train = next((subfolders[name] for name in _TRAIN if name in subfolders), None)
-    tests = [subfolders[name] for name in _TEST if name in subfolders]
-    # "train" is also a class of vehicle: without a test folder, it must stand alone.
-    if train is None or (not tests and len(subfolders) > 1):
-        return list_photos(path), []
-    # Public test folders often come without labels, so one with class folders is preferred.
-    tests.sort(key=lambda folder: not any(entry.is_dir() for entry in _visible(folder)))
-    return list_photos(train), list_photos(tests[0]) if tests else []
+    """The training and the test photos. Without splits, all are training photos."""
+    groups = _by_split(path, _items(path))
+    roles = {split: _role(split or "") for split in groups}
+    train = [split for split in groups if roles[split] == "train"]
+    tests = [split for split in groups if roles[split] in ("test", "validation")]
+    # Public test folders often come without labels, so one with classes is preferred.
+    tests.sort(key=lambda split: (not groups[split][0].has_class, roles[split] != "test"))
+    if not train:
+        train, tests = [split for split in groups if split not in tests[:1]], tests[:1]
+    if not train:
+        train, tests = tests, []
+    if left := [split or "." for split in groups if split not in train + tests[:1]]:
+        logger.info("Leaving out the photos of %s in %s.", ", ".join(left), path)
+    return [photo for split in train for photo in groups[split]], groups[tests[0]] if tests else []

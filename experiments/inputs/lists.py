@@ -9,81 +9,191 @@ from typing import Any, NamedTuple
 from bridge.progress import logger
 from coe_jax.files import PathLike, absolute
 
-from .tables import find_table, name_key, read_json, read_text, split_rows, tidy
+from .tables import (
+    CLASS_COLUMNS,
+    find_table,
+    name_key,
+    read_json,
+    read_text,
+    split_rows,
+    tidy,
+)
 
 Names = PathLike | Sequence[str]
 
 MAX_CONCEPTS = 100_000
 MAX_NAME_LENGTH = 500
 CONCEPT_COLUMNS = ("concept", "concepts", "attribute", "attributes")
-CLASS_COLUMNS = ("class", "classes", "class name", "class names", "classname", "label", "labels")
+# Columns that number rows or classes.
+ID_COLUMN = re.compile(
+    r"unnamed: \d+|#|((\w+ )?(id|idx|index)|no\.?|nr|number|output|class number)"
+)
+SYNSET = re.compile(r"n\d{8}")
+
+
+def _in_order(path: PathLike, numbers: Sequence[Any], names: list[Any]) -> list[Any]:
+    """Classes by their numbers, which may start at 0 or 1."""
+    if not all(str(number).isdecimal() for number in numbers):
+        return names
+    positions = [int(number) for number in numbers]
+    first = min(min(positions, default=0), 1)
+    if sorted(positions) != list(range(first, first + len(names))):
+        raise ValueError(
+            f"{path} numbers its {len(names)} classes with gaps or repeats, so their outputs are "
+            "unknown. Number them from 0, or list them in output order without numbers."
+        )
+    return [names[row] for row in sorted(range(len(names)), key=positions.__getitem__)]
+
+
+def _with_synset(item: Any) -> Any:
+    """A WordNet id and a name, as ImageNet's lists pair them, in one text."""
+    paired = isinstance(item, list) and len(item) == 2 and SYNSET.fullmatch(str(item[0]))
+    return " ".join(map(str, item)) if paired else item
+
+
+def _from_records(path: PathLike, data: list, columns: Collection[str], ordered: bool) -> list[Any]:
+    records = [{name_key(key): value for key, value in item.items()} for item in data]
+    keys = [key for key in records[0] if all(key in record for record in records)]
+    texts = [key for key in keys if key in (*columns, "name") and isinstance(records[0][key], str)]
+    if not texts:
+        return data
+    names = [record[texts[0]] for record in records]
+    numbers = [
+        key for key in keys if key != texts[0] and (ID_COLUMN.fullmatch(key) or key in columns)
+    ]
+    if not (ordered and numbers):
+        return names
+    return _in_order(path, [record[numbers[0]] for record in records], names)
 
 
 def _from_json(path: PathLike, data: Any, columns: Collection[str], ordered: bool) -> list[Any]:
     if isinstance(data, dict):
         for key, value in data.items():
-            if name_key(key) in (*columns, "id2label") and isinstance(value, list | dict):
+            nest = name_key(key) in (*columns, "id2label", "categories", "names")
+            if nest and isinstance(value, list | dict):
                 return _from_json(path, value, columns, ordered)
         values = list(data.values())
-        if set(data) == {str(i) for i in range(len(data))}:
-            return [data[str(i)] for i in range(len(data))]
-        if all(isinstance(v, int) for v in values) and sorted(values) == list(range(len(data))):
-            return sorted(data, key=data.__getitem__)
+        if all(key.isdecimal() for key in data):
+            return _in_order(path, list(data), [_with_synset(value) for value in values])
+        if all(isinstance(value, int) for value in values):
+            return _in_order(path, values, list(data)) if ordered else list(data)
         if not ordered and all(isinstance(value, list) for value in values):
             return [name for names in values for name in names]
     if not isinstance(data, list):
         raise ValueError(f"{path} must hold a list of names.")
-    return [
-        next((v for k, v in item.items() if name_key(k) in (*columns, "name")), item)
-        if isinstance(item, dict)
-        else item
-        for item in data
-    ]
+    if data and all(isinstance(item, dict) for item in data):
+        return _from_records(path, data, columns, ordered)
+    return [_with_synset(item) for item in data]
 
 
-def _from_table(path: PathLike, columns: Collection[str]) -> list[str]:
-    table = find_table(path, columns) or find_table(path, ["name"])
-    if table is None:
-        text = read_text(path)
-        rows = split_rows(path, text, max(",;\t", key=text.count))
-        if wide := next((row for row in rows if len(row.cells) > 1), None):
+def _from_headerless(
+    path: PathLike, text: str, columns: Collection[str], ordered: bool
+) -> list[str]:
+    """One name a row, beside at most a number and a WordNet id."""
+    rows = split_rows(path, text, "\t" if "\t" in text else max(",;", key=text.count))
+    if all(len(row.cells) == 1 for row in rows):
+        return _without_heading([row.cells[0] for row in rows], (*columns, "name"))
+    numbers, names = [], []
+    for row in rows:
+        numbers.append(next((cell for cell in row.cells if cell.isdecimal()), ""))
+        names.append(_with_synset([cell for cell in row.cells if not cell.isdecimal()]))
+        beside = ordered or row.cells[0].isdecimal()  # a number after a concept may be anything
+        if (
+            len(row.cells) < 2
+            or not beside
+            or (isinstance(names[-1], list) and len(names[-1]) != 1)
+        ):
+            wide = next(other for other in rows if len(other.cells) > 1)
             raise ValueError(
                 f"{path}, line {wide.line} has several columns, and none is headed "
                 f"{next(iter(columns))!r}. Add that header, or keep one name per line in a .txt."
             )
-        return [row.cells[0] for row in rows]
-    column = table.column(columns)
-    column = table.column(["name"]) if column is None else column
-    assert column is not None
-    return [row.cells[column] for row in table.rows if row.cells[column]]
+    texts = [name if isinstance(name, str) else name[0] for name in names]
+    return _in_order(path, numbers, texts) if ordered else texts
 
 
-def _from_lines(path: PathLike, columns: Collection[str]) -> list[str]:
-    lines = [line for line in map(tidy, read_text(path).split("\n")) if line]
-    lines = [line for line in lines if not line.startswith("# ")]
-    for position, line in enumerate(lines[:3]):
+def _from_table(path: PathLike, text: str, columns: Collection[str], ordered: bool) -> list[str]:
+    table = find_table(path, columns, min_columns=2) or find_table(path, ["name"], min_columns=2)
+    if table is None:
+        return _from_headerless(path, text, columns, ordered)
+    headings = [name_key(cell) for cell in table.header]
+    named = [i for i, heading in enumerate(headings) if heading in columns]
+    named += [i for i, heading in enumerate(headings) if heading == "name"]
+    counted = [i for i in range(len(headings)) if all(r.cells[i].isdecimal() for r in table.rows)]
+    column = next((i for i in named if i not in counted), named[0])
+    rows = [row for row in table.rows if row.cells[column]]
+    names = [row.cells[column] for row in rows]
+    # A spreadsheet's own row numbers, which have no heading, count only if nothing else does.
+    numbers = [
+        i for i in counted if i != column and (i in named or ID_COLUMN.fullmatch(headings[i]))
+    ]
+    numbers.sort(key=lambda i: headings[i].startswith("unnamed"))
+    if not (ordered and numbers):
+        return names
+    return _in_order(path, [row.cells[numbers[0]] for row in rows], names)
+
+
+def _without_heading(lines: list[str], columns: Collection[str]) -> list[str]:
+    for position, line in enumerate(lines[:4]):
         # Under a title, only a word that is hardly a name itself counts as the header.
         if name_key(line.rstrip(":")) in list(columns)[: 2 if position else None]:
-            lines = lines[position + 1 :]
-            break
-    for start in (0, 1):
-        numbered = [re.fullmatch(rf"{i}[.):]? (.+)", line) for i, line in enumerate(lines, start)]
-        if len(lines) > 2 and all(numbered):
-            return [match[1] for match in numbered if match]
+            return [name for name in lines[position + 1 :] if name != line]
     return lines
+
+
+def _without_numbers(path: PathLike, lines: list[str], ordered: bool) -> list[str]:
+    """Takes off a list's numbering, but not the numbers in "1 wheel" and "2 wheels"."""
+    found = [re.fullmatch(r"(\d+)([.):]?) (.+)", line) for line in lines]
+    if len(lines) < 3 or not all(found):
+        return lines
+    numbers, marks, names = (
+        list(part) for part in zip(*(m.groups() for m in found if m), strict=True)
+    )
+    counts = sorted(map(int, numbers))
+    if counts[0] > 1 or counts != list(range(counts[0], counts[0] + len(lines))):
+        return lines
+    if not all(marks):
+        if len({name.removesuffix("s") for name in names}) < min(len(names), 0.9 * len(names) + 1):
+            return lines
+        logger.info("%s: taking the number that starts each line to be no part of its name.", path)
+    return _in_order(path, numbers, names) if ordered else names
+
+
+def _from_lines(path: PathLike, text: str, columns: Collection[str], ordered: bool) -> list[str]:
+    lines = [line for line in map(tidy, text.split("\n")) if line]
+    lines = [line for line in lines if not re.match(r"#+ |```|~~~|-{3,}$", line)]
+    lines = _without_heading(lines, columns)
+    if all(re.match(r"[-*•] ", line) for line in lines):
+        lines = [line[2:] for line in lines]
+    return _without_numbers(path, lines, ordered)
+
+
+def _from_file(path: PathLike, columns: Collection[str], ordered: bool) -> list[Any]:
+    suffix = Path(path).suffix.lower()
+    if suffix == ".json":
+        return _from_json(path, read_json(path), columns, ordered)
+    text = read_text(path)
+    lines = text.split("\n")
+    _check_count(str(path), lines)
+    tabbed = [line for line in lines if "\t" in line.strip()]
+    if suffix in (".csv", ".tsv") or len(tabbed) > sum(map(bool, lines)) / 2:
+        return _from_table(path, text, columns, ordered)
+    return _from_lines(path, text, columns, ordered)
+
+
+def _check_count(where: str, names: Sequence[Any]) -> None:
+    """Before the slow work on each name. A header and a title may add a few lines."""
+    if len(names) > MAX_CONCEPTS and (count := len(set(map(str, names)))) > MAX_CONCEPTS + 10:
+        raise ValueError(f"{where} has {count:,} names; the limit is {MAX_CONCEPTS:,}.")
 
 
 def read_names(source: Names, columns: Collection[str], ordered: bool = True) -> list[str]:
     """The names in a list or a file; in a table, those under a header among `columns`."""
-    where = "The list"
-    if not isinstance(source, str | os.PathLike):
-        names = list(source)
+    if isinstance(source, str | os.PathLike):
+        where, names = str(source), _from_file(source, columns, ordered)
     else:
-        where, suffix = str(source), Path(source).suffix.lower()
-        if suffix == ".json":
-            names = _from_json(source, read_json(source), columns, ordered)
-        else:
-            names = (_from_table if suffix in (".csv", ".tsv") else _from_lines)(source, columns)
+        where, names = "The list", list(source)
+    _check_count(where, names)
     for name in names:
         if not isinstance(name, str):
             raise ValueError(f"{where} holds {name!r:.60}, which is not a name.")

@@ -1,6 +1,8 @@
 """Text files as people and spreadsheets save them."""
 
 import csv
+import dataclasses
+import functools
 import io
 import json
 import math
@@ -10,12 +12,22 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import charset_normalizer
+
 from coe_jax.files import PathLike
 
 from ..workdir.formats import write_bytes
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 10
+_MAX_BYTES = 256 << 20
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".docx")
+_GROUPED = re.compile(r"[-−+]?[1-9]\d{0,2}(,\d{3})")  # 1,200 is 1200 or 1.2
+IMAGE_COLUMNS = (
+    *("image", "images", "file", "filename", "file name", "path"),
+    *("filepath", "file path", "image path", "img", "img path", "image name"),
+)
+CLASS_COLUMNS = ("class", "classes", "class name", "class names", "classname", "label", "labels")
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\ufeff\u200b]")
 # A spreadsheet runs a cell that starts like this, unless an apostrophe stands before it.
 FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
@@ -32,16 +44,16 @@ def name_key(text: str) -> str:
 
 
 def read_text(path: PathLike) -> str:
-    try:
-        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8; "
-            "spreadsheets call that 'CSV UTF-8'."
-        ) from error
-    if "\0" in text:
-        raise ValueError(f"{path} holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8.")
-    return text
+    file = Path(path).expanduser()
+    if file.suffix.lower() in _WORKBOOKS:
+        raise ValueError(f"{path} is an {file.suffix} document, not text. Save it as CSV.")
+    if file.stat().st_size > _MAX_BYTES:
+        raise ValueError(f"{path} is over the limit of {_MAX_BYTES >> 20} MB for a text file.")
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    found = charset_normalizer.from_path(file, cp_isolation=encodings, threshold=1).best()
+    if found is None or "\0" in str(found):
+        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return io.StringIO(str(found), newline=None).read().removeprefix("\ufeff")
 
 
 def read_json(path: PathLike) -> Any:
@@ -62,9 +74,11 @@ def _number(cell: str) -> float:
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    exact: Sequence[str] = ()  # the cells before tidying, which would change a file's name
 
 
-class Table(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Table:
     path: PathLike
     header: list[str]
     rows: list[Row]
@@ -74,12 +88,24 @@ class Table(NamedTuple):
         return next((i for i, cell in enumerate(self.header) if name_key(cell) in names), None)
 
     def has_numbers(self, column: int) -> bool:
-        return any(math.isfinite(_number(row.cells[column])) for row in self.rows)
+        """Those with separators count, so that they are reported rather than left out."""
+        cells = (re.sub(r"(?<=\d)[,. '](?=\d)|%$", "", row.cells[column]) for row in self.rows)
+        return any(math.isfinite(_number(cell)) for cell in cells)
+
+    @functools.cached_property
+    def _has_decimal_commas(self) -> bool:
+        cells = (cell for row in self.rows for cell in row.cells if "," in cell)
+        return any(math.isfinite(_number(cell)) and not _GROUPED.fullmatch(cell) for cell in cells)
 
     def number(self, row: Row, column: int) -> float:
         """A cell's value. Decimal commas and yes/no are read; anything else is an error."""
         cell = row.cells[column]
         value = _number(cell)
+        if _GROUPED.fullmatch(cell) and not self._has_decimal_commas:
+            raise ValueError(
+                f"{self.path}, line {row.line}: {cell!r} may be {cell.replace(',', '')} or "
+                f"{value}. Write it without a thousands separator, or with a decimal point."
+            )
         if not math.isfinite(value):
             raise ValueError(
                 f"{self.path}, line {row.line}: {cell!r} under {self.header[column]!r} "
@@ -98,13 +124,16 @@ def split_rows(path: PathLike, text: str, delimiter: str) -> list[Row]:
     rows = []
     try:
         for raw in reader:
-            cells = [tidy(cell[1:] if _is_guarded(cell) else cell) for cell in raw]
+            exact = [cell[1:] if _is_guarded(cell) else cell.strip() for cell in raw]
+            cells = [tidy(cell) for cell in exact]
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
-                rows.append(Row(reader.line_num, cells))
+                rows.append(Row(reader.line_num, cells, exact))
     except csv.Error as error:
-        raise ValueError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from error
+        raise ValueError(
+            f"{path}, line {reader.line_num}: {error}. Check its quotes and line ends."
+        ) from error
     return rows
 
 
@@ -114,7 +143,7 @@ def find_table(path: PathLike, key: Collection[str], min_columns: int = 1) -> Ta
     lines = text.split("\n")
     for start in [i for i, line in enumerate(lines) if line.strip()][:_MAX_TITLE_ROWS]:
         for delimiter in sorted(_DELIMITERS, key=lines[start].count, reverse=True):
-            cells = next(csv.reader([lines[start]], delimiter=delimiter, skipinitialspace=True))
+            cells = [cell.strip(' "') for cell in lines[start].split(delimiter)]
             named = [name_key(cell) for cell in cells if cell.strip()]
             if len(named) >= min_columns and any(cell in key for cell in named):
                 body = "\n" * start + "\n".join(lines[start:])
@@ -134,7 +163,7 @@ def _rectangular(path: PathLike, header: list[str], rows: list[Row]) -> Table:
         path,
         header,
         [
-            Row(row.line, row.cells + [""] * (len(header) - len(row.cells)))
+            row._replace(cells=row.cells + [""] * (len(header) - len(row.cells)))
             for row in rows
             if row.cells != header  # files that were joined repeat their header
         ],
@@ -142,7 +171,7 @@ def _rectangular(path: PathLike, header: list[str], rows: list[Row]) -> Table:
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
-    """For spreadsheets: marked as UTF-8, and with no text that one would run as a formula."""
+    """Marked as UTF-8, and with no text that a spreadsheet would run as a formula."""
     text = io.StringIO()
     csv.writer(text).writerows([_guarded(cell) for cell in row] for row in rows)
     write_bytes(path, text.getvalue().encode("utf-8-sig", errors="replace"))

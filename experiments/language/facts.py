@@ -60,7 +60,7 @@ class Facts(NamedTuple):
     prediction: str
     label: str | None
     caption: str | None
-    measure: str  # what the nodes were chosen by: "relevance" or "activation"
+    measure: str  # what the nodes were chosen by: "relevance", "gradient" or "activation"
     nodes: list[Node]  # from shallow to deep, and by weight within a layer
     places: list[str | None]  # per node, where it acts, in words
     edges: list[Edge]
@@ -70,3 +70,8 @@ class Facts(NamedTuple):
     @property
     def correct(self) -> bool | None:
         return None if self.label is None else self.label == self.prediction
+
+    @property
+    def chain_matters(self) -> bool:
+        """Whether the circuit may be called a cause."""
+        return self.strength.matters and self.measure != "activation"

@@ -41,7 +41,7 @@ def objections(narrative: str, facts: Facts) -> list[str]:
     for number in _NUMBER.findall(_UNIT.sub("", text)):
         if not _is_given(number, facts):
             found.append(f"The number {number} is not in the facts.")
-    proved = facts.focus.decisive or (facts.strength.matters and facts.measure == "relevance")
+    proved = facts.focus.decisive or facts.chain_matters
     if not proved and (claim := _CAUSE.search(text)):
         found.append(f'No test found a cause, so "{claim[0]}" claims too much.')
     if atoms and not any(atom in narrative.casefold() for atom in atoms):

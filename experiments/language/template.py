@@ -96,7 +96,10 @@ def _support(facts: Facts) -> str:
 
 def compose(facts: Facts) -> str:
     outcome = {True: ["That is right."], False: [], None: ["There is no label to compare with."]}
-    return " ".join([_reason(facts), *outcome[facts.correct], *_chain(facts), _support(facts)])
+    sentences = [_reason(facts), *outcome[facts.correct], *_chain(facts), _support(facts)]
+    if facts.measure == "gradient":
+        sentences.append("They were chosen by gradients, which are noisier than relevance.")
+    return " ".join(sentences)
 
 
 class Template:

@@ -21,13 +21,17 @@ ENCODER = flags.DEFINE_string(
     "encoder", None, "hf:NAME or open_clip:ARCHITECTURE:WEIGHTS. SigLIP by default."
 )
 IMAGES = flags.DEFINE_string(
-    "images", None, "Folder of photos: flat, by class, or train/ and val/."
+    "images", None, "Folder of photos: flat, by class, or train/ and val/. Or a CSV of path,label."
+)
+LOGITS = flags.DEFINE_string("logits", None, "The key or position of the output with the scores.")
+MULTI_LABEL = flags.DEFINE_string(
+    "multi_label", None, "If the outputs are independent labels, the one to explain."
 )
 BATCH_SIZE = flags.DEFINE_integer("batch_size", None, "Images per pass; 8 on a CPU, 64 on a GPU.")
 
 
 def _settings() -> dict[str, Any]:
-    given = (MODEL, CHECKPOINT, CLASS_NAMES, ENCODER, BATCH_SIZE)
+    given = (MODEL, CHECKPOINT, CLASS_NAMES, ENCODER, BATCH_SIZE, LOGITS, MULTI_LABEL)
     return {"workdir": workdir.workdir(), **{flag.name: flag.value for flag in given}}
 
 

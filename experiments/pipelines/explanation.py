@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from scipy import special
 
 from bridge.progress import progress
 from coe_jax.bottleneck.model import per_class, probabilities
 
 from ..inputs.classes import UNLABELLED, Classes
 from ..inputs.folders import Photo, paths_of
+from ..language.template import listed
 from ..workdir.extraction import Extractor
 from ..workdir.models import LazyClassifier
 from ..workdir.views import Views
@@ -41,6 +43,7 @@ class Explanation:
     reasons: Reasons | None = None  # the decomposition in short
     contrast: Reasons | None = None  # against the label if it is wrong, else the runner-up
     concept_maps: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
+    found: list[str] | None = None  # if the outputs are independent labels, those above 50%
 
     @property
     def correct(self) -> bool | None:
@@ -63,11 +66,18 @@ class Explanation:
     def text(self) -> str:
         """The chain's narrative, then the concepts' reasons."""
         narrative = self.chain.narrative if self.chain else None
-        return "\n\n".join(filter(None, (narrative, self.conclusion)))
+        if self.found == []:
+            return (
+                f'It finds none of its labels. The likeliest is "{self.prediction}", at '
+                f"{self.probability:.1%}. To explain one label, name it as multi_label."
+            )
+        labels = self.found and listed([f'"{name}"' for name in self.found])
+        preface = labels and f"It finds {labels}. What follows is why the first leads."
+        return "\n\n".join(filter(None, (preface, narrative, self.conclusion)))
 
     def to_json(self) -> dict[str, Any]:
         """Everything but the pictures, as plain values."""
-        plain = ("image", "prediction", "logit", "probability", "label", "correct", "text")
+        plain = ("image", "prediction", "logit", "probability", "found", "label", "correct", "text")
         return {
             "format_version": FORMAT_VERSION,
             **{name: getattr(self, name) for name in plain},
@@ -123,6 +133,10 @@ def explain_photos(
                 maps = concepts.maps(extractor.require(key), told.reasons)
                 if storyteller and chain and told.reasons.class_name == prediction:
                     chain = storyteller.with_concepts(chain, key, concepts.directions(told.reasons))
+            chances, found = probabilities(outputs), None
+            if classifier.multi_label:
+                chances = special.expit(outputs)
+                found = [classes.names[i] for i in np.argsort(-outputs) if outputs[i] > 0]
             explanation = Explanation(
                 image=photo.name,
                 key=key,
@@ -132,7 +146,8 @@ def explain_photos(
                 chain=chain,
                 picture=views.open(key),
                 made_from=made_from,
-                probability=float(probabilities(outputs)[predicted]),
+                probability=float(chances[predicted]),
+                found=found,
                 concept_maps=maps,
                 **told._asdict(),
             )

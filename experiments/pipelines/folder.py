@@ -10,13 +10,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bridge.models.names import absolute_spec
-from bridge.photos.listing import find_photos
+import numpy as np
+from PIL import Image
+
+from bridge.models.names import Choice, absolute_spec
+from bridge.photos.sources import Images
 from coe_jax.files import PathLike, absolute
 
 from ..inputs.classes import Classes, name_by_folders
-from ..inputs.folders import Photo
+from ..inputs.folders import Photo, list_photos, paths_of
 from ..inputs.lists import NameList, Names, name_list, read_classes, read_concepts, reread
+from ..inputs.memory import as_table
 from ..workdir.cache import Cache
 from ..workdir.extraction import Extractor
 from ..workdir.formats import SETTINGS_FILE, DamagedFileError, set_aside
@@ -41,12 +45,14 @@ from .concepts.fitting import stored_fit
 from .concepts.from_photos import PhotoFitter
 from .concepts.named import ConceptFit
 
+_NO_CHOICES = {"logits": None, "multi_label": None}
+
 
 def _for_model(stored: Settings, name: str | None, checkpoint: str | None) -> Settings:
     """Naming a model names all of it: an earlier checkpoint and its classes do not linger."""
     settings = stored.replace(model=name, checkpoint=checkpoint)
     if name != stored.model:
-        return settings.without_class_names().replace(atlas=AtlasOptions())
+        return settings.without_class_names().replace(atlas=AtlasOptions(), **_NO_CHOICES)
     return settings if checkpoint == stored.checkpoint else settings.without_class_names()
 
 
@@ -62,6 +68,8 @@ class WorkFolder:
         class_names: Names | None = None,
         encoder: str | None = None,
         batch_size: int | None = None,
+        logits: str | int | None = None,
+        multi_label: str | int | None = None,
     ):
         # JAX would otherwise take three quarters of a GPU that it shares with torch.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -73,6 +81,8 @@ class WorkFolder:
         self._model, self._preprocess = model, preprocess
         self._checkpoint = absolute(checkpoint) if checkpoint else None
         self._class_names = None if class_names is None else name_list(class_names, read_classes)
+        choices = {"logits": logits, "multi_label": multi_label}
+        self._choices = {k: str(v) or None for k, v in choices.items() if v is not None}
         self._stored, version = self._load_settings()
         self._renamed_fit: ConceptFit | None = None
         if version == 1:
@@ -128,17 +138,24 @@ class WorkFolder:
     def _named(self) -> Settings:
         """The stored settings, for the model and checkpoint that were given."""
         if self._model is None:
-            return self._stored.replace(checkpoint=self._checkpoint or self._stored.checkpoint)
+            checkpoint = self._checkpoint or self._stored.checkpoint
+            return self._stored.replace(checkpoint=checkpoint, **self._choices)
         by_name = isinstance(self._model, str) and self._preprocess is None
         name = absolute_spec(self._model) if by_name else None
-        return _for_model(self._stored, name, self._checkpoint)
+        settings = _for_model(self._stored, name, self._checkpoint)
+        return settings.replace(**({} if by_name else _NO_CHOICES) | self._choices)
 
     @functools.cached_property
     def classifier(self) -> LazyClassifier:
-        model = self._named.model or self._model
+        named = self._named
+        model, label = named.model or self._model, named.multi_label
         if model is None:
             raise ValueError(f"No model was given (--model), and {self.path} has none stored.")
-        return LazyClassifier(self.cache, model, self._named.checkpoint, self._preprocess)
+        names = self._class_names.names if self._class_names else named.class_names
+        if label is not None and names:
+            label = str(Classes.named(names).index(label))
+        choice = Choice(named.logits, label)
+        return LazyClassifier(self.cache, model, named.checkpoint, self._preprocess, choice)
 
     @functools.cached_property
     def views(self) -> Views:
@@ -229,12 +246,24 @@ class WorkFolder:
     def last_fingerprint(self) -> str | None:
         return self._stored.fingerprint
 
-    def images(self, given: PathLike | None, probes: bool = False) -> str:
-        """The given folder, or else the last one. With `probes`, an atlas's comes first."""
+    def _picture_of(self, normalised: np.ndarray) -> Image.Image:
+        model = self.classifier.loaded
+        import torch
+
+        return model.picture_of(torch.from_numpy(normalised))
+
+    def located(self, images: Images) -> str:
+        """The path of a folder, a photo or a table. Photos in memory are stored, to get one."""
+        if not isinstance(images, str | os.PathLike):
+            return str(as_table(images, self.path, self._picture_of))
+        if not os.path.exists(absolute(images)):
+            raise FileNotFoundError(f"There is no image or folder at {images}.")
+        return absolute(images)
+
+    def images(self, given: Images | None, probes: bool = False) -> str:
+        """The given photos, or else the last ones. With `probes`, an atlas's come first."""
         if given is not None:
-            if not os.path.exists(absolute(given)):
-                raise FileNotFoundError(f"There is no image or folder at {given}.")
-            return absolute(given)
+            return self.located(given)
         known = [self.settings.probe_images if probes else None, self.settings.images]
         remembered = [folder for folder in known if folder is not None]
         if not remembered:
@@ -250,7 +279,7 @@ class WorkFolder:
         paths: list[Path] = []
         for folder in filter(None, {self.settings.images, self.settings.probe_images}):
             with contextlib.suppress(OSError, ValueError):
-                paths += find_photos(folder).values()
+                paths += paths_of(list_photos(folder))
         return paths
 
     def bank(self, given: Names | None) -> NameList | None:
@@ -265,11 +294,14 @@ class WorkFolder:
     def classes(self, photos: Sequence[Photo] = ()) -> Classes:
         """The model's classes: by the given names, its own, or else the first class folders."""
         own, names = Classes(self.classifier.aliases), self.settings.class_names
+        if (label := self.settings.multi_label) is not None:
+            name = Classes.named(names).names[Classes.named(names).index(label)] if names else None
+            return own if name is None else Classes.named([f"no {name}", name])
         if names:
             return own.renamed(names)
         if len(self.settings.folder_names or ()) == len(own):
             return Classes.named(self.settings.folder_names or ())
-        by_folders = name_by_folders(own, [photo.folder for photo in photos if photo.folder])
+        by_folders = name_by_folders(own, photos)
         if by_folders is None:
             return own
         self.settings = self.settings.replace(folder_names=tuple(by_folders.names))

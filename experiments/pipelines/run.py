@@ -10,6 +10,7 @@ import numpy as np
 
 from bridge.errors import UnsupportedArchitectureError
 from bridge.photos.decoding import open_photo
+from bridge.photos.sources import Images
 from bridge.progress import logger
 from coe_jax.files import PathLike, absolute
 
@@ -85,6 +86,9 @@ class Run:
         class_names: The model's classes in output order, as a list or a file.
         encoder: "hf:NAME" or "open_clip:ARCHITECTURE:WEIGHTS". SigLIP by default.
         batch_size: Images per pass; by default 8 on a CPU and 64 on a GPU.
+        logits: The key or position of the output that holds the class scores, if there are several.
+        multi_label: If the outputs are independent labels, the one to explain. The model then
+            has two classes, such as "no rust" and "rust".
     """
 
     def __init__(
@@ -97,16 +101,26 @@ class Run:
         class_names: Names | None = None,
         encoder: str | None = None,
         batch_size: int | None = None,
+        logits: str | int | None = None,
+        multi_label: str | int | None = None,
     ):
         self._folder = WorkFolder(
-            workdir, model, checkpoint, preprocess, class_names, encoder, batch_size
+            workdir,
+            model,
+            checkpoint,
+            preprocess,
+            class_names,
+            encoder,
+            batch_size,
+            logits,
+            multi_label,
         )
         self._class_names = class_names
         self.workdir: Path = self._folder.path
 
     def extract(
         self,
-        images: PathLike | None = None,
+        images: Images | None = None,
         concepts: Names | None = None,
         *,
         shard: tuple[int, int] = (0, 1),
@@ -132,17 +146,29 @@ class Run:
             folder.remember(images=images, **bank_settings(bank))
         return sum(key in features for key in keys)
 
-    def features(self, images: PathLike) -> tuple[list[str], np.ndarray]:
+    def features(self, images: Images) -> tuple[list[str], np.ndarray]:
         """The names of the readable photos, and their features, for use with `coe_jax`.
 
         Args:
             images: A folder, or one photo.
         """
-        photos, extractor = list_photos(images), self._folder.extractor
+        photos, extractor = list_photos(self._folder.located(images)), self._folder.extractor
         keys = extractor.identify(paths_of(photos))
         store = extractor.features(self._folder.classifier, keys)
         names = [photo.name for photo, key in zip(photos, keys, strict=True) if key in store]
         return names, store.read([key for key in keys if key in store], "rows")
+
+    def _test_images(self, given: Images | None) -> str | None:
+        keeps_or_clears = given is None or (isinstance(given, str) and not given)
+        return given if keeps_or_clears else self._folder.located(given)
+
+    def _one_photo(self, image: Images, advice: str = "") -> str:
+        path = self._folder.located(image)
+        if Path(path).is_dir():
+            raise ValueError(f"{image} is a folder{advice}.")
+        if (count := len(list_photos(path))) > 1:
+            raise ValueError(f"{count} photos were given, in place of one{advice}.")
+        return path
 
     def _fit_settings(
         self, arrays: str | None, options: dict[str, Any], **given: Any
@@ -159,12 +185,12 @@ class Run:
 
     def fit(
         self,
-        images: PathLike | None = None,
+        images: Images | None = None,
         concepts: Names | None = None,
         *,
         annotations: PathLike | None = None,
         classes: ClassChoice | None = None,
-        test_images: PathLike | None = None,
+        test_images: Images | None = None,
         validity: PathLike | None = None,
         validity_threshold: float | None = None,
         **options: Any,
@@ -172,7 +198,8 @@ class Run:
         """Fits CBM-zero, and writes `model.npz` and `metrics.json`.
 
         Args:
-            images: A flat folder, class folders, or `train` and `val` or `test` folders of those.
+            images: A flat folder, class folders, or `train` and `val` or `test` folders of those;
+                a CSV file of paths and labels; or photos in memory. See docs/data.md.
             concepts: The concept bank, as a list or a file. By default the last one used here,
                 or else one chosen from the built-in vocabulary.
             annotations: A table of concept values per image or class, in place of the encoder.
@@ -196,7 +223,7 @@ class Run:
             options,
             annotations=_located(annotations),
             classes=_storable(classes),
-            test_images=_located(test_images),
+            test_images=self._test_images(test_images),
             validity=_located(validity),
             validity_threshold=validity_threshold,
         )
@@ -258,7 +285,7 @@ class Run:
             raise ValueError(f"The fit in {self.workdir} belongs to another model; fit again.")
         return fit
 
-    def concept_maps(self, image: PathLike, concepts: Sequence[str] | None = None) -> ConceptMaps:
+    def concept_maps(self, image: Images, concepts: Sequence[str] | None = None) -> ConceptMaps:
         """Where each concept acts: (concepts, rows, columns), over the photo as the model sees it.
 
         The array's `method` says how to read it. With "exact", for a model that averages a
@@ -270,15 +297,16 @@ class Run:
             concepts: Their names; by default all of the fit's, in its order.
         """
         fit = self._own_fit() or self.load_fit()
-        return concept_maps(fit, self._folder.places, open_photo(absolute(image)), concepts)
+        (photo,) = list_photos(self._one_photo(image))
+        return concept_maps(fit, self._folder.places, open_photo(photo.path), concepts)
 
     def _audit_plan(
-        self, images: PathLike | None, classes: ClassChoice | None, test_images: PathLike | None
+        self, images: Images | None, classes: ClassChoice | None, test_images: Images | None
     ) -> Plan:
         """The choice of classes and test photos is shared with the fit."""
         folder = self._folder
         last = folder.settings.fit_inputs
-        given = {"classes": _storable(classes), "test_images": _located(test_images)}
+        given = {"classes": _storable(classes), "test_images": self._test_images(test_images)}
         inputs = (FitInputs() if last.arrays else last).updated(**given)
         images = folder.images(images)
         sources = read_sources(images, None, inputs.updated(annotations="", validity=""))
@@ -288,10 +316,10 @@ class Run:
 
     def audit(
         self,
-        images: PathLike | None = None,
+        images: Images | None = None,
         *,
         classes: ClassChoice | None = None,
-        test_images: PathLike | None = None,
+        test_images: Images | None = None,
     ) -> Audit:
         """Finds what each class rests on, tests what is not its subject, and writes `audit.json`.
 
@@ -340,7 +368,7 @@ class Run:
 
     def atlas(
         self,
-        images: PathLike | None = None,
+        images: Images | None = None,
         *,
         layers: Sequence[str] | None = None,
         ranking: str | None = None,
@@ -353,7 +381,8 @@ class Run:
         Args:
             images: The probe photos; the more varied, the better.
             layers: Module names. By default a CNN's stages, or four of a transformer's MLPs.
-            ranking: "relevance" (the default), "activation" or "mutual_information".
+            ranking: "relevance" (the default), "activation" or "mutual_information"; or
+                "gradient", for a model that no relevance rules cover.
             masks: "layer" (the default) takes a patch from the layer's own map. "heatmap" takes
                 it from the pixels' relevance, as the paper does, at one more pass per patch.
             annotations: The table of concepts that "mutual_information" needs.
@@ -372,7 +401,7 @@ class Run:
 
     def survey(
         self,
-        images: PathLike | None = None,
+        images: Images | None = None,
         *,
         shard: tuple[int, int] = (0, 1),
         layers: Sequence[str] | None = None,
@@ -414,7 +443,7 @@ class Run:
 
     def explain(
         self,
-        image: PathLike,
+        image: Images,
         *,
         label: str | int | None = None,
         against: str | int | None = None,
@@ -437,10 +466,8 @@ class Run:
             circuit: "grown" traces a wrong prediction against its label, and adds channels until
                 removing them matters. "paper" keeps each layer's leaders for the prediction.
         """
-        if Path(absolute(image)).is_dir():
-            raise ValueError(f"{image} is a folder; use explain_all.")
         return self.explain_all(
-            image,
+            self._one_photo(image, "; use explain_all"),
             label=label,
             against=against,
             chain=chain,
@@ -451,7 +478,7 @@ class Run:
 
     def explain_all(
         self,
-        images: PathLike,
+        images: Images,
         *,
         label: str | int | None = None,
         against: str | int | None = None,
@@ -467,7 +494,7 @@ class Run:
         """
         if circuit not in RULES:
             raise ValueError(f"circuit must be one of {', '.join(RULES)}, not {circuit!r}.")
-        folder, photos = self._folder, list_photos(images)
+        folder, photos = self._folder, list_photos(self._folder.located(images))
         if len(photos) == 1:
             open_photo(photos[0].path)
         fit = self._own_fit()
@@ -501,5 +528,5 @@ class Run:
             judge=judge,
         )
         if not explanations:
-            raise ValueError(f"None of the images in {images} can be read.")
+            raise ValueError("None of the images can be read.")
         return explanations

@@ -70,7 +70,7 @@ def circuit_graph(explanation: Explanation) -> Graph | None:
         graph.link(cards[edge.source], cards[edge.target], edge.share)
     decision = graph.add(len(layers), explanation.prediction, "the prediction")
     for card, node, share in zip(cards, chain.nodes, chain.shares, strict=True):
-        if node.layer == layers[-1] and chain.measure == "relevance":
+        if node.layer == layers[-1] and chain.measure != "activation":
             graph.link(card, decision, share)
     for concept, shares in chain.concept_shares.items():
         target = graph.add(len(layers), concept, "a concept")

@@ -31,7 +31,7 @@ _FLUSH_BYTES = 64 << 20
 Arrays = Mapping[str, np.ndarray]
 
 
-def versioned(version: int) -> tuple[str, ...]:
+def versioned(version: int | str) -> tuple[str, ...]:
     """An algorithm's version as part of a key. Keys without one are of version 1."""
     return () if version == 1 else (f"version {version}",)
 

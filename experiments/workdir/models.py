@@ -1,5 +1,6 @@
 """Models that load only when a result is not in the cache. Importing this needs no torch."""
 
+import contextlib
 import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,10 +9,12 @@ import numpy as np
 from bridge.encoders import check_encoder, load_encoder
 from bridge.errors import require_bridge
 from bridge.hashing import digest
-from bridge.models.names import check_model
+from bridge.models.names import Choice, check_model
 from bridge.progress import logger
+from bridge.relevance.custom import rules_key
+from coe_jax.files import ReadOnlyError
 
-from .cache import Cache
+from .cache import Cache, versioned
 from .files import path_key
 
 if TYPE_CHECKING:
@@ -19,10 +22,14 @@ if TYPE_CHECKING:
     from bridge.models.classifier import Classifier
 
 
-def _record_key(cache: Cache, spec: str, checkpoint: str | None = None) -> str:
+# Raise it when a checkpoint would load as another model.
+_LOADING_VERSION = 2
+
+
+def _record_key(cache: Cache, spec: str, checkpoint: str | None = None, *choices: Any) -> str:
     """For what was known of a named model when it was last loaded."""
     files = path_key(cache, spec.rpartition(":")[2]) + path_key(cache, checkpoint or "")
-    return digest(spec, files)
+    return digest(spec, files, *choices, *versioned(_LOADING_VERSION if checkpoint else 1))
 
 
 def _changed(spec: str) -> ValueError:
@@ -36,28 +43,37 @@ class _ClassifierFacts(NamedTuple):
     fingerprint: str
     view_key: str
     aliases: list[list[str]]
-    backbone_key: str | None = None  # None in a record of version 1
+    # The rest are missing from a record of version 1.
+    backbone_key: str | None = None
+    relevance_version: int | None = None
+    multi_label: bool = False
 
     @classmethod
     def of(cls, classifier: "Classifier") -> "_ClassifierFacts":
-        return cls(
-            classifier.fingerprint, classifier.view_key, classifier.aliases, classifier.backbone_key
-        )
+        return cls(*(getattr(classifier, field) for field in cls._fields))
 
 
 class LazyClassifier:
     """A classifier's fingerprint, head and classes, and on demand the classifier itself."""
 
-    def __init__(self, cache: Cache, model: Any, checkpoint: str | None, preprocess: Any):
+    def __init__(
+        self,
+        cache: Cache,
+        model: Any,
+        checkpoint: str | None,
+        preprocess: Any,
+        choice: Choice | None = None,
+    ):
         check_model(model, checkpoint)
         named = isinstance(model, str)
         self.name = model if named else getattr(model, "__name__", type(model).__name__)
-        self.checkpoint = checkpoint
+        self.checkpoint, self._choice = checkpoint, choice or Choice()
         self._cache, self._model, self._preprocess = cache, model, preprocess
         self._records = cache.records("models")
         # Code can build anything, so only loading it shows whether it has changed.
         by_name = named and not model.startswith("python:") and not preprocess
-        self._record = _record_key(cache, model, checkpoint) if by_name else None
+        chosen = [self._choice] if any(self._choice) else []
+        self._record = _record_key(cache, model, checkpoint, *chosen) if by_name else None
 
     def _remembered(self) -> _ClassifierFacts | None:
         stored = self._record and self._records.get(self._record)
@@ -69,14 +85,15 @@ class LazyClassifier:
         from bridge.models.classifier import Classifier
 
         logger.info("Loading %s", self.name)
-        classifier = Classifier(self._model, self.checkpoint, self._preprocess)
+        classifier = Classifier(self._model, self.checkpoint, self._preprocess, self._choice)
         heads = self._cache.arrays("head", classifier.fingerprint)
         if heads.missing(["head"]):
             weight, bias = classifier.head_arrays()
             heads.add(["head"], {"weight": weight[None], "bias": bias[None]})
         previous = self._remembered()
         if self._record is not None:
-            self._records.put(self._record, _ClassifierFacts.of(classifier)._asdict())
+            with contextlib.suppress(ReadOnlyError):
+                self._records.put(self._record, _ClassifierFacts.of(classifier)._asdict())
         if previous is not None and previous.fingerprint != classifier.fingerprint:
             raise _changed(self.name)
         return classifier
@@ -98,6 +115,16 @@ class LazyClassifier:
     def backbone_key(self) -> str:
         """For what does not depend on the last layer."""
         return self._facts.backbone_key or self.loaded.backbone_key
+
+    @property
+    def relevance_version(self) -> int | str:
+        """Changes when the same photo would get other relevance."""
+        return rules_key() or self._facts.relevance_version or self.loaded.relevance_version
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether its outputs are independent labels, of which none has been chosen."""
+        return self._facts.multi_label
 
     @property
     def view_key(self) -> str:
@@ -140,7 +167,8 @@ class LazyEncoder:
         if facts.behaviour is None:
             # Results filed under the weights alone are this encoder's if no other shared them.
             keys = [record["fingerprint"] for record in self._records.values()]
-            if keys.count(facts.fingerprint) > 1:
+            # Version 1 also gave SigLIP 2 text in upper case, which it was not trained on.
+            if keys.count(facts.fingerprint) > 1 or "siglip2" in self.name:
                 return None
         return facts
 

@@ -120,7 +120,7 @@ class Places:
         from bridge.relevance.tracer import Tracer
 
         layer = placed_layer(model.module, model.sample.to(model.device), _DECIDING_DEPTH)
-        return Tracer(model, [layer], relevance=True)
+        return Tracer(model, [layer], "relevance")
 
     def maps(self, photo: Any, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """(rows of `weight`, height, width): where `weight`·features + `bias` comes from.

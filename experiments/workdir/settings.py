@@ -13,7 +13,7 @@ from .formats import SETTINGS_FILE, DamagedFileError, read_stored, update_json
 
 FORMAT_VERSION = 2
 DEFAULT_ENCODER = "hf:google/siglip-base-patch16-224"
-RANKINGS = ("relevance", "activation", "mutual_information")
+RANKINGS = ("relevance", "gradient", "activation", "mutual_information")
 MASKS = ("layer", "heatmap")
 
 
@@ -113,6 +113,8 @@ class Settings:
 
     model: str | None = None  # None for a model that was given as an object
     checkpoint: str | None = None
+    logits: str | None = None
+    multi_label: str | None = None
     fingerprint: str | None = None  # of the model when it was last used
     class_names: tuple[str, ...] | None = None
     class_names_file: str | None = None

@@ -23,6 +23,10 @@ def write(tmp_path):
         ("a.txt", "\ufeff red,  ripe \r\n\r\ncafe\u0301\r\nFur\r\nfur\r\n".replace("Fur", "fur")),
         ("a.txt", "My bank\nConcepts\nred, ripe\ncafé\nfur\nFUR\n"),
         ("a.txt", "  1\tred, ripe\n  2\tcafé\n  3\tfur\n"),
+        ("a.txt", "red, ripe\r\ncafé\r\nfur".encode("cp1252")),
+        ("a.txt", "concept\tnote\r\nred, ripe\ta\r\ncafé\tb\r\nfur\tc\r\n".encode("utf-16")),
+        ("a.txt", "## Bank\n```text\n- red, ripe\n- café\n- fur\n```\n"),
+        ("a.txt", "1. red, ripe\n2. café\n3. fur\n"),
         ("a.csv", '"red, ripe"\ncafé\nfur\n'),
         ("a.CSV", 'id,concept\n1,"red, ripe"\n,\n2,café\n3,fur\n'),
         ("a.csv", "Bank of 2026;\n;\nid; Concept \n1;red, ripe\n2;café\n3;fur\n"),
@@ -39,8 +43,9 @@ def test_banks_as_people_save_them(write, name, text):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.txt", "café".encode("cp1252"), "not UTF-8"),
-        ("a.txt", "fur".encode("utf-16-le"), "not UTF-8"),
+        ("a.xlsx", b"PK\3\4", "Save it as CSV"),
+        ("a.txt", b"\x89PNG\0\0\0", "not text"),
+        ("a.csv", "x" * 200_000, "line 1"),
         ("a.txt", "\n \n", "no names"),
         ("a.txt", "x" * 600, "over 500"),
         ("a.csv", "fur,3\ntail,4\n", "line 1 has several columns"),
@@ -66,6 +71,56 @@ def test_class_lists_keep_order_and_repeats(write):
     assert read_classes(write("a.json", '{"a": 1, "b": 0}')) == ["b", "a"]
 
 
+@pytest.mark.parametrize(
+    ("name", "names"),
+    [
+        ("a.txt", ["1 wheel", "2 wheels", "3 wheels", "4 wheels"]),
+        ("a.txt", ["0 stars", "1 star", "2 stars"]),
+        ("a.csv", ["fur", "wings", "face", "name", "beak", "label"]),
+    ],
+)
+def test_names_that_look_like_numbering_or_headers_stay(write, name, names):
+    path = write(name, "\n".join(names))
+    assert read_concepts(path) == read_classes(path) == names
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "index,class\n2,ant\n0,bee\n1,cat\n"),
+        ("a.csv", "Unnamed: 0;label;name\n0;3;ant\n1;1;bee\n2;2;cat\n"),
+        ("a.csv", "ant,2\nbee,0\ncat,1\n"),
+        ("a.txt", "2 ant\n0 bee\n1 cat\n"),
+        ("a.txt", "n00000001 bee, Apis\nn00000002 cat\nn00000003 ant, emmet\n"),
+        ("a.tsv", "0\tn00000001\tbee\n2\tn00000003\tant\n1\tn00000002\tcat\n"),
+        ("a.json", '[{"id":2,"name":"ant"},{"id":0,"name":"bee"},{"id":1,"name":"cat"}]'),
+        ("a.json", '{"3": "ant", "1": "bee", "2": "cat"}'),
+        (
+            "a.json",
+            '{"0": ["n00000001", "bee"], "1": ["n00000002", "cat"], "2": ["n00000003", "ant"]}',
+        ),
+    ],
+)
+def test_numbered_classes_go_in_their_numbers_order(write, name, text):
+    classes = Classes.named(read_classes(write(name, text)))
+    assert classes.names == ["bee", "cat", "ant"]
+    assert "n0000" not in text or classes.index("n00000002") == 1
+
+
+def test_class_numbers_with_gaps_are_refused(write):
+    with pytest.raises(ValueError, match="gaps or repeats"):
+        read_classes(write("a.csv", "id,class\n0,ant\n5,bee\n"))
+
+
+def test_ids_are_no_concepts_and_separators_are_not_guessed(write):
+    table = read_annotations(write("a.csv", "Unnamed: 0,id,image,class_id,fur\n0,7,a.jpg,1,1\n"))
+    assert table.concepts == ["fur"]
+    with pytest.raises(ValueError, match=r"'1,200' may be 1200 or 1\.2"):
+        read_annotations(write("a.csv", 'image,area\na.jpg,"1,200"\nb.jpg,950\n'))
+    table = read_annotations(write("a.csv", "image;area\na.jpg;1,250\nb.jpg;0,5\n"))
+    assert table.rows["a.jpg"] == [1.25]
+
+
 def test_matching_classes(caplog):
     classes = Classes([["blue whale", "n02064338"], ["crane"], ["crane"], ["Sooty Albatross"]])
     assert classes.names[1:3] == ["crane (1)", "crane (2)"]
@@ -79,9 +134,10 @@ def test_matching_classes(caplog):
 
 
 def test_unnamed_outputs_follow_torchvisions_order(caplog):
-    assert name_by_folders(Classes([[]] * 3), ["c2", "c10", "c1"]).names == ["c1", "c10", "c2"]
+    photos = [Photo(None, "", name) for name in ("c2", "c10", "c1")]
+    assert name_by_folders(Classes([[]] * 3), photos).names == ["c1", "c10", "c2"]
     assert "differs from timm's" in caplog.text
-    assert name_by_folders(Classes.named(["b", "a"]), ["a", "b"]) is None
+    assert name_by_folders(Classes.named("abc"), photos) is None
 
 
 @pytest.mark.parametrize(
@@ -92,6 +148,7 @@ def test_unnamed_outputs_follow_torchvisions_order(caplog):
             "v.csv",
             "\ufeffValid concepts\r\n\r\nClass;Concept;Weight\r\nCat;Fur;0,9\r\nsea lion;fin;1\r\n",
         ),
+        ("v.csv", "id,class,concept,support\n1,cat,fur,1\n2,cat,fin,0\n3,sea lion,fin,1\n"),
         ("v.csv", "concept,class\nfur,cat\nfur,cat\nfin,sea lion\n"),
         ("v.json", '{"cat": {"fur": 0.9, "fin": 0}, "sea lion": ["fin"]}'),
     ],

@@ -1,5 +1,9 @@
+import argparse
+import collections
 import copy
+import datetime
 import json
+import threading
 
 import coe_experiments as coe
 import numpy as np
@@ -11,11 +15,14 @@ from coe_experiments.inputs.folders import list_photos
 from coe_experiments.workdir.settings import DEFAULT_ENCODER
 from safetensors.torch import save_file
 from torch import nn
+from torch.nn.utils import prune
 
+import bridge
 from bridge.encoders import load_encoder
 from bridge.models.classifier import Classifier
 from bridge.photos.decoding import open_photo
 from tests import toys
+from tests.families import as_if_trained
 
 PHOTO = toys.photo(0, 0)
 
@@ -53,12 +60,12 @@ class HeadFirst(nn.Module):
     "ending", [lambda z: z, lambda z: z.log_softmax(1), lambda z: {"logits": z}, lambda z: (z, 1)]
 )
 def test_the_head_is_found_by_running_the_model(ending):
-    assert Classifier(HeadFirst(ending), preprocess=toys.preprocess).head_name == "out"
+    assert Classifier(HeadFirst(ending), preprocess=toys.preprocess).head.module_name == "out"
 
 
-def test_a_model_that_does_not_end_in_its_linear_layer_is_refused():
-    with pytest.raises(ValueError, match=r"must end in one nn\.Linear.*'out'"):
-        Classifier(HeadFirst(lambda z: z * 2 + 1), preprocess=toys.preprocess)
+def test_a_model_that_is_affine_in_nothing_is_refused():
+    with pytest.raises(ValueError, match="must be affine"):
+        Classifier(nn.Sequential(toys.classifier()[0], nn.Tanh()), preprocess=toys.preprocess)
 
 
 def tiny_vit(labels):
@@ -122,6 +129,70 @@ def test_checkpoints_as_scripts_save_them(tmp_path, wrap):
     assert_same_logits(Classifier("python:tests.toys:classifier", str(path)), tuned)
 
 
+def test_what_lies_beside_the_weights_is_ignored(tmp_path, caplog):
+    raw, averaged = toys.Net(5), toys.Net(5)
+    prune.l1_unstructured(averaged.stem, "weight", 0.5)
+    extras = {
+        "best": np.float64(0.9),
+        "folder": tmp_path,
+        "history": collections.defaultdict(list, loss=[np.float32(1)]),
+        "recent": collections.deque([1, 2], maxlen=3),
+        "states": (
+            np.random.RandomState(0).get_state(),
+            np.random.default_rng(0),
+            torch.get_rng_state(),
+        ),
+        "arguments": argparse.Namespace(started=datetime.datetime.now()),
+    }
+    training_only = {"aux_head.weight": torch.ones(2), "criterion.weight": torch.ones(5)}
+    both = {"state_dict": raw.state_dict(), "state_dict_ema": averaged.state_dict() | training_only}
+    torch.save(both | extras, tmp_path / "last.pt")
+    assert_same_logits(Classifier(toys.classifier, str(tmp_path / "last.pt")), averaged)
+    assert "'state_dict_ema' is used" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("googlenet", {"transform_input": True, "aux_logits": False, "init_weights": False}),
+        ("squeezenet1_1", {}),
+    ],
+)
+def test_a_checkpoint_is_rebuilt_as_torchvision_fine_tunes_it(tmp_path, name, options):
+    batch = torch.stack([toys.preprocess(toys.photo(i, 0)) for i in range(3)])
+    tuned = as_if_trained(torchvision.models.get_model(name, num_classes=3, **options), batch)
+    torch.save(tuned.state_dict(), tmp_path / "tuned.pt")
+    loaded = [
+        Classifier(f"torchvision:{name}", str(tmp_path / "tuned.pt"), toys.preprocess)
+        for _ in range(2)
+    ]
+    assert_same_logits(loaded[0], tuned)
+    assert loaded[0].fingerprint == loaded[1].fingerprint
+
+
+def test_what_training_leaves_on_a_module():
+    net = toys.Net().eval()
+    prune.l1_unstructured(net.stem, "weight", 0.5)
+    net.layer1.register_full_backward_hook(lambda *_: None)
+    net.history = [net(toys.preprocess(PHOTO)[None]).sum()]
+    assert_same_logits(Classifier(net, preprocess=toys.preprocess), net)
+    assert bridge.channel_relevance(net, PHOTO, toys.preprocess)["layer1"].any()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_models_that_cannot_run_are_refused_by_name():
+    locked = toys.Net()
+    locked.lock = threading.Lock()
+    for model, cause in (
+        (torch.jit.script(nn.Sequential(nn.Flatten(), nn.Linear(3072, 2))), "TorchScript"),
+        (locked, "cannot be copied"),
+        (toys.Net().to("meta"), "meta device"),
+        (HeadFirst(lambda z: z.view(1, 2)), "batch of any size"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            Classifier(model, preprocess=toys.preprocess)
+
+
 def test_bad_checkpoints_are_refused(tmp_path):
     class Trap:
         def __reduce__(self):
@@ -152,6 +223,32 @@ def test_pooling_tokens_is_the_encoders_own_head(encoder):
     weights[1, 5:] = 0
     expected = model.images(batch)[0], model.module.vision_model.head(tokens[None, :5])[0]
     torch.testing.assert_close(model.pooling.pool(tokens, weights), torch.stack(expected))
+
+
+def test_naflex_agrees_with_its_own_processor_and_reads_lower_case(tmp_path, monkeypatch):
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 2}
+    text = sizes | {"vocab_size": 40, "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
+    vision = sizes | {"num_patches": 16, "patch_size": 12}
+    whole = transformers.Siglip2Model(
+        transformers.Siglip2Config(text_config=text, vision_config=vision)
+    )
+    whole.save_pretrained(tmp_path)
+    monkeypatch.setattr(
+        transformers.AutoTokenizer, "from_pretrained", lambda _: toys.tiny_tokenizer()
+    )
+    model = load_encoder(f"hf:{tmp_path}")
+    inputs = transformers.Siglip2ImageProcessor(patch_size=12, max_num_patches=16)(
+        PHOTO, return_tensors="pt"
+    )
+    expected = whole.eval().get_image_features(**inputs).pooler_output.detach()
+    batch = model.preprocess(PHOTO)[None]
+    torch.testing.assert_close(model.images(batch).cpu(), expected, atol=1e-4, rtol=0)
+    pooled = model.pooling.pool(model.pooling.tokens(batch)[0], torch.ones(1, 16))
+    torch.testing.assert_close(pooled.cpu(), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(*model.texts(["Red Fox", "red fox"]))
 
 
 @pytest.fixture

@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from coe_experiments.inputs.folders import list_photos, list_splits
@@ -29,6 +32,25 @@ def test_sixteen_bits_do_not_clip(tmp_path, largest):
     assert np.asarray(open_photo(tmp_path / "xray.png"))[0, :, 0].tolist() == [0, 51, 255]
 
 
+@pytest.mark.parametrize("largest", [1023, 4095])
+def test_colour_that_fills_few_of_sixteen_bits(tmp_path, largest):
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    row = np.array([0, largest // 3, largest], ">u2").tobytes()
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0))
+    body = chunk(b"IDAT", zlib.compress(b"\0" + row)) + chunk(b"IEND", b"")
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + body)
+    assert open_photo(tmp_path / "a.png").getpixel((0, 0)) == (0, 85, 255)
+
+
+def test_broken_metadata_is_no_obstacle(tmp_path):
+    Image.new("L", (4, 2), 90).save(tmp_path / "a.png", exif=b"Exif\0\0nonsense")
+    assert open_photo(tmp_path / "a.png").size == (4, 2)
+
+
 def test_exif_rotation(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -42,7 +64,13 @@ def test_unreadable_files_are_named(tmp_path, monkeypatch):
     (tmp_path / "empty.jpg").touch()
     monkeypatch.setattr(decoding, "MAX_PIXELS", 50_000)
     Image.new("L", (300, 300)).save(tmp_path / "huge.png")
+    Image.new("L", (8000, 1)).save(tmp_path / "strip.png")
+    touch(tmp_path, "phone.HEIC", "scan.dcm")
+    assert len(list_photos(tmp_path)) == 7
     for name, cause in {
+        "strip.png": "as long as",
+        "phone.HEIC": "HEIC is not supported",
+        "scan.dcm": "DICOM",
         "cut.jpg": "truncated",
         "empty.jpg": "not an image",
         "huge.png": "limit",
@@ -71,6 +99,36 @@ def test_splits(tmp_path):
     assert [p.name for p in train + test] == ["x/1.jpg", "x/3.jpg"]
     train, test = list_splits(touch(tmp_path / "vehicles", "train/1.jpg", "truck/2.jpg"))
     assert [p.folder for p in train] == ["train", "truck"] and not test
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        ("training_set/{}", "test_set/{}"),
+        ("archive/Train Data/{}", "archive/Val Data/{}"),
+        ("seg_train/seg_train/{}", "seg_test/seg_test/{}"),
+        ("images/train2017/{}", "images/val2017/{}"),
+        ("{}/train", "{}/valid"),
+        ("val/{}", "test/{}"),
+    ],
+)
+def test_splits_as_people_lay_them_out(tmp_path, layout):
+    for number, folder in enumerate(layout):
+        touch(tmp_path, *(f"{folder.format(name)}/{number}.jpg" for name in ("cat", "dog")))
+    for number, split in enumerate(list_splits(tmp_path)):
+        assert [(p.folder, p.path.stem) for p in split] == [
+            ("cat", f"{number}"),
+            ("dog", f"{number}"),
+        ]
+    assert {photo.folder for photo in list_photos(tmp_path)} == {"cat", "dog"}
+
+
+def test_links_count_once_and_broken_ones_are_named(tmp_path, caplog):
+    touch(tmp_path, "a/1.jpg", "b/2.jpg")
+    for link, target in (("a/there", "b"), ("b/back", "a"), ("c", "gone")):
+        (tmp_path / link).symlink_to(tmp_path / target)
+    assert [photo.name for photo in list_photos(tmp_path)] == ["a/1.jpg", "b/2.jpg"]
+    assert "c is a link that leads nowhere" in caplog.text
 
 
 def test_missing_and_empty_folders(tmp_path):

@@ -9,9 +9,10 @@ import torchvision
 from torch import nn
 from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
+import bridge
 from bridge import UnsupportedArchitectureError
 from bridge.models.classifier import Classifier
-from bridge.relevance import rulebook
+from bridge.relevance import custom, rules
 from bridge.relevance.layers import find_layers
 from bridge.relevance.tracer import Tracer
 from tests import toys
@@ -25,10 +26,10 @@ def seeded():
     torch.manual_seed(0)
 
 
-def tracer_of(module, names=None, relevance=True, preprocess=toys.preprocess):
+def tracer_of(module, names=None, measure="relevance", preprocess=toys.preprocess):
     classifier = Classifier(module, preprocess=preprocess)
     layers = find_layers(classifier.module, classifier.sample.to(classifier.device), names)
-    return Tracer(classifier, layers, relevance), layers
+    return Tracer(classifier, layers, measure), layers
 
 
 def with_statistics(module, shifts=True):
@@ -198,11 +199,20 @@ def explicit_attnlrp(net, image):
 
 
 @pytest.mark.parametrize("style", ["module", "fused", "written out"])
-def test_attention_follows_attnlrp(style):
+def test_attention_follows_attnlrp(style, monkeypatch):
+    monkeypatch.setattr(rules, "GAMMA", 0)
     net = Attention(style).eval()
     with tracer_of(net, ["tokens"])[0].trace(BATCH[:1], [0]) as trace:
         found = trace.values(0)[0].cpu().double()
     torch.testing.assert_close(found, explicit_attnlrp(net, BATCH[0]), atol=1e-5, rtol=1e-3)
+
+
+def test_attention_does_not_depend_on_how_it_is_written():
+    net, found = Attention("module").eval(), []
+    for net.style in ("module", "fused", "written out"):
+        with tracer_of(net, ["tokens"])[0].trace(BATCH[:1], [0]) as trace:
+            found.append(trace.values(0))
+    torch.testing.assert_close(found[1:], found[:1] * 2, atol=1e-5, rtol=1e-3)
 
 
 def test_token_layers_follow_zennits_gamma_rule():
@@ -213,9 +223,9 @@ def test_token_layers_follow_zennits_gamma_rule():
         torch.randn(2, 3, 6).requires_grad_(),
         torch.randn(2, 3, 5),
     )
-    outputs = rulebook._Gamma.apply(inputs, layer.weight.detach(), layer.bias.detach())
+    outputs = rules.gamma(inputs, layer.weight.detach(), layer.bias.detach())
     ours = inputs * torch.autograd.grad(outputs, inputs, slopes)[0]
-    rule = Gamma(rulebook.GAMMA)
+    rule = Gamma(rules.GAMMA)
     handles = rule.register(layer)
     (theirs,) = torch.autograd.grad(layer(inputs), inputs, slopes * outputs.detach())
     handles.remove()
@@ -238,49 +248,221 @@ def test_vit_ranks_channels_not_tokens(make, width):
         torch.testing.assert_close(trace.scores()[:, :width], totals / totals.abs().sum(1, True))
 
 
+class Around(nn.Module):
+    """One layer between two watched ones, under a head without a bias."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.stem, self.before, self.after = nn.Conv2d(3, 4, 8, 8), nn.Identity(), nn.Identity()
+        self.layer, self.fc = layer, nn.Linear(64, 2, bias=False)
+
+    def forward(self, x):
+        return self.fc(self.after(self.layer(self.before(self.stem(x)))).flatten(1))
+
+
+def through(layer, measure="relevance"):
+    """The layer's input and output, then the relevance of each, in float64, for one photo."""
+    tracer, _ = tracer_of(Around(layer).eval(), ["before", "after"], measure)
+    with tracer.trace(BATCH[:1], [0]) as trace:
+        found = (*trace.outputs, trace.values(0), trace.values(1))
+    return [values.detach().cpu().double()[0].numpy() for values in found]
+
+
+class Formula(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def shifted(norm):
+    """Statistics as training leaves them: shifts as large as the values."""
+    norm.weight.data.uniform_(0.3, 2)
+    norm.bias.data.normal_(0, 0.5)
+    if getattr(norm, "running_mean", None) is not None:
+        norm.running_mean.normal_(0, 0.5)
+        norm.running_var.uniform_(0.05, 2)
+    return norm
+
+
 @pytest.mark.parametrize(
-    ("make", "cause"),
+    "make",
     [
-        (
-            lambda: torchvision.models.DenseNet(4, (1, 1), 8, num_classes=3),
-            "DenseNet uses a batch norm",
-        ),
-        (
-            lambda: timm.create_model("test_efficientnet", num_classes=3),
-            "EfficientNet uses sigmoid",
-        ),
+        lambda: timm.layers.SEModule(4),
+        lambda: torchvision.ops.SqueezeExcitation(4, 2, scale_activation=nn.Hardsigmoid),
+        lambda: timm.layers.cbam.CbamModule(4, rd_channels=2),
+        lambda: Formula(lambda x: x * torch.sigmoid(x.flip(1))),
+        lambda: Formula(lambda x: x.clone().mul_(x.sin().mean((2, 3), True).sigmoid_())),
+        lambda: Formula(lambda x: x / x.norm(dim=1, keepdim=True)),
+        lambda: Formula(lambda x: x * (x.pow(2).mean(1, True) + 1e-6).rsqrt()),
+        lambda: Formula(nn.functional.normalize),
+        lambda: nn.RMSNorm(4),
+        nn.LocalResponseNorm(3).eval,
     ],
 )
-def test_uncovered_architectures_are_named_and_can_use_activations(make, cause):
-    module = make()
-    with pytest.raises(UnsupportedArchitectureError, match=f"{cause}.*ranking=activation"):
-        tracer_of(module)
-    tracer, layers = tracer_of(module, relevance=False)
-    with tracer.trace(BATCH, [-1, -1]) as trace:
-        assert trace.scores().shape == (2, sum(layer.channels for layer in layers))
-        assert trace.scores().any()
+def test_gates_and_feature_norms_leave_each_value_its_relevance(make):
+    _, _, before, after = through(make())
+    np.testing.assert_allclose(before, after, atol=1e-6)
 
 
-def test_one_call_adds_a_rule(monkeypatch):
-    net = nn.Sequential(
-        nn.Conv2d(3, 4, 8, 8),
-        nn.Identity(),
-        nn.Tanh(),
-        nn.AdaptiveAvgPool2d(1),
-        nn.Flatten(),
-        nn.Linear(4, 2, bias=False),
-    ).eval()
-    with pytest.raises(UnsupportedArchitectureError, match="uses tanh"):
-        tracer_of(net, ["1"])
-    monkeypatch.setitem(rulebook.RULES, "tanh", None)  # so that the rule is removed afterwards
+def test_a_response_norm_is_a_gate_beside_a_bias():
+    layer = shifted(timm.layers.grn.GlobalResponseNorm(4, channels_last=False))
+    _, outputs, before, after = through(layer)
+    absorbed = after * layer.bias.detach().numpy()[:, None, None] / outputs
+    np.testing.assert_allclose(before, after - absorbed, atol=1e-5)
+    assert before.sum() + absorbed.sum() == pytest.approx(after.sum(), abs=1e-5)
 
-    @rulebook.rule("tanh")
-    def hand_on(call):
-        return rulebook.pass_through(call.args[0], call.run())
 
-    with tracer_of(net, ["1"])[0].trace(BATCH, [0, 0]) as trace:
-        totals = trace.values(0).sum(dim=(1, 2, 3)).cpu()
-    torch.testing.assert_close(totals, net(BATCH)[:, 0].detach())
+def test_a_gated_mlp_halves_relevance_between_its_factors():
+    _, _, before, after = through(Formula(lambda x: nn.functional.silu(x.flip(1)) * x))
+    np.testing.assert_allclose(before, (after + after[::-1]) / 2, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.BatchNorm2d(4),
+        lambda: nn.GroupNorm(2, 4),
+        lambda: nn.InstanceNorm2d(4, affine=True),
+    ],
+)
+def test_a_norm_on_its_own_conserves_each_channels_relevance(make):
+    inputs, _, before, after = through(shifted(make()))
+    for x, found, given in zip(*(a.reshape(4, -1) for a in (inputs, before, after)), strict=True):
+        stays = x**2 / (x**2 + 0.01 * np.mean(x**2))
+        matrix = np.diag(stays) + np.outer(abs(x) / abs(x).sum(), 1 - stays)
+        np.testing.assert_allclose(found, matrix @ given, atol=1e-6)
+        assert found.sum() == pytest.approx(given.sum(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Sequential(timm.layers.StdConv2d(4, 4, 3, padding=1)),
+        lambda: nn.Sequential(timm.layers.ScaledStdConv2dSame(4, 4, 3, bias=False)),
+        lambda: nn.Sequential(nn.Conv2d(4, 4, 3, padding=1), shifted(nn.BatchNorm2d(4, eps=0.1))),
+    ],
+)
+def test_convolutions_follow_z_plus_with_the_weights_that_they_use(make):
+    layer = make().eval().requires_grad_(False)
+    inputs, _, before, after = through(layer)
+    x = torch.tensor(inputs)[None]
+    np.testing.assert_allclose(before.ravel(), z_plus(layer.double(), x, after.ravel()), atol=1e-5)
+    weight, bias = dense(layer, x)
+    positive = np.maximum(weight * inputs.ravel(), 0).sum(axis=1)
+    conserved = after.ravel() @ (positive / (positive + bias.clip(0)))
+    assert before.sum() == pytest.approx(conserved, abs=1e-5)
+
+
+def test_linear_attention_splits_relevance_and_ignores_its_divisor():
+    def attend(x):
+        values = x.flatten(2).transpose(1, 2)
+        queries, keys = values.abs(), values.flip(2).abs()
+        mixed = queries @ (keys.transpose(1, 2) @ values)
+        return (mixed / (queries @ keys.sum(1)[..., None])).transpose(1, 2).reshape(x.shape)
+
+    inputs, _, before, after = through(Formula(attend))
+    v, given = inputs.reshape(4, -1).T, after.reshape(4, -1).T
+    terms = np.einsum("id,jd,jc->ijdc", abs(v), abs(v[:, ::-1]), v)
+    terms *= (given / terms.sum(axis=(1, 2)))[:, None, None]
+    expected = terms.sum((1, 3)) / 2 + terms.sum((0, 3))[:, ::-1] / 4 + terms.sum((0, 2)) / 4
+    np.testing.assert_allclose(before.reshape(4, -1).T, expected, atol=1e-5)
+    assert before.sum() == pytest.approx(after.sum(), abs=1e-5)
+
+
+class Wave(nn.Module):
+    def forward(self, x):
+        return x.sin()
+
+
+def test_without_a_rule_there_are_gradients():
+    with pytest.raises(UnsupportedArchitectureError, match=r"\(Wave\).*sin.*ranking=gradient"):
+        through(Wave())
+    inputs, outputs, before, after = through(Wave(), "gradient")
+    np.testing.assert_allclose(before, inputs * np.cos(inputs) * after / outputs, atol=1e-6)
+
+
+def test_a_user_registers_a_rule(monkeypatch):
+    monkeypatch.setitem(custom.LAYER_RULES, Wave, None)  # so that it is removed afterwards
+    bridge.register_rule(Wave)
+    _, _, before, after = through(Wave())
+    np.testing.assert_allclose(before, after, atol=1e-6)
+    first = custom.rules_key()
+    bridge.register_rule(Wave, lambda layer, inputs, outputs, relevance: relevance.flip(1))
+    _, _, before, after = through(Wave())
+    np.testing.assert_allclose(before, after[::-1], atol=1e-6)
+    assert custom.rules_key() != first
+
+
+def test_a_gradient_that_the_rules_cannot_see_is_refused():
+    class Swish(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * x.sigmoid())
+        backward = staticmethod(lambda ctx, gradient: gradient)
+
+    with pytest.raises(UnsupportedArchitectureError, match="Swish's own gradient"):
+        through(Formula(Swish.apply))
+
+
+class Written(toys.Net):
+    """The toy model, with its backbone run through `wrap`."""
+
+    def forward(self, x):
+        def body(x):
+            return self.layer2(self.layer1(self.stem(x).relu())).mean(dim=(2, 3))
+
+        return self.ending(self.fc, self.wrap(body, x))
+
+
+def in_half(head, features):
+    with torch.autocast("cpu", torch.bfloat16):
+        return head(features).float()
+
+
+@pytest.mark.parametrize(
+    ("wrap", "ending"),
+    [
+        (lambda body, x: torch.no_grad()(body)(x), None),
+        (lambda body, x: torch.inference_mode()(body)(x).clone(), None),
+        (lambda body, x: body(x).detach(), None),
+        (lambda body, x: torch.utils.checkpoint.checkpoint(body, x, use_reentrant=False), None),
+        (lambda body, x: body(x.half()), None),
+        (lambda body, x: body(x), in_half),
+        (lambda body, x: body(x).squeeze(), lambda head, f: head(f).softmax(1)),
+    ],
+)
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_modes_and_precision_do_not_change_relevance(wrap, ending, mode):
+    plain, written = with_statistics(toys.Net()), Written()
+    written.load_state_dict(plain.state_dict())
+    written.wrap, written.ending = wrap, ending or (lambda head, features: head(features))
+    photos = [toys.photo(0, 0)]
+    with mode():
+        found = bridge.channel_relevance(written, photos, toys.preprocess)
+    expected = bridge.channel_relevance(plain, photos, toys.preprocess)
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
+
+
+def test_tokens_that_come_first_give_the_same_relevance():
+    class Tokens(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.fc = nn.Conv2d(3, 6, 8, 8), nn.Linear(6, 3)
+            self.blocks = nn.Sequential(*(timm.layers.Mlp(6) for _ in range(4)))
+
+        def forward(self, x):
+            tokens = self.embed(x).flatten(2).transpose(1, 2).transpose(0, self.axis)
+            return self.fc(self.blocks(tokens).mean(1 - self.axis))
+
+    net, found = Tokens(), []
+    for net.axis in (0, 1):
+        tracer, layers = tracer_of(net)
+        with tracer.trace(BATCH, [0, 1]) as trace:
+            found.append([trace.maps(0), trace.heatmaps(1, [2, 3]), trace.inflows(3, [0, 0])])
+        found[-1].append(tracer.logits_without(BATCH[:1], torch.eye(3, 24, dtype=torch.bool)))
+        assert [layer.name for layer in layers] == [f"blocks.{i}" for i in range(4)]
+    torch.testing.assert_close(*found)
 
 
 def test_tracing_changes_neither_the_users_model_nor_our_copy():

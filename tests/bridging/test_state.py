@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import torch
 from coe_experiments.inputs.banks.bank import Bank
-from coe_experiments.pipelines.chain import building, survey
 from coe_experiments.pipelines.concepts import fitting
 from coe_experiments.pipelines.folder import WorkFolder
+from coe_experiments.workdir import models
 from coe_experiments.workdir.cache import Cache
 from coe_experiments.workdir.extraction import Extractor
 from coe_experiments.workdir.models import LazyEncoder
@@ -194,8 +194,7 @@ def test_a_new_version_of_an_algorithm_computes_afresh(run, photos, monkeypatch)
     first = run.fit(photos, toys.CONCEPTS)
     run.atlas(photos)
     monkeypatch.setattr(fitting, "FIT_VERSION", 99)
-    for module in (building, survey):
-        monkeypatch.setattr(module, "RELEVANCE_VERSION", 99)
+    monkeypatch.setattr(models, "rules_key", lambda: "other rules")
     assert run.fit().settings["key"] != first.settings["key"]
     run.explain(photos / "red" / "000.png")
     assert len(list(run.workdir.glob("cache/v1/channels-*"))) == 2

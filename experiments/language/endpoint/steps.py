@@ -150,7 +150,7 @@ class RemoteSteps:
                 "prediction_when_covered": focus.then,
             },
             "chain": _named_links(facts),
-            "chain_matters": facts.strength.matters and facts.measure == "relevance",
+            "chain_matters": facts.chain_matters,
             "objections": list(objections),
         }
         return self._client.ask(

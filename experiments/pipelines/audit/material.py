@@ -12,6 +12,7 @@ from coe_jax.bottleneck.model import deviation, per_class, probabilities
 
 from ...inputs.classes import UNLABELLED
 from ...inputs.folders import Photo, paths_of
+from ...inputs.manifests import is_table
 from ...workdir.extraction import Extractor
 from ...workdir.models import LazyClassifier
 from ...workdir.places import Places
@@ -100,8 +101,10 @@ class Material:
         return torch.cat(rows).float().cpu().numpy()
 
 
-def _name(photo: Photo, root: str) -> str:
+def _name(photo: Photo, root: str, is_own: bool) -> str:
     """A test photo that was given apart goes by its whole path."""
+    if is_table(root) and is_own:
+        return photo.name
     inside = photo.path.is_relative_to(root)
     return (photo.path.relative_to(root) if inside else photo.path).as_posix()
 
@@ -116,9 +119,10 @@ def gather(
     features = extractor.features(classifier, keys)
     kept = np.array([row for row, key in enumerate(keys) if key in features], int)
     check_enough_images(len(kept))
+    own = len(plan.sources.train if plan.sources.inputs.test_images else photos)
     return Material(
         photos=[photos[row] for row in kept],
-        names=[_name(photos[row], plan.sources.images) for row in kept],
+        names=[_name(photos[row], plan.sources.images, row < own) for row in kept],
         keys=[keys[row] for row in kept],
         labels=plan.labels[kept],
         is_test=kept >= len(plan.sources.train),

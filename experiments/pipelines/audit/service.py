@@ -89,6 +89,8 @@ class Audits:
         """`target` is a finding, a fit and one of its concepts, or a channel."""
         path = absolute(output)
         check_new_checkpoint(path)
+        weight, bias = self._classifier.head
+        self._classifier.loaded.state_with_head(0.5 * weight, bias)  # refuses before the long work
         material, index = self._material(plan), None
         rows = repair.split_rows(material)
         influence: influences.Influence

@@ -92,6 +92,9 @@ def model_verdict(
     else:
         sentences = ["No verdict: no recurring pattern was found to test."]
         step = f"Give at least {_FEW_PHOTOS} photos of each class."
+    if marks := [f for f in findings if f.kind == "mark" and not f.suspect][:_NAMED_SUSPECTS]:
+        named = [f'{f.label} in {f.prevalence:.0%} of "{f.class_name}"' for f in marks]
+        sentences.append(f"Some photos share pixels, with no proved effect: {listed(named)}.")
     if confusion is not None:
         counts = np.array(confusion["counts"])
         split = "test photos" if confusion["split"] == "test" else "photos"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bridge.progress import logger, spread
-from bridge.relevance.channels import RELEVANCE_VERSION, Layer
+from bridge.relevance.channels import MEASURES, Layer
 from coe_jax.files import PathLike
 
 from ...inputs.annotations import read_annotations
@@ -16,7 +16,7 @@ from ...inputs.folders import Photo, list_splits, paths_of
 from ...language import entailment
 from ...language.backend import Backend, Context, open_steps
 from ...language.protocols import Preparer
-from ...workdir.cache import Cache
+from ...workdir.cache import Cache, versioned
 from ...workdir.extraction import Extractor
 from ...workdir.formats import ATLAS_FILE, DamagedFileError, set_aside
 from ...workdir.models import LazyClassifier, LazyEncoder
@@ -29,6 +29,8 @@ from .covering import Coverer
 from .index import AtlasIndex, ProbeImage
 from .storyteller import Storyteller
 from .survey import Probe, Survey
+
+_DEFAULT_LAYERS_VERSION = 2
 
 
 def probe_photos(images: PathLike, limit: int | None = None) -> list[Photo]:
@@ -59,14 +61,13 @@ class AtlasBuilder:
 
             return find_layers(model.module, model.sample.to(model.device), names)
 
-        records = self._cache.records("layers", self._classifier.fingerprint, names)
+        rule = () if names else versioned(_DEFAULT_LAYERS_VERSION)
+        records = self._cache.records("layers", self._classifier.fingerprint, names, *rule)
         return [Layer(*row) for row in records.fetch("layers", find)]
 
     def survey(self, layers: Sequence[Layer], ranking: str) -> Survey:
-        relevance = ranking == "relevance"
-        return Survey(
-            self._cache, self._extractor, self._classifier, self._views, layers, relevance
-        )
+        measure = ranking if ranking in MEASURES else "activation"
+        return Survey(self._cache, self._extractor, self._classifier, self._views, layers, measure)
 
     def context(self, reference: Sequence[str]) -> Context:
         return Context(self._cache, self._extractor, self._views, self._encoder, reference)
@@ -101,7 +102,7 @@ class AtlasBuilder:
             images=[ProbeImage(*p, photo_of[p].name, str(photo_of[p].path)) for p in probes],
             top=[row[row >= 0].tolist() for row in top],
             circuit_shares=survey.circuit_shares(probes).round(4).tolist(),
-            relevance_version=RELEVANCE_VERSION,
+            relevance_version=self._classifier.relevance_version,
             checkpoint=self._classifier.checkpoint,
         )
 
@@ -128,13 +129,14 @@ class AtlasBuilder:
     def is_current(self, index: AtlasIndex, classes: Classes) -> bool:
         """Whether it is of this model, by today's rules, and for the labels that photos now get."""
         made_by = index.fingerprint, index.relevance_version
-        if made_by != (self._classifier.fingerprint, RELEVANCE_VERSION):
+        if made_by != (self._classifier.fingerprint, self._classifier.relevance_version):
             return False
-        if index.ranking != "relevance":
+        if index.ranking not in ("relevance", "gradient"):
             return True
         labelled = {
             (photo.folder or "", image.label)
             for photo, image in zip(index.photos, index.images, strict=True)
+            if photo.folder
         }
         return all(
             label in (classes.candidates(folder) or [UNLABELLED]) for folder, label in labelled

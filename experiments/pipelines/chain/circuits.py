@@ -161,7 +161,7 @@ class CircuitFinder:
         with tracer.trace(batch, [prediction], against) as trace:
             scores = trace.scores().cpu().numpy()[0]
         remover = _Remover(survey, batch, logits, decision, seed=int(probe.image[:8], 16))
-        if rule == "grown" and survey.relevance:
+        if rule == "grown" and survey.by_class:
             nodes = _peculiar(survey, scores, self._usual)
             if not nodes.any():  # the photo is like every probe photo
                 nodes = survey.nodes(scores[None])[0] > 0
@@ -174,7 +174,7 @@ class CircuitFinder:
         places = [numbering.locate(number) for number in numbers]
         heatmaps, regions, weights, shares = [], [], [], []
         with tracer.trace(batch, [prediction], against) as trace:
-            edges = _edges(trace, places) if survey.relevance else []
+            edges = _edges(trace, places) if survey.by_class else []
             for layer, channel in places:
                 heatmap = shrink(trace.heatmaps(layer, [channel]), HEATMAP_SIZE)[0]
                 heatmaps.append(heatmap.cpu().numpy())

@@ -36,7 +36,7 @@ class AtlasIndex:
     top: list[list[int]]  # per channel, positions in `images`, strongest first
     circuit_shares: list[float]  # per channel, the share of images whose circuit it is in
     # Files of format version 1 lack these.
-    relevance_version: int = 1
+    relevance_version: int | str = 1
     checkpoint: str | None = None
 
     @property

@@ -33,7 +33,7 @@ _ON_FOCUS = 0.6  # a node names the focus if this share of its region lies there
 class Chain:
     """A prediction's circuit in words."""
 
-    measure: str  # what the nodes were chosen by: "relevance" or "activation"
+    measure: str  # what the nodes were chosen by: "relevance", "gradient" or "activation"
     caption: str | None
     nodes: list[Node]
     ablation: Ablation

@@ -73,7 +73,7 @@ class Storyteller:
         """Adds the edges from the last layer to concepts, each a direction among the features."""
         last = self.atlas.layers[-1].name
         channels = {i: node.channel for i, node in enumerate(chain.nodes) if node.layer == last}
-        if not (directions and channels and self.survey.relevance):
+        if not (directions and channels and self.survey.by_class):
             return chain
         rows = self.finder.concept_shares(key, np.array(list(directions.values())))
         shares = {

@@ -10,7 +10,7 @@ import numpy as np
 import coe_jax
 from bridge.photos.batches import load_batches
 from bridge.progress import batched, progress
-from bridge.relevance.channels import RELEVANCE_VERSION, Layer, Numbering
+from bridge.relevance.channels import Layer, Numbering
 from coe_jax.chain.ranking import best_concepts
 
 from ...language.patches import PATCHES_PER_CHANNEL, Patch
@@ -59,18 +59,18 @@ class Survey:
         classifier: LazyClassifier,
         views: Views,
         layers: Sequence[Layer],
-        relevance: bool,
+        measure: str,
     ):
         self._cache, self._extractor = cache, extractor
         self._classifier, self._views = classifier, views
-        self.numbering, self.relevance = Numbering(layers), relevance
-        self.measure = "relevance" if relevance else "activation"
+        self.numbering, self.measure = Numbering(layers), measure
+        self.by_class = measure != "activation"
         # All that its results depend on, for cache keys.
         self.key = (
             classifier.fingerprint,
             [layer.name for layer in layers],
-            relevance,
-            *versioned(RELEVANCE_VERSION),
+            measure if measure == "gradient" else self.by_class,
+            *versioned(classifier.relevance_version if measure == "relevance" else 1),
         )
         self._scores = cache.arrays("channels", *self.key)
 
@@ -79,7 +79,7 @@ class Survey:
         classifier = self._classifier.loaded
         from bridge.relevance.tracer import Tracer
 
-        return Tracer(classifier, self.numbering.layers, self.relevance)
+        return Tracer(classifier, self.numbering.layers, self.measure)
 
     def _maps(self, masks: str) -> ArrayStore:
         return self._cache.arrays("maps", *self.key, masks)
@@ -96,7 +96,7 @@ class Survey:
 
     def probe(self, image: str, label: int) -> Probe:
         """Activations do not depend on a label."""
-        return Probe(image, label if self.relevance else -1)
+        return Probe(image, label if self.by_class else -1)
 
     def run(self, probes: Sequence[Probe]) -> list[Probe]:
         """Scores the probes that are new. Returns those that could be read."""

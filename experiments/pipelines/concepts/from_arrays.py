@@ -13,7 +13,8 @@ from coe_jax.files import PathLike, absolute
 
 from ...inputs.annotations import Validity, read_validity
 from ...inputs.classes import UNLABELLED, Classes
-from ...inputs.lists import CLASS_COLUMNS, CONCEPT_COLUMNS, Names, read_names
+from ...inputs.lists import CONCEPT_COLUMNS, Names, read_names
+from ...inputs.tables import CLASS_COLUMNS
 from ...workdir.settings import FitInputs
 from .data import FitData, Split, choose_classes, positions_among
 

@@ -1,0 +1,196 @@
+"""Heads that are no single layer: convolutions, averages, temperatures, adapters, zero-shot CLIP.
+
+The model is cut at the inputs of its last few products with weights. If what follows the cuts is
+affine, its value at zero is b and its Jacobian is A.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from bridge.models.execution import Interceptor, recording
+from bridge.models.heads import LINKS, Forward, Head, State
+
+_PRODUCTS = ("linear", "conv1d", "conv2d", "matmul", "mm", "einsum")
+_DEEPEST = 8  # products
+_MOST_FEATURES = 16_384
+
+
+class _Cut(NamedTuple):
+    """The operand of a product that depends on the image."""
+
+    call: int  # the product's number in the forward pass
+    position: int  # among its arguments
+    axis: int  # of its channels
+
+    def arranged(self, tensor: Tensor) -> Tensor:
+        """As (images, places, channels)."""
+        tensor = torch.atleast_2d(tensor).movedim(self.axis, -1)
+        return tensor.reshape(len(tensor), -1, tensor.shape[-1])
+
+
+class _Block(NamedTuple):
+    """Some of the features, and the model's own tensors that weigh them."""
+
+    cut: _Cut
+    pooled: bool  # every place is weighed alike, so their mean will do
+    weight: Tensor  # (classes, these features)
+    names: list[str]  # of the product's weight, and then its bias, if the state dict has them
+    scale: Tensor  # per class, what the product is multiplied by afterwards
+
+
+def _on_products(see: Callable[[int, str, list], None]) -> Interceptor:
+    """Shows `see` each product's number, name and arguments."""
+    count = 0
+
+    def visit(name: str, function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
+        nonlocal count
+        if name in _PRODUCTS:
+            count += 1
+            see(count, name, list(args))
+        return function(*args, **kwargs)
+
+    return Interceptor(visit)
+
+
+def _possible_cuts(forward: Forward, sample: Tensor) -> list[_Cut]:
+    """Of the products in which exactly one operand changes with the image."""
+    sizes: dict[_Cut, set[float]] = {}
+
+    def measure(call: int, name: str, args: list) -> None:
+        for position, operand in enumerate(args):
+            if isinstance(operand, Tensor):
+                axis = 1 if "conv" in name else -2 if position == 1 and name != "einsum" else -1
+                sizes.setdefault(_Cut(call, position, axis), set()).add(float(operand.abs().sum()))
+
+    for batch in (sample.clone(), -0.5 * sample):
+        with _on_products(measure):
+            forward(batch)
+    live = [cut for cut, seen in sizes.items() if len(seen) > 1]
+    return [cut for cut in live if sum(other.call == cut.call for other in live) == 1]
+
+
+class _Trial:
+    """One forward pass with zeros put in at the cuts."""
+
+    def __init__(self, cuts: Collection[_Cut], skip_relu: bool):
+        self._cuts, self._skip_relu, self._count = {cut.call: cut for cut in cuts}, skip_relu, 0
+        self._operands: dict[_Cut, Tensor] = {}
+        self._before_link: dict[int, tuple[Tensor, Tensor]] = {}
+        self.zeros: dict[_Cut, Tensor] = {}
+        self.products: dict[_Cut, list[tuple[list, Tensor]]] = {}  # their arguments and results
+        self.skipped_relu = False
+
+    def _product(self, cut: _Cut, function: Callable, args: list, kwargs: dict[str, Any]) -> Tensor:
+        operand = args[cut.position]
+        # An adapter reads the same features as the layer beside it.
+        first = next((c for c, seen in self._operands.items() if torch.equal(seen, operand)), cut)
+        if first == cut:
+            self._operands[cut] = operand
+            self.zeros[cut] = torch.zeros_like(operand, requires_grad=True)
+        args[cut.position] = self.zeros[first]
+        result = function(*args, **kwargs)
+        self.products.setdefault(first, []).append((args, result))
+        return result.clone()
+
+    def _see(self, name: str, function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
+        self._count += name in _PRODUCTS
+        cut = self._cuts.get(self._count) if name in _PRODUCTS else None
+        with recording():
+            if cut is not None and not args[cut.position].requires_grad:
+                return self._product(cut, function, list(args), kwargs)
+            if name == "relu" and self._skip_relu and args[0].requires_grad:
+                self.skipped_relu = True
+                return args[0]
+            result = function(*args, **kwargs)
+        if name in LINKS:
+            self._before_link[result.data_ptr()] = result, args[0]
+        return result
+
+    def logits(self, forward: Forward, sample: Tensor) -> Tensor:
+        with Interceptor(self._see):
+            scores = forward(sample.clone())
+        _, logits = self._before_link.get(scores.data_ptr(), (None, scores))
+        with recording():
+            return logits.reshape(len(sample), -1)
+
+
+def _slopes(score: Tensor, of: Tensor) -> Tensor:
+    return torch.autograd.grad(score, of, retain_graph=True, materialize_grads=True)[0]
+
+
+def _block(cut: _Cut, trial: _Trial, logits: Tensor, names: dict[int, str]) -> _Block:
+    rows = torch.stack([cut.arranged(_slopes(logit, trial.zeros[cut]))[0] for logit in logits])
+    pooled = torch.allclose(rows, rows[:, :1], atol=1e-6 * float(rows.abs().max()))
+    weight = rows.sum(dim=1) if pooled else rows.flatten(1)
+    for args, result in trial.products[cut]:
+        own = [a for a in args if isinstance(a, Tensor) and a.data_ptr() in names]
+        if own and own[0].numel() == weight.numel():
+            scale = cut.arranged(_slopes(logits.sum(), result))[0].sum(dim=0)
+            return _Block(cut, pooled, weight, [names[a.data_ptr()] for a in own], scale)
+    return _Block(cut, pooled, weight, [], torch.ones(()))
+
+
+class AffineHead(Head):
+    """With `rectified`, as in SqueezeNet, what a last ReLU adds to each logit is a feature too."""
+
+    def __init__(self, blocks: list[_Block], bias: Tensor, rectified: bool):
+        self._blocks, self._rectified, self.bias = blocks, rectified, bias
+        self._linear = torch.cat([block.weight for block in blocks], dim=1)
+        extra = [torch.eye(len(bias))] if rectified else []
+        self.weight = torch.cat([self._linear, *extra], dim=1)
+        self.has_bias = any(len(block.names) > 1 for block in blocks)
+
+    def read(self, forward: Forward, batch: Tensor) -> tuple[Tensor, Tensor]:
+        operands = []
+
+        def keep(call: int, _: str, args: list) -> None:
+            operands.extend(
+                args[b.cut.position].clone() for b in self._blocks if b.cut.call == call
+            )
+
+        with _on_products(keep):
+            scores = forward(batch)
+        parts = []
+        for block, operand in zip(self._blocks, operands, strict=True):
+            places = block.cut.arranged(operand)
+            parts.append(places.mean(dim=1) if block.pooled else places.flatten(1))
+        features = torch.cat(parts, dim=1)
+        if self._rectified:
+            linear = features @ self._linear.T.to(features) + self.bias.to(features)
+            features = torch.cat([features, scores.reshape(linear.shape) - linear], dim=1)
+        return features, scores
+
+    def rewrite(self, state: State, weight: Tensor, bias: Tensor) -> None:
+        widths = [block.weight.shape[1] for block in self._blocks]
+        changes = (weight - self.weight)[:, : sum(widths)].split(widths, dim=1)
+        shift = bias - self.bias
+        for block, change in zip(self._blocks, changes, strict=True):
+            if block.names:
+                own, step = state[block.names[0]], change / block.scale[:, None]
+                own += (step if len(own) == len(step) else step.T).reshape(own.shape)
+            if len(block.names) > 1:
+                state[block.names[1]] += shift / block.scale
+                shift = 0 * shift
+
+
+@torch.enable_grad()
+def find_affine_head(module: nn.Module, forward: Forward, sample: Tensor) -> Head | None:
+    cuts = _possible_cuts(forward, sample)
+    names = {value.data_ptr(): name for name, value in module.state_dict().items()}
+    attempts = [(cuts[-depth:], False) for depth in range(1, min(len(cuts), _DEEPEST) + 1)]
+    for chosen, rectified in [*attempts, (cuts[-1:], True)]:
+        trial = _Trial(chosen, rectified)
+        logits = trial.logits(forward, sample)
+        cut_off = logits.requires_grad and torch.allclose(logits[0], logits[1], atol=1e-6)
+        if not cut_off or rectified != trial.skipped_relu:
+            continue
+        blocks = [_block(cut, trial, logits[0], names) for cut in trial.zeros]
+        head = AffineHead(blocks, logits[0].detach(), rectified)
+        if head.weight.shape[1] <= _MOST_FEATURES and head.link(
+            *head.read(forward, sample.clone())
+        ):
+            return head
+    return None

@@ -1,0 +1,136 @@
+"""Running a user's model the same way whatever modes its caller, or its own code, have set."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from bridge.models.hub import device
+
+_HALVES = (torch.float16, torch.bfloat16)
+_CHECKPOINTING = ("grad_checkpointing", "gradient_checkpointing", "memory_efficient")
+
+
+class Interceptor(TorchFunctionMode):
+    """While active, hands `see` each torch call: its bare name, the function and its arguments."""
+
+    def __init__(self, see: Callable[[str, Callable, tuple, dict[str, Any]], Any]):
+        super().__init__()
+        self._see = see
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", "get").strip("_"), kwargs or {}
+        # Reading an attribute and switching a mode are no operations.
+        if name == "get" or next(tensors_in([args, list(kwargs.values())]), None) is None:
+            return func(*args, **kwargs)
+        return self._see(name, func, args, kwargs)
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def _without_autocast() -> Any:
+    return torch.autocast(device().type, enabled=False)
+
+
+@contextlib.contextmanager
+def ordinary(gradients: bool) -> Iterator[None]:
+    """Out of inference mode, and in full float32: cuDNN's TF32 moves a logit's third digit."""
+    previous, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        with torch.inference_mode(False), torch.set_grad_enabled(gradients), _without_autocast():
+            yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = previous
+
+
+def kept(tensor: Tensor) -> Callable[[], Tensor]:
+    """Holds a tensor for a backward pass, which fails if it has been overwritten since."""
+    held, version = tensor.detach(), tensor._version
+
+    def fetch() -> Tensor:
+        if held._version != version:
+            raise RuntimeError("it overwrites a tensor that the backward pass needs")
+        return held
+
+    return fetch
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[None]:
+    """Records one operation for autograd, even under `no_grad` or activation checkpointing."""
+    with ordinary(True), torch.autograd.graph.saved_tensors_hooks(kept, lambda fetch: fetch()):
+        yield
+
+
+def _leniently(name: str, function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
+    with _without_autocast():
+        result = function(*args, **kwargs)
+    if name in ("half", "bfloat16", "to", "type") and getattr(result, "dtype", None) in _HALVES:
+        return args[0].to(result.device, torch.float32)
+    if name == "squeeze" and len(args) == 1 and not kwargs and args[0].shape[:1] == (1,):
+        return result[None]
+    return result
+
+
+def make_lenient(module: nn.Module) -> None:
+    """From now on its forward pass stays in float32, and a bare `squeeze` spares a batch of one."""
+
+    def forward(own: Callable, batch: Tensor) -> Any:
+        with Interceptor(_leniently):
+            return own(batch)
+
+    module.forward = functools.partial(forward, module.forward)
+
+
+def _detaching(name: str, function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
+    """Pruning, weight norms and stored activations leave tensors that torch will not copy."""
+    if name == "deepcopy" and not args[0].is_leaf:
+        return args[0].detach().clone()
+    return function(*args, **kwargs)
+
+
+def own_copy(module: nn.Module) -> nn.Module:
+    """Without what serves only training: wrappers, compilation, checkpointing, backward hooks."""
+    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        module = module.module
+    if isinstance(module, torch.jit.ScriptModule):
+        raise ValueError(
+            "A TorchScript model hides its layers. Give the Python model, with the script's "
+            "state_dict() as its checkpoint."
+        )
+    try:
+        with Interceptor(_detaching):
+            module = copy.deepcopy(getattr(module, "_orig_mod", module)).eval()
+    except Exception as error:
+        raise ValueError(
+            f"The model cannot be copied and put in evaluation mode ({error}). Give a function "
+            "that builds it, with its state dict as the checkpoint."
+        ) from error
+    for part in hookable(module).values():
+        part._backward_hooks.clear()
+        part._backward_pre_hooks.clear()
+        if "_orig_mod" in part._modules:
+            part.forward = part.get_submodule("_orig_mod").__call__
+        for switch in _CHECKPOINTING:
+            if getattr(part, switch, None) is True:
+                setattr(part, switch, False)
+    return module
+
+
+def hookable(model: nn.Module) -> dict[str, nn.Module]:
+    """Its modules by name, but for TorchScript's."""
+    parts = model.named_modules()
+    return {name: part for name, part in parts if not isinstance(part, torch.jit.ScriptModule)}

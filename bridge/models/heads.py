@@ -1,0 +1,92 @@
+"""The end of a model as logits = A·f + b, checked against what the model returns."""
+
+import abc
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bridge.models.execution import hookable
+
+Forward = Callable[[Tensor], Tensor]  # from preprocessed images to the model's class scores
+State = dict[str, Tensor]
+
+# Endings that leave the order of the classes alone.
+LINKS: dict[str, Callable[[Tensor], Tensor]] = {
+    "none": lambda z: z,
+    "softmax": lambda z: z.softmax(1),
+    "log_softmax": lambda z: z.log_softmax(1),
+    "sigmoid": torch.sigmoid,
+}
+
+
+class Head(abc.ABC):
+    weight: Tensor  # (classes, features), on the CPU
+    bias: Tensor
+    has_bias: bool  # whether a repair may change it
+    module_name: str | None = None  # if one module is all of it
+
+    @abc.abstractmethod
+    def read(self, forward: Forward, batch: Tensor) -> tuple[Tensor, Tensor]:
+        """The features, (images, features), and the model's scores."""
+
+    @abc.abstractmethod
+    def rewrite(self, state: State, weight: Tensor, bias: Tensor) -> None:
+        """Changes the model's state dict so that this is its head."""
+
+    def logits(self, features: Tensor) -> Tensor:
+        return nn.functional.linear(features, self.weight.to(features), self.bias.to(features))
+
+    def link(self, features: Tensor, scores: Tensor) -> str | None:
+        """What turns A·f + b into the scores; `None` if nothing does."""
+        if features.shape[1] != self.weight.shape[1]:
+            return None
+        logits = self.logits(features.detach())
+        if logits.numel() != scores.numel() or len(logits) != len(torch.atleast_1d(scores)):
+            return None
+        scores = scores.detach().reshape(logits.shape)
+        misses = {name: (link(logits) - scores).abs().max() for name, link in LINKS.items()}
+        return next((n for n, miss in misses.items() if miss <= 1e-4 * scores.abs().max()), None)
+
+
+class LinearHead(Head):
+    """One `nn.Linear`, as most models have."""
+
+    def __init__(self, name: str, layer: nn.Linear):
+        self.module_name, self._layer, self.has_bias = name, layer, layer.bias is not None
+        self.weight = layer.weight.detach().cpu()
+        self.bias = layer.bias.detach().cpu() if self.has_bias else torch.zeros(len(self.weight))
+
+    def read(self, forward: Forward, batch: Tensor) -> tuple[Tensor, Tensor]:
+        seen: list[Tensor] = []
+        with self._layer.register_forward_pre_hook(lambda _, given: seen.append(given[0].clone())):
+            scores = forward(batch)
+        return seen[-1].reshape(len(batch), -1).float(), scores
+
+    def rewrite(self, state: State, weight: Tensor, bias: Tensor) -> None:
+        for part, value in (("weight", weight), ("bias", bias)):
+            if f"{self.module_name}.{part}" in state:
+                state[f"{self.module_name}.{part}"] = value
+
+
+def find_linear_head(module: nn.Module, forward: Forward, sample: Tensor) -> Head | None:
+    calls: list[tuple[str, nn.Linear, Tensor]] = []
+    with contextlib.ExitStack() as stack:
+        for name, layer in hookable(module).items():
+            if isinstance(layer, nn.Linear):
+
+                def note(layer: Any, given: Any, name: str = name) -> None:
+                    calls.append((name, layer, given[0].clone()))
+
+                stack.enter_context(layer.register_forward_pre_hook(note))
+        scores = forward(sample.clone())
+    if not scores.isfinite().all():
+        raise ValueError("The model's output is NaN or infinite; check its weights.")
+    for name, layer, features in reversed(calls):
+        head = LinearHead(name, layer)
+        per_image = features.numel() == len(sample) * layer.in_features
+        if per_image and head.link(features.reshape(len(sample), -1).float(), scores):
+            return head
+    return None

@@ -1,0 +1,52 @@
+"""Which of a model's outputs holds its class scores."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bridge.models.execution import Interceptor, recording
+
+_USUAL_KEYS = ("logits", "logits_per_image")
+
+
+def by_key(output: Any) -> dict[str, Tensor]:
+    """The tensors that a model returned. A tuple's go by their positions."""
+    if isinstance(output, tuple) and hasattr(output, "_asdict"):
+        output = output._asdict()
+    if not isinstance(output, Mapping | tuple | list):
+        output = vars(output) if hasattr(output, "__dataclass_fields__") else [output]
+    pairs = output.items() if isinstance(output, Mapping) else enumerate(output)
+    found = {str(k): v for k, v in pairs if isinstance(v, Tensor) and v.is_floating_point()}
+    if not found:
+        raise ValueError("The model returns no tensor of class scores.")
+    return found
+
+
+def _recorded(_: str, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+    with recording():
+        return function(*args, **kwargs)
+
+
+def _feeds(source: Tensor, result: Tensor) -> bool:
+    if source is result or not (source.requires_grad and result.requires_grad):
+        return False
+    start = torch.ones_like(result)
+    (slopes,) = torch.autograd.grad(result, source, start, retain_graph=True, allow_unused=True)
+    return slopes is not None
+
+
+def candidate_keys(module: nn.Module, sample: Tensor, wanted: str | None) -> list[str]:
+    """The outputs that may be the scores. One that another is computed from is an embedding."""
+    keys = list(by_key(module(sample.clone())))
+    if wanted is not None:
+        if wanted not in keys:
+            raise ValueError(f"The model's outputs are {', '.join(keys)}; not logits={wanted!r}.")
+        return [wanted]
+    if len(keys) == 1 or set(keys) & set(_USUAL_KEYS):
+        return [key for key in _USUAL_KEYS if key in keys][:1] or keys
+    with Interceptor(_recorded):
+        outputs = by_key(module(sample.clone().requires_grad_().clone()))
+    rows = {key: value for key, value in outputs.items() if 1 <= value.ndim <= 2} or outputs
+    return [key for key in rows if not any(_feeds(rows[key], other) for other in rows.values())]
