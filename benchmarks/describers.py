@@ -16,12 +16,13 @@ from coe_experiments.workdir.settings import AtlasOptions
 IMAGES = flags.DEFINE_string("images", None, "A flat folder of varied photos.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "For the cache.", required=True)
 MODEL = flags.DEFINE_string("model", "timm:resnet18.a1_in1k", "The classifier.")
+ENCODER = flags.DEFINE_string("encoder", None, "In place of SigLIP.")
 SPLIT = flags.DEFINE_enum("split", "report", ["choose", "report"], "Which fifth to score on.")
 CHANNELS = flags.DEFINE_integer("channels", 32, "Per layer, evenly spaced.")
 
 
 def main(_):
-    folder = WorkFolder(WORKDIR.value, MODEL.value)
+    folder = WorkFolder(WORKDIR.value, MODEL.value, encoder=ENCODER.value)
     photos, builder, backend = probe_photos(IMAGES.value), folder.atlases, LocalBackend()
     probed = [photo for i, photo in enumerate(photos) if i % 5 < 3]
     index = builder.build(probed, folder.classes(probed), AtlasOptions())

@@ -23,9 +23,12 @@ NAMES = {
     "logo": ("logo", "sticker", "label", "watermark"),
     "border": ("border", "frame"),
     "colour cast": ("pink colour cast", "purple colour cast"),
-    "moving object": ("ball", "disc", "wheel", "circle"),
+    "moving object": ("ball", "disc", "wheel", "circle", "logo", "sticker"),
     "text": ("text", "label", "watermark"),
     "background": ("backdrop", "brick", "border"),
+    "ruler": ("ruler",),
+    "watermark": ("watermark", "text"),
+    "blur": ("blur",),
 }
 
 

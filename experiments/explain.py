@@ -11,6 +11,7 @@ from .inputs.folders import list_photos
 from .launch import launch
 from .options import chain, language, model, parts
 from .pipelines.chain.circuits import RULES
+from .reports.atlas import write_atlas
 from .reports.explanations import write_explanations
 
 for group in (model, chain, language, parts):
@@ -43,6 +44,8 @@ def main() -> None:
         backend=backend,
         circuit=_CIRCUIT.value,
     )
+    if explanations[0].chain is not None:  # so that each channel has a view to link to
+        write_atlas(run.load_atlas(backend), run.workdir)
     page = write_explanations(explanations, run.workdir)
     if len(explanations) == 1:
         print(explanations[0].text, end="\n\n")

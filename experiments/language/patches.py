@@ -9,6 +9,7 @@ from PIL import Image
 from bridge.relevance.channels import MAP_SIZE, Layer
 
 PATCHES_PER_CHANNEL = 15
+FEWEST_CHECKS = 2  # patches, to test a name on
 # A patch is where its map exceeds this share of its maximum.
 MASK_THRESHOLD = 0.2
 

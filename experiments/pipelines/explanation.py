@@ -16,18 +16,20 @@ from ..inputs.folders import Photo, paths_of
 from ..language.template import listed
 from ..workdir.extraction import Extractor
 from ..workdir.models import LazyClassifier
+from ..workdir.places import Places
 from ..workdir.views import Views
 from .chain.narration import Chain
 from .chain.storyteller import Storyteller, Subject
 from .concepts.reasons import Reasons
 from .concepts.telling import ConceptTeller, Told
 from .concepts.terms import Decomposition
+from .display import Displayed, Table
 
 FORMAT_VERSION = 2
 
 
-@dataclasses.dataclass(frozen=True)
-class Explanation:
+@dataclasses.dataclass(frozen=True, repr=False)
+class Explanation(Displayed):
     """What `Run.explain` returns."""
 
     image: str  # the photo's name
@@ -37,13 +39,27 @@ class Explanation:
     label: str | None
     chain: Chain | None
     decomposition: Decomposition | None  # of the leading class among those that were fitted
-    picture: Image.Image = dataclasses.field(repr=False)  # as the model saw it
-    made_from: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    picture: Image.Image  # as the model saw it
+    made_from: dict[str, Any] = dataclasses.field(default_factory=dict)
     probability: float | None = None
     reasons: Reasons | None = None  # the decomposition in short
     contrast: Reasons | None = None  # against the label if it is wrong, else the runner-up
-    concept_maps: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
+    concept_maps: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     found: list[str] | None = None  # if the outputs are independent labels, those above 50%
+    # Over the picture, from −1 to 1: what speaks for the prediction rather than for its label if
+    # it is wrong, or else for the other classes.
+    heatmap: np.ndarray | None = None
+
+    def __repr__(self) -> str:
+        return f"<Explanation of {self.image}: {self.text}>"
+
+    def table(self) -> Table:
+        """A row for each reason and each node: its `kind`, `name` and `weight`."""
+        terms = self.reasons.terms if self.reasons else []
+        rows = [("concept", term.label, term.value) for term in terms]
+        for node in self.chain.nodes if self.chain else []:
+            rows.append((f"{node.layer}:{node.channel}", node.atom or "unnamed", node.weight))
+        return Table(dict(zip(("kind", "name", "weight"), row, strict=True)) for row in rows)
 
     @property
     def correct(self) -> bool | None:
@@ -89,6 +105,14 @@ class Explanation:
         }
 
 
+def _direction(weight: np.ndarray, predicted: int, label: int) -> np.ndarray:
+    """Among the features, from the label, or else the mean class, to the prediction."""
+    rows = np.concatenate([-weight, weight]) if len(weight) == 1 else weight
+    return rows[predicted] - (
+        rows.mean(axis=0) if label in (UNLABELLED, predicted) else rows[label]
+    )
+
+
 def explain_photos(
     photos: Sequence[Photo],
     labels: Sequence[int],
@@ -96,21 +120,23 @@ def explain_photos(
     extractor: Extractor,
     classifier: LazyClassifier,
     views: Views,
+    places: Places,
     classes: Classes,
     concepts: ConceptTeller | None,
     against: int | None,
     storyteller: Storyteller | None,
     judge: bool,
+    photos_used: str | None,
 ) -> list[Explanation]:
-    """Explains the readable photos."""
+    """Explains the readable photos. `photos_used` names the fit's and the atlas's photos."""
     keys = extractor.identify(paths_of(photos))
     features = extractor.features(classifier, keys)
     readable = [item for item in zip(keys, photos, labels, strict=True) if item[0] in features]
     subjects = [Subject(key, photo.name, label) for key, photo, label in readable]
     narrations = storyteller.begin(subjects) if storyteller else []
-    made_from = classifier.origin | (
-        {"bank": concepts.fit.settings.get("bank")} if concepts else {}
-    )
+    made_from = classifier.origin | {"images": photos_used}
+    if concepts is not None:
+        made_from |= {key: concepts.fit.settings.get(key) for key in ("bank", "encoder")}
     seen = concepts.seen([subject.key for subject in subjects]) if concepts else []
     weight, bias = classifier.head
     explanations = []
@@ -148,6 +174,7 @@ def explain_photos(
                 made_from=made_from,
                 probability=float(chances[predicted]),
                 found=found,
+                heatmap=places.decision_map(key, _direction(weight, predicted, output)),
                 concept_maps=maps,
                 **told._asdict(),
             )

@@ -198,6 +198,7 @@ class WorkFolder:
             classifier=self.classifier,
             encoder=self.encoder,
             views=self.views,
+            classes=self.classes,
         )
 
     @functools.cached_property

@@ -118,6 +118,9 @@ class Run:
         self._class_names = class_names
         self.workdir: Path = self._folder.path
 
+    def __repr__(self) -> str:
+        return f"<Run in {self.workdir}>"
+
     def extract(
         self,
         images: Images | None = None,
@@ -441,6 +444,14 @@ class Run:
         index.save(self.workdir / ATLAS_FILE, {})
         return index
 
+    def load_atlas(self, backend: Backend | None = None) -> Atlas:
+        """The atlas that explanations use, which is built from the known photos if there is none.
+
+        Args:
+            backend: As for `atlas`.
+        """
+        return self._folder.atlases.open(self._current_index(), backend or LocalBackend()).atlas
+
     def explain(
         self,
         image: Images,
@@ -515,17 +526,20 @@ class Run:
                 if fit is None:
                     raise
                 logger.warning("Explaining by concepts alone. %s", error)
+        used = fit and folder.settings.images, storyteller and folder.settings.probe_images
         explanations = explain_photos(
             photos,
             given_labels(folder.classes(), photos, label),
             extractor=folder.extractor,
             classifier=folder.classifier,
             views=folder.views,
+            places=folder.places,
             classes=folder.classes(),
             concepts=ConceptTeller(fit, folder.fitter, folder.places) if fit else None,
             against=None if against is None else folder.classes().index(against),
             storyteller=storyteller,
             judge=judge,
+            photos_used=", ".join(dict.fromkeys(filter(None, used))) or None,
         )
         if not explanations:
             raise ValueError("None of the images can be read.")

@@ -1,85 +1,135 @@
-const { pictures, channels, mapSize } = JSON.parse(document.getElementById("data").textContent);
-const [search, layer, order, count, list, more] =
-  ["search", "layer", "order", "count", "channels", "more"].map((id) => document.getElementById(id));
-const PAGE = 48, SIDE = 112, SHOWN_MEANINGS = 6;
-let matches = [];
+const atlas = JSON.parse(document.getElementById("data").textContent);
+const [all, one, count, list, more] = ["all", "one", "count", "channels", "more"].map((id) => document.getElementById(id));
+const PAGE = 36, ON_CARD = 6, SHOWN_MEANINGS = 4, THIN = 8;
+const channels = atlas.layers.flatMap(([layer, size]) => Array.from({ length: size }, (_, channel) => ({ layer, channel })))
+  .map((unit, number) => ({ ...unit, number, id: `${unit.layer}:${unit.channel}`, patches: atlas.patches[number], ...atlas.described[number] }));
+const unspecific = new Set(atlas.unspecific), classes = new Map(Object.entries(atlas.classes));
+const percent = (share) => `${Math.round(100 * share)}%`, tag = (text) => element("span", { className: "tag" }, text);
 
-// Text only ever enters the page as text nodes.
-function element(tag, className, ...children) {
-  const node = Object.assign(document.createElement(tag), { className });
-  node.append(...children);
-  return node;
+// Patches lie in script files, which a page may load without a server. Each calls `patchesLoaded`.
+const loads = new Map();
+function patchesLoaded(file, patches) { loads.get(file).resolve(patches); }
+async function patchesOf(entry) {
+  const file = Math.floor(entry.number / atlas.perFile);
+  if (!loads.has(file)) {
+    const load = {};
+    load.done = new Promise((resolve) => (load.resolve = resolve));
+    loads.set(file, load);
+    document.head.append(element("script", { src: `${atlas.folder}/${file}.js`, onerror: () => load.resolve([]) }));
+  }
+  return (await loads.get(file).done)[entry.number % atlas.perFile] ?? [];
 }
 
-function patch([index, packed], atoms = []) {
-  const [name, source] = pictures[index];
-  const canvas = Object.assign(element("canvas", ""), { width: SIDE, height: SIDE });
-  canvas.title = `${atoms.join(", ")}\n${name}`.trim();
-  const shade = Object.assign(element("canvas", ""), { width: mapSize, height: mapSize });
-  const cells = new ImageData(mapSize, mapSize), bits = atob(packed);
-  for (let cell = 0; cell < mapSize * mapSize; cell++)
-    cells.data[4 * cell + 3] = (bits.charCodeAt(cell >> 3) >> (7 - (cell & 7))) & 1 ? 0 : 175;
-  shade.getContext("2d").putImageData(cells, 0, 0);
-  const image = Object.assign(new Image(), { src: source });
-  image.onload = () =>
-    [image, shade].forEach((sheet) => canvas.getContext("2d").drawImage(sheet, 0, 0, SIDE, SIDE));
-  return canvas;
+function shade(packed) {
+  const size = atlas.mapSize, cells = new ImageData(size, size), bits = atob(packed);
+  for (let cell = 0; cell < size * size; cell++)
+    cells.data[4 * cell + 3] = (bits.charCodeAt(cell >> 3) >> (7 - (cell & 7))) & 1 ? 0 : 140;
+  const canvas = element("canvas", { width: size, height: size });
+  canvas.getContext("2d").putImageData(cells, 0, 0);
+  return canvas.toDataURL();
 }
 
-function bars(meanings, largest) {
-  return element("div", "bars", ...meanings.flatMap(([atom, probability, synonyms]) => {
-    const bar = element("i", "bar");
-    bar.style.width = `${(100 * probability) / largest}%`;
-    const label = [atom, ...synonyms].join(" = ");
-    return [label, bar, `${Math.round(100 * probability)}%`].map((part) => element("span", "", part));
+// Zoomed to the patch. Enlarged, it is the whole photo.
+function figure(entry, [source, photo, mask, left, top, side], position, captioned) {
+  const words = (entry.atoms?.[position] ?? []).map((row) => entry.meanings[row][0]).join(", ");
+  const frame = element("span", { className: "frame" },
+    element("img", { src: source, alt: `What ${entry.layer} channel ${entry.channel} responds to in ${photo}${words && `: ${words}`}` }),
+    element("img", { className: "over", src: shade(mask), alt: "" }));
+  frame.style.transform = `scale(${1 / side}) translate(${-100 * left}%, ${-100 * top}%)`;
+  const shot = element("button", { className: "shot", id: `${entry.id}:${position}` }, frame);
+  shot.dataset.photo = photo;
+  return element("figure", {}, shot, captioned ? element("figcaption", {}, words) : "");
+}
+
+function shots(entry, whole) {
+  const place = element("div", { className: whole ? "shots large" : "shots three" });
+  patchesOf(entry).then((patches) => {
+    place.append(...patches.slice(0, whole ? undefined : ON_CARD).map((patch, i) => figure(entry, patch, i, whole)));
+    enlarge();
+  });
+  return place;
+}
+
+// "eye" finds "eyes" and the reverse; a number is a channel, and a layer's name is that layer.
+const stem = (word) => word.replace(/ies$/, "y").replace(/(?<=[sxz]|[cs]h)es$|(?<=\w\w[^s])s$/, "");
+function parse(text) {
+  const words = text.toLowerCase().split(/[\s:·,]+/).filter((word) => word && word !== "channel");
+  const layer = atlas.layers.map(([name]) => name).find((name) => words.includes(name.toLowerCase()));
+  const number = words.find((word) => /^\d+$/.test(word));
+  return { layer, number, stems: words.filter((word) => word !== number && word !== layer?.toLowerCase()).map(stem) };
+}
+const fits = (text, stems) => stems.length > 0 && stems.every((part) => text.toLowerCase().split(/[\s-]+/).some((word) => stem(word).startsWith(part)));
+const label = ([atom, , ...synonyms]) => [atom, ...synonyms].join(" = ");
+const marked = (text, stems) => (fits(text, stems) ? element("mark", {}, text) : text);
+
+function strength(entry, { layer, number, stems }) {
+  if ((layer && entry.layer !== layer) || (number && entry.channel !== Number(number))) return 0;
+  if (!stems.length) return 1;
+  return (entry.meanings ?? []).reduce((sum, meaning) => sum + meaning[1] * fits(label(meaning), stems), Number(fits(entry.name ?? "", stems)));
+}
+
+function bars(meanings, stems) {
+  return element("div", { className: "bars" }, ...meanings.flatMap((meaning) => {
+    const bar = element("i", { className: "bar other" });
+    bar.style.width = percent(Math.min(3 * meaning[1], 1));
+    return [marked(label(meaning), stems), bar, percent(meaning[1])].map((part) => element("span", {}, part));
   }));
 }
 
-function card(entry) {
-  const status = !entry.described ? "not described yet"
-    : entry.cpe === null ? "no probe image excites it" : `CPE ${entry.cpe.toFixed(2)}`;
-  const title = element("h3", "", entry.described ? `${entry.name ?? "unnamed"} ` : "",
-    element("span", "soft small", `${entry.layer} · ${entry.channel} `), element("span", "tag", status));
-  if (entry.name) title.append(" ", element("span", "tag", `fits ${Math.round(100 * entry.score)}%`));
-  if (entry.unspecific) title.append(" ", element("span", "tag", "unspecific"));
-  const patches = element("div", "patches", ...entry.patches.map((p, i) => patch(p, entry.atoms[i])));
-  const largest = entry.meanings[0]?.[1], rest = entry.meanings.slice(SHOWN_MEANINGS);
-  const node = element("div", "card channel", title, patches);
-  node.append(bars(entry.meanings.slice(0, SHOWN_MEANINGS), largest));
-  if (rest.length)
-    node.append(element("details", "small", element("summary", "", `${rest.length} more`), bars(rest, largest)));
-  return node;
+const title = (entry) => (entry.meanings ? entry.name ?? "unnamed" : "not described yet");
+function tags(entry) {
+  const texts = [
+    entry.name && `name fits ${percent(entry.score)}`,
+    entry.cpe != null && `CPE ${entry.cpe.toFixed(2)}`,
+    entry.patches < THIN && (entry.patches ? `thin evidence: ${entry.patches} of 15 patches` : "no probe photo excites it"),
+    unspecific.has(entry.number) && "leads for most photos",
+  ];
+  return texts.filter(Boolean).flatMap((text) => [" ", tag(text)]);
 }
 
-function strength(entry, query) {
-  if (!query || String(entry.channel) === query) return 1;
-  return entry.meanings.reduce((sum, [atom, probability, synonyms]) =>
-    sum + probability * [atom, ...synonyms].some((text) => ` ${text}`.includes(` ${query}`)),
-    Number(` ${entry.name ?? ""}`.includes(` ${query}`)));
+function card(entry, stems) {
+  const link = element("a", { href: `#${new URLSearchParams({ channel: entry.id })}` }, marked(title(entry), stems));
+  const meanings = (entry.meanings ?? []).filter((meaning, row) => row < SHOWN_MEANINGS || fits(label(meaning), stems));
+  return element("div", { className: "card channel" },
+    element("h3", {}, link, " ", element("span", { className: "soft small" }, `${entry.layer} · ${entry.channel}`), ...tags(entry)),
+    shots(entry, false), bars(meanings, stems));
 }
 
-function showMore() {
-  const shown = list.children.length;
-  list.append(...matches.slice(shown, shown + PAGE).map(card));
-  more.hidden = list.children.length >= matches.length;
+function showOne(entry) {
+  const users = [...classes].filter(([, [, numbers]]) => numbers.includes(entry.number));
+  const links = users.flatMap(([name, [page]], position) => [position ? ", " : "", element("a", { href: page }, name)]);
+  one.replaceChildren(
+    element("h1", {}, title(entry)),
+    element("p", {}, `Channel ${entry.channel} of ${entry.layer}.`, ...tags(entry), " ", element("a", { href: "#layer=" }, "All channels")),
+    element("p", { className: "soft" }, "The parts of photos that it responds to most, strongest first. Believe a word only if the pictures show it."),
+    shots(entry, true),
+    users.length ? element("p", {}, "It stands out for ", ...links, ".") : "",
+    entry.meanings?.length ? element("div", { className: "card" }, element("h3", {}, "The words given to its patches"), bars(entry.meanings, [])) : "",
+    ...explainedPhotos("channels", entry.id));
+  scrollTo(0, 0);
 }
 
-function update() {
-  const query = search.value.trim().toLowerCase(), sign = Number(order.value);
-  const rank = (entry) => (sign ? (entry.cpe === null ? 2 : sign * entry.cpe) : -strength(entry, query));
-  matches = channels
-    .filter((entry) => (!layer.value || entry.layer === layer.value) && strength(entry, query) > 0)
-    .sort((a, b) => rank(a) - rank(b) || b.described - a.described);
-  count.textContent = `${matches.length} channels`;
-  list.replaceChildren();
-  showMore();
+function showAll(wanted) {
+  const query = parse(wanted.get("search") ?? ""), sign = Number(wanted.get("order")), layer = wanted.get("layer");
+  const ofClass = classes.get(wanted.get("class"))?.[1].map((number) => channels[number]);
+  const rank = (entry) => (sign ? (entry.cpe == null ? 2 : sign * entry.cpe) : -strength(entry, query));
+  const plain = (entry) => (ofClass ? 0 : entry.name ? 0 : entry.meanings ? 1 : 2);
+  const matches = (ofClass ?? channels).filter((entry) => (!layer || entry.layer === layer) && strength(entry, query) > 0)
+    .sort((a, b) => (a.patches < THIN) - (b.patches < THIN) || rank(a) - rank(b) || plain(a) - plain(b));
+  const shown = Number(wanted.get("shown")) || PAGE;
+  count.textContent = `Channels: ${matches.length}`;
+  list.replaceChildren(...matches.slice(0, shown).map((entry) => card(entry, query.stems)));
+  more.hidden = shown >= matches.length;
 }
 
-// A link such as atlas.html#layer=layer4&search=dog opens that view.
-const wanted = new URLSearchParams(location.hash.slice(1));
-for (const control of [search, layer, order]) {
-  control.value = wanted.get(control.id) ?? control.value;
-  control.addEventListener("input", update);
-}
-more.addEventListener("click", showMore);
-update();
+let drawn = null;
+views.push((wanted) => {
+  const view = JSON.stringify([...wanted].filter(([key]) => key !== "zoom"));
+  if (view === drawn) return;
+  drawn = view;
+  const entry = channels.find(({ id }) => id === wanted.get("channel"));
+  [all.hidden, one.hidden] = [Boolean(entry), !entry];
+  (entry ? list : one).replaceChildren();
+  entry ? showOne(entry) : showAll(wanted);
+});
+more.addEventListener("click", () => go({ shown: String(list.children.length + PAGE) }, true));

@@ -1,19 +1,28 @@
-"""The browsable atlas. Each photo is embedded once, and the page cuts the patches itself."""
+"""The browsable atlas. The page holds the words, and loads patches as they come into view."""
 
 import base64
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bridge.relevance.channels import MAP_SIZE
+from bridge.progress import batched
+from bridge.relevance.channels import MAP_SIZE, Numbering
 from coe_jax.files import PathLike
 
-from ..language.patches import MASK_THRESHOLD
-from ..pipelines.chain.atlas import Atlas
-from .pages import thumbnail, write_page
+from ..language.boxes import square_around
+from ..language.patches import MASK_THRESHOLD, PhotoPatch
+from ..pipelines.chain.atlas import Atlas, Contents, contents
+from ..pipelines.chain.clustering import Channel
+from ..workdir.formats import write_bytes
+from .explanations import LEAST_CROP
+from .pages import class_page, render, write_page
+from .pictures import publish
+from .site import ClassPart, Section, update_site
 
-_THUMBNAIL = 112
+_PER_FILE = 64  # channels
+_NAMED = 6  # channels on a class's page
 
 
 def summary(atlas: Atlas) -> str:
@@ -24,56 +33,77 @@ def summary(atlas: Atlas) -> str:
     )
 
 
-def _packed(values: np.ndarray) -> str:
-    """A mask at one bit per cell."""
-    return base64.b64encode(np.packbits(values > MASK_THRESHOLD * 255).tobytes()).decode()
+def _patch(patch: PhotoPatch, source: str) -> list[Any]:
+    """With its mask at one bit per cell, and the square to zoom to."""
+    mask = base64.b64encode(np.packbits(patch.map > MASK_THRESHOLD * 255).tobytes()).decode()
+    left, top, right, _ = square_around(patch.map, LEAST_CROP)
+    return [source, patch.name, mask, round(left, 3), round(top, 3), round(right - left, 3)]
+
+
+def _write_patches(root: Path, inside: Contents) -> str:
+    """Returns their folder, whose name changes with them. Files that are there already stay."""
+    folder, sources = f"site/patches-{inside.key[:8]}", {}
+    for file, numbers in enumerate(batched(range(len(inside.counts)), _PER_FILE)):
+        path = root / folder / f"{file}.js"
+        if path.exists():
+            continue
+        found = inside.patches(numbers)
+        for patch in (patch for own in found for patch in own):
+            if patch.patch.image not in sources:
+                name = f"{patch.patch.image}-{inside.view_key[:8]}"
+                sources[patch.patch.image] = publish(root, name, patch.picture())
+        rows = [[_patch(patch, sources[patch.patch.image]) for patch in own] for own in found]
+        write_bytes(path, f"patchesLoaded({file}, {json.dumps(rows)});\n".encode())
+    return folder
+
+
+def _words(entry: Channel) -> dict[str, Any]:
+    rows = {text: row for row, m in enumerate(entry.meanings) for text in (m.atom, *m.synonyms)}
+    return {
+        "name": entry.name,
+        "score": entry.score and round(entry.score, 2),
+        "cpe": entry.cpe and round(entry.cpe, 3),
+        "meanings": [[m.atom, round(m.probability, 3), *m.synonyms] for m in entry.meanings],
+        "atoms": [[rows[atom] for atom in atoms] for atoms in entry.patch_atoms],
+    }
+
+
+def _class_part(name: str, entries: list[Channel | None]) -> ClassPart:
+    units = {one.name: f"{one.layer}:{one.channel}" for one in entries[::-1] if one and one.name}
+    names = list(units.items())[::-1][:_NAMED]
+    return ClassPart(
+        "", render("atlas_class.html", "../", name=name, count=len(entries), names=names)
+    )
 
 
 def write_atlas(atlas: Atlas, folder: PathLike) -> Path:
-    """Writes `atlas.html` into `folder` and returns its path.
+    """Writes `atlas.html` into `folder`, with its pictures in `site/`, and returns its path.
 
     Args:
         atlas: What `Run.atlas` returned.
         folder: Usually the work folder.
     """
-    described = {(entry.layer, entry.channel): entry for entry in atlas.described()}
-    overview = atlas.summary()
-    positions: dict[str, int] = {}
-    pictures: list[list[str]] = []
-    channels: list[dict[str, Any]] = []
-    for layer in atlas.layers:
-        for channel in range(layer.channels):
-            entry = described.get((layer.name, channel))
-            # Heatmap masks cost a pass each, which an undescribed channel has not paid for.
-            patches = (
-                atlas.patches(layer.name, channel) if entry or overview["masks"] == "layer" else []
-            )
-            for patch in patches:
-                if positions.setdefault(patch.name, len(pictures)) == len(pictures):
-                    pictures.append([patch.name, thumbnail(patch.picture(), _THUMBNAIL)])
-            channels.append(
-                {
-                    "layer": layer.name,
-                    "channel": channel,
-                    "described": entry is not None,
-                    "name": entry and entry.name,
-                    "score": entry and entry.score,
-                    "cpe": entry and entry.cpe and round(entry.cpe, 3),
-                    "unspecific": atlas.unspecific(layer.name, channel),
-                    "meanings": [
-                        [m.atom, round(m.probability, 3), m.synonyms]
-                        for m in (entry.meanings if entry else [])
-                    ],
-                    "atoms": entry.patch_atoms if entry else [],
-                    "patches": [[positions[patch.name], _packed(patch.map)] for patch in patches],
-                }
-            )
-    data = {"pictures": pictures, "channels": channels, "mapSize": MAP_SIZE}
-    return write_page(
-        Path(folder) / "atlas.html",
-        "atlas.html",
-        made_from=overview | {"images": overview["folder"]},
-        summary=overview,
-        failures=atlas.failures,
-        data=data,
-    )
+    root, numbering = Path(folder), Numbering(atlas.layers)
+    described = {numbering.number(one.layer, one.channel): one for one in atlas.described()}
+    overview, inside = atlas.summary(), contents(atlas)
+    made_from = {key: overview[key] for key in ("model", "checkpoint", "fingerprint")}
+    made_from["images"] = overview["folder"]
+    data = {
+        "layers": [[layer.name, layer.channels] for layer in atlas.layers],
+        "patches": inside.counts,
+        "unspecific": [n for n in range(len(numbering)) if atlas.unspecific(*numbering.unit(n))],
+        "described": {number: _words(entry) for number, entry in described.items()},
+        "classes": {name: [class_page(name), own] for name, own in inside.by_class.items()},
+        "folder": _write_patches(root, inside),
+        "perFile": _PER_FILE,
+        "mapSize": MAP_SIZE,
+    }
+    shown = {"summary": overview, "failures": atlas.failures, "data": data}
+    page = write_page(root, "atlas.html", "atlas.html", made_from, **shown)
+    classes = {
+        name: _class_part(name, [described.get(number) for number in numbers])
+        for name, numbers in inside.by_class.items()
+    }
+    brief = render("atlas_overview.html", "", summary=overview)
+    update_site(root, atlas=Section(made_from, brief, classes))
+    return page

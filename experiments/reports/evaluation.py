@@ -71,7 +71,8 @@ def write_results(results: Results, folder: Path, made_from: dict[str, Any]) -> 
     for name, content in {"tables.md": text.encode(), **plots}.items():
         write_bytes(folder / name, content)
     return text, write_page(
-        folder / "results.html",
+        folder.parent.parent,
+        f"{folder.parent.name}/{folder.name}/results.html",
         "evaluation.html",
         made_from,
         title=results.title,
@@ -84,17 +85,16 @@ def write_study(study: Study, workdir: Path) -> list[Path]:
     folder = workdir / "evaluation" / "ratings"
     header = {name: study.key[name] for name in ("format_version", "study")}
     shared: dict[str, Any] = {
-        "made_from": {},
         "header": header,
         "criteria": CRITERIA,
         "rubric": RUBRIC,
     }
     pages = [
         write_page(
-            folder / "rate-channels.html", "rating.html", pairs=study.pairs, cases=[], **shared
+            folder, "rate-channels.html", "rating.html", pairs=study.pairs, cases=[], **shared
         ),
         write_page(
-            folder / "rate-explanations.html", "rating.html", pairs=[], cases=study.cases, **shared
+            folder, "rate-explanations.html", "rating.html", pairs=[], cases=study.cases, **shared
         ),
     ]
     write_json(folder / "key.json", study.key)

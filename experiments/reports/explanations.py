@@ -5,36 +5,79 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from bridge.hashing import digest
 from coe_jax.files import PathLike
 
+from ..language.boxes import WHOLE, cut, square_around
+from ..language.patches import PhotoPatch
+from ..pipelines.display import page_of
 from ..pipelines.explanation import Explanation
-from ..workdir.formats import write_json
+from ..workdir.formats import write_bytes, write_json
 from .graph import circuit_graph
-from .pages import write_page
-from .pictures import boxed, overlay, spotlight
+from .pages import render
+from .pictures import Shot, overlay, publish, shade, thumbnail
+from .site import update_site
+
+_PATCHES = 4
+LEAST_CROP = 0.4
+
+
+def _patch(patch: PhotoPatch, name: str) -> Shot:
+    box = square_around(patch.map, LEAST_CROP)
+    values = np.asarray(cut(Image.fromarray(patch.map), box))
+    source = thumbnail(cut(patch.picture(), box), 160)
+    return Shot(source, f"What {name} responds to in {patch.name}", patch.name, shade(values))
 
 
 def _nodes(explanation: Explanation) -> list[dict[str, Any]]:
     if (chain := explanation.chain) is None:
         return []
+    nodes = []
     rows = zip(chain.nodes, chain.channels, chain.heatmaps, chain.patches, strict=True)
-    return [
-        {
-            "node": node,
-            "entry": entry,
-            "heatmap": overlay(explanation.picture, heat),
-            "patches": cut,
-        }
-        for node, entry, heat, cut in rows
-    ]
+    for node, entry, heat, patches in rows:
+        name, drawn = f"{node.layer} channel {node.channel}", overlay(explanation.picture, heat)
+        nodes.append(
+            {
+                "node": node,
+                "entry": entry,
+                "heatmap": Shot(thumbnail(drawn, 224), f"Where {name} acts in this photo"),
+                "icon": thumbnail(drawn, 64),
+                "patches": [_patch(patch, name) for patch in patches[:_PATCHES]],
+            }
+        )
+    return nodes
 
 
-def _focused(explanation: Explanation) -> Image.Image:
-    chain, picture = explanation.chain, explanation.picture
-    return boxed(picture, chain.focus.box) if chain and chain.focus.decisive else picture
+def _heatmap(explanation: Explanation) -> Shot | None:
+    if explanation.heatmap is None:
+        return None
+    rival = f'"{explanation.label}"' if explanation.correct is False else "the other classes"
+    alt = f'What speaks for "{explanation.prediction}" rather than {rival}'
+    return Shot(thumbnail(overlay(explanation.picture, explanation.heatmap), 448), alt)
+
+
+@page_of.register
+def _page(explanation: Explanation) -> str:
+    chain, name = explanation.chain, explanation.image
+    box = chain.focus.box if chain and chain.focus.decisive else WHOLE
+    small = thumbnail(explanation.picture, 224)
+    return render(
+        "explanation.html",
+        "../",
+        explanation.made_from,
+        it=explanation,
+        picture=Shot(thumbnail(explanation.picture, 448), name, box=box),
+        heatmap=_heatmap(explanation),
+        nodes=_nodes(explanation),
+        graph=circuit_graph(explanation),
+        lit={
+            concept: Shot(small, f'Where "{concept}" acts in {name}', shade=shade(values))
+            for concept, values in explanation.concept_maps.items()
+        },
+    )
 
 
 def _file_stem(explanation: Explanation) -> str:
@@ -50,24 +93,13 @@ def write_explanations(explanations: Sequence[Explanation], folder: PathLike) ->
         explanations: What `Run.explain` or `Run.explain_all` returned.
         folder: Usually the work folder.
     """
-    target = Path(folder) / "explanations"
-    pages = []
+    root = Path(folder)
+    page = root / "explanations" / "index.html"
     for explanation in explanations:
         stem = _file_stem(explanation)
-        write_json(target / f"{stem}.json", explanation.to_json())
-        path = target / f"{stem}.html"
-        maps = explanation.concept_maps.items()
-        lit = {name: spotlight(explanation.picture, values) for name, values in maps}
-        shown = {
-            "it": explanation,
-            "picture": _focused(explanation),
-            "nodes": _nodes(explanation),
-            "graph": circuit_graph(explanation),
-            "lit": lit,
-        }
-        pages.append(write_page(path, "explanation.html", explanation.made_from, **shown))
-    if len(pages) == 1:
-        return pages[0]
-    entries = [(page.name, one) for page, one in zip(pages, explanations, strict=True)]
-    made_from = explanations[0].made_from if explanations else {}
-    return write_page(target / "index.html", "index.html", made_from, entries=entries)
+        path = root / "explanations" / f"{stem}.html"
+        publish(root, stem, explanation.picture)
+        write_bytes(path, _page(explanation).encode(errors="replace"))
+        write_json(path.with_suffix(".json"), explanation.to_json())
+    update_site(root)
+    return path if len(explanations) == 1 else page

@@ -1,25 +1,27 @@
 """The report of a CBM-zero fit."""
 
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bridge.photos.decoding import UnreadableImageError, open_photo
+import coe_jax
 from coe_jax.files import PathLike
 
+from ..language.template import listed
 from ..pipelines.concepts.assessment import concerns
 from ..pipelines.concepts.evidence import Example, Gallery
 from ..pipelines.concepts.named import ConceptFit
 from ..pipelines.concepts.reasons import Reason, Reasons
-from ..pipelines.concepts.terms import Decomposition
-from .pages import thumbnail, write_page
-from .pictures import spotlight
+from ..pipelines.concepts.terms import Decomposition, Term
+from .pages import concept_page, render, write_page
+from .pictures import Album, Shot, shade
+from .site import ClassPart, Section, update_site
 
 _CONTRASTS = 6
-_MAX_PICTURED = 200
+_IN_FULL = 100  # classes on the report itself; every class has a page of its own
+_LARGEST, _AGAINST = 12, 3
 
 
 def summary(fit: ConceptFit) -> str:
@@ -53,65 +55,86 @@ def summary(fit: ConceptFit) -> str:
     return "\n".join(lines)
 
 
-def _example(example: dict[str, Any]) -> dict[str, Any]:
-    try:
-        picture = example["path"] and thumbnail(open_photo(example["path"]), 260)
-    except UnreadableImageError:  # the photo has moved since the fit
-        picture = None
-    parts = Decomposition.from_json(example["decomposition"])
-    reasons = example.get("reasons") and Reasons.from_json(example["reasons"])
-    return {**example, "picture": picture, "decomposition": parts, "reasons": reasons}
+class _Pictured:
+    """A fit's entries with their pictures."""
+
+    def __init__(self, fit: ConceptFit, folder: Path):
+        self._fit, self._folder, self._album = fit, folder, Album(folder)
+
+    def example(self, example: dict[str, Any]) -> dict[str, Any]:
+        source = example["path"] and self._album.source(Path(example["path"]))
+        return {
+            **example,
+            "shot": Shot(source, example["name"], example["name"]),
+            "decomposition": Decomposition.from_json(example["decomposition"]),
+            "reasons": example.get("reasons") and Reasons.from_json(example["reasons"]),
+        }
+
+    def _shots(self, concept: str, examples: Sequence[Example]) -> list[tuple[Shot, float]]:
+        """Those that can still be read. A low score has the others' scale, and so looks dark."""
+        peak = max((float(e.map.max()) for e in examples if e.map is not None), default=None)
+        shots = []
+        for name, score, values, path, view in examples:
+            source, over = view and self._album.source(self._folder / view), None
+            if source and values is not None:
+                over = shade(values, None if score > 0 else peak)
+            if source := source or (path and self._album.source(Path(path))):
+                alt = f'{name}, where "{concept}" scores {score:+.2f}'
+                shots.append((Shot(source, alt, name, over), score))
+        return shots
+
+    def of_class(self, index: int) -> dict[str, Any]:
+        fit, pictured = self._fit, []
+        reasons, weights = fit.reasons(index), fit.importance[index]
+        for reason in reasons:
+            examples = Gallery(fit.gallery).in_class(index, fit.concept_index(reason.concept))
+            if not (shots := self._shots(reason.concept, examples)):
+                break
+            pictured.append((reason, [shot for shot, _ in shots]))
+        largest = sorted(np.argsort(-np.abs(weights))[:_LARGEST], key=lambda m: -weights[m])
+        full = [Term(fit.concept_names[m], float(weights[m]), fit.r2[m]) for m in largest]
+        words = [f'"{reason.concept}"' for reason in reasons if reason.value > 0][:3]
+        return {
+            "name": fit.class_names[index],
+            "brief": f"Its leading words: {listed(words)}." if words else "No word sums it up.",
+            "reasons": reasons,
+            "pictured": pictured,
+            "full": full,
+            "against": [term for term in full[::-1] if term.value < 0 and not term.poor][:_AGAINST],
+        }
+
+    def of_concept(self, name: str) -> dict[str, Any]:
+        fit = self._fit
+        evidence, position = fit.evidence(name), fit.concept_index(name)
+        shots = self._shots(name, evidence.highest + evidence.lowest)
+        lowest = {example.name for example in evidence.lowest}
+        weights = np.asarray(fit.summary.weight)[:, position]
+        users = sorted(np.flatnonzero(weights), key=lambda index: -weights[index])
+        return {
+            "it": evidence,
+            "r2": fit.r2[position],
+            "highest": [pair for pair in shots if pair[0].photo not in lowest],
+            "lowest": [pair for pair in shots if pair[0].photo in lowest],
+            "uses": [(fit.class_names[index], float(weights[index])) for index in users],
+        }
 
 
-def _pictures(examples: Sequence[Example], folder: Path) -> list[dict[str, Any]]:
-    """Those that can still be read. The maps share one scale, so that a low score looks dark."""
-    peak = max((float(e.map.max()) for e in examples if e.map is not None), default=None)
-    pictures = []
-    for example in examples:
-        viewed = example.view is not None and (folder / example.view).exists()
-        path = folder / example.view if example.view and viewed else example.path
-        with contextlib.suppress(UnreadableImageError):
-            if path is not None:
-                picture = open_photo(path)
-                if viewed and example.map is not None:
-                    own = float(example.map.max())
-                    picture = spotlight(picture, example.map, own if example.score > 0 else peak)
-                pictures.append({**example._asdict(), "url": thumbnail(picture, 128)})
-    return pictures
-
-
-def _class(fit: ConceptFit, index: int, folder: Path) -> dict[str, Any]:
-    reasons, pictured = fit.reasons(index), []
-    for reason in reasons if index < _MAX_PICTURED else ():
-        examples = Gallery(fit.gallery).in_class(index, fit.concept_index(reason.concept))
-        if not (pictures := _pictures(examples, folder)):
-            break
-        pictured.append((reason, pictures))
-    name, full = fit.class_names[index], fit.top_concepts(index)
-    return {"name": name, "reasons": reasons, "pictured": pictured, "full": full}
-
-
-def _quality(fit: ConceptFit, folder: Path) -> list[dict[str, Any]]:
-    """The reasons first."""
-    items = []
-    for rank, m in enumerate(np.argsort(-np.abs(fit.summary.weight).max(axis=0), kind="stable")):
-        evidence = fit.evidence(fit.concept_names[m])
-        examples = evidence.highest + evidence.lowest if rank < _MAX_PICTURED else []
-        items.append(
-            {"evidence": evidence, "r2": fit.r2[m], "pictures": _pictures(examples, folder)}
-        )
-    return items
-
-
-def _contrast(fit: ConceptFit, first: int, second: int) -> tuple[str, str, list[Reason]]:
-    difference = np.asarray(fit.summary.weight[first] - fit.summary.weight[second])
-    order = sorted(np.flatnonzero(difference), key=lambda m: -difference[m])
-    terms = [Reason(fit.concept_names[m], float(difference[m])) for m in order]
-    return fit.class_names[first], fit.class_names[second], terms
+def _contrasts(fit: ConceptFit) -> list[tuple[str, str, list[Reason]]]:
+    """Of the pairs that are most alike, and never more than a third of all pairs."""
+    firsts, seconds = np.triu_indices(len(fit.class_names), k=1)
+    alike = np.asarray(coe_jax.cosine_similarity(fit.importance, fit.importance))[firsts, seconds]
+    found = []
+    for pair in np.argsort(-alike, kind="stable")[: min(_CONTRASTS, max(len(alike) // 3, 1))]:
+        first, second = firsts[pair], seconds[pair]
+        difference = np.asarray(fit.summary.weight[first] - fit.summary.weight[second])
+        order = np.argsort(-difference, kind="stable")
+        terms = [Reason(fit.concept_names[m], float(difference[m])) for m in order if difference[m]]
+        found.append((fit.class_names[first], fit.class_names[second], terms))
+    return found
 
 
 def write_report(fit: ConceptFit, folder: PathLike) -> Path:
-    """Writes `report.html` into `folder` and returns its path.
+    """Writes `report.html`, with a page for each class and concept, and returns its path.
 
     Args:
         fit: What `Run.fit` returned.
@@ -119,15 +142,32 @@ def write_report(fit: ConceptFit, folder: PathLike) -> Path:
     """
     if not fit.metrics:
         raise ValueError("This fit has been edited since it was measured, so it has no report.")
-    return write_page(
-        Path(folder) / "report.html",
+    root, names = Path(folder), np.array(fit.concept_names, object)
+    pictured = _Pictured(fit, root)
+    classes = [pictured.of_class(index) for index in range(len(fit.class_names))]
+    for name in fit.concept_names:
+        write_page(
+            root, concept_page(name), "concept.html", fit.settings, **pictured.of_concept(name)
+        )
+    page = write_page(
+        root,
+        "report.html",
         "fit.html",
-        made_from=fit.settings,
+        fit.settings,
         metrics=fit.metrics,
         settings=fit.settings,
         concerns=concerns(fit.metrics),
-        classes=[_class(fit, index, Path(folder)) for index in range(len(fit.class_names))],
-        contrasts=[_contrast(fit, *pair) for pair in fit.similar_classes(_CONTRASTS)],
-        examples=[_example(example) for example in fit.examples],
-        quality=_quality(fit, Path(folder)),
+        classes=classes,
+        in_full=_IN_FULL,
+        contrasts=_contrasts(fit),
+        examples=[pictured.example(example) for example in fit.examples],
+        reliable=sorted(names[fit.reliable]),
+        unreliable=sorted(names[~fit.reliable]),
     )
+    parts = {
+        own["name"]: ClassPart(own["brief"], render("fit_class.html", "../", **{"class": own}))
+        for own in classes
+    }
+    overview = render("fit_overview.html", "", metrics=fit.metrics)
+    update_site(root, fit=Section(fit.settings, overview, parts))
+    return page

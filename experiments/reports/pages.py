@@ -1,15 +1,18 @@
-"""Rendering a template to a file. Every name and reply is escaped, so it stays text."""
+"""Rendering a template. Every name and reply is escaped, so it stays text."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
-from PIL import Image
 
-from bridge.photos.decoding import data_url
+from bridge.hashing import digest
 
 from ..workdir.formats import write_bytes
+from .pictures import thumbnail
+from .terms import TERMS
 
 _ORIGINS = {
     "model": "Model",
@@ -20,30 +23,58 @@ _ORIGINS = {
     "bank": "Concepts",
     "encoder": "Encoder",
 }
+
+
+def slug(name: str, *more: Any) -> str:
+    """Safe on every file system, and different for names that only look alike."""
+    return f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40].strip('_')}-{digest(name, *more)[:8]}"
+
+
+def class_page(name: str) -> str:
+    return f"site/class-{slug(name)}.html"
+
+
+def concept_page(name: str) -> str:
+    return f"site/concept-{slug(name)}.html"
+
+
+def atlas_view(key: str, value: str) -> str:
+    return f"atlas.html#{urlencode({key: value}, errors='replace')}"
+
+
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
     autoescape=True,
+    auto_reload=False,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-
-
-def thumbnail(picture: Image.Image, side: int) -> str:
-    small = picture.copy()
-    small.thumbnail((side, side))
-    return data_url(small)
-
-
+_ENVIRONMENT.globals.update(
+    TERMS=TERMS, class_page=class_page, concept_page=concept_page, atlas_view=atlas_view
+)
 _ENVIRONMENT.filters["thumbnail"] = thumbnail
 _ENVIRONMENT.filters["fixed"] = lambda v, places=2: "–" if v is None else f"{v:.{places}f}"
 _ENVIRONMENT.filters["signed"] = lambda value: f"{value:+.2f}".replace("-", "−")
 _ENVIRONMENT.filters["percent"] = lambda value, places=0: f"{value:.{places}%}"
+_ENVIRONMENT.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
-def write_page(path: Path, template: str, made_from: Mapping[str, Any], **values: Any) -> Path:
-    """Those of `made_from`'s entries that are among `_ORIGINS` stand at the foot of the page."""
-    origins = {label: made_from[key] for key, label in _ORIGINS.items() if made_from.get(key)}
-    text = _ENVIRONMENT.get_template(template).render(origins=origins, **values)
-    write_bytes(path, text.encode(errors="replace"))
-    return path
+def origins(*sources: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """What stands at the foot of a page that was made from these results."""
+    pairs = ((label, source.get(key)) for key, label in _ORIGINS.items() for source in sources)
+    return list(dict.fromkeys(pair for pair in pairs if pair[1]))
+
+
+def render(template: str, root: str, /, *made_from: Mapping[str, Any], **values: Any) -> str:
+    """`root` leads from the page to the work folder."""
+    page = _ENVIRONMENT.get_template(template)
+    return page.render(root=root, origins=origins(*made_from), **values)
+
+
+def write_page(
+    folder: Path, name: str, template: str, /, *made_from: Mapping[str, Any], **values: Any
+) -> Path:
+    text = render(template, "../" * name.count("/"), *made_from, **values)
+    write_bytes(folder / name, text.encode(errors="replace"))
+    return folder / name

@@ -1,9 +1,70 @@
 """Maps drawn over photos. Everywhere, orange speaks for and blue against."""
 
+import base64
+import io
+from pathlib import Path
+from typing import NamedTuple
+
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
+
+from bridge.hashing import digest
+from bridge.photos.decoding import UnreadableImageError, data_url, open_photo
+
+from ..language.boxes import WHOLE, Box
+from ..workdir.formats import write_bytes
 
 FOR, AGAINST = (255, 90, 20), (40, 120, 255)
+_SIDE = 448
+
+
+class Shot(NamedTuple):
+    """A picture on a page. What lies over it can be switched off once it is enlarged."""
+
+    source: str | None  # a data URL, or a path from the work folder; None if the photo is gone
+    alt: str
+    photo: str | None = None  # its name, by which its explanation is found
+    shade: str | None = None
+    box: Box = WHOLE
+
+
+def thumbnail(picture: Image.Image, side: int) -> str:
+    small = picture.copy()
+    small.thumbnail((side, side))
+    return data_url(small)
+
+
+def embedded(path: Path, side: int) -> str | None:
+    try:
+        return thumbnail(open_photo(path), side)
+    except UnreadableImageError:
+        return None
+
+
+def publish(folder: Path, name: str, picture: Image.Image) -> str:
+    """Copies a picture into the site, which then needs neither the cache nor the photos."""
+    small, file = picture.copy(), io.BytesIO()
+    small.thumbnail((_SIDE, _SIDE))
+    small.save(file, "JPEG", quality=85)
+    write_bytes(folder / "site" / "pictures" / f"{name}.jpg", file.getvalue())
+    return f"site/pictures/{name}.jpg"
+
+
+class Album:
+    """Publishes each file once, however many pages show it."""
+
+    def __init__(self, folder: Path):
+        self._folder = folder
+        self._sources: dict[Path, str | None] = {}
+
+    def source(self, path: Path) -> str | None:
+        if path not in self._sources:
+            try:
+                picture = open_photo(path)
+                self._sources[path] = publish(self._folder, digest(picture.tobytes()), picture)
+            except UnreadableImageError:  # it has moved since
+                self._sources[path] = None
+        return self._sources[path]
 
 
 def _mask(values: np.ndarray, size: tuple[int, int]) -> Image.Image:
@@ -19,20 +80,14 @@ def overlay(picture: Image.Image, heatmap: np.ndarray) -> Image.Image:
     return shown
 
 
-def spotlight(picture: Image.Image, values: np.ndarray, peak: float | None = None) -> Image.Image:
-    """The picture in its own colours where the map nears `peak`, and dimmed elsewhere.
+def shade(values: np.ndarray, peak: float | None = None) -> str:
+    """A small picture that, stretched over a photo, dims it except where the map nears `peak`.
 
     A word about colour or texture cannot be judged through a coloured overlay.
     """
-    shares = np.asarray(values) / max(peak or values.max(), 1e-9)
-    dimmed = picture.point(lambda value: int(value * 0.5))
-    return Image.composite(picture, dimmed, _mask((shares - 0.15) / 0.35, picture.size))
-
-
-def boxed(picture: Image.Image, box: tuple[float, ...]) -> Image.Image:
-    """With an outline around a box that is given in shares."""
-    shown = picture.copy()
-    if tuple(box) != (0, 0, 1, 1):
-        corners = np.multiply(box, picture.size * 2).tolist()
-        ImageDraw.Draw(shown).rectangle(corners, outline=FOR, width=max(picture.width // 60, 2))
-    return shown
+    shares = np.asarray(values, np.float32) / max(peak or values.max(), 1e-9)
+    lit = ((shares - 0.15) / 0.35).clip(0, 1)
+    pixels = np.stack([0 * lit, 140 * (1 - lit)], axis=-1).astype(np.uint8)
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG")
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

@@ -27,6 +27,7 @@ from .formats import write_json
 FORMAT_VERSION = 1
 _FLUSH_SECONDS = 10
 _FLUSH_BYTES = 64 << 20
+_GAP = 4  # rows
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -34,6 +35,12 @@ Arrays = Mapping[str, np.ndarray]
 def versioned(version: int | str) -> tuple[str, ...]:
     """An algorithm's version as part of a key. Keys without one are of version 1."""
     return () if version == 1 else (f"version {version}",)
+
+
+def _runs(rows: np.ndarray) -> list[np.ndarray]:
+    """Positions in `rows`, in groups that lie close enough together to be read as one block."""
+    order = np.argsort(rows, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(rows[order]) > _GAP) + 1)
 
 
 class ArrayStore:
@@ -109,12 +116,14 @@ class ArrayStore:
         result = np.empty(0)
         for path, pairs in by_file.items():
             positions, rows = np.array(pairs).T
-            first, last = int(rows.min()), int(rows.max())
             with safetensors.safe_open(path, "np") as chunk:
-                block = chunk.get_slice(name)[first : last + 1]
-            if len(result) == 0:
-                result = np.empty((len(keys), *block.shape[1:]), block.dtype)
-            result[positions] = block[rows - first]
+                stored = chunk.get_slice(name)
+                for run in _runs(rows):
+                    first = int(rows[run[0]])
+                    block = stored[first : int(rows[run[-1]]) + 1]
+                    if len(result) == 0:
+                        result = np.empty((len(keys), *block.shape[1:]), block.dtype)
+                    result[positions[run]] = block[rows[run] - first]
         return result
 
 

@@ -1,5 +1,6 @@
 """Where in a photo a classifier's features come from."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -7,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bridge.hashing import digest
 from bridge.photos.batches import load_batches
 from bridge.progress import batched
+from coe_jax.files import ReadOnlyError
 
 from .cache import ArrayStore, Cache
 from .extraction import Extractor
@@ -113,16 +116,48 @@ class Places:
         """(photos, cells, features) of prepared photos, to three digits."""
         return self._store.read(keys, "rows") * self._store.read(keys, "scale")
 
-    @functools.cached_property
-    def tracer(self) -> "Tracer":
+    def _tracer(self, measure: str) -> "Tracer":
         model = self._classifier.loaded
         from bridge.relevance.layers import placed_layer
         from bridge.relevance.tracer import Tracer
 
         layer = placed_layer(model.module, model.sample.to(model.device), _DECIDING_DEPTH)
-        return Tracer(model, [layer], "relevance")
+        return Tracer(model, [layer], measure)
 
-    def maps(self, photo: Any, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    @functools.cached_property
+    def tracer(self) -> "Tracer":
+        return self._tracer("relevance")
+
+    @functools.cached_property
+    def _any_tracer(self) -> "Tracer | None":
+        with contextlib.suppress(ValueError):
+            return self.tracer
+        with contextlib.suppress(ValueError):
+            return self._tracer("gradient")
+        return None  # it has no spatial layer
+
+    def decision_map(self, key: str, direction: np.ndarray) -> np.ndarray | None:
+        """Where `direction`·features comes from in a photo, from −1 to 1."""
+
+        def compute() -> list[list[float]]:
+            photo = self._extractor.require(key)
+            if self._reader is None and self._any_tracer is None:
+                return []
+            tracer = None if self._reader else self._any_tracer
+            (values,) = self.maps(photo, direction[None], np.zeros(1, np.float32), tracer)
+            return (values / (np.abs(values).max() or 1)).astype(float).round(2).tolist()
+
+        records = self._cache.records("decisions", self._classifier.fingerprint)
+        name = digest(key, direction)
+        if (values := records.get(name)) is None:
+            values = compute()
+            with contextlib.suppress(ReadOnlyError):
+                records.put(name, values)
+        return np.array(values, np.float32) if values else None
+
+    def maps(
+        self, photo: Any, weight: np.ndarray, bias: np.ndarray, tracer: "Tracer | None" = None
+    ) -> np.ndarray:
         """(rows of `weight`, height, width): where `weight`·features + `bias` comes from.
 
         With a `grid`, each map's mean is that score. Without, it is the places' relevance for it.
@@ -133,6 +168,6 @@ class Places:
         if self._reader is not None:
             places = self._reader(batch).places[0].float().cpu().numpy()
             return np.moveaxis(places @ weight.T + bias, 2, 0)
-        with self.tracer.trace(batch, [-1]) as trace:
+        with (tracer or self.tracer).trace(batch, [-1]) as trace:
             maps = torch.cat([trace.projected_maps(0, torch.tensor(row)) for row in weight])
         return maps.cpu().numpy() * maps[0].numel()

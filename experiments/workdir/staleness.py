@@ -8,7 +8,10 @@ from pathlib import Path
 from .formats import ATLAS_FILE, AUDIT_FILE, METRICS_FILE, REPAIR_FILE, write_bytes, write_json
 
 BANK_MARK = "bank/STALE.txt"
-_RESULTS = ("report.html", "atlas.html", "audit.html", AUDIT_FILE, REPAIR_FILE)
+_JOINED = ("index.html", "site/class-*.html")
+_REPORT = ("report.html", "site/concept-*.html", "site/fit.json")
+_ATLAS = ("atlas.html", "site/atlas.json")
+_RESULTS = (*_JOINED, *_REPORT, *_ATLAS, "audit.html", "site/audit.json", AUDIT_FILE, REPAIR_FILE)
 _EXPLANATIONS = ("explanations/*.html", "explanations/*.json")
 _EVALUATIONS = ("evaluation/*/results.html", "evaluation/*/results.json", "evaluation/*/tables.md")
 _BANNER = '<main>\n<p class="notice" id="stale">'
@@ -20,8 +23,8 @@ class Change(enum.Enum):
     MODEL = "model", *_RESULTS, METRICS_FILE, ATLAS_FILE, *_EXPLANATIONS, *_EVALUATIONS
     CLASS_NAMES = "list of class names", *_RESULTS, *_EXPLANATIONS, *_EVALUATIONS
     BANK = "concept bank", *_EVALUATIONS
-    FIT = "fit", "report.html", *_EXPLANATIONS
-    ATLAS = "atlas", "atlas.html", *_EXPLANATIONS
+    FIT = "fit", *_JOINED, *_REPORT, *_EXPLANATIONS
+    ATLAS = "atlas", *_JOINED, *_ATLAS, *_EXPLANATIONS
 
     def __init__(self, subject: str, *results: str):
         self.subject, self.results = subject, results
@@ -29,7 +32,8 @@ class Change(enum.Enum):
 
 def _mark_page(path: Path, note: str) -> None:
     page = path.read_text("utf-8", errors="replace")
-    if _BANNER not in page:
+    is_ours = path.name != "index.html" or path.parent.name == "explanations" or "coe-jax" in page
+    if is_ours and _BANNER not in page:
         write_bytes(path, page.replace("<main>", f"{_BANNER}{html.escape(note)}</p>", 1).encode())
 
 

@@ -11,7 +11,7 @@ from coe_jax.chain.atoms import deal_atoms, word_weights
 
 from ..atoms import ATOMS_PER_PATCH, Description
 from ..backend import Context
-from ..patches import ChannelPatches, PhotoPatch
+from ..patches import FEWEST_CHECKS, ChannelPatches, PhotoPatch
 from . import marks, naming
 from .naming import Name
 from .scoring import Crops, WordScorer
@@ -19,6 +19,7 @@ from .scoring import Crops, WordScorer
 _CHANNELS_AT_ONCE = 16
 _ACROSS = 3  # half of a channel's patches fit into one mosaic
 _VISIBLE_STANDING, _VISIBLE_PIXELS = 2.25, 0.25  # for an atom; a name needs more
+_PATTERNS = ("relationship", "shape", "texture")
 _ON_MARK = 0.25  # of the place where the channel usually acts
 
 
@@ -62,14 +63,18 @@ class LocalDescriber:
         self, channel: ChannelPatches, picking: Crops, testing: Crops, measured: np.ndarray
     ) -> Name | None:
         """A mark or a thing comes before a colour or an edge, which every thing has."""
-        if len(testing.standing) < naming.FEWEST_CHECKS:
+        if len(testing.standing) < FEWEST_CHECKS:
             return None
         scorer, depth = self._scorer, channel.layer.depth
-        return (
-            self._mark_name(channel.patches)
-            or naming.encoded_name(picking, testing, scorer.encoded, depth)
-            or naming.measured_name(measured[::2], measured[1::2], scorer.measured, depth)
-        )
+        if mark := self._mark_name(channel.patches):
+            return mark
+        encoded = naming.encoded_name(picking, testing, scorer.encoded, depth)
+        plain = naming.measured_name(measured[::2], measured[1::2], scorer.measured, depth)
+        if encoded is None or plain is None:
+            return encoded or plain
+        # A mosaic's seams pass for a pattern, so a pattern's name yields to a measurement.
+        is_pattern = scorer.words[scorer.columns[encoded.text]].kind in _PATTERNS
+        return plain if is_pattern and plain.score >= encoded.score else encoded
 
     def _describe(self, channel: ChannelPatches, picking: Crops, testing: Crops) -> Description:
         scorer, count = self._scorer, len(channel.patches)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
+from scipy import ndimage, signal
 
 import coe_jax
 
@@ -19,6 +19,10 @@ MASK_SIDE = 112
 COMPARED = 16  # photos
 _SAME_LEVELS = 14  # of 255
 FLAT = 12  # a spread of levels below which shared pixels are a plain background
+TEMPLATE = 14  # the side of a piece that is looked for in other photos
+_PLAIN = 20**2  # a piece with less variance matches too much
+_COPY = 0.2  # a copy differs from it by less than this share of its variance
+_CHANCE = 3  # and other classes' best matches differ this many times as much
 _STRONG = 0.4
 _FEWEST = 4
 _LEAST_AREA = 0.004
@@ -52,6 +56,38 @@ def shared_pixels(pictures: np.ndarray, others: np.ndarray, share: float = 0.7) 
     same = ndimage.binary_closing(np.pad(same, 2, "edge"), iterations=2)[2:-2, 2:-2]
     blobs, _ = ndimage.label(same, np.ones((3, 3)))
     return np.where(np.bincount(blobs.ravel())[blobs] >= 8, blobs, 0)
+
+
+def best_matches(template: np.ndarray, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In each picture, the corner of the best match, and its mean squared difference."""
+    flipped = template[None, ::-1, ::-1]
+    products = signal.fftconvolve(pictures, flipped, "valid", axes=(1, 2)).sum(axis=-1)
+    energies = signal.fftconvolve(
+        np.sum(pictures**2, axis=-1), np.ones(flipped.shape[:3]), "valid", axes=(1, 2)
+    )
+    errors = (energies - 2 * products + np.sum(template**2)) / template.size
+    best = errors.reshape(len(errors), -1).argmin(axis=1)
+    return np.transpose(np.unravel_index(best, errors.shape[1:])), errors.min(axis=(1, 2))
+
+
+def copies_of(
+    picture: np.ndarray, window: tuple[slice, slice], pictures: np.ndarray, others: np.ndarray
+) -> np.ndarray | None:
+    """How far a piece of one picture has moved in each of `pictures`, if most hold a copy of it."""
+    template = picture[window]
+    variance = template.var(axis=(0, 1)).mean()
+    if variance < _PLAIN or best_matches(template, pictures[:_FEWEST])[1].min() > _COPY * variance:
+        return None
+    corners, errors = best_matches(template, pictures)
+    error = np.quantile(errors[:COMPARED], 0.7)
+    if error > _COPY * variance or np.median(best_matches(template, others)[1]) < _CHANCE * error:
+        return None
+    return corners - [window[0].start, window[1].start]
+
+
+def lined_up(pictures: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    pairs = zip(pictures, shifts, strict=True)
+    return np.array([np.roll(own, -shift, axis=(0, 1)) for own, shift in pairs])
 
 
 def mark_on(blobs: np.ndarray, place: np.ndarray, least: float) -> np.ndarray | None:

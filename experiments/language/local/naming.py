@@ -15,7 +15,6 @@ _PICKED_PIXELS, _PICKED_PIXELS_LATE = 1.1, 1.5
 _PLAIN = 2.5  # a score beyond which a word is no truer
 _COLOUR_BONUS = 0.6  # "red" says more than "vivid colour"
 MOST, _NEARLY_ALL = 0.55, 0.85
-FEWEST_CHECKS = 2
 # A unit in the first half of a model sees a few dozen pixels, and seldom the thing around them.
 _EARLY = 0.55
 
@@ -53,4 +52,6 @@ def measured_name(
     colours = np.array([word.kind == "colour" for word in words])
     best = int(np.where(clear, typical + _COLOUR_BONUS * colours, -np.inf).argmax())
     score = float(np.mean(testing[:, best] >= SHOWN_PIXELS))
-    return Name(words[best].text, score) if clear[best] and score >= MOST else None
+    # Most patches have some lines or grain, so such a word says little unless it fits nearly all.
+    least = MOST if colours[best] else _NEARLY_ALL
+    return Name(words[best].text, score) if clear[best] and score >= least else None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ...language.boxes import Box
 from ...workdir.formats import DamagedFileError, read_stored, update_json
+from ..display import Displayed, Table
 from .trials import Adding, Covering
 
 FORMAT_VERSION = 1
@@ -64,7 +65,7 @@ class Finding:
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Audit:
+class Audit(Displayed):
     """What `Run.audit` returns. docs/audit.md describes the fields."""
 
     verdict: str
@@ -86,6 +87,14 @@ class Audit:
     def text(self) -> str:
         """The verdict, the next step, and what was not tested."""
         return "\n\n".join([self.verdict, self.next_step, "Not tested: " + " ".join(self.untested)])
+
+    def table(self) -> Table:
+        """A row per finding."""
+        plain = ("name", "where", "kind", "suspect", "harm", "share", "prevalence")
+        return Table(
+            {"class": finding.class_name, **{key: getattr(finding, key) for key in plain}}
+            for finding in self.findings
+        )
 
     def __repr__(self) -> str:
         return f"<Audit of {len(self.classes)} classes: {self.verdict}>"

@@ -12,6 +12,7 @@ from coe_jax.bottleneck.splits import fifths, fifths_with_copies, find_originals
 
 from ...inputs.classes import UNLABELLED
 from ...workdir.formats import write_json
+from ..display import Displayed, Table
 from .edits import Cue
 from .errors import can_find_near_copies
 from .influences import Influence, OfCue
@@ -58,7 +59,7 @@ def of_cue(material: Material, cue: Cue, rows: Rows) -> OfCue:
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Repair:
+class Repair(Displayed):
     """What `Run.repair` returns. Every figure is from photos that the repair did not use."""
 
     removed: str
@@ -103,6 +104,10 @@ class Repair:
                 f"{max(self.effect_remaining, 0):.0%} of its lift of that class remains."
             )
         return "\n".join(lines)
+
+    def table(self) -> Table:
+        """A row per class: its photos, and how many were right before and after."""
+        return Table(self.classes)
 
     def __repr__(self) -> str:
         return self.text

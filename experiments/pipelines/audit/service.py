@@ -58,7 +58,10 @@ class Audits:
         logger.info("Auditing %d classes on %d photos", len(plan.classes), len(material.keys))
         vocabulary = open_vocabulary(self._extractor, self._encoder, material.class_names)
         namer = Namer(material, Mosaics(self._cache, self._extractor, self._encoder), vocabulary)
-        made_from = {**self._made_from(plan), "encoder": self._encoder.name}
+        made_from = self._made_from(plan) | {
+            "encoder": self._encoder.name,
+            "workdir": str(self._workdir),
+        }
         audit = Auditor(self._workdir, material, namer, fit).audit(made_from)
         audit.save(self._workdir / AUDIT_FILE)
         return audit

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from ...language.local import marks
-from ...language.local.marks import MASK_SIDE
+from ...language.local.marks import MASK_SIDE, TEMPLATE
 from .discovery import Occurrence, Pattern
 from .edits import PlacedCue
 from .masks import enlarged
@@ -16,10 +16,7 @@ from .material import Material
 
 _SEARCHED = 48  # of a class's photos
 _BARE_MAJORITY = 0.55
-_TEMPLATE, _TEMPLATES_TRIED = 14, 4
-_PLAIN = 20**2  # a template with less variance matches too much
-_COPY = 0.2  # a copy differs from its template by less than this share of the template's variance
-_CHANCE = 3  # and other classes' best matches differ this many times as much
+_TEMPLATES_TRIED = 4
 
 
 class Stamp(NamedTuple):
@@ -69,41 +66,23 @@ def _fixed(
     return Stamp(dict.fromkeys([rows[i] for i in kept], _solid(mask)), len(kept) / len(rows), False)
 
 
-def _matches(template: np.ndarray, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """In each picture, the corner of the best match, and its mean squared difference."""
-    flipped = template[None, ::-1, ::-1]
-    products = signal.fftconvolve(pictures, flipped, "valid", axes=(1, 2)).sum(axis=-1)
-    energies = signal.fftconvolve(
-        np.sum(pictures**2, axis=-1), np.ones(flipped.shape[:3]), "valid", axes=(1, 2)
-    )
-    errors = (energies - 2 * products + np.sum(template**2)) / template.size
-    best = errors.reshape(len(errors), -1).argmin(axis=1)
-    return np.transpose(np.unravel_index(best, errors.shape[1:])), errors.min(axis=(1, 2))
-
-
 def _window(strength: np.ndarray) -> tuple[slice, slice]:
     """A template's place, at the middle of a map's strongest part."""
     smooth = np.asarray(Image.fromarray(strength.astype(np.float32)).resize((MASK_SIDE,) * 2))
-    totals = ndimage.uniform_filter(smooth, 2 * _TEMPLATE, mode="constant")
+    totals = ndimage.uniform_filter(smooth, 2 * TEMPLATE, mode="constant")
     centre = np.array(np.unravel_index(totals.argmax(), totals.shape))
-    top, left = (centre - _TEMPLATE // 2).clip(0, MASK_SIDE - _TEMPLATE).tolist()
-    return slice(top, top + _TEMPLATE), slice(left, left + _TEMPLATE)
+    top, left = (centre - TEMPLATE // 2).clip(0, MASK_SIDE - TEMPLATE).tolist()
+    return slice(top, top + TEMPLATE), slice(left, left + TEMPLATE)
 
 
 def _moving(shown: Sequence[Occurrence], pictures: np.ndarray, others: np.ndarray) -> Stamp | None:
     """Lines the photos up on a piece of one of them, if most hold a copy of that piece."""
     for picture, (_, strength) in zip(pictures, shown[:_TEMPLATES_TRIED], strict=False):
         window = _window(strength)
-        template = picture[window]
-        variance = template.var(axis=(0, 1)).mean()
-        if variance < _PLAIN:
+        shifts = marks.copies_of(picture, window, pictures, others)
+        if shifts is None:
             continue
-        error = np.quantile(_matches(template, pictures[: marks.COMPARED])[1], 0.7)
-        if error > _COPY * variance or np.median(_matches(template, others)[1]) < _CHANCE * error:
-            continue
-        shifts = _matches(template, pictures)[0] - [window[0].start, window[1].start]
-        pairs = zip(pictures, shifts, strict=True)
-        aligned = np.array([np.roll(own, -shift, axis=(0, 1)) for own, shift in pairs])
+        aligned = marks.lined_up(pictures, shifts)
         place = np.zeros((MASK_SIDE, MASK_SIDE), bool)
         place[window] = True
         if stamp := _fixed(range(len(shown)), aligned, others, place, 0.5):
@@ -147,6 +126,6 @@ def bears(material: Material, row: int, mark: PlacedCue, moves: bool) -> bool:
     (own, theirs), mask = _small(material, [row, donor]), np.asarray(drawn) > 0
     if moves:
         window = _window(mask)
-        (corner,), _ = _matches(theirs[window], own[None])
+        (corner,), _ = marks.best_matches(theirs[window], own[None])
         own = np.roll(own, [window[0].start, window[1].start] - corner, axis=(0, 1))
     return bool(marks.alike(own, theirs)[ndimage.binary_erosion(mask)].mean() > 0.5)

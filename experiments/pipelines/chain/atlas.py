@@ -4,9 +4,9 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from ...language.patches import ChannelPatches, PhotoPatch
 from ...language.protocols import Answer, Budgeted, Describer
 from ...workdir.cache import Cache
 from ...workdir.views import Views
+from ..display import Displayed, Table
 from .clustering import Channel, summarize
 from .index import AtlasIndex
 from .survey import Survey
@@ -65,7 +66,7 @@ def _checked(atoms: Answer, patches: int) -> Answer:
     return ItemError(f"The describer must give {ATOMS_PER_PATCH} texts for each of its patches.")
 
 
-class Atlas:
+class Atlas(Displayed):
     """What `Run.atlas` returns. A channel is described when first needed, and never again.
 
     Attributes:
@@ -82,15 +83,25 @@ class Atlas:
         survey: Survey,
         describer: Describer,
         entailment: Entailment,
+        by_class: Callable[[], dict[str, list[int]]],
     ):
         self._path, self._index, self._views, self._survey = path, index, views, survey
         self._describer, self._entailment = describer, entailment
-        self._numbering = survey.numbering
+        self._numbering, self._by_class = survey.numbering, by_class
         self._records = cache.records("atoms", *survey.key, index.masks, describer.key)
         # Both by the channels' running numbers.
         self._channels: dict[int, Channel] = {}
         self._failures: dict[int, str] = {}
         self.layers: list[Layer] = index.layers
+
+    def __repr__(self) -> str:
+        layers = ", ".join(layer.name for layer in self.layers)
+        return f"<Atlas of {len(self._numbering)} channels in {layers}>"
+
+    def table(self) -> Table:
+        """A row per described channel."""
+        plain = ("layer", "channel", "name", "score", "cpe")
+        return Table({key: getattr(entry, key) for key in plain} for entry in self.described())
 
     @property
     def failures(self) -> list[str]:
@@ -233,3 +244,28 @@ class Atlas:
             self._failures.pop(number, None)
             stored = atoms._asdict() if isinstance(atoms, Description) else atoms
             self._records.put(self._key(number), stored)
+
+
+class Contents(NamedTuple):
+    """What a page needs of an atlas beyond its public methods. Channels go by running number."""
+
+    key: str  # changes with the patches
+    view_key: str
+    counts: list[int]  # of each channel's patches
+    patches: Callable[[Sequence[int]], list[list[PhotoPatch]]]
+    by_class: dict[str, list[int]]
+
+
+def contents(atlas: Atlas) -> Contents:
+    index = atlas._index
+    # Heatmap masks cost a pass each, which an undescribed channel has not paid for.
+    paid = None if index.masks == "layer" else sorted(atlas._channels)
+
+    def patches(numbers: Sequence[int]) -> list[list[PhotoPatch]]:
+        wanted = [number for number in numbers if paid is None or number in atlas._channels]
+        found = dict(zip(wanted, atlas._patches(wanted), strict=True))
+        return [found.get(number, []) for number in numbers]
+
+    key = digest(atlas._survey.key, index.masks, index.images, index.top, paid)
+    counts = [len(images) for images in index.top]
+    return Contents(key, atlas._views.key, counts, patches, atlas._by_class())

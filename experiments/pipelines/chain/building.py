@@ -1,6 +1,6 @@
 """Building, storing and opening the atlas of one classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from bridge.progress import logger, spread
 from bridge.relevance.channels import MEASURES, Layer
+from coe_jax.bottleneck.model import per_class
 from coe_jax.files import PathLike
 
 from ...inputs.annotations import read_annotations
@@ -48,10 +49,11 @@ class AtlasBuilder:
         classifier: LazyClassifier,
         encoder: LazyEncoder,
         views: Views,
+        classes: Callable[[], Classes],
     ):
         self._workdir, self._path = workdir, workdir / ATLAS_FILE
         self._cache, self._extractor, self._views = cache, extractor, views
-        self._classifier, self._encoder = classifier, encoder
+        self._classifier, self._encoder, self._classes = classifier, encoder, classes
         self._entailment = entailment.pretrained_entailment(cache)
 
     def layers(self, names: Sequence[str] | None) -> list[Layer]:
@@ -149,6 +151,20 @@ class AtlasBuilder:
             logger.info("This replaces the work folder's earlier atlas.")
             mark_stale(self._workdir, Change.ATLAS)
 
+    def _by_class(self, index: AtlasIndex, survey: Survey) -> dict[str, list[int]]:
+        """A photo counts for its label, or else for its prediction."""
+        probes = [image.probe for image in index.images]
+        outputs = np.array([probe.label for probe in probes])
+        if unlabelled := [probe.image for probe in probes if probe.label == UNLABELLED]:
+            for key in self._extractor.feature_store(self._classifier).missing(unlabelled):
+                self._extractor.require(key)
+            features = self._extractor.features(self._classifier, unlabelled)
+            weight, bias = self._classifier.head
+            logits = per_class(features.read(unlabelled, "rows") @ weight.T + bias)
+            outputs[outputs == UNLABELLED] = np.argmax(logits, axis=1)
+        names = self._classes().names
+        return {names[output]: own for output, own in survey.standing_out(probes, outputs).items()}
+
     def open(self, index: AtlasIndex, backend: Backend, rule: str = "grown") -> "OpenAtlas":
         self._extractor.recall([image.key for image in index.images], paths_of(index.photos))
         survey = self.survey(index.layers, index.ranking)
@@ -162,6 +178,7 @@ class AtlasBuilder:
             survey=survey,
             describer=steps.describer,
             entailment=self._entailment,
+            by_class=lambda: self._by_class(index, survey),
         )
         finder = CircuitFinder(self._cache, self._classifier, survey, index.reference_probes)
         coverer = Coverer(context, self._classifier, index.images)

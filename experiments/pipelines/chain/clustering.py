@@ -13,11 +13,10 @@ import coe_jax
 
 from ...language.atoms import ATOMS_PER_PATCH, Atoms, Description, normalize_atom
 from ...language.entailment import Entailment
-from ...language.patches import PATCHES_PER_CHANNEL
+from ...language.patches import FEWEST_CHECKS, PATCHES_PER_CHANNEL
 
 _MAX_ATOMS = PATCHES_PER_CHANNEL * ATOMS_PER_PATCH
 _SUPPORTED = 0.5  # of a channel's patches
-_FEWEST_CHECKS = 2
 
 
 class Meaning(NamedTuple):
@@ -65,7 +64,7 @@ def _share(meaning: Meaning, patches: Atoms) -> float:
 def _headline(meanings: Sequence[Meaning], atoms: Atoms) -> tuple[str | None, float | None]:
     """Every second patch picks a name, and the others score it."""
     picking, checking = atoms[::2], atoms[1::2]
-    if len(checking) < _FEWEST_CHECKS:
+    if len(checking) < FEWEST_CHECKS:
         return None, None
     best = max(meanings, key=lambda meaning: _share(meaning, picking))
     score = _share(best, checking)

@@ -24,7 +24,7 @@ from .index import ProbeImage
 from .leads import Decision, decisive_fall, share_of
 
 # Part of the cache key: raise it when the same photo would get another result.
-_VERSION = 1
+_VERSION = 2
 _SQUARE, _STEPS = 0.4, (0, 0.2, 0.4, 0.6)
 _BAND, _FRAME = 0.25, 0.13
 _TINTED = 20  # of 255, in shadows and highlights alike
@@ -102,6 +102,28 @@ def _where_nodes_act(view: Image.Image, regions: np.ndarray) -> Iterator[_Edit]:
             yield _masked(view, mask)
 
 
+def _shared(photo: np.ndarray, own: np.ndarray, others: np.ndarray) -> np.ndarray | None:
+    """The mask of what a photo has in common, pixel for pixel, with `own` and not with `others`."""
+    blobs = marks.shared_pixels(own, others, _MARKED)
+    borne = marks.alike(photo, np.median(own, axis=0))
+    kept = [blob for blob in np.unique(blobs[blobs > 0]) if borne[blobs == blob].mean() > 0.6]
+    return marks.mark_on(blobs, np.isin(blobs, kept), 0)
+
+
+def _shared_elsewhere(
+    photo: np.ndarray, own: np.ndarray, others: np.ndarray, box: Box
+) -> np.ndarray | None:
+    """The same for something within a box, which the other photos have at places of their own."""
+    left, top, right, bottom = (round(edge * MASK_SIDE) for edge in box)
+    size = marks.TEMPLATE
+    for y in range(top, bottom - size + 1, size // 2):
+        for x in range(left, right - size + 1, size // 2):
+            shifts = marks.copies_of(photo, np.s_[y : y + size, x : x + size], own, others)
+            if shifts is not None:
+                return _shared(photo, marks.lined_up(own, shifts), others)
+    return None
+
+
 class Coverer:
     def __init__(self, context: Context, classifier: LazyClassifier, probes: Sequence[ProbeImage]):
         self._context, self._classifier, self._views = context, classifier, context.views
@@ -109,8 +131,8 @@ class Coverer:
         seen = digest([probe.probe for probe in probes])
         self._records = context.cache.records("coverings", classifier.fingerprint, seen, _VERSION)
 
-    def _marks(self, image: str, view: Image.Image, prediction: int) -> Iterator[_Edit]:
-        """What this photo has in common, pixel for pixel, with the predicted class's photos."""
+    def _marks(self, image: str, view: Image.Image, prediction: int, box: Box) -> Iterator[_Edit]:
+        """Of the predicted class's photos. One that moves about is looked for in `box`."""
 
         def pictures(of_class: bool) -> np.ndarray:
             keys = [p.key for p in self._probes if (p.label == prediction) == of_class]
@@ -120,10 +142,10 @@ class Coverer:
         own = pictures(of_class=True)
         if len(own) == 0:
             return
-        blobs = marks.shared_pixels(own, pictures(of_class=False), _MARKED)
-        borne = marks.alike(marks.small([view])[0], np.median(own, axis=0))
-        kept = [blob for blob in np.unique(blobs[blobs > 0]) if borne[blobs == blob].mean() > 0.6]
-        mark = marks.mark_on(blobs, np.isin(blobs, kept), 0)
+        compared = marks.small([view])[0], own, pictures(of_class=False)
+        mark = _shared(*compared)
+        if mark is None and len(compared[2]):
+            mark = _shared_elsewhere(*compared, box)
         if mark is not None:
             yield _masked(view, mark)._replace(mark=mark)
 
@@ -145,8 +167,11 @@ class Coverer:
         view = self._views.open(image)
         squares = list(_squares(view))
         edits = [*squares, *_wide_parts(view), *_where_nodes_act(view, regions)]
-        edits += self._marks(image, view, decision.prediction)
         logits = self._logits([view, *(edit.picture for edit in edits)])
+        weightiest = squares[decision.lead(logits)[1 : len(squares) + 1].argmin()]
+        for marked in self._marks(image, view, decision.prediction, weightiest.box):
+            edits.append(marked)
+            logits = np.concatenate([logits, self._logits([marked.picture])])
         lead, *remaining = decision.lead(logits).tolist()
         falls = lead - np.array(remaining)
         control = float(np.median(np.abs(falls[: len(squares)])))

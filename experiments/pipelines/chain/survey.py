@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from bridge.relevance.tracer import Trace, Tracer
 
 _READ_ROWS = 1024
+_PER_CLASS = 6  # channels a layer
 
 
 class Probe(NamedTuple):
@@ -167,6 +168,22 @@ class Survey:
         for chunk in batched(probes, _READ_ROWS):
             counts += (self.nodes(self.read(chunk)) > 0).sum(axis=0)
         return counts / len(probes)
+
+    def standing_out(self, probes: Sequence[Probe], groups: np.ndarray) -> dict[int, list[int]]:
+        """Per group of probes, each layer's channels that most exceed their mean; deepest first."""
+        kinds, rows, counts = np.unique(groups, return_inverse=True, return_counts=True)
+        totals = np.zeros((len(kinds), len(self.numbering)))
+        for start in range(0, len(probes), _READ_ROWS):
+            chunk = slice(start, start + _READ_ROWS)
+            np.add.at(totals, rows[chunk], self.require(probes[chunk], "scores"))
+        usual = totals.sum(axis=0) / len(probes) * (len(kinds) > 1)
+        found: dict[int, list[int]] = {}
+        for kind, excess in zip(kinds.tolist(), totals / counts[:, None] - usual, strict=True):
+            found[kind] = []
+            for span in self.numbering.spans[::-1]:
+                best = span.start + np.argsort(-excess[span], kind="stable")[:_PER_CLASS]
+                found[kind] += best[excess[best] > 0].tolist()
+        return found
 
     def patches(self, pairs: Sequence[tuple[Probe, int]], masks: str) -> list[Patch]:
         """The patch of each (probe, channel) pair, from the layer's map or the pixels' heatmap."""

@@ -17,6 +17,7 @@ from coe_jax.bottleneck.summary import MOST_FOR, Summary
 from coe_jax.files import PathLike, check_version
 
 from ...inputs.classes import Classes
+from ..display import Displayed, Table
 from .evidence import Evidence, Gallery
 from .plots import bar_chart
 from .reasons import Reason, Reasons, decision_terms
@@ -29,22 +30,40 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 
 
-@dataclasses.dataclass(frozen=True)
-class ConceptFit:
+@dataclasses.dataclass(frozen=True, repr=False)
+class ConceptFit(Displayed):
     """What `Run.fit` and `Run.fit_arrays` return. Classes go by name or by position."""
 
-    cbm: coe_jax.ConceptBottleneck = dataclasses.field(repr=False)
-    concept_names: list[str] = dataclasses.field(repr=False)
-    class_aliases: list[list[str]] = dataclasses.field(repr=False)
-    outputs: list[int] = dataclasses.field(repr=False)  # each class's output in the whole model
-    r2: list[float | None] = dataclasses.field(repr=False)  # on test images, if there were any
+    cbm: coe_jax.ConceptBottleneck
+    concept_names: list[str]
+    class_aliases: list[list[str]]
+    outputs: list[int]  # each class's output in the whole model
+    r2: list[float | None]  # on test images, if there were any
     settings: dict[str, Any]
-    metrics: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
-    examples: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
+    metrics: dict[str, Any] = dataclasses.field(default_factory=dict)
+    examples: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     # As they are stored. A fit of format version 1 has none of the three.
-    stored_summary: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
-    reliability: dict[str, list[float]] = dataclasses.field(default_factory=dict, repr=False)
-    gallery: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    stored_summary: dict[str, Any] = dataclasses.field(default_factory=dict)
+    reliability: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    gallery: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return (
+            f"<ConceptFit of {len(self.class_names)} classes over {len(self.concept_names)} "
+            f"concepts, of which {self.reliable.sum()} are reliable>"
+        )
+
+    def table(self) -> Table:
+        """A row for each class and each of its `reasons`."""
+        return Table(
+            {"class": name, "concept": reason.concept, "weight": reason.value}
+            for index, name in enumerate(self.class_names)
+            for reason in self.reasons(index)
+        )
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: m for m, name in reversed(list(enumerate(self.concept_names)))}
 
     @functools.cached_property
     def _classes(self) -> Classes:
@@ -303,10 +322,10 @@ class ConceptFit:
         Args:
             name: Its name.
         """
-        if name not in self.concept_names:
+        if name not in self._positions:
             close = difflib.get_close_matches(name, self.concept_names, 3, cutoff=0)
             raise ValueError(f"The bank has no concept {name!r}; the closest are {close}.")
-        return self.concept_names.index(name)
+        return self._positions[name]
 
     def plot_class(self, name: str | int, k: int = 10) -> "Figure":
         """`top_concepts` as a bar chart.

@@ -1,0 +1,266 @@
+"""The site in Chromium, opened from files as a reader opens it."""
+
+import dataclasses
+import json
+import re
+import shutil
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+import coe_experiments as coe
+import pytest
+from coe_experiments.language import entailment
+from coe_experiments.reports.pages import class_page, concept_page
+from selenium import webdriver
+from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.support.wait import WebDriverWait
+
+from tests import toys
+
+TRAP = "<img src=x onerror='window.ran=1'></script>{{7*7}} & \"é\" #?/"
+CLASSES = ["red", TRAP, "blue"]
+CONCEPTS = [TRAP, *toys.CONCEPTS]
+
+
+class Words:
+    """Every other channel shows eyes, by a word that is far down its list."""
+
+    name = key = "words"
+
+    def describe(self, channels):
+        for number, channel in enumerate(channels):
+            rows = [
+                [TRAP, f"fur {row % 4}", f"skin {row % 3}"] for row in range(len(channel.patches))
+            ]
+            rows[-1][2] = "eyes" if number % 2 else "tail"
+            yield rows
+
+    def caption(self, picture):
+        return TRAP
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory, encoder):
+    root = tmp_path_factory.mktemp("site")
+    photos = [(toys.photo(seed % 3, seed), seed % 3) for seed in range(30)]
+    backend = coe.CustomBackend(describer=Words(), captioner=Words())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(entailment, "pretrained_entailment", lambda _: toys.entailment_of([]))
+        run = coe.Run(root / "run", toys.classifier, encoder=encoder, class_names=CLASSES)
+        fit, audit = run.fit(photos, CONCEPTS), run.audit()
+        atlas = run.atlas(backend=backend)
+        atlas.describe()
+        explanations = run.explain_all(
+            [(toys.photo(1, 99), 1), (toys.photo(0, 99), 2)], backend=backend
+        )
+    coe.write_explanations(explanations, run.workdir)
+    coe.write_report(fit, run.workdir)
+    coe.write_audit(audit, run.workdir)
+    coe.write_atlas(atlas, run.workdir)
+    return run.workdir, fit, audit, atlas, explanations
+
+
+@pytest.fixture(scope="module")
+def browser():
+    driver = shutil.which("chromedriver")
+    assert driver, "These tests need Chromium and its driver; .ci/run installs them."
+    options = webdriver.ChromeOptions()
+    for argument in (
+        "--headless",
+        "--no-sandbox",
+        "--disable-dev-shm-usage",
+        "--window-size=1200,900",
+    ):
+        options.add_argument(argument)
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as running:
+        yield running
+
+
+class Reader:
+    def __init__(self, browser, folder):
+        self.browser, self.folder, self.run = browser, folder, browser.execute_script
+
+    def open(self, page, view=""):
+        self.browser.get((self.folder / page).as_uri() + view)
+
+    def all(self, selector):
+        return self.browser.find_elements("css selector", selector)
+
+    def one(self, selector):
+        return self.until(lambda: self.all(selector))[0]
+
+    def until(self, condition):
+        return WebDriverWait(self.browser, 20, 0.05).until(lambda _: condition())
+
+    def style(self, selector, name):
+        return self.one(selector).value_of_css_property(name)
+
+    def emulate(self, **media):
+        self.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", media)
+
+    @property
+    def pages(self):
+        """One of each kind."""
+        photo = next((self.folder / "explanations").glob("0-*.html")).relative_to(self.folder)
+        fixed = ["index.html", "audit.html", "report.html", "atlas.html", "explanations/index.html"]
+        return [*fixed, class_page(TRAP), concept_page(TRAP), str(photo)]
+
+
+@pytest.fixture
+def reader(browser, built):
+    yield Reader(browser, built[0])
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {})
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_links_and_pictures_lead_somewhere_and_text_stays_text(reader):
+    for page in reader.pages:
+        reader.open(page)
+        links = reader.run(
+            "return [...document.querySelectorAll('[href], [src]')].map(e => e.src ?? e.href)"
+        )
+        targets = {urlparse(link) for link in links if isinstance(link, str)}
+        assert {target.scheme for target in targets} <= {"file", "data"}
+        for target in (target for target in targets if target.scheme == "file"):
+            path = Path(unquote(target.path))
+            assert path.is_file(), f"{page} links to {path}"
+            if re.fullmatch(r"[\w-]+", target.fragment):
+                assert f'id="{target.fragment}"' in path.read_text()
+        assert reader.run("return window.ran") is None and not reader.all("img[src=x]")
+        assert TRAP in reader.one("main").text.replace(TRAP.lower(), TRAP)
+        assert "Fingerprint" in reader.one("footer").text and "Photos" in reader.one("footer").text
+        assert reader.browser.get_log("browser") == []
+
+
+def test_from_the_verdict_to_a_channel_and_back(reader, built):
+    reader.open("index.html")
+    assert reader.one("main > div").text.startswith(built[2].verdict[:20])
+    reader.one(f'a[href="{class_page(TRAP)}"]').click()
+    assert reader.all("[id^=finding-]")
+    reader.one("[data-needs=concepts]").click()
+    assert reader.one("h1").text.startswith("The concept") and reader.all(".shot")
+    reader.browser.back()
+    reader.one("[data-photos] a").click()
+    assert "What speaks for" in reader.one(".lead").text
+    photo = reader.browser.current_url
+    reader.one("#node0 h3 a").click()
+    assert reader.one("#one p").text.startswith("Channel") and reader.one("#one .shot")
+    assert photo in [link.get_attribute("href") for link in reader.all("#one figure a")]
+    reader.one("nav a").click()
+    assert reader.browser.current_url.endswith("run/index.html")
+
+
+def test_the_address_holds_the_atlas_view(reader):
+    def state():
+        values = [control.get_attribute("value") for control in reader.all("[data-key]")]
+        return values, len(reader.all(".channel"))
+
+    reader.open("atlas.html")
+    everything = state()
+    reader.one("[data-key=search]").send_keys("eye")
+    found = state()
+    assert found[1] == everything[1] / 2 == len(reader.all("mark"))
+    assert all(mark.is_displayed() and mark.text == "eyes" for mark in reader.all("mark"))
+    reader.browser.refresh()
+    assert state() == found
+    reader.browser.back()
+    reader.until(lambda: state() == everything)
+    for view, count in (("#search=layer2+5", 1), ("#search=tails", 7), ("#layer=layer1", 6)):
+        reader.open("atlas.html", view)
+        reader.until(lambda count=count: state()[1] == count)
+    reader.open(class_page(TRAP))
+    reader.one('a[href*="#class="]').click()
+    reader.until(lambda: TRAP in state()[0] and 0 < state()[1] < everything[1])
+
+
+def test_thin_evidence_is_flagged_and_comes_last(reader):
+    reader.open("atlas.html", "#order=-1")
+    reader.run("channels[0].patches = 1; channels[0].cpe = 1; drawn = null; show()")
+    thin = ["thin evidence" in card.text for card in reader.all(".channel")]
+    assert thin == sorted(thin) and thin[-1] and not thin[0]
+
+
+@pytest.mark.parametrize("kind", [3, 5, 7])
+def test_a_picture_is_enlarged_by_keyboard_and_has_an_address(reader, kind):
+    reader.open(reader.pages[kind])
+    reader.one(".shot").send_keys(Keys.ENTER)
+    assert reader.one("dialog[open] img").size["width"] > 400
+    reader.browser.refresh()
+    assert reader.one("dialog[open] p").text
+    reader.browser.switch_to.active_element.send_keys(Keys.ESCAPE)
+    reader.until(lambda: not reader.all("dialog[open]"))
+    reader.one(".shot").click()
+    reader.browser.back()
+    reader.until(lambda: not reader.all("dialog[open]"))
+    assert all(len(image.get_attribute("alt")) > 0 for image in reader.all(".shot img:not(.over)"))
+
+
+def test_a_term_is_defined_where_it_stands(reader):
+    reader.open("atlas.html")
+    while "term" not in reader.browser.switch_to.active_element.get_attribute("class"):
+        reader.browser.switch_to.active_element.send_keys(Keys.TAB)
+    assert "small detectors" in reader.one(".meaning").text
+
+
+def test_phone_width_and_dark_mode(reader):
+    phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    reader.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    reader.emulate(features=[{"name": "prefers-color-scheme", "value": "dark"}])
+    for page in reader.pages:
+        reader.open(page)
+        assert reader.run("return document.documentElement.scrollWidth") <= 390, page
+        ground, ink = (
+            int(re.search(r"\d+", reader.style("body", name))[0])
+            for name in ("background-color", "color")
+        )
+        assert ground < 50 and ink > 200
+
+
+def test_print_keeps_the_bars(reader):
+    reader.emulate(media="print")
+    reader.open(reader.pages[-1])
+    assert reader.style(".bars .bar", "print-color-adjust") == "exact"
+    assert "gradient" in reader.style(".bar.poor", "background-image")
+    assert not reader.one("nav").is_displayed() and reader.one(".meaning").is_displayed()
+
+
+@pytest.mark.parametrize("kind", [1, 7])
+def test_a_mailed_page_has_its_pictures_and_no_dead_link(reader, tmp_path, kind):
+    shutil.copy(reader.folder / reader.pages[kind], tmp_path / "mailed.html")
+    reader.open(tmp_path / "mailed.html")
+    assert reader.run(
+        "return document.images.length > 3 && [...document.images].every(i => i.naturalWidth)"
+    )
+    assert not reader.all("a[href]:not([href^='#'])")
+    reader.browser.get_log("browser")  # it has looked for the site
+
+
+def test_a_users_own_index_stays(built, tmp_path, caplog):
+    (tmp_path / "index.html").write_text("<main>mine</main>")
+    coe.write_report(built[1], tmp_path)
+    assert (
+        tmp_path / "index.html"
+    ).read_text() == "<main>mine</main>" and "not one of ours" in caplog.text
+
+
+def test_a_part_that_is_out_of_date_leaves_the_overview(built, tmp_path):
+    coe.write_audit(built[2], tmp_path)
+    path = tmp_path / "site" / "audit.json"
+    path.write_text(json.dumps({"stale": "", **json.loads(path.read_text())}))
+    coe.write_report(built[1], tmp_path)
+    assert "No verdict" in (tmp_path / "index.html").read_text()
+
+
+def test_the_best_of_some_classes_is_not_called_the_prediction(built, tmp_path):
+    fit = dataclasses.replace(built[1], settings=built[1].settings | {"model_classes": 1000})
+    assert "Best of 3: " in coe.write_report(fit, tmp_path).read_text()
+
+
+def test_results_show_themselves_in_a_notebook(built):
+    _, *results, explanations = built
+    for result in [*results, explanations[0]]:
+        assert repr(result).startswith(f"<{type(result).__name__} of ")
+        assert "<img src=x" not in result._repr_html_() and len(result._repr_html_()) > 300
+        frame = result.table().to_pandas()
+        assert frame.shape == (len(result.table()), len(result.table()[0]))
