@@ -32,7 +32,7 @@ def score(arrays):
 
 def main(_):
     sets = [dict(np.load(path)) for path in ARRAYS.value]
-    for budgets in itertools.product((0.01, 0.05), (0.01, 0.04)):
+    for budgets in itertools.product((0.01, 0.05), (0.0075, 0.03)):
         selection._SHRINKAGE_BUDGET, selection._PENALTY_BUDGET = budgets
         jax.clear_caches()
         print(budgets, " ".join(f"{score(arrays):.3f}" for arrays in sets))

@@ -31,7 +31,7 @@ def main(_):
     import torch
 
     from benchmarks import recipe
-    from bridge.models.hub import device
+    from bridge.models.hardware import device
 
     tensors = [torch.tensor(array, device=device()) for array in (features, targets)]
     recipe.fit(*tensors, steps=2)

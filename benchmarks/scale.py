@@ -84,7 +84,7 @@ def main(_):
     import torch
 
     from benchmarks import recipe
-    from bridge.models.hub import device
+    from bridge.models.hardware import device
 
     tensors = [
         torch.tensor(np.concatenate(side), device=device()) for side in zip(*pool, strict=True)

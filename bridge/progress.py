@@ -2,8 +2,9 @@
 
 import logging
 import sys
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
@@ -23,7 +24,15 @@ def spread(items: Sequence[Item], limit: int | None) -> list[Item]:
     return [items[i * len(items) // count] for i in range(count)]
 
 
-def progress(description: str, total: int) -> tqdm:
-    """A bar that appears only for work that takes a while, and seldom redraws in a log file."""
+def progress_bar(description: str, total: float, **options: Any) -> tqdm:
+    """It appears only for work that takes a while, and seldom redraws in a log file."""
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(desc=description, total=total, delay=2, mininterval=0.2 if live else 30)
+    return tqdm(desc=description, total=total, delay=2, mininterval=0.2 if live else 30, **options)
+
+
+REPORTER: ContextVar[Callable[[str, int], Any]] = ContextVar("reporter", default=progress_bar)
+
+
+def progress(description: str, total: int) -> Any:
+    """A context with `update(count=1)`: a bar, unless a command has set another `REPORTER`."""
+    return REPORTER.get()(description, total)

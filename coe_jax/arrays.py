@@ -1,15 +1,19 @@
 """Conventions that every kernel shares: dtype, precision and checks."""
 
-import math
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 # NumPy or JAX arrays, torch tensors and nested lists.
 ArrayLike = Any
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def matmul(left: Array, right: Array) -> Array:
@@ -24,13 +28,41 @@ def inner(left: Array, right: Array) -> Array:
     )
 
 
+def _freely_sharded(array: Array) -> Array:
+    """`jax.make_mesh` puts a sharding into an array's type, which each product must then spell."""
+    typed = jax.typeof(array).sharding
+    if not any(typed.spec):
+        return array
+    if is_traced(array) or not jax.sharding.get_abstract_mesh().empty:
+        return jax.sharding.reshard(array, NamedSharding(typed.mesh, PartitionSpec()))
+    mesh = array.sharding.mesh  # type: ignore[attr-defined]
+    free = Mesh(mesh.devices, mesh.axis_names, axis_types=(AxisType.Auto,) * mesh.devices.ndim)
+    return jax.device_put(array, NamedSharding(free, typed.spec))
+
+
 def as_float(values: ArrayLike) -> Any:
-    """Converts to float32, leaving host arrays on the host and JAX arrays where they are."""
+    """Converts to float32, leaving host arrays on the host and device arrays where they are."""
     if isinstance(values, jax.Array):
-        return values.astype(jnp.float32)
+        return _freely_sharded(values).astype(jnp.float32)
     if hasattr(values, "detach"):
-        values = values.detach().float().cpu()
+        values = values.detach().float()
+        if values.is_cuda and jax.default_backend() == "gpu":
+            return jnp.from_dlpack(values.contiguous())
+        values = values.cpu()
     return np.asarray(values, dtype=np.float32)
+
+
+def without_mesh(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a function that places its own work, whatever mesh its caller has set."""
+
+    @functools.wraps(function)
+    def unset(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if jax.sharding.get_abstract_mesh().empty or is_tracing():
+            return function(*args, **kwargs)
+        with jax.set_mesh(None):
+            return function(*args, **kwargs)
+
+    return unset
 
 
 def is_traced(*trees: Any) -> bool:
@@ -62,6 +94,9 @@ def check_finite(name: str, array: ArrayLike) -> None:
     """Raises at the first NaN or infinity. Traced values pass."""
     if is_traced(array):
         return
+    on_device = isinstance(array, jax.Array) and not is_tracing() and jax.default_backend() != "cpu"
+    if on_device and jnp.isfinite(array).all():
+        return
     finite = np.isfinite(array)
     if not finite.all():
         first = [int(i) for i in np.unravel_index(finite.argmin(), finite.shape)]
@@ -91,10 +126,6 @@ def z_scores(columns: ArrayLike, reference: ArrayLike | None = None) -> Array:
 
 
 def noise(shape: tuple[int, ...], seed: int | Array) -> Array:
-    """Uniform in [−1, 1), by hashing each position. `jax.random` takes far longer to compile."""
-    positions = jnp.arange(math.prod(shape), dtype=jnp.uint32)
-    bits = positions + jnp.uint32(seed + 1) * np.uint32(0x9E3779B9)
-    for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):  # MurmurHash3's mixer
-        bits = (bits ^ (bits >> shift)) * np.uint32(multiplier)
-    top_bits = (bits >> 8).astype(jnp.float32)  # the 24 that float32 holds exactly
-    return top_bits.reshape(shape) / 2**23 - 1
+    """Uniform in [−1, 1): one table of prime length, repeated, from a start that `seed` sets."""
+    table = np.random.RandomState(0).uniform(-1, 1, 65_537).astype(np.float32)
+    return jnp.resize(jnp.roll(table, 257 * seed), shape)

@@ -37,4 +37,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    launch(main)
+    launch(main, stages={"Channels": 2, "Describing": 10})

@@ -33,4 +33,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    launch(main)
+    launch(main, stages={"Features": 1, "Auditing": 5})

@@ -15,6 +15,7 @@ COMMANDS = {
     "explain": "explain the prediction for an image or a folder",
     "concepts": "make a concept bank",
     "evaluate": "rerun the papers' experiments",
+    "cache": "see what the cache holds, and prune it",
 }
 
 

@@ -56,6 +56,9 @@ _TEST_LIST = flags.DEFINE_string(
     "test_list", None, "File that names the test photos within --images."
 )
 _CERTAINTY = flags.DEFINE_string("certainty", None, "Per-image certainty table, for Table 3.")
+_MAX_IMAGES = flags.DEFINE_integer(
+    "max_images", None, "methods, sweeps: of each split of --arrays; by default what fits.", 10
+)
 _STABILITY = flags.DEFINE_bool("stability", True, "Refits every method on three halves.")
 _ENCODERS = flags.DEFINE_list("encoders", [], "sweeps: encoders to score the concepts with.")
 _MODELS = flags.DEFINE_list("models", [], "cpe: models to compare, in place of --model.")
@@ -94,7 +97,7 @@ def _benchmark(folder: WorkFolder) -> benchmark.Benchmark:
             validity=validity,
             validity_threshold=threshold,
         )
-        return benchmark.from_arrays(array_data(scoring.ARRAYS.value, given))
+        return benchmark.from_arrays(array_data(scoring.ARRAYS.value, given), _MAX_IMAGES.value)
     table = annotations.ANNOTATIONS.value
     if _ANNOTATED.value and not (table := _from_bank(folder, table, "annotations")):
         raise ValueError(
@@ -239,8 +242,7 @@ def main() -> None:
     require_bridge("matplotlib")
     folder, experiment = model.open_folder(), _EXPERIMENT.value
     results = _RUNNERS.get(experiment, _on_the_chain)(folder)
-    target = folder.path / "evaluation" / experiment
-    text, page = write_results(results, target, _made_from(folder))
+    text, page = write_results(results, folder.path, f"evaluation/{experiment}", _made_from(folder))
     print(f"{text}\nPage: {page}")
 
 

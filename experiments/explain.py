@@ -55,4 +55,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    launch(main)
+    launch(main, stages={"Channels": 4, "Circuits": 2, "Describing": 3, "Explaining": 2})

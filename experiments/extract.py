@@ -19,4 +19,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    launch(main)
+    launch(main, stages={"Features": 1, "Regions": 4, "Embeddings": 4, "Texts": 1})

@@ -3,7 +3,7 @@
 import io
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 from absl import app, flags
@@ -12,6 +12,8 @@ from bridge.progress import logger
 
 from .interrupts import exit_on_interrupt
 from .language.errors import BackendError
+from .options import hardware
+from .overall import overall_progress
 from .workdir.cache import user_cache_folder
 
 # Failures whose message says what to do. Anything else is a bug, and keeps its traceback.
@@ -41,8 +43,15 @@ def _cache_compilations() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def launch(command: Callable[[], None], rewrite: Callable[[list[str]], list[str]] = list) -> None:
-    """Runs `command` as an absl app. `rewrite` may change the arguments before they are parsed."""
+def launch(
+    command: Callable[[], None],
+    rewrite: Callable[[list[str]], list[str]] = list,
+    stages: Mapping[str, float] | None = None,
+) -> None:
+    """Runs `command` as an absl app. `rewrite` may change the arguments before they are parsed.
+
+    `stages` are those of `overall_progress`.
+    """
 
     def main(arguments: list[str]) -> None:
         if len(arguments) > 1:
@@ -52,7 +61,8 @@ def launch(command: Callable[[], None], rewrite: Callable[[list[str]], list[str]
         _report_progress()
         _cache_compilations()
         try:
-            with exit_on_interrupt():
+            hardware.apply()
+            with exit_on_interrupt(), overall_progress(stages):
                 command()
         except _MISTAKES as error:
             if flags.FLAGS.verbosity > 0:

@@ -9,6 +9,7 @@ ROOT = Path(__file__).parent.parent
 
 # The models are tiny and the tests run side by side, so torch's threads would only compete.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["SE_OFFLINE"] = os.environ["SE_AVOID_STATS"] = "true"  # Selenium fetches nothing
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ ORDER = {
     "experiments": "workdir inputs language pipelines evaluation reports options",
     "experiments/language": "errors atoms boxes facts patches protocols backend template "
     "text_models entailment grounding vocabulary local endpoint",
-    "experiments/pipelines": "display concepts audit chain explanation upgrade folder run",
+    "experiments/pipelines": "display concepts audit chain explanation upgrade folder requests run",
 }
 
 

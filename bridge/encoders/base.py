@@ -10,7 +10,7 @@ from PIL import Image
 
 from bridge.hashing import digest
 from bridge.models.fingerprints import fingerprint, sample_photos, summarize, weight_keys
-from bridge.models.hub import device
+from bridge.models.hardware import device, reduces_precision
 
 _SAMPLE_TEXT = "The Quick fox's 12 naïve, red-brown cubs."
 
@@ -35,7 +35,12 @@ class Encoder(abc.ABC):
         module.eval().requires_grad_(False)
         self.weights_key = fingerprint(weight_keys(module).values(), preprocess(sample_photos()[0]))
         self.device = device()
-        self.module = module.to(self.device)
+        self.module, self._reduced = module.to(self.device), reduces_precision(module)
+
+    def run(self, step: Callable[[Any], torch.Tensor], inputs: Any) -> torch.Tensor:
+        """`images`, `texts` or `pooling.tokens`, at the chosen precision. Those are exact."""
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._reduced):
+            return step(inputs).float()
 
     @functools.cached_property
     def fingerprint(self) -> str:

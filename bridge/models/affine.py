@@ -144,7 +144,7 @@ class AffineHead(Head):
         self.has_bias = any(len(block.names) > 1 for block in blocks)
 
     def read(self, forward: Forward, batch: Tensor) -> tuple[Tensor, Tensor]:
-        operands = []
+        operands: list[Tensor] = []
 
         def keep(call: int, _: str, args: list) -> None:
             operands.extend(

@@ -14,8 +14,8 @@ from bridge.models.affine import find_affine_head
 from bridge.models.catalog import Preprocess, build, class_aliases
 from bridge.models.execution import make_lenient, ordinary
 from bridge.models.fingerprints import fingerprint, sample_photos, weight_keys
+from bridge.models.hardware import device
 from bridge.models.heads import Head, find_linear_head
-from bridge.models.hub import device
 from bridge.models.names import Choice, label_position
 from bridge.models.outputs import by_key, candidate_keys
 from bridge.photos.decoding import MODEL_VIEW

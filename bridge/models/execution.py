@@ -10,8 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from bridge.models.hub import device
-
 _HALVES = (torch.float16, torch.bfloat16)
 _CHECKPOINTING = ("grad_checkpointing", "gradient_checkpointing", "memory_efficient")
 
@@ -41,8 +39,12 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
-def _without_autocast() -> Any:
-    return torch.autocast(device().type, enabled=False)
+@contextlib.contextmanager
+def _without_autocast() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        yield
 
 
 @contextlib.contextmanager

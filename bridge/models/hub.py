@@ -1,17 +1,10 @@
-"""Loading from Hugging Face, and where models run."""
+"""Loading from Hugging Face."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from PIL import Image
-
-
-@functools.cache
-def device() -> torch.device:
-    """The accelerator that torch sees, or the CPU."""
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
 def from_hub(loader: Any, name: str | None, **options: Any) -> Any:

@@ -81,7 +81,7 @@ def _decoded(path: PathLike) -> Image.Image:
     with Image.open(path) as image:
         deep = any(re.search(r"RGB[AX]?;16[BLN]", str(tile.args)) for tile in image.tile[:1])
         picture = to_rgb(image)
-    if not deep or np.max(picture) >= 64:
+    if not deep or np.asarray(picture).max() >= 64:
         return picture
     with Image.open(path) as image:  # it fills at most 14 of its 16 bits
         image.tile = [tile._replace(args=_other_byte(tile.args)) for tile in image.tile]

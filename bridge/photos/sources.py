@@ -72,7 +72,7 @@ def _is_picture(value: Any) -> bool:
 
 def _labelled(picture: Any, label: Any, names: Any) -> Item:
     label = label.item() if _is_array(label) and np.prod(tuple(label.shape)) == 1 else label
-    if isinstance(label, numbers.Integral) and label >= 0:
+    if isinstance(label, numbers.Integral) and int(label) >= 0:
         return Item(picture, None, str(names[label]) if names else None, int(label))
     return Item(picture, None, label if isinstance(label, str) else None)
 

@@ -103,7 +103,7 @@ def _attention(call: Call) -> Any:
 def _projected_attention(call: Call) -> Any:
     """Its four projections are taken out, to follow the rule of any other layer on tokens."""
     given = inspect.signature(call.function).bind(*call.args, **call.kwargs).arguments
-    weights = [given.get(f"{part}_proj_weight") for part in "qkv"]
+    weights: Any = [given.get(f"{part}_proj_weight") for part in "qkv"]
     if not given.get("use_separate_proj_weight"):
         weights = given["in_proj_weight"].chunk(3)
     biases = [None] * 3 if given["in_proj_bias"] is None else given["in_proj_bias"].chunk(3)

@@ -20,6 +20,7 @@ from coe_jax.arrays import (
     is_traced,
     is_tracing,
     matmul,
+    without_mesh,
 )
 from coe_jax.bottleneck.decoupling import decouple
 from coe_jax.bottleneck.model import (
@@ -29,7 +30,7 @@ from coe_jax.bottleneck.model import (
     checked_head,
     rewrite_head,
 )
-from coe_jax.bottleneck.moments import Moments
+from coe_jax.bottleneck.moments import Moments, batch_moments, no_moments
 from coe_jax.bottleneck.problem import concepts_needed, feature_units, whiten
 from coe_jax.bottleneck.selection import choose_penalty, choose_shrinkage
 from coe_jax.bottleneck.solver import elastic_net, minimize
@@ -179,12 +180,7 @@ def solve(
         shrinkage = choose_shrinkage(train, held_out, units)
     if penalty is None:
         trial = whiten(train, head_weight, units, shrinkage, scale_free)
-
-        def trial_weight(candidate: Array) -> Array:
-            solution = minimize(trial, candidate, l1_ratio, steps, seed)
-            return matmul(solution.weight, trial.basis)
-
-        penalty = choose_penalty(trial, held_out, l1_ratio, trial_weight)
+        penalty = choose_penalty(trial, held_out, l1_ratio)
 
     def centred(weight: Array, job: _Job) -> tuple[Array, Array]:
         """The h that goes with this W, and each concept's squared error."""
@@ -250,6 +246,7 @@ def warn_if_inexact(residual: Array) -> None:
         )
 
 
+@without_mesh
 def solve_checked(
     train: Moments,
     held_out: Moments,
@@ -314,17 +311,32 @@ def fit_moments(
     return solve_checked(train, held_out, head_weight, head_bias, *options).model
 
 
+def _scanned_moments(features: Array, targets: Array, chunks: list[np.ndarray]) -> Moments:
+    """As one loop, so that the program does not grow with the rows."""
+    rows = np.array([np.resize(chunk, len(chunks[0])) for chunk in chunks], np.int32)
+    counts = np.array([len(chunk) for chunk in chunks], np.int32)
+
+    def absorb(total: Moments, chunk: tuple[ArrayLike, ArrayLike]) -> tuple[Moments, None]:
+        return total.merge(batch_moments(features[chunk[0]], targets[chunk[0]], chunk[1])), None
+
+    start = no_moments(features.shape[1], targets.shape[1])
+    return jax.lax.scan(absorb, start, (rows, counts))[0]
+
+
 def _split_moments(features: Array, targets: Array) -> tuple[Moments, Moments]:
     # Which rows are copies cannot be known while tracing.
     held = held_out_rows(len(features)) if is_traced(features) else held_out_images(features)
     train_chunks, held_chunks = row_batches([np.flatnonzero(~held), np.flatnonzero(held)])
 
     def moments_of(chunks: list[np.ndarray]) -> Moments:
+        if is_traced(features, targets) or is_tracing():
+            return _scanned_moments(jnp.asarray(features), jnp.asarray(targets), chunks)
         return stream_moments((features[rows], targets[rows]) for rows in chunks)
 
     return moments_of(train_chunks), moments_of(held_chunks)
 
 
+@without_mesh
 def fit(
     features: ArrayLike,
     targets: ArrayLike,

@@ -6,9 +6,18 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-from coe_jax.arrays import ArrayLike, as_float, check_shape, inner, inverse_spread, matmul
+from coe_jax.arrays import (
+    ArrayLike,
+    as_float,
+    check_shape,
+    inner,
+    inverse_spread,
+    matmul,
+    without_mesh,
+)
 
 _LARGE = 4_000_000
 _BLOCK_ROWS = 128
@@ -33,6 +42,7 @@ class Moments:
     target_variance: Float[Array, " concepts"]
 
     @classmethod
+    @without_mesh
     def of(cls, features: ArrayLike, targets: ArrayLike) -> "Moments":
         """The moments of one batch.
 
@@ -203,3 +213,26 @@ def blend_places(places: Moments, photos: Moments) -> Moments:
         target_variance=photos.target_variance + _CONTRAST**2 * variance_within,
     )
     return sharpened.merge(dataclasses.replace(photos, count=_PHOTO_WEIGHT * photos.count))
+
+
+def no_moments(features: int, concepts: int) -> Moments:
+    def zeros(*shape: int) -> ArrayLike:
+        return np.zeros(shape, np.float32)
+
+    return Moments(
+        count=np.int32(0),  # type: ignore[arg-type]
+        feature_mean=zeros(features),
+        target_mean=zeros(concepts),
+        feature_covariance=zeros(features, features),
+        cross_covariance=zeros(concepts, features),
+        target_variance=zeros(concepts),
+    )
+
+
+def of_concepts(moments: Moments, block: slice) -> Moments:
+    return dataclasses.replace(
+        moments,
+        target_mean=moments.target_mean[block],
+        cross_covariance=moments.cross_covariance[block],
+        target_variance=moments.target_variance[block],
+    )

@@ -3,11 +3,9 @@
 The fit that predicts concepts best has an ill-conditioned W, and A·W⁺ then weighs concepts
 by how they cancel each other's noise rather than by what they mean. So the rule is: regularise
 as hard as possible while concepts are still predicted nearly as well. The shrinkage gives up
-1% of the best held-out R², and the penalty 4% of what is left. docs/results.md says how
+1% of the best held-out R², and the penalty about 4% of what is left. docs/results.md says how
 those two shares were chosen.
 """
-
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +18,7 @@ from coe_jax.bottleneck.problem import Problem, covariances_in_units
 from coe_jax.bottleneck.solver import penalty_for_floor
 
 _SHRINKAGE_BUDGET = 0.01
-_PENALTY_BUDGET = 0.04
+_PENALTY_BUDGET = 0.03  # at the warm start
 _SHRINKAGES = np.logspace(-3, 2, 31, dtype=np.float32)
 # Penalties are tried by the variance that their floor on V would inject, as a share of the
 # targets' variance. That scale means the same for every number of concepts and features.
@@ -51,25 +49,22 @@ def choose_shrinkage(train: Moments, held_out: Moments, units: Array) -> Array:
     )
 
 
-def choose_penalty(
-    problem: Problem, held_out: Moments, l1_ratio: Array, solve: Callable[[Array], Array]
-) -> Array:
-    """Fits each candidate with `solve`, which maps a penalty to W, and scores it."""
+def choose_penalty(problem: Problem, held_out: Moments, l1_ratio: Array) -> Array:
+    """Scores the solver's warm start at every penalty from one SVD.
+
+    A penalty lifts V's small singular values to a floor. The steps that follow cost about a third
+    as much R² again, whatever the problem, so they need not be taken to compare penalties.
+    """
     variance = held_out.target_variance.sum()
     floors = jnp.sqrt(_INJECTED_SHARES * jnp.maximum(variance, 1e-12) / len(problem.basis))
+    left, values, right = jnp.linalg.svd(problem.target, full_matrices=False)
+    directions = matmul(right, problem.basis)
+    agreement = jnp.sum(inner(left, held_out.cross_covariance) * directions, axis=1)
+    spread = jnp.sum(matmul(directions, held_out.feature_covariance) * directions, axis=1)
+    lifted = jnp.maximum(values, floors[:, None])
+    explained = jnp.sum(lifted * (2 * agreement - lifted * spread), axis=1)
     penalties = penalty_for_floor(problem, floors, l1_ratio)
-
-    def score(penalty: Array) -> Array:
-        return _explained(held_out, solve(penalty))
-
-    scores = jax.lax.map(score, penalties)
-    return strongest_within_budget(penalties, scores, _PENALTY_BUDGET)
-
-
-def _explained(held_out: Moments, weight: Array) -> Array:
-    """The variance of the targets that W accounts for, summed over concepts."""
-    spread = matmul(weight, held_out.feature_covariance)
-    return jnp.sum(weight * (2 * held_out.cross_covariance - spread))
+    return strongest_within_budget(penalties, explained, _PENALTY_BUDGET)
 
 
 @jax.jit

@@ -79,4 +79,6 @@ def fifths_with_copies(originals: Int[np.ndarray, " images"]) -> Int[np.ndarray,
 
 def held_out_images(features: ArrayLike) -> Bool[np.ndarray, " images"]:
     """Marks about a fifth of the images, each together with its copies."""
+    if not copies_matter(*np.shape(features)):  # then they can stay on their device
+        return held_out_rows(len(features))
     return fifths_with_copies(find_originals(np.asarray(features))) == 0

@@ -4,7 +4,6 @@ Each device keeps its own running moments, and they meet once, at the end. Hosts
 need not have equally many batches, and nothing is communicated per batch.
 """
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -17,13 +16,12 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from coe_jax.arrays import ArrayLike, as_float, check_shape, is_tracing
-from coe_jax.bottleneck.moments import Moments, batch_moments
+from coe_jax.arrays import ArrayLike, as_float, check_shape, without_mesh
+from coe_jax.bottleneck.moments import Moments, batch_moments, no_moments, of_concepts
 from coe_jax.bottleneck.targets import PowerRule, TargetRule
 
 Batches = Iterable[tuple[ArrayLike, ArrayLike]]
 
-_ALIGNMENT = 64
 _MAX_BATCH_ROWS = 4096
 
 
@@ -47,70 +45,27 @@ def _absorb(
     return total.merge(batch_moments(features, paired, count))
 
 
-def _empty(features: int, concepts: int) -> Moments:
-    def zeros(*shape: int) -> ArrayLike:
-        return np.zeros(shape, np.float32)
-
-    return Moments(
-        count=np.int32(0),  # type: ignore[arg-type]
-        feature_mean=zeros(features),
-        target_mean=zeros(concepts),
-        feature_covariance=zeros(features, features),
-        cross_covariance=zeros(concepts, features),
-        target_variance=zeros(concepts),
-    )
-
-
-def _aligned_zeros(length: int, width: int) -> np.ndarray:
-    size = length * width
-    raw = np.zeros(size + _ALIGNMENT, np.float32)
-    bytes_to_boundary = -raw.ctypes.data % _ALIGNMENT
-    start = bytes_to_boundary // raw.itemsize
-    return raw[start : start + size].reshape(length, -1)
-
-
-class _Stage:
-    """Pads one device's batches in two host buffers that take turns.
-
-    JAX reads an aligned buffer in place on a CPU, and otherwise copies it to fresh pages, which
-    takes a quarter as long as the products do.
-    """
-
-    def __init__(self, tracing: bool):
-        # A `jit` that is recording reads its constants later, when a buffer holds another batch.
-        self._tracing = tracing
-        self._current = self._previous = np.empty((0, 0), np.float32)
-
-    def padded(self, rows: Any, length: int) -> Any:
-        if isinstance(rows, jax.Array) or self._tracing:
-            missing = length - len(rows)
-            return jnp.pad(rows, ((0, missing), (0, 0))) if missing else rows
-        self._current, self._previous = self._previous, self._current
-        if len(self._current) != length:
-            self._current = _aligned_zeros(length, rows.shape[1])
-        self._current[: len(rows)] = rows
-        return self._current
+def _padded(rows: Any, length: int) -> Any:
+    """Host rows are always copied, since a caller may fill the same buffer with its next batch."""
+    return (jnp if isinstance(rows, jax.Array) else np).pad(rows, ((0, length - len(rows)), (0, 0)))
 
 
 class _DeviceTotal:
     """One device's running moments."""
 
-    def __init__(self, device: Any, start: Moments, rule: TargetRule | None, tracing: bool):
+    def __init__(self, device: Any, start: Moments, rule: TargetRule | None):
         self.moments = jax.device_put(start, device)
         self._device = device
         self._rule = jax.device_put(rule, device)
-        self._feature_stage = _Stage(tracing)
-        self._paired_stage = _Stage(tracing)
 
     def add(self, features: Any, paired: Any, length: int) -> None:
         """Takes in some rows, padded to `length`."""
         count = len(features)
         if count == 0:
             return
-        features = self._feature_stage.padded(features, length)
-        paired = self._paired_stage.padded(paired, length)
-        features, paired = jax.device_put((features, paired), self._device)
-        # This wait frees the other buffer, and keeps batches from piling up in a queue.
+        rows = _padded(features, length), _padded(paired, length)
+        features, paired = jax.device_put(rows, self._device)
+        # This wait keeps batches from piling up in a queue.
         so_far = jax.block_until_ready(self.moments)
         self.moments = _absorb(so_far, features, paired, count, self._rule)
 
@@ -161,6 +116,7 @@ def _merge_stacked(parts: Moments) -> Moments:
     )
 
 
+@without_mesh
 def accumulate(batches: Batches, mesh: Mesh | None, rule: TargetRule | None) -> Moments:
     """With a `rule`, the batches hold embeddings, and each device forms its own targets."""
     arrays = ((as_float(features), as_float(paired)) for features, paired in batches)
@@ -173,15 +129,14 @@ def accumulate(batches: Batches, mesh: Mesh | None, rule: TargetRule | None) -> 
         paired_name, paired_width = "targets", first_paired.shape[-1]
         concepts = paired_width
     else:
-        paired_name, paired_width = "image_embeddings", rule.texts.shape[1]
+        paired_name, paired_width = "image_embeddings", rule.width
         concepts = len(rule)
 
-    tracing = is_tracing()
     devices = [None] if mesh is None else mesh.local_devices
     totals = []
     for device in devices:
-        start = _empty(feature_width, concepts)
-        totals.append(_DeviceTotal(device, start, rule, tracing))
+        start = no_moments(feature_width, concepts)
+        totals.append(_DeviceTotal(device, start, rule))
 
     length = 0
     for features, paired in itertools.chain([first], arrays):
@@ -241,14 +196,5 @@ def stream_embedding_moments(
     if len(powers) == 0:
         raise ValueError("powers is empty.")
     joined = accumulate(batches, mesh, PowerRule(texts, tuple(map(float, powers))))
-    by_power = []
-    for index in range(len(powers)):
-        block = slice(index * len(texts), (index + 1) * len(texts))
-        moments = dataclasses.replace(
-            joined,
-            target_mean=joined.target_mean[block],
-            cross_covariance=joined.cross_covariance[block],
-            target_variance=joined.target_variance[block],
-        )
-        by_power.append(moments)
-    return by_power
+    starts = range(0, len(powers) * len(texts), len(texts))
+    return [of_concepts(joined, slice(start, start + len(texts))) for start in starts]

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from coe_jax.arrays import ArrayLike
+from coe_jax.arrays import ArrayLike, without_mesh
 from coe_jax.bottleneck import fitting
 from coe_jax.bottleneck.model import ConceptBottleneck
 from coe_jax.bottleneck.moments import Moments
@@ -26,23 +26,22 @@ class _Shared(NamedTuple):
     seed: ArrayLike
 
 
-@functools.partial(jax.jit, static_argnames=("scale_free", "concepts_per_class", "mesh"))
+def _side_by_side() -> int | None:
+    """One fit fills a CPU, and leaves most of an accelerator idle."""
+    return None if jax.default_backend() == "cpu" else 16
+
+
+@functools.partial(jax.jit, static_argnames=("static", "mesh"))
 def _solve_all(
-    settings: fitting.Settings,
-    shared: _Shared,
-    scale_free: bool,
-    concepts_per_class: int | None,
-    mesh: Mesh | None,
-) -> tuple[ConceptBottleneck, Array]:
-    def solve_each(settings: fitting.Settings, shared: _Shared) -> tuple[ConceptBottleneck, Array]:
+    settings: fitting.Settings, shared: _Shared, static: tuple, mesh: Mesh | None
+) -> fitting.Solution:
+    def solve_each(settings: fitting.Settings, shared: _Shared) -> fitting.Solution:
         train, held_out, head, steps, seed = shared
 
-        def solve_one(setting: fitting.Settings) -> tuple[ConceptBottleneck, Array]:
-            static = scale_free, concepts_per_class
-            solution = fitting.solve(train, held_out, head, setting, steps, seed, *static)
-            return solution.model, solution.residual
+        def solve_one(setting: fitting.Settings) -> fitting.Solution:
+            return fitting.solve(train, held_out, head, setting, steps, seed, *static)
 
-        return jax.lax.map(solve_one, settings)
+        return jax.lax.map(solve_one, settings, batch_size=_side_by_side())
 
     if mesh is None:
         return solve_each(settings, shared)
@@ -51,6 +50,50 @@ def _solve_all(
         solve_each, mesh=mesh, in_specs=(split, replicated), out_specs=split, check_vma=False
     )
     return solve_sharded(settings, shared)
+
+
+@without_mesh
+def solve_many(
+    train: Moments,
+    held_out: Moments,
+    head_weight: ArrayLike,
+    head_bias: ArrayLike | None,
+    preset: str,
+    penalty: ArrayLike | None,
+    l1_ratio: ArrayLike,
+    shrinkage: ArrayLike | None,
+    steps: int = fitting.STEPS,
+    seed: int = 0,
+    concepts_per_class: int | None = None,
+    coupled: bool = False,
+    mesh: Mesh | None = None,
+) -> list[fitting.Solution]:
+    """`sweep`, with what else the solver found, on the host."""
+    settings = fitting.resolve_settings(
+        preset, len(train.feature_mean), penalty, l1_ratio, shrinkage
+    )
+    head = fitting.checked_inputs(
+        train, held_out, head_weight, head_bias, steps, concepts_per_class
+    )
+    shapes = [np.shape(value) for value in jax.tree.leaves(settings)]
+    grid = np.broadcast_shapes(*shapes)
+    count = math.prod(grid)
+    if count == 0:
+        raise ValueError("The sweep has no settings to try.")
+    local_mesh = None if mesh is None else Mesh(np.array(mesh.local_devices), "devices")
+    devices = 1 if local_mesh is None else local_mesh.size
+    # Devices need equally many fits, so the first settings are repeated to fill up.
+    padded_count = math.ceil(count / devices) * devices
+
+    def one_per_fit(values: ArrayLike) -> np.ndarray:
+        return np.resize(np.broadcast_to(values, grid), padded_count)
+
+    settings = jax.tree.map(one_per_fit, settings)
+    shared = _Shared(train, held_out, head, steps, seed)
+    static = preset == "default", concepts_per_class, coupled
+    stacked = jax.device_get(_solve_all(settings, shared, static, local_mesh))
+    fitting.warn_if_inexact(stacked.residual)
+    return [jax.tree.map(operator.itemgetter(index), stacked) for index in range(count)]
 
 
 def sweep(
@@ -87,33 +130,6 @@ def sweep(
     Returns:
         The fits in row-major order, each with its settings in `diagnostics`.
     """
-    settings = fitting.resolve_settings(
-        preset, len(train.feature_mean), penalty, l1_ratio, shrinkage
-    )
-    head = fitting.checked_inputs(
-        train, held_out, head_weight, head_bias, steps, concepts_per_class
-    )
-    shapes = [np.shape(value) for value in jax.tree.leaves(settings)]
-    grid = np.broadcast_shapes(*shapes)
-    count = math.prod(grid)
-    if count == 0:
-        raise ValueError("The sweep has no settings to try.")
-    local_mesh = None if mesh is None else Mesh(np.array(mesh.local_devices), "devices")
-    devices = 1 if local_mesh is None else local_mesh.size
-    # Devices need equally many fits, so the first settings are repeated to fill up.
-    padded_count = math.ceil(count / devices) * devices
-
-    def one_per_fit(values: ArrayLike) -> np.ndarray:
-        return np.resize(np.broadcast_to(values, grid), padded_count)
-
-    settings = jax.tree.map(one_per_fit, settings)
-    shared = _Shared(train, held_out, head, steps, seed)
-    stacked, residuals = jax.device_get(
-        _solve_all(settings, shared, preset == "default", concepts_per_class, local_mesh)
-    )
-    fitting.warn_if_inexact(residuals)
-    models = []
-    for index in range(count):
-        model = jax.tree.map(operator.itemgetter(index), stacked)
-        models.append(jax.device_put(model))
-    return models
+    options = preset, penalty, l1_ratio, shrinkage, steps, seed, concepts_per_class
+    solutions = solve_many(train, held_out, head_weight, head_bias, *options, mesh=mesh)
+    return [jax.device_put(solution.model) for solution in solutions]

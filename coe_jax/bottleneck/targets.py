@@ -138,6 +138,10 @@ class PowerRule:
     texts: Float[Array, "concepts width"]
     powers: tuple[float, ...] = dataclasses.field(metadata={"static": True})
 
+    @property
+    def width(self) -> int:
+        return self.texts.shape[1]
+
     def __len__(self) -> int:
         return len(self.texts) * len(self.powers)
 
@@ -176,6 +180,10 @@ class ExponentialRule:
         mean = matches.mean(axis=0)
         return cls(as_float(texts), mean, inverse_spread(mean, matches.var(axis=0)), centred)
 
+    @property
+    def width(self) -> int:
+        return self.texts.shape[1]
+
     def __len__(self) -> int:
         return len(self.texts)
 
@@ -183,4 +191,22 @@ class ExponentialRule:
         return stressed((_matches(embeddings, self.texts, self.centred) - self.mean) * self.scale)
 
 
-TargetRule = PowerRule | ExponentialRule
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class JoinedRule:
+    """Several rules' targets side by side, so that one pass serves them all."""
+
+    rules: "tuple[TargetRule, ...]"
+
+    @property
+    def width(self) -> int:
+        return self.rules[0].width
+
+    def __len__(self) -> int:
+        return sum(map(len, self.rules))
+
+    def __call__(self, embeddings: Array) -> Array:
+        return jnp.concatenate([rule(embeddings) for rule in self.rules], axis=-1)
+
+
+TargetRule = PowerRule | ExponentialRule | JoinedRule

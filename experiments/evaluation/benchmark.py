@@ -28,6 +28,7 @@ from ..pipelines.concepts.data import FitData, Split, choose_classes, positions_
 from ..workdir.extraction import Extractor
 from ..workdir.models import LazyClassifier, LazyEncoder
 
+_MOST_VALUES = 60_000_000  # images × concepts
 _MLP_SCHEDULES = [training.Schedule(1e-3, 60), training.Schedule(3e-3, 60)]
 
 
@@ -38,6 +39,7 @@ class Benchmark(NamedTuple):
     certainty: np.ndarray | None = None  # (test images, concepts), as in CUB's certainty table
     photos: tuple[list[Photo], list[Photo]] = ([], [])
     concepts: Sequence[str] = ()
+    note: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,19 +54,26 @@ class PhotoBenchmark:
     mlp_hidden: int = 0  # of the black box, if one has to be trained
 
 
-def from_arrays(data: FitData) -> Benchmark:
+def from_arrays(data: FitData, limit: int | None = None) -> Benchmark:
+    """The rivals train on all their images at once, so every method gets the same sample."""
     if data.test is None or data.texts is None or data.validity is None:
         raise ValueError("An evaluation needs test arrays, embeddings, and a validity table.")
+
+    notes: list[str] = []
 
     def whole(split: Split) -> Images:
         rows = np.flatnonzero(split.labels >= 0)
         if len(rows) == 0:
             raise ValueError("An evaluation needs train_labels and test_labels.")
+        most = limit or max(_MOST_VALUES // len(data.concepts), 10)
+        if len(rows) > most:
+            notes.append(f"A random {most:,} of {len(rows):,} images are used (--max_images).")
+            logger.warning("%s", notes[-1])
+            rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
         return Images(split.features(rows), split.paired(rows), split.labels[rows], None)
 
-    return Benchmark(
-        Task(whole(data.train), data.texts, data.head), whole(data.test), data.validity
-    )
+    task, test = Task(whole(data.train), data.texts, data.head), whole(data.test)
+    return Benchmark(task, test, data.validity, note=" ".join(notes))
 
 
 def split_photos(

@@ -148,8 +148,8 @@ def _accuracy_note(fits: Sequence[_Fitted], benchmark: Benchmark) -> str:
         f"{len(task.train.labels)} training and {len(test.labels)} test images, {len(task.texts)} "
         f"concepts. {scores.classes_scored} of {task.classes} classes are scored; a random "
         f"ranking gets {scores.chance:.3f}, and one by each class's mean target "
-        f"{class_mean_factuality(benchmark):.3f}."
-    )
+        f"{class_mean_factuality(benchmark):.3f}. {benchmark.note}"
+    ).strip()
 
 
 def _accuracy_table(fits: Sequence[_Fitted], benchmark: Benchmark) -> ResultTable:

@@ -125,8 +125,9 @@ def validity_entries(path: PathLike) -> Iterator[tuple[str, str, float]]:
         raise ValueError(f"{path} needs a header with 'class' and 'concept'.")
     weight = table.column(_WEIGHT_COLUMNS)
     if weight is None:
-        weight, *others = _value_columns(table, (label, concept)) or [None]
-        if others:
+        columns = _value_columns(table, (label, concept))
+        weight = columns[0] if columns else None
+        if len(columns) > 1:
             raise ValueError(f"{path} has several columns of numbers. Call one of them 'weight'.")
     for row in table.rows:
         if not row.cells[label] or not row.cells[concept]:

@@ -33,7 +33,8 @@ class Pretrained:
         require_bridge()
         import transformers
 
-        from bridge.models.hub import device, from_hub
+        from bridge.models.hardware import device
+        from bridge.models.hub import from_hub
 
         logger.info("Loading %s", self.name)
         model, reader = (from_hub(getattr(transformers, kind), self.name) for kind in self._classes)

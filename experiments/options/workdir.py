@@ -2,6 +2,10 @@
 
 from absl import flags
 
+from . import hardware
+
+flags.adopt_module_key_flags(hardware)
+
 WORKDIR = flags.DEFINE_string("workdir", None, "Folder for the results and the cache.")
 
 

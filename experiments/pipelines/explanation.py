@@ -87,7 +87,7 @@ class Explanation(Displayed):
                 f'It finds none of its labels. The likeliest is "{self.prediction}", at '
                 f"{self.probability:.1%}. To explain one label, name it as multi_label."
             )
-        labels = self.found and listed([f'"{name}"' for name in self.found])
+        labels = listed([f'"{name}"' for name in self.found or ()])
         preface = labels and f"It finds {labels}. What follows is why the first leads."
         return "\n\n".join(filter(None, (preface, narrative, self.conclusion)))
 

@@ -1,7 +1,5 @@
 """The Python entry point: each command is a method of `Run`."""
 
-import dataclasses
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from bridge.errors import UnsupportedArchitectureError
+from bridge.models.hardware import use_hardware
 from bridge.photos.decoding import open_photo
 from bridge.photos.sources import Images
 from bridge.progress import logger
-from coe_jax.files import PathLike, absolute
+from coe_jax.files import PathLike
 
 from ..inputs.classes import given_labels
 from ..inputs.folders import list_photos, list_splits, paths_of
@@ -20,7 +19,7 @@ from ..inputs.lists import Names
 from ..language.backend import Backend
 from ..language.local.backend import LocalBackend
 from ..workdir.formats import ATLAS_FILE, MODEL_FILE
-from ..workdir.settings import AtlasOptions, FitInputs, FitOptions
+from ..workdir.settings import AtlasOptions, FitInputs
 from .audit.findings import Audit, Finding
 from .audit.repair import Repair
 from .chain.atlas import Atlas
@@ -28,18 +27,16 @@ from .chain.building import probe_photos
 from .chain.circuits import RULES
 from .chain.index import AtlasIndex
 from .concepts.fitting import fit_into, is_fit_of
-from .concepts.from_arrays import array_data, array_source
 from .concepts.from_photos import Plan, read_sources
 from .concepts.maps import ConceptMaps, concept_maps
 from .concepts.named import ConceptFit
 from .concepts.telling import ConceptTeller
 from .explanation import Explanation, explain_photos
 from .folder import WorkFolder, bank_settings
+from .requests import ClassChoice, array_job, located, located_tests, photo_job, storable
 
 # How many of a fit's photos an explanation surveys when there is no atlas yet.
 _BORROWED_PROBES = 1000
-
-ClassChoice = Sequence[str | int] | str
 
 
 def _share(shard: tuple[int, int]) -> slice:
@@ -47,28 +44,6 @@ def _share(shard: tuple[int, int]) -> slice:
     if not 0 <= index < count:
         raise ValueError(f"The shard index must lie from 0 to {count - 1}, not {index}.")
     return slice(index, None, count)
-
-
-def _located(path: PathLike | None) -> str | None:
-    """`None` and the empty text, which keep and clear a setting, stay as they are."""
-    return None if path is None else os.fspath(path) and absolute(path)
-
-
-def _storable(classes: ClassChoice | None) -> tuple[str | int, ...] | str | None:
-    if classes is None or isinstance(classes, str):
-        return classes
-    return tuple(name if isinstance(name, str) else int(name) for name in classes)
-
-
-def _storable_names(names: Names | None) -> tuple[str, ...] | str | None:
-    if names is None or isinstance(names, str | os.PathLike):
-        return _located(names)
-    return tuple(names)
-
-
-def _differences(record: FitInputs | FitOptions, other: FitInputs | FitOptions) -> list[str]:
-    ours, theirs = dataclasses.asdict(record), dataclasses.asdict(other)
-    return [f"{name}={value!s:.60}" for name, value in ours.items() if value != theirs[name]]
 
 
 class Run:
@@ -89,6 +64,9 @@ class Run:
         logits: The key or position of the output that holds the class scores, if there are several.
         multi_label: If the outputs are independent labels, the one to explain. The model then
             has two classes, such as "no rust" and "rust".
+        device: Where torch runs: "auto", "cpu", "cuda" or "cuda:N". Like `precision`, it holds
+            for the whole process.
+        precision: The encoder's: "float32", "bfloat16", or "auto" for whichever is faster.
     """
 
     def __init__(
@@ -103,7 +81,10 @@ class Run:
         batch_size: int | None = None,
         logits: str | int | None = None,
         multi_label: str | int | None = None,
+        device: str | None = None,
+        precision: str | None = None,
     ):
+        use_hardware(device, precision)
         self._folder = WorkFolder(
             workdir,
             model,
@@ -161,10 +142,6 @@ class Run:
         names = [photo.name for photo, key in zip(photos, keys, strict=True) if key in store]
         return names, store.read([key for key in keys if key in store], "rows")
 
-    def _test_images(self, given: Images | None) -> str | None:
-        keeps_or_clears = given is None or (isinstance(given, str) and not given)
-        return given if keeps_or_clears else self._folder.located(given)
-
     def _one_photo(self, image: Images, advice: str = "") -> str:
         path = self._folder.located(image)
         if Path(path).is_dir():
@@ -172,19 +149,6 @@ class Run:
         if (count := len(list_photos(path))) > 1:
             raise ValueError(f"{count} photos were given, in place of one{advice}.")
         return path
-
-    def _fit_settings(
-        self, arrays: str | None, options: dict[str, Any], **given: Any
-    ) -> tuple[FitInputs, FitOptions]:
-        """What was given, over the last fit's. Its inputs count only for the same source."""
-        settings = self._folder.settings
-        last = settings.fit_inputs if settings.fit_inputs.arrays == arrays else FitInputs(arrays)
-        inputs, fit_options = last.updated(**given), settings.fit_options.updated(**options)
-        inherited = _differences(inputs, FitInputs(arrays).updated(**given))
-        inherited += _differences(fit_options, FitOptions(**options))
-        if inherited:
-            logger.info("As in the last fit here: %s.", ", ".join(inherited))
-        return inputs, fit_options
 
     def fit(
         self,
@@ -214,30 +178,18 @@ class Run:
                 `coe_jax.fit`; `power`, for the paper's targets on whole photos; and `places`, to
                 insist on or forgo learning from regions. Naming a preset resets the others.
         """
-        folder = self._folder
-        if concepts is not None:
-            if annotations and not (isinstance(concepts, str) and not concepts):
-                raise ValueError(
-                    "Give concepts or annotations, not both: a table names its concepts."
-                )
-            annotations = annotations or ""
-        inputs, fit_options = self._fit_settings(
-            None,
+        job = photo_job(
+            self._folder,
+            images,
+            concepts,
             options,
-            annotations=_located(annotations),
-            classes=_storable(classes),
-            test_images=self._test_images(test_images),
-            validity=_located(validity),
+            annotations=annotations,
+            classes=classes,
+            test_images=test_images,
+            validity=validity,
             validity_threshold=validity_threshold,
         )
-        images = folder.images(images)
-        bank = None if inputs.annotations else folder.bank(concepts)
-        sources = read_sources(images, bank, inputs)
-        plan = folder.fitter.plan(sources, folder.classes(sources.train))
-        banked = {} if inputs.annotations else bank_settings(bank)
-        folder.remember(images=images, fit_inputs=inputs, fit_options=fit_options, **banked)
-        data = folder.fitter.data(plan, fit_options)
-        return fit_into(self.workdir, data, fit_options, folder.fitter.pictures(plan, data.grid))
+        return fit_into(*job)
 
     def fit_arrays(
         self,
@@ -252,25 +204,25 @@ class Run:
         """As `fit`, from arrays that you already have.
 
         Args:
-            arrays: An `.npz` file or a mapping, with the keys listed in docs/formats.md.
+            arrays: An `.npz` file, a folder of `.npy` or `.npz` shards, or a mapping, with
+                the keys listed in docs/formats.md.
             concepts: The concepts' names, if the arrays lack them.
             classes: The classes to explain; by default all.
             validity: As for `fit`.
             validity_threshold: As for `fit`.
             **options: As for `fit`.
         """
-        inputs, fit_options = self._fit_settings(
-            array_source(arrays),
+        job = array_job(
+            self._folder,
+            arrays,
+            concepts,
             options,
-            array_concepts=_storable_names(concepts),
-            array_classes=_storable_names(self._class_names),
-            classes=_storable(classes),
-            validity=_located(validity),
+            class_names=self._class_names,
+            classes=classes,
+            validity=validity,
             validity_threshold=validity_threshold,
         )
-        data = array_data(arrays, inputs)
-        self._folder.remember_arrays(inputs, fit_options)
-        return fit_into(self.workdir, data, fit_options)
+        return fit_into(*job)
 
     def load_fit(self) -> ConceptFit:
         """The fit that the work folder holds."""
@@ -309,7 +261,7 @@ class Run:
         """The choice of classes and test photos is shared with the fit."""
         folder = self._folder
         last = folder.settings.fit_inputs
-        given = {"classes": _storable(classes), "test_images": self._test_images(test_images)}
+        given = {"classes": storable(classes), "test_images": located_tests(folder, test_images)}
         inputs = (FitInputs() if last.arrays else last).updated(**given)
         images = folder.images(images)
         sources = read_sources(images, None, inputs.updated(annotations="", validity=""))
@@ -367,7 +319,7 @@ class Run:
         return audits.repair(self._audit_plan(None, None, None), target, output)
 
     def _atlas_options(self, annotations: PathLike | None, **given: Any) -> AtlasOptions:
-        return self._folder.settings.atlas.updated(annotations=_located(annotations), **given)
+        return self._folder.settings.atlas.updated(annotations=located(annotations), **given)
 
     def atlas(
         self,
@@ -526,7 +478,7 @@ class Run:
                 if fit is None:
                     raise
                 logger.warning("Explaining by concepts alone. %s", error)
-        used = fit and folder.settings.images, storyteller and folder.settings.probe_images
+        used = folder.settings.images, folder.settings.probe_images if storyteller else None
         explanations = explain_photos(
             photos,
             given_labels(folder.classes(), photos, label),

@@ -50,8 +50,11 @@ def _png(plot: Plot) -> bytes:
     return file.getvalue()
 
 
-def write_results(results: Results, folder: Path, made_from: dict[str, Any]) -> tuple[str, Path]:
-    """Returns the tables as Markdown, and the page's path."""
+def write_results(
+    results: Results, workdir: Path, name: str, made_from: dict[str, Any]
+) -> tuple[str, Path]:
+    """Returns the tables as Markdown, and the page's path. `name` is their folder's."""
+    folder = workdir / name
     stored = {
         kind: [part._asdict() for part in getattr(results, kind)] for kind in ("tables", "plots")
     }
@@ -68,11 +71,11 @@ def write_results(results: Results, folder: Path, made_from: dict[str, Any]) -> 
         write_csv(folder / f"{table.name}.csv", _grid(table))
     text = "\n".join(map(_markdown, results.tables))
     plots = {f"{plot.name}.png": _png(plot) for plot in results.plots}
-    for name, content in {"tables.md": text.encode(), **plots}.items():
-        write_bytes(folder / name, content)
+    for file, content in {"tables.md": text.encode(), **plots}.items():
+        write_bytes(folder / file, content)
     return text, write_page(
-        folder.parent.parent,
-        f"{folder.parent.name}/{folder.name}/results.html",
+        workdir,
+        f"{name}/results.html",
         "evaluation.html",
         made_from,
         title=results.title,

@@ -1,5 +1,6 @@
 """Running models over photos and texts, computing only what the cache lacks."""
 
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -100,7 +101,8 @@ class Extractor:
         store = self._cache.arrays("embeddings", encoder.fingerprint)
         todo = store.missing(keys)
         if self.any_readable(todo):
-            self._fill(store, "Embeddings", todo, encoder.loaded, encoder.loaded.images)
+            model = encoder.loaded
+            self._fill(store, "Embeddings", todo, model, functools.partial(model.run, model.images))
         return store
 
     def _fill(
@@ -120,7 +122,7 @@ class Extractor:
             by_key, model = dict(zip(keys, texts, strict=True)), encoder.loaded
             with store.writer() as add, progress("Texts", len(todo)) as bar:
                 for batch in batched(todo, _TEXTS_PER_IMAGE * self.batch_size(model.device)):
-                    rows = model.texts([by_key[key] for key in batch])
+                    rows = model.run(model.texts, [by_key[key] for key in batch])
                     add(batch, {"rows": rows.float().cpu().numpy()})
                     bar.update(len(batch))
         return store.read(keys, "rows")

@@ -1,5 +1,6 @@
 """Several devices and several hosts. Each needs a fresh process, which runs this file."""
 
+import contextlib
 import itertools
 import os
 import socket
@@ -34,6 +35,22 @@ def four_devices():
         spread, coe_jax.sweep(sharded, single, *CASE[2:], **options), strict=True
     ):
         np.testing.assert_allclose(one.weight, other.weight, atol=1e-4)
+
+    rows = jax.NamedSharding(mesh, jax.P("data"))
+    placed, expected = jax.device_put(CASE[:2], rows), coe_jax.fit(*CASE, preset="paper")
+    for context in (contextlib.nullcontext, lambda: jax.set_mesh(mesh)):
+        with context():
+            found = [
+                coe_jax.Moments.of(*placed),
+                coe_jax.stream_moments([placed]),
+                coe_jax.stream_moments([placed], mesh=mesh),
+                coe_jax.stream_moments(uneven),
+                jax.jit(coe_jax.Moments.of)(*placed),
+            ]
+            cbm = coe_jax.fit(*placed, *CASE[2:], preset="paper")
+        for moments in found:
+            assert_moments(moments, *CASE[:2])
+        np.testing.assert_allclose(cbm.weight, expected.weight, atol=1e-3)
 
 
 def one_of_two_hosts(rank, port):

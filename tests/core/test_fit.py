@@ -212,3 +212,12 @@ def test_a_dead_feature_that_the_head_ignores():
     alive = np.arange(12) != 3
     cbm = coe_jax.fit(case.features * alive, case.targets, case.head_weight * alive, None)
     assert cbm.exactness(case.features * alive).relative_difference < 1e-4
+
+
+def test_a_traced_fit_does_not_grow_with_its_rows():
+    def size(rows):
+        shapes = [jax.ShapeDtypeStruct((rows, width), np.float32) for width in (4, 6)]
+        program = jax.make_jaxpr(lambda f, c: coe_jax.fit(f, c, np.eye(2, 4), None))(*shapes)
+        return len(program.eqns)
+
+    assert size(30_000) == size(300_000)

@@ -58,9 +58,9 @@ class Mosaics:
         model = self._encoder.loaded
         batch = torch.stack([model.preprocess(sheet) for sheet in sheets])
         if model.pooling is None:
-            rows = model.images(batch)[:, None].expand(-1, across**2, -1)
+            rows = model.run(model.images, batch)[:, None].expand(-1, across**2, -1)
         else:
-            tokens = model.pooling.tokens(batch)
+            tokens = model.run(model.pooling.tokens, batch)
             weights = torch.from_numpy(
                 cell_weights(round(tokens.shape[1] ** 0.5), (across, across))
             )

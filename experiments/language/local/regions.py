@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image
 
 from bridge.photos.batches import load_batches
 from bridge.progress import batched
@@ -52,13 +53,19 @@ class Regions:
         for image in todo:  # here, so that the loader threads only read
             self._views.open(image)
         size = self._extractor.batch_size(model.device)
-        batches = load_batches("Regions", todo, self._views.open, model.preprocess, size)
+        measured = {}
+
+        def open_and_measure(image: str) -> Image.Image:  # on a loader thread, beside the encoder
+            view = self._views.open(image)
+            measured[image] = pixels.measure(view)
+            return view
+
+        batches = load_batches("Regions", todo, open_and_measure, model.preprocess, size)
         with store.writer() as add:
             for keys, batch in batches:
-                measured = [pixels.measure(self._views.open(key)) for key in keys]
-                arrays = {"measured": np.array(measured, np.float16)}
+                arrays = {"measured": np.array([measured.pop(key) for key in keys], np.float16)}
                 if model.pooling:
-                    arrays["tokens"] = model.pooling.tokens(batch).half().cpu().numpy()
+                    arrays["tokens"] = model.run(model.pooling.tokens, batch).half().cpu().numpy()
                 add(keys, arrays)
 
     def _whole_rows(self, images: Sequence[str]) -> np.ndarray:
@@ -67,7 +74,7 @@ class Regions:
         model = self._encoder.loaded
         if model.pooling is None:
             batch = torch.stack([model.preprocess(self._views.open(image)) for image in images])
-            return model.images(batch).half().cpu().numpy()
+            return model.run(model.images, batch).half().cpu().numpy()
         return self.cells(images, (1, 1)).read(images, "rows")[:, 0]
 
     def wholes(self, images: Sequence[str]) -> np.ndarray:
@@ -87,15 +94,16 @@ class Regions:
         if not todo:
             return store
         self.prepare(todo)
-        pooling = self._encoder.loaded.pooling
+        pooling, device = self._encoder.loaded.pooling, self._encoder.loaded.device
         assert pooling is not None
         import torch
 
         with store.writer() as add:
-            for image in todo:
-                tokens = torch.from_numpy(self._store().read([image], "tokens")[0])
-                weights = torch.from_numpy(cell_weights(round(len(tokens) ** 0.5), grid))
-                add([image], {"rows": pooling.pool(tokens, weights)[None].half().cpu().numpy()})
+            for batch in batched(todo, _BATCH):
+                tokens = torch.from_numpy(self._store().read(batch, "tokens")).to(device)
+                weights = torch.from_numpy(cell_weights(round(tokens.shape[1] ** 0.5), grid))
+                rows = torch.stack([pooling.pool(own, weights) for own in tokens])
+                add(batch, {"rows": rows.half().cpu().numpy()})
         return store
 
     def _measure(self, image: str, patches: Sequence[Patch]) -> np.ndarray:

@@ -46,18 +46,27 @@ def _finite(values: Any) -> list[float | None]:
     return [value if math.isfinite(value) else None for value in np.asarray(values).tolist()]
 
 
-def fit_data(data: FitData, options: FitOptions, pictures: Pictures | None = None) -> ConceptFit:
+def is_coupled(data: FitData) -> bool:
+    return data.train.places is not None and len(data.concepts) <= _SMALL_BANK
+
+
+def fit_data(
+    data: FitData,
+    options: FitOptions,
+    pictures: Pictures | None = None,
+    solved: tuple[Targets, Solution] | None = None,
+) -> ConceptFit:
+    """`solved` holds what a batch of fits has computed already."""
     check_enough_images(len(data.train))
     pictures = pictures or Pictures()
-    targets = Targets(data, options.fixed_power)
+    targets = solved[0] if solved else Targets(data, options.fixed_power)
     moments = targets.moments()
 
     def solve(parts: FitMoments) -> Solution:
-        coupled = data.train.places is not None and len(data.concepts) <= _SMALL_BANK
-        arguments = {**options.solver_arguments, "coupled": coupled}
+        arguments = {**options.solver_arguments, "coupled": is_coupled(data)}
         return solve_checked(parts.fitted, parts.held_out, *data.head, **arguments)
 
-    solution = solve(moments)
+    solution = solved[1] if solved else solve(moments)
     cbm, sighting = solution.model, pictures.sighting(data)
     reliability = held_out_reliability(data, targets, solution, solve)
     sample = sample_scores(data, solution)
@@ -80,7 +89,7 @@ def fit_data(data: FitData, options: FitOptions, pictures: Pictures | None = Non
         "grid": data.grid and list(data.grid),
         "presence": sighting and ("built-in" if sighting.built_in else "own"),
         "z_scored": data.texts is not None or not data.train.is_binary(),
-        "key": _key(data, options),
+        "key": fit_key(data, options),
     }
     weight = np.asarray(summary.weight)
     fit = ConceptFit(
@@ -96,7 +105,7 @@ def fit_data(data: FitData, options: FitOptions, pictures: Pictures | None = Non
     return assess(fit.with_summary(summary), data, "test" if on_test else "held_out", sighting)
 
 
-def _key(data: FitData, options: FitOptions) -> str:
+def fit_key(data: FitData, options: FitOptions) -> str:
     return digest(FIT_VERSION, data.key, data.provenance, dataclasses.astuple(options))
 
 
@@ -120,7 +129,7 @@ def fit_into(
     except DamagedFileError as error:
         set_aside(workdir / MODEL_FILE, error.__cause__ or error)
         fit = None
-    if fit is None or fit.settings["key"] != _key(data, options):
+    if fit is None or fit.settings["key"] != fit_key(data, options):
         logger.info("Fitting %d concepts on %d images", len(data.concepts), len(data.train))
         fit = fit_data(data, options, pictures)
         mark_stale(workdir, Change.FIT)

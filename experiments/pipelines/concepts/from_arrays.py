@@ -1,65 +1,47 @@
 """A fit's data from arrays that the user already has. Needs no torch."""
 
 import os
-import zipfile
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from bridge.hashing import digest
-from coe_jax.arrays import as_float, check_finite, check_shape
+from coe_jax.arrays import check_shape
 from coe_jax.files import PathLike, absolute
 
 from ...inputs.annotations import Validity, read_validity
+from ...inputs.arrays import Arrays, Rows
 from ...inputs.classes import UNLABELLED, Classes
-from ...inputs.lists import CONCEPT_COLUMNS, Names, read_names
+from ...inputs.lists import CONCEPT_COLUMNS, MAX_CONCEPTS, Names, read_names
 from ...inputs.tables import CLASS_COLUMNS
 from ...workdir.settings import FitInputs
 from .data import FitData, Split, choose_classes, positions_among
 
+_MAX_FEATURES = 32_768  # their covariance then takes 4 GB
 
-class _Arrays:
+
+class _Arrays(Arrays):
+    """Checks shapes, and keeps a key of all that was read."""
+
     def __init__(self, source: PathLike | Mapping[str, Any]):
-        self.name = str(source) if isinstance(source, str | os.PathLike) else "The arrays"
-        try:
-            self._stored: Mapping[str, Any] = (
-                np.lib.npyio.NpzFile(source) if isinstance(source, str | os.PathLike) else source  # type: ignore[arg-type]
-            )
-        except zipfile.BadZipFile as error:
-            raise ValueError(
-                f"{source} is not a whole .npz file, as numpy.savez writes."
-            ) from error
+        super().__init__(source)
         self.contents: list[str] = []
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._stored
-
-    def _get(self, key: str) -> Any:
-        if key not in self:
-            raise ValueError(f"{self.name}: {key!r} is missing; found {', '.join(self._stored)}.")
-        try:
-            return self._stored[key]
-        except (ValueError, zipfile.BadZipFile) as error:
-            raise ValueError(
-                f"{self.name}: {key!r} is damaged or pickled. Save names with dtype=str."
-            ) from error
-
-    def numbers(self, key: str, **axes: int | None) -> np.ndarray:
-        stored = self._get(key)
-        try:
-            array = np.asarray(as_float(stored))
-        except ValueError as error:
-            raise ValueError(f"{self.name}: {key!r} must hold numbers ({error}).") from error
+    def checked(self, key: str, **axes: int | None) -> Any:
+        array = self.numbers(key, by_image="images" in axes)
         check_shape(key, array, **axes)
-        check_finite(key, array)
-        self.contents.append(digest(key, array))
+        for axis, length in zip(axes, array.shape, strict=True):
+            limit = {"features": _MAX_FEATURES, "concepts": MAX_CONCEPTS}.get(axis, length)
+            if length > limit:
+                raise ValueError(f"{key} has {length:,} {axis}; the limit is {limit:,}.")
+        self.contents.append(array.key if isinstance(array, Rows) else digest(key, array))
         return array
 
     def names(self, key: str, given: Names | None, count: int) -> list[str] | None:
         if given is None and key not in self:
             return None
-        source = np.asarray(self._get(key), str).tolist() if given is None else given
+        source = np.asarray(self.shared(key), str).tolist() if given is None else given
         # Each name stands for a row or column, so none may be dropped as a repeat.
         names = read_names(source, CLASS_COLUMNS if key == "classes" else CONCEPT_COLUMNS)
         if len(names) != count:
@@ -76,15 +58,15 @@ def _split(
     outputs: list[int],
     concepts: int | None = None,
 ) -> Split:
-    features = arrays.numbers(f"{prefix}features", images=None, features=width)
+    features = arrays.checked(f"{prefix}features", images=None, features=width)
     count = len(features)
     if texts is None:
-        paired = arrays.numbers(f"{prefix}targets", images=count, concepts=concepts)
+        paired = arrays.checked(f"{prefix}targets", images=count, concepts=concepts)
     else:
-        paired = arrays.numbers(f"{prefix}image_embeddings", images=count, width=texts.shape[1])
+        paired = arrays.checked(f"{prefix}image_embeddings", images=count, width=texts.shape[1])
     labels = np.full(count, UNLABELLED)
     if f"{prefix}labels" in arrays:
-        labels = arrays.numbers(f"{prefix}labels", images=count)
+        labels = arrays.checked(f"{prefix}labels", images=count)
         if not np.isin(labels, np.arange(UNLABELLED, classes)).all():
             raise ValueError(f"{prefix}labels must be whole numbers from 0 to {classes - 1}.")
     return Split(
@@ -96,7 +78,7 @@ def array_source(source: PathLike | Mapping[str, Any]) -> str:
     """What tells whether the last fit was on these arrays: their file, or else their head."""
     if isinstance(source, str | os.PathLike):
         return absolute(source)
-    weight = _Arrays(source).numbers("head_weight", classes=None, features=None)
+    weight = _Arrays(source).checked("head_weight", classes=None, features=None)
     return f"in memory, {digest(weight)}"
 
 
@@ -104,10 +86,10 @@ def array_data(source: PathLike | Mapping[str, Any], inputs: FitInputs) -> FitDa
     """Checks every array against the others. docs/formats.md lists the keys."""
     arrays = _Arrays(source)
     prefix = "" if "features" in arrays else "train_"
-    weight = arrays.numbers("head_weight", classes=None, features=None)
+    weight = arrays.checked("head_weight", classes=None, features=None)
     bias = np.zeros(len(weight), np.float32)
     if "head_bias" in arrays:
-        bias = arrays.numbers("head_bias", classes=len(weight))
+        bias = arrays.checked("head_bias", classes=len(weight))
     count, width = max(len(weight), 2), weight.shape[1]
     names = arrays.names("classes", inputs.array_classes, count)
     everything = Classes.named(names) if names else Classes([[]] * count)
@@ -115,7 +97,7 @@ def array_data(source: PathLike | Mapping[str, Any], inputs: FitInputs) -> FitDa
 
     texts = None
     if f"{prefix}targets" not in arrays:
-        texts = arrays.numbers("text_embeddings", concepts=None, width=None)
+        texts = arrays.checked("text_embeddings", concepts=None, width=None)
     train = _split(arrays, prefix, width, texts, count, outputs)
     size = train.paired(np.arange(0)).shape[1] if texts is None else len(texts)
     test = None
@@ -128,9 +110,9 @@ def array_data(source: PathLike | Mapping[str, Any], inputs: FitInputs) -> FitDa
     if inputs.validity is not None:
         table = read_validity(inputs.validity, classes, bank, inputs.validity_threshold)
     elif "valid" in arrays:
-        valid = arrays.numbers("valid", classes=count, concepts=size) > 0
+        valid = arrays.checked("valid", classes=count, concepts=size) > 0
         scored = (
-            arrays.numbers("scored", classes=count) > 0 if "scored" in arrays else valid.sum(1) > 0
+            arrays.checked("scored", classes=count) > 0 if "scored" in arrays else valid.sum(1) > 0
         )
         table = Validity(valid[outputs], scored[outputs])
     key = digest(arrays.contents, bank, classes.aliases, outputs, table)

@@ -2,20 +2,22 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 import coe_jax
-from bridge.progress import spread
+from bridge.progress import progress, spread
 from coe_jax.arrays import inverse_spread
-from coe_jax.bottleneck.moments import blend_places
+from coe_jax.bottleneck.moments import blend_places, of_concepts
 from coe_jax.bottleneck.streaming import accumulate
 from coe_jax.bottleneck.targets import (
     PAPER_POWER,
     ExponentialRule,
+    JoinedRule,
     PowerRule,
     TargetRule,
     suits_a_power,
@@ -26,7 +28,7 @@ from .data import FitData, Split
 _SAMPLE_REGIONS = 16_384
 _SAMPLE_VALUES = 30_000_000
 
-Batches = Iterator[tuple[np.ndarray, np.ndarray]]
+_Read = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class FitMoments(NamedTuple):
@@ -36,6 +38,13 @@ class FitMoments(NamedTuple):
     held_out: coe_jax.Moments
     held_out_photos: coe_jax.Moments
     test_photos: coe_jax.Moments | None
+
+
+class _Raw(NamedTuple):
+    """Before the targets are z-scored."""
+
+    parts: FitMoments
+    whole: coe_jax.Moments  # of all the training photos
 
 
 def _rule(data: FitData, power: float | None) -> TargetRule | None:
@@ -60,13 +69,101 @@ def _z_scored(parts: FitMoments, reference: coe_jax.Moments) -> FitMoments:
     return FitMoments(*(part and part.z_scored(reference) for part in parts))  # type: ignore[arg-type]
 
 
+def mesh_of(devices: Sequence[Any]) -> Mesh | None:
+    return Mesh(np.array(devices), "devices") if len(devices) > 1 else None
+
+
+class _Pass(NamedTuple):
+    """Reads images into moments. With `all_hosts`, each reads a share and gets those of all."""
+
+    data: FitData
+    rule: TargetRule | None
+    all_hosts: bool = False
+    done: Callable[[int], object] = lambda _: None
+
+    def raw(self, split: Split, rows: np.ndarray) -> np.ndarray:
+        regions = split.regions(rows)
+        return regions if self.rule is None else np.asarray(_apply(self.rule, regions))
+
+    def _accumulate(
+        self, chunks: Sequence[np.ndarray], read: _Read, rule: TargetRule | None
+    ) -> coe_jax.Moments:
+        own = chunks[jax.process_index() :: jax.process_count()] if self.all_hosts else chunks
+
+        def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            if not own:  # the widths are still needed
+                features, paired = read(chunks[0][:1])
+                yield features[:0], paired[:0]
+            for rows in own:
+                yield read(rows)
+                self.done(len(rows))
+
+        mesh = mesh_of(jax.devices() if self.all_hosts else jax.local_devices())
+        return accumulate(batches(), mesh, rule)
+
+    def of_photos(self, split: Split, chunks: Sequence[np.ndarray]) -> coe_jax.Moments:
+        if self.data.grid is None:
+            return self._accumulate(
+                chunks, lambda r: (split.features(r), split.paired(r)), self.rule
+            )
+        return self._accumulate(
+            chunks, lambda r: (split.features(r), self.raw(split, r).mean(axis=1)), None
+        )
+
+    def _of_places(self, split: Split, chunks: Sequence[np.ndarray]) -> coe_jax.Moments:
+        def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            assert split.places is not None
+            return np.concatenate(split.places(rows)), np.concatenate(split.regions(rows))
+
+        return self._accumulate(chunks, read, self.rule)
+
+    def learnt_and_photos(
+        self, *parts: np.ndarray
+    ) -> list[tuple[coe_jax.Moments, coe_jax.Moments]]:
+        """For each set of training rows, the raw moments to learn from, and those of its photos."""
+        train, pairs = self.data.train, []
+        for chunks in self.data.chunks(*parts):
+            learnt = photos = self.of_photos(train, chunks)
+            if train.places is not None:
+                learnt = blend_places(self._of_places(train, chunks), photos)
+            pairs.append((learnt, photos))
+        return pairs
+
+
+def _raw_moments(data: FitData, rule: TargetRule | None, all_hosts: bool) -> _Raw:
+    rows, test = data.rows, None
+    images = len(data.train) * (1 if data.train.places is None else 2) + len(rows.test)
+    with progress("Moments", images // (jax.process_count() if all_hosts else 1)) as bar:
+        reader = _Pass(data, rule, all_hosts, bar.update)
+        learnt, photos = zip(*reader.learnt_and_photos(rows.fitted, rows.held_out), strict=True)
+        if data.test is not None and len(rows.test):
+            size = len(data.chunks(rows.fitted, rows.held_out)[0][0])
+            test = reader.of_photos(
+                data.test, np.split(rows.test, range(size, len(rows.test), size))
+            )
+    whole = jax.jit(coe_jax.Moments.merge)(*photos)
+    return _Raw(FitMoments(learnt[0], learnt[1], photos[1], test), whole)
+
+
 class Targets:
     """With a `power`, the paper's; otherwise those that suit the encoder."""
 
     def __init__(self, data: FitData, power: float | None):
         self._data, self._rule = data, _rule(data, power)
-        local = jax.local_devices()
-        self._mesh = jax.sharding.Mesh(np.array(local), "devices") if len(local) > 1 else None
+        self._pass = _Pass(data, self._rule)
+        self.learnt_and_photos = self._pass.learnt_and_photos
+        self._without: dict[int, FitMoments] = {}
+
+    @staticmethod
+    def share_a_pass(group: Sequence["Targets"]) -> None:
+        """For targets on the same images and grid. Every host of a job must call it alike."""
+        rules = tuple(targets._rule for targets in group if targets._rule is not None)
+        joined, start = _raw_moments(group[0]._data, JoinedRule(rules) if rules else None, True), 0
+        for targets in group:
+            block = slice(start, start + len(targets._data.concepts))
+            parts = (part and of_concepts(part, block) for part in joined.parts)
+            targets._raw = _Raw(FitMoments(*parts), of_concepts(joined.whole, block))  # type: ignore[arg-type]
+            start = block.stop if rules else 0
 
     @property
     def description(self) -> dict[str, str | float | None]:
@@ -77,64 +174,28 @@ class Targets:
 
     def raw(self, split: Split, rows: np.ndarray) -> np.ndarray:
         """(images, regions, concepts), before they are z-scored."""
-        regions = split.regions(rows)
-        return regions if self._rule is None else np.asarray(_apply(self._rule, regions))
-
-    def _of_photos(self, split: Split, chunks: Sequence[np.ndarray]) -> coe_jax.Moments:
-        if self._data.grid is None:
-            batches = ((split.features(rows), split.paired(rows)) for rows in chunks)
-            return accumulate(batches, self._mesh, self._rule)
-        means = ((split.features(rows), self.raw(split, rows).mean(axis=1)) for rows in chunks)
-        return accumulate(means, self._mesh, None)
-
-    def _of_places(self, split: Split, chunks: Sequence[np.ndarray]) -> coe_jax.Moments:
-        def batches() -> Batches:
-            assert split.places is not None
-            for rows in chunks:
-                yield np.concatenate(split.places(rows)), np.concatenate(split.regions(rows))
-
-        return accumulate(batches(), self._mesh, self._rule)
-
-    def learnt_and_photos(
-        self, *parts: np.ndarray
-    ) -> list[tuple[coe_jax.Moments, coe_jax.Moments]]:
-        """For each set of training rows, the raw moments to learn from, and those of its photos."""
-        train, pairs = self._data.train, []
-        for chunks in self._data.chunks(*parts):
-            learnt = photos = self._of_photos(train, chunks)
-            if train.places is not None:
-                learnt = blend_places(self._of_places(train, chunks), photos)
-            pairs.append((learnt, photos))
-        return pairs
+        return self._pass.raw(split, rows)
 
     @functools.cached_property
-    def _raw_moments(self) -> tuple[FitMoments, coe_jax.Moments]:
-        """Also those of all the training photos."""
-        data, rows = self._data, self._data.rows
-        pairs = self.learnt_and_photos(rows.fitted, rows.held_out)
-        learnt, photos = zip(*pairs, strict=True)
-        test = None
-        if data.test is not None and len(rows.test):
-            size = len(data.chunks(rows.fitted, rows.held_out)[0][0])
-            ends = range(size, len(rows.test), size)
-            test = self._of_photos(data.test, np.split(rows.test, ends))
-        whole = jax.jit(coe_jax.Moments.merge)(*photos)
-        return FitMoments(learnt[0], learnt[1], photos[1], test), whole
+    def _raw(self) -> _Raw:
+        return _raw_moments(self._data, self._rule, all_hosts=False)
 
     def moments(self) -> FitMoments:
-        raw, whole = self._raw_moments
+        raw, whole = self._raw
         return raw if self._rule is None else _z_scored(raw, whole)
 
     def moments_without(self, fifth: int) -> FitMoments:
         """With another fifth of the training images held out, and no test images."""
-        held = self._data.rows.fifths == fifth
-        pairs = self.learnt_and_photos(np.flatnonzero(~held), np.flatnonzero(held))
-        (fitted, _), (held_out, photos) = pairs
-        raw = FitMoments(fitted, held_out, photos, None)
-        return raw if self._rule is None else _z_scored(raw, self._raw_moments[1])
+        if fifth not in self._without:
+            held = self._data.rows.fifths == fifth
+            pairs = self.learnt_and_photos(np.flatnonzero(~held), np.flatnonzero(held))
+            (fitted, _), (held_out, photos) = pairs
+            raw = FitMoments(fitted, held_out, photos, None)
+            self._without[fifth] = raw if self._rule is None else _z_scored(raw, self._raw.whole)
+        return self._without[fifth]
 
     def standard(self, raw: np.ndarray) -> np.ndarray:
         """Raw targets in standard deviations over the training photos."""
-        _, whole = self._raw_moments
+        _, whole = self._raw
         scale = inverse_spread(whole.target_mean, whole.target_variance)
         return (raw - np.asarray(whole.target_mean)) * np.asarray(scale)

@@ -1,0 +1,54 @@
+"""Where models run, and how exactly the encoder does. Importing this needs no torch."""
+
+import dataclasses
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import torch
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+_WORTH_REDUCING = 10_000_000  # weights
+
+
+@dataclasses.dataclass
+class _Choice:
+    device: str = "auto"
+    precision: str = "auto"
+
+
+_CHOSEN = _Choice()
+
+
+def use_hardware(device: str | None, precision: str | None) -> None:
+    """For every model that this process loads from now on. `None` keeps a choice."""
+    if device is not None and not re.fullmatch(r"auto|cpu|mps|(cuda|xpu)(:\d+)?", device):
+        raise ValueError(f"device must be auto, cpu, cuda, cuda:N, mps or xpu, not {device!r}.")
+    if precision not in (None, *PRECISIONS):
+        raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}.")
+    _CHOSEN.device, _CHOSEN.precision = device or _CHOSEN.device, precision or _CHOSEN.precision
+
+
+def device() -> "torch.device":
+    """By default the accelerator that torch sees, or else the CPU."""
+    import torch
+
+    found = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    wanted = found if _CHOSEN.device == "auto" else torch.device(_CHOSEN.device)
+    absent = wanted.type != found.type or (wanted.index or 0) >= torch.accelerator.device_count()
+    if wanted.type != "cpu" and absent:
+        raise ValueError(f"torch sees no device {wanted}; it would use {found}.")
+    return wanted
+
+
+def reduces_precision(module: "torch.nn.Module") -> bool:
+    """By default, where a model is large and the hardware multiplies bfloat16 natively."""
+    import torch
+
+    if _CHOSEN.precision != "auto":
+        return _CHOSEN.precision == "bfloat16"
+    if device().type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device().type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return native and sum(weight.numel() for weight in module.parameters()) > _WORTH_REDUCING

@@ -1,0 +1,161 @@
+"""Batches of fits from the command line, arrays on disk, and the cache's upkeep."""
+
+import csv
+import os
+import socket
+import subprocess
+import sys
+
+import coe_experiments
+import jax
+import numpy as np
+import pytest
+import torch
+from coe_experiments import overall
+from coe_experiments.inputs import arrays
+from coe_experiments.pipelines.concepts import targets
+from coe_experiments.pipelines.folder import WorkFolder
+from coe_experiments.pipelines.requests import photo_job
+from coe_experiments.workdir import upkeep
+
+import coe_jax
+from bridge.progress import progress
+from tests import toys
+from tests.commands.shell import coe
+from tests.conftest import ROOT
+from tests.core import problems
+
+CASE = problems.make()
+STORED = dict(zip(("features", "targets", "head_weight", "head_bias"), CASE, strict=True))
+
+
+def table(workdir):
+    with (workdir / "fits" / "comparison.csv").open(encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def kept(workdir, row):
+    return coe_experiments.ConceptFit.load(workdir / "fits" / row["Folder"] / "model.npz")
+
+
+def test_two_hosts_share_a_sweep_from_a_flag_file_and_resume(tmp_path):
+    np.savez(tmp_path / "a.npz", **STORED)
+    (tmp_path / "flags").write_text(
+        f"--arrays={tmp_path}/a.npz\n--workdir={tmp_path}\n--preset=paper\n--penalty=0.01,0.1,1\n"
+    )
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        joining = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--num_processes=2"]
+    command = [sys.executable, "-m", "coe_experiments.fit", f"--flagfile={tmp_path}/flags"]
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    hosts = [
+        subprocess.Popen([*command, *joining, f"--process_id={rank}"], cwd=ROOT, env=environment)
+        for rank in range(2)
+    ]
+    try:
+        assert [host.wait(timeout=240) for host in hosts] == [0, 0]
+    finally:
+        for host in hosts:
+            host.kill()
+    rows = table(tmp_path)
+    assert [row["penalty"] for row in rows] == ["0.01", "0.1", "1.0"]
+    for row in rows:
+        alone = coe_jax.fit(*CASE, preset="paper", penalty=float(row["penalty"]))
+        np.testing.assert_allclose(kept(tmp_path, row).cbm.weight, alone.weight, atol=2e-3)
+
+    files = [tmp_path / "fits" / row["Folder"] / "model.npz" for row in rows]
+    files[1].write_bytes(b"cut short by a kill")
+    times = [file.stat().st_mtime_ns for file in files[::2]]
+    coe("fit", flagfile=tmp_path / "flags")
+    assert [file.stat().st_mtime_ns for file in files[::2]] == times
+    assert kept(tmp_path, rows[1]).settings["penalty"] == 0.1
+
+
+def test_checkpoints_and_banks_are_compared(tmp_path, photos, encoder):
+    for name, scale in (("old", 1), ("new", -1)):
+        net = toys.classifier()[0]
+        net.fc.weight.data *= scale
+        torch.save(net.state_dict(), tmp_path / f"{name}.pt")
+        (tmp_path / f"{name}.txt").write_text("\n".join(toys.CONCEPTS[::scale]))
+    coe(
+        "fit",
+        model="python:tests.toys:classifier",
+        checkpoint=f"{tmp_path}/old.pt,{tmp_path}/new.pt",
+        concepts=f"{tmp_path}/old.txt,{tmp_path}/new.txt",
+        images=photos,
+        encoder=encoder,
+        workdir=tmp_path,
+        device="cpu",
+    )
+    fits = [kept(tmp_path, row) for row in table(tmp_path)]
+    assert [fit.concept_names[0] for fit in fits] == ["word0", "word9"] * 2
+    np.testing.assert_array_equal(fits[0].cbm.head_weight, -fits[2].cbm.head_weight)
+    assert not (tmp_path / "model.npz").exists()
+
+
+def test_banks_share_one_pass_and_get_the_moments_that_they_would_alone(run, photos, encoder):
+    folder = WorkFolder(run.workdir, toys.classifier, encoder=encoder)
+    jobs = [photo_job(folder, photos, bank, {}) for bank in (toys.CONCEPTS, toys.CONCEPTS[3:])]
+    group = [targets.Targets(job.data, None) for job in jobs]
+    targets.Targets.share_a_pass(group)
+    for job, shared in zip(jobs, group, strict=True):
+        pair = shared.moments(), targets.Targets(job.data, None).moments()
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), *pair)
+
+
+@pytest.mark.parametrize("layout", ["npz", "npy shards", "npz shards"])
+def test_large_arrays_are_read_from_disk_as_they_are_needed(tmp_path, monkeypatch, layout):
+    monkeypatch.setattr(arrays, "LARGE", 100)
+    source = tmp_path / ("all.npz" if layout == "npz" else "")
+    if layout == "npz":
+        np.savez(source, **STORED)
+    for number, rows in enumerate(np.array_split(np.arange(200), 11) if layout != "npz" else []):
+        shard = {"features": CASE.features[rows], "targets": CASE.targets[rows]}
+        if layout == "npz shards":
+            np.savez(tmp_path / f"part{number}.npz", **STORED | shard)
+        for key, values in shard.items() if layout == "npy shards" else ():
+            np.save(tmp_path / f"{key}-{number}.npy", values)
+            np.savez(tmp_path / "head.npz", head_weight=CASE.head_weight, head_bias=CASE.head_bias)
+    features = arrays.Arrays(source).numbers("features", by_image=True)
+    order = np.random.default_rng(0).permutation(200)
+    assert isinstance(features, arrays.Rows)
+    np.testing.assert_array_equal(features[order], CASE.features[order])
+    fit = coe_experiments.Run(tmp_path / "run").fit_arrays(source, preset="paper")
+    np.testing.assert_allclose(fit.cbm.weight, coe_jax.fit(*CASE, preset="paper").weight, atol=1e-4)
+
+
+def test_bad_arrays_on_disk_are_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(arrays, "LARGE", 100)
+    holed = CASE.features.copy()
+    holed[77, 3] = np.nan
+    for features, cause in ((holed, "row 77"), (holed.astype(jax.numpy.bfloat16), "bfloat16")):
+        np.savez(tmp_path / "a.npz", **STORED | {"features": features})
+        with pytest.raises(ValueError, match=cause):
+            coe_experiments.Run(tmp_path / "run").fit_arrays(tmp_path / "a.npz")
+
+
+def test_pruning_keeps_what_was_paid_for(run, photos, server, encoder):
+    def explain():
+        fresh = coe_experiments.Run(run.workdir, toys.classifier, encoder=encoder)
+        return fresh.explain(
+            photos / "red" / "000.png", backend=coe_experiments.Endpoint("m", server.url)
+        ).text
+
+    run.fit(photos, toys.CONCEPTS)
+    text, asked, before = explain(), len(server.requests), upkeep.cache_sizes(run.workdir)
+    with pytest.raises(ValueError, match="'replies' cannot be pruned"):
+        upkeep.prune(run.workdir, ["replies"])
+    upkeep.prune(run.workdir, ["all"])
+    after = upkeep.cache_sizes(run.workdir)
+    assert before["regions"] and not after["regions"] and after["replies"] == before["replies"] > 0
+    assert explain() == text and len(server.requests) == asked
+
+
+def test_one_estimate_covers_all_stages():
+    estimate = overall.Overall({"cached": 5, "first": 1, "second": 3})
+    token = overall.REPORTER.set(estimate.step)
+    with progress("first", 4) as outer, progress("unplanned", 9) as inner:
+        inner.update(9)
+        outer.update(2)
+    overall.REPORTER.reset(token)
+    assert estimate.bar.n / estimate.bar.total == 0.5 / 4
