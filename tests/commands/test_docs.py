@@ -15,7 +15,8 @@ from absl.testing import flagsaver
 from coe_experiments.pipelines import folder as work_folder
 
 from bridge.models import catalog
-from tests import toys
+from bridge.relevance import custom
+from tests import reference, toys
 from tests.conftest import ROOT
 from tests.core import problems
 
@@ -53,6 +54,8 @@ def desk(run, tmp_path, monkeypatch, encoder, server):
     monkeypatch.setattr(work_folder, "DEFAULT_ENCODER", encoder)
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.chdir(tmp_path)
+    yield
+    custom.LAYER_RULES.clear()
 
 
 def command(line, execute):
@@ -82,7 +85,11 @@ def test_the_demo(desk, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(demo, "PHOTOS", dict.fromkeys(demo.PHOTOS, 2))
     command("coe demo", execute=True)
     assert "0 of 24 predictions changed" in capsys.readouterr().out
-    assert len(list((tmp_path / "coe-demo").rglob("*.html"))) == 6
+    assert len(list((tmp_path / "coe-demo").glob("*.html"))) == 4
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text("utf-8") == reference.text()
 
 
 @pytest.mark.parametrize("name", ["cifar10", "cifar100", "imagenet", "cub", "awa2", "food101"])
