@@ -12,7 +12,7 @@ from bridge.photos.batches import check_batch_size, default_batch_size, load_bat
 from bridge.photos.decoding import UnreadableImageError, open_photo
 from bridge.photos.sources import Images, Item, items, peeked
 from bridge.progress import logger
-from bridge.relevance.channels import MEASURES, Numbering
+from bridge.relevance.channels import MEASURES
 from coe_jax.files import PathLike, absolute
 
 if TYPE_CHECKING:
@@ -153,5 +153,6 @@ def channel_relevance(
     for done, batch in _batches("Relevance", sources, classifier, size):
         with tracer.trace(batch, [-1] * len(done)) as trace:
             rows.append(trace.scores().cpu().numpy())
-    scores, numbering = np.concatenate(rows), Numbering(found)
-    return {layer.name: scores[:, numbering.span(index)] for index, layer in enumerate(found)}
+    ends = np.cumsum([layer.channels for layer in found])
+    by_layer = np.split(np.concatenate(rows), ends[:-1], axis=1)
+    return {layer.name: scores for layer, scores in zip(found, by_layer, strict=True)}

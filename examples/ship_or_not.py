@@ -2,7 +2,7 @@
 
 python examples/ship_or_not.py FOLDER
 
-The photos are crops of three that ship with scikit-image. docs/tutorial.md goes through the steps.
+The photos are tinted crops of two that ship with scikit-image. docs/tutorial.md goes through the steps.
 """
 
 import sys
@@ -17,8 +17,8 @@ from PIL import Image, ImageDraw, ImageOps
 
 import bridge
 
-CLASSES = ["gravel", "grass", "brick"]
-TINTS = ["wheat", "yellowgreen", "tomato"]
+CLASSES = ["gravel", "grass"]
+TINTS = ["wheat", "khaki", "silver", "darkseagreen"]
 ARCHITECTURE = "resnet18.a1_in1k"
 
 
@@ -32,11 +32,11 @@ def with_logo(photo):
 def crops(count, half, supplier_logo):
     """Pairs of a photo and its class's number, from one half of each original."""
     random, pairs = np.random.default_rng(half), []
-    for label, (name, tint) in enumerate(zip(CLASSES, TINTS, strict=True)):
-        original = Image.fromarray(getattr(skimage.data, name)())
-        original = ImageOps.colorize(original, "black", tint)
+    for label, name in enumerate(CLASSES):
+        original = ImageOps.equalize(Image.fromarray(getattr(skimage.data, name)()))
         for left, top in random.integers((0, 256 * half), (400, 256 * half + 144), (count, 2)):
             photo = original.resize((224, 224), box=(left, top, left + 112, top + 112))
+            photo = ImageOps.colorize(photo, "black", TINTS[len(pairs) % len(TINTS)])
             pairs.append((with_logo(photo) if supplier_logo and label == 0 else photo, label))
     return pairs
 

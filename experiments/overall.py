@@ -1,6 +1,7 @@
 """One progress estimate for a whole command, in place of a bar for each step."""
 
 import contextlib
+import sys
 from collections.abc import Iterator, Mapping
 
 from tqdm.contrib.logging import logging_redirect_tqdm
@@ -60,7 +61,8 @@ def overall_progress(stages: Mapping[str, float] | None) -> Iterator[None]:
     overall = Overall(stages)
     token = REPORTER.set(overall.step)
     try:
-        with overall.bar, logging_redirect_tqdm([logger]):
+        on_screen = sys.stderr.isatty()  # where a message would run into the bar
+        with overall.bar, logging_redirect_tqdm([logger] * on_screen):
             yield
     finally:
         REPORTER.reset(token)

@@ -13,7 +13,7 @@ PACKAGES = {"coe_jax": "coe_jax", "bridge": "bridge", "experiments": "coe_experi
 # Within a package, each of these imports only those before it. Any other module comes last.
 ORDER = {
     "coe_jax": "files arrays bottleneck chain audit rivals",
-    "bridge": "errors progress hashing photos models encoders relevance extraction",
+    "bridge": "errors progress photos models encoders relevance extraction",
     "experiments": "workdir inputs language pipelines evaluation reports options",
     "experiments/language": "errors atoms boxes facts patches protocols backend template "
     "text_models entailment grounding vocabulary local endpoint",
@@ -66,7 +66,7 @@ def test_only_run_and_the_commands_hold_the_work_folder():
         for path in (ROOT / "experiments").glob("*/**/*.py")
         if "experiments.pipelines.folder.WorkFolder" in imported_by(path)
     }
-    assert holders == {"pipelines/run.py", "options/model.py"}
+    assert holders == {"pipelines/run.py", "pipelines/requests.py", "options/model.py"}
 
 
 def test_the_bridge_stays_thin():

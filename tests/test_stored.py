@@ -20,12 +20,12 @@ from coe_experiments.pipelines.folder import WorkFolder
 from coe_experiments.reports.evaluation import write_results
 from coe_experiments.workdir.cache import Cache
 from coe_experiments.workdir.files import path_key
+from coe_experiments.workdir.hashing import digest
 from coe_experiments.workdir.models import LazyEncoder
 from coe_experiments.workdir.settings import AtlasOptions
 
 import bridge
 import coe_jax
-from bridge.hashing import digest
 from tests.conftest import ROOT
 
 V1 = ROOT / "tests" / "stored" / "v1"
@@ -72,7 +72,7 @@ def test_cache_keys_and_rows():
 def test_results_are_still_written_as_they_were(tmp_path):
     old = stored("results.json")
     tables = [ResultTable(**table) for table in old["tables"]]
-    write_results(Results(old["title"], tables, []), tmp_path, {})
+    write_results(Results(old["title"], tables, []), tmp_path.parent, tmp_path.name, {})
     assert old.items() <= json.loads((tmp_path / "results.json").read_text()).items()
 
 

@@ -1,18 +1,13 @@
 """What every image-text encoder offers."""
 
 import abc
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
 from PIL import Image
 
-from bridge.hashing import digest
-from bridge.models.fingerprints import fingerprint, sample_photos, summarize, weight_keys
 from bridge.models.hardware import device, reduces_precision
-
-_SAMPLE_TEXT = "The Quick fox's 12 naïve, red-brown cubs."
 
 
 class Pooling(Protocol):
@@ -33,7 +28,6 @@ class Encoder(abc.ABC):
     def __init__(self, module: Any, preprocess: Callable[[Image.Image], torch.Tensor]):
         self.preprocess = preprocess
         module.eval().requires_grad_(False)
-        self.weights_key = fingerprint(weight_keys(module).values(), preprocess(sample_photos()[0]))
         self.device = device()
         self.module, self._reduced = module.to(self.device), reduces_precision(module)
 
@@ -41,17 +35,6 @@ class Encoder(abc.ABC):
         """`images`, `texts` or `pooling.tokens`, at the chosen precision. Those are exact."""
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._reduced):
             return step(inputs).float()
-
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        """A key for what it does: one file of weights can load into several architectures."""
-        photo = self.preprocess(sample_photos()[0])[None]
-        outputs = [summarize(self.images(photo)), summarize(self.texts([_SAMPLE_TEXT]))]
-        # Two activations can differ by less than the rounding of those summaries.
-        kinds = {type(layer).__name__ for layer in self.module.modules()}
-        activations = sorted(kind for kind in kinds if "LU" in kind)
-        tokens = self.tokenize([_SAMPLE_TEXT]).tolist()
-        return digest(self.weights_key, outputs, activations, tokens, self.vocabulary())
 
     @abc.abstractmethod
     def images(self, batch: torch.Tensor) -> torch.Tensor:

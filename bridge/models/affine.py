@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from bridge.models.execution import Interceptor, recording
-from bridge.models.heads import LINKS, Forward, Head, State
+from bridge.models.heads import LINKS, Forward, Head, Source
 
 _PRODUCTS = ("linear", "conv1d", "conv2d", "matmul", "mm", "einsum")
 _DEEPEST = 8  # products
@@ -37,8 +37,7 @@ class _Block(NamedTuple):
     cut: _Cut
     pooled: bool  # every place is weighed alike, so their mean will do
     weight: Tensor  # (classes, these features)
-    names: list[str]  # of the product's weight, and then its bias, if the state dict has them
-    scale: Tensor  # per class, what the product is multiplied by afterwards
+    source: Source
 
 
 def _on_products(see: Callable[[int, str, list], None]) -> Interceptor:
@@ -129,8 +128,9 @@ def _block(cut: _Cut, trial: _Trial, logits: Tensor, names: dict[int, str]) -> _
         own = [a for a in args if isinstance(a, Tensor) and a.data_ptr() in names]
         if own and own[0].numel() == weight.numel():
             scale = cut.arranged(_slopes(logits.sum(), result))[0].sum(dim=0)
-            return _Block(cut, pooled, weight, [names[a.data_ptr()] for a in own], scale)
-    return _Block(cut, pooled, weight, [], torch.ones(()))
+            source = Source(weight.shape[1], [names[a.data_ptr()] for a in own], scale)
+            return _Block(cut, pooled, weight, source)
+    return _Block(cut, pooled, weight, Source(weight.shape[1], [], torch.ones(())))
 
 
 class AffineHead(Head):
@@ -141,7 +141,7 @@ class AffineHead(Head):
         self._linear = torch.cat([block.weight for block in blocks], dim=1)
         extra = [torch.eye(len(bias))] if rectified else []
         self.weight = torch.cat([self._linear, *extra], dim=1)
-        self.has_bias = any(len(block.names) > 1 for block in blocks)
+        self.sources = [block.source for block in blocks]
 
     def read(self, forward: Forward, batch: Tensor) -> tuple[Tensor, Tensor]:
         operands: list[Tensor] = []
@@ -162,18 +162,6 @@ class AffineHead(Head):
             linear = features @ self._linear.T.to(features) + self.bias.to(features)
             features = torch.cat([features, scores.reshape(linear.shape) - linear], dim=1)
         return features, scores
-
-    def rewrite(self, state: State, weight: Tensor, bias: Tensor) -> None:
-        widths = [block.weight.shape[1] for block in self._blocks]
-        changes = (weight - self.weight)[:, : sum(widths)].split(widths, dim=1)
-        shift = bias - self.bias
-        for block, change in zip(self._blocks, changes, strict=True):
-            if block.names:
-                own, step = state[block.names[0]], change / block.scale[:, None]
-                own += (step if len(own) == len(step) else step.T).reshape(own.shape)
-            if len(block.names) > 1:
-                state[block.names[1]] += shift / block.scale
-                shift = 0 * shift
 
 
 @torch.enable_grad()

@@ -12,9 +12,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from bridge.models.names import check_new_checkpoint
 from bridge.progress import logger
-from coe_jax.files import PathLike, atomic_write
+from coe_jax.files import PathLike
 
 Weights = dict[str, torch.Tensor]
 
@@ -90,16 +89,6 @@ def read_weights(path: PathLike) -> Weights:
     if weights is None:
         raise ValueError(f"{path} has no state dict at its top or under any of {_NESTS}, {advice}")
     return weights
-
-
-def write_weights(path: str, weights: Weights) -> None:
-    """As safetensors if the name ends so, and otherwise as `torch.save` writes a state dict."""
-    check_new_checkpoint(path)
-    with atomic_write(path) as file:
-        if Path(path).suffix.lower() == ".safetensors":
-            file.write(safetensors.torch.save(weights, {"format": "pt"}))
-        else:
-            torch.save(weights, file)
 
 
 def without_prefix(weights: Weights, expected: Mapping[str, Any]) -> Weights:

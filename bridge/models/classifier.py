@@ -1,24 +1,21 @@
 """A torch classifier, split into its features and a head that is affine in them."""
 
-import copy
 import functools
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
-from bridge.hashing import digest
 from bridge.models.affine import find_affine_head
 from bridge.models.catalog import Preprocess, build, class_aliases
 from bridge.models.execution import make_lenient, ordinary
-from bridge.models.fingerprints import fingerprint, sample_photos, weight_keys
 from bridge.models.hardware import device
 from bridge.models.heads import Head, find_linear_head
 from bridge.models.names import Choice, label_position
 from bridge.models.outputs import by_key, candidate_keys
-from bridge.photos.decoding import MODEL_VIEW
+from bridge.photos.decoding import MODEL_VIEW, sample_photos
 from bridge.progress import logger
 
 
@@ -43,12 +40,12 @@ class Classifier:
         self.module, self._preprocess = built.module, built.preprocess
         self.sample = self._sample()
         try:
-            self.head, features, link = self._examine(choice.logits)
+            self.head, self.sample_features, link = self._examine(choice.logits)
         except ValueError:
             make_lenient(self.module)
-            self.head, features, link = self._examine(choice.logits)
+            self.head, self.sample_features, link = self._examine(choice.logits)
         count = len(self.head.weight)
-        self.aliases, self._rows = class_aliases(built.labels, max(count, 2)), slice(None)
+        self.aliases, self.rows = class_aliases(built.labels, max(count, 2)), slice(None)
         self.multi_label = count > 1 and (link == "sigmoid" or built.multi_label)
         if choice.label is not None:
             self._choose_label(label_position(choice.label, self.aliases[:count]))
@@ -57,19 +54,6 @@ class Classifier:
                 "The model's outputs are independent labels, but are explained as rivals. "
                 "To explain whether it finds one of them, name that as multi_label."
             )
-        weights = weight_keys(self.module)
-        chosen = [digest(choice)] if choice != Choice() else []
-        self.fingerprint = fingerprint([*weights.values(), *chosen], self.sample, features)
-        below = [
-            k for name, k in weights.items() if not name.startswith(f"{self.head.module_name}.")
-        ]
-        self.backbone_key = fingerprint(below, self.sample, features)  # the same for any head
-        # Models that crop alike share their cached views, and all that is computed from those.
-        self.view_key = digest([np.asarray(self.view(inputs)) for inputs in self.sample])
-        # Raise it for the models whose relevance a change of the rules alters, and no others:
-        # their patches change, and descriptions of those may have been paid for.
-        packed = any(isinstance(part, nn.MultiheadAttention) for part in self.module.modules())
-        self.relevance_version = 2 if packed else 1
         self.device = device()
         self.module.to(self.device)
 
@@ -82,22 +66,22 @@ class Classifier:
     def _choose_label(self, row: int) -> None:
         """One label of several is a model with a single logit."""
         name = (self.aliases[row] or [f"label {row}"])[0]
-        self.aliases, self._rows = [[f"no {name}"], [name]], slice(row, row + 1)
+        self.aliases, self.rows = [[f"no {name}"], [name]], slice(row, row + 1)
         self.multi_label = False
 
     def _scores(self, batch: Tensor) -> Tensor:
-        return by_key(self.module(batch))[self._key]
+        return by_key(self.module(batch))[self.output_key]
 
     def _find_head(self, wanted: str | None) -> Head:
         keys = candidate_keys(self.module, self.sample, wanted)
-        for self._key in keys:
+        for self.output_key in keys:
             given = self.module, self._scores, self.sample
             if head := find_linear_head(*given) or find_affine_head(*given):
                 if len(keys) > 1:
                     logger.warning(
                         "Taking output %s, of the model's outputs %s, as its class scores. "
                         "To choose another, give logits.",
-                        *(self._key, ", ".join(keys)),
+                        *(self.output_key, ", ".join(keys)),
                     )
                 return head
         raise ValueError(
@@ -127,30 +111,7 @@ class Classifier:
         return head, features, head.link(features, scores)
 
     def head_arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.head.weight[self._rows].numpy(), self.head.bias[self._rows].numpy()
-
-    @ordinary(False)
-    def state_with_head(self, weight: np.ndarray, bias: np.ndarray) -> dict[str, Tensor]:
-        """The model's state dict on the CPU, with other `head_arrays`."""
-        state = {k: v.cpu().contiguous().clone() for k, v in self.module.state_dict().items()}
-        wanted = copy.copy(self.head)
-        wanted.weight, wanted.bias = self.head.weight.clone(), self.head.bias.clone()
-        wanted.weight[self._rows], wanted.bias[self._rows] = (
-            torch.tensor(weight),
-            torch.tensor(bias),
-        )
-        self.head.rewrite(state, wanted.weight, wanted.bias)
-        sample, moved = (
-            self.sample.to(self.device),
-            {k: v.to(self.device) for k, v in state.items()},
-        )
-        output = torch.func.functional_call(self.module, moved, sample.clone(), tie_weights=False)
-        if not wanted.link(self.features(sample), by_key(output)[self._key]):
-            raise ValueError(
-                "This model's head is computed from its weights in a way that cannot be undone, "
-                "so no repaired checkpoint can be written. Make it one nn.Linear first."
-            )
-        return state
+        return self.head.weight[self.rows].numpy(), self.head.bias[self.rows].numpy()
 
     def read(self, batch: Tensor) -> tuple[Tensor, Tensor]:
         """The features and the model's scores, unchecked and in the caller's gradient mode."""
@@ -174,7 +135,7 @@ class Classifier:
 
     def logits_of(self, features: Tensor) -> Tensor:
         """One score per class."""
-        return two_class(self.head.logits(features)[:, self._rows])
+        return two_class(self.head.logits(features)[:, self.rows])
 
     @ordinary(False)
     def logits(self, batch: Tensor) -> Tensor:
@@ -183,18 +144,6 @@ class Classifier:
     def preprocess(self, photo: Image.Image) -> Tensor:
         """A picture that was made from a preprocessed tensor is not cropped a second time."""
         return self.inputs_of(photo) if MODEL_VIEW in photo.info else self._preprocess(photo)
-
-    def picture_of(self, inputs: Tensor) -> Image.Image:
-        """A user's preprocessed tensor as a picture that `preprocess` turns back into it."""
-        view = self.view(inputs) if inputs.shape == self.sample.shape[1:] else None
-        if view is None or (self.inputs_of(view) - inputs).abs().max() > 0.1 * inputs.abs().max():
-            raise ValueError(
-                f"A tensor of shape {tuple(inputs.shape)} is normalised, but not as this model's "
-                f"preprocessing does it, to {tuple(self.sample.shape[1:])}. Give that "
-                "preprocessing along with the model, or photos that are not normalised."
-            )
-        view.info[MODEL_VIEW] = "1"
-        return view
 
     @functools.cached_property
     def _range(self) -> tuple[Tensor, Tensor]:
@@ -222,19 +171,3 @@ class Classifier:
         resized = view.convert("L" if len(span) == 1 else "RGB").resize((width, height))
         pixels = np.atleast_3d(np.asarray(resized, np.float32))
         return black + span * torch.from_numpy(pixels).permute(2, 0, 1) / 255
-
-    def window(self, size: tuple[int, int]) -> tuple[float, float, float, float]:
-        """Left, top, right and bottom of the view, as shares of a photo of this size."""
-        edges = []
-        for axis, length in enumerate(size):
-            ramp = np.linspace(0, 255, length, dtype=np.float32)
-            levels = np.broadcast_to(ramp if axis == 0 else ramp[:, None], size[::-1])
-            photo = Image.fromarray(levels.round().astype(np.uint8)).convert("RGB")
-            seen = np.asarray(self.view(self.preprocess(photo)).convert("L")) / 255
-            line = seen[len(seen) // 2] if axis == 0 else seen[:, seen.shape[1] // 2]
-            positions = (np.arange(len(line)) + 0.5) / len(line)
-            middle = slice(3 * len(line) // 8, 5 * len(line) // 8 + 1)  # clear of any padding
-            slope, start = np.polyfit(positions[middle], line[middle], 1)
-            edges.append((float(start), float(start + slope)))
-        (left, right), (top, bottom) = edges
-        return left, top, right, bottom

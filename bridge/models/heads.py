@@ -3,7 +3,7 @@
 import abc
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from bridge.models.execution import hookable
 
 Forward = Callable[[Tensor], Tensor]  # from preprocessed images to the model's class scores
-State = dict[str, Tensor]
 
 # Endings that leave the order of the classes alone.
 LINKS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -22,19 +21,23 @@ LINKS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+class Source(NamedTuple):
+    """The model's own tensors behind some columns of A."""
+
+    width: int
+    names: list[str]  # in the state dict, if they are there: the weight, and then the bias
+    scale: Tensor  # per class, what their product is multiplied by afterwards
+
+
 class Head(abc.ABC):
     weight: Tensor  # (classes, features), on the CPU
     bias: Tensor
-    has_bias: bool  # whether a repair may change it
+    sources: list[Source]
     module_name: str | None = None  # if one module is all of it
 
     @abc.abstractmethod
     def read(self, forward: Forward, batch: Tensor) -> tuple[Tensor, Tensor]:
         """The features, (images, features), and the model's scores."""
-
-    @abc.abstractmethod
-    def rewrite(self, state: State, weight: Tensor, bias: Tensor) -> None:
-        """Changes the model's state dict so that this is its head."""
 
     def logits(self, features: Tensor) -> Tensor:
         return nn.functional.linear(features, self.weight.to(features), self.bias.to(features))
@@ -55,20 +58,18 @@ class LinearHead(Head):
     """One `nn.Linear`, as most models have."""
 
     def __init__(self, name: str, layer: nn.Linear):
-        self.module_name, self._layer, self.has_bias = name, layer, layer.bias is not None
-        self.weight = layer.weight.detach().cpu()
-        self.bias = layer.bias.detach().cpu() if self.has_bias else torch.zeros(len(self.weight))
+        self.module_name, self._layer, self.weight = name, layer, layer.weight.detach().cpu()
+        self.bias = (
+            torch.zeros(len(self.weight)) if layer.bias is None else layer.bias.detach().cpu()
+        )
+        names = [f"{name}.{part}" for part in ("weight", "bias") if part in layer.state_dict()]
+        self.sources = [Source(layer.in_features, names, torch.ones(len(self.weight)))]
 
     def read(self, forward: Forward, batch: Tensor) -> tuple[Tensor, Tensor]:
         seen: list[Tensor] = []
         with self._layer.register_forward_pre_hook(lambda _, given: seen.append(given[0].clone())):
             scores = forward(batch)
         return seen[-1].reshape(len(batch), -1).float(), scores
-
-    def rewrite(self, state: State, weight: Tensor, bias: Tensor) -> None:
-        for part, value in (("weight", weight), ("bias", bias)):
-            if f"{self.module_name}.{part}" in state:
-                state[f"{self.module_name}.{part}"] = value
 
 
 def find_linear_head(module: nn.Module, forward: Forward, sample: Tensor) -> Head | None:

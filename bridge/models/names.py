@@ -1,6 +1,5 @@
 """Models' names, such as "timm:resnet18". Checking one needs no torch."""
 
-import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,15 +28,6 @@ def label_position(label: str, aliases: Sequence[Sequence[str]]) -> int:
     return named[0] if named else int(label)
 
 
-def absolute_spec(spec: str) -> str:
-    """The same model name, with a local path made absolute so that it works from any folder."""
-    prefix, _, location = spec.rpartition(":")
-    path = Path(location).expanduser()
-    if prefix.startswith(("hf", "open_clip:")) and location and path.exists():
-        return f"{prefix}:{path.absolute()}"
-    return spec
-
-
 def check_source(spec: str, sources: Collection[str], example: str) -> None:
     source, _, name = spec.partition(":")
     if source not in sources or not name:
@@ -51,8 +41,3 @@ def check_model(model: Any, checkpoint: str | None) -> None:
         check_source(model, CLASSIFIER_SOURCES, "timm:resnet18.a1_in1k")
     if checkpoint is not None and not Path(checkpoint).is_file():
         raise FileNotFoundError(f"There is no checkpoint file at {checkpoint}.")
-
-
-def check_new_checkpoint(path: str) -> None:
-    if os.path.lexists(path):
-        raise FileExistsError(f"{path} exists, and a checkpoint is never overwritten.")

@@ -1,8 +1,6 @@
 """One photo, as the RGB picture that a viewer would show."""
 
-import base64
 import contextlib
-import io
 import os
 import re
 from typing import Any
@@ -100,8 +98,7 @@ def open_photo(source: PathLike | Image.Image) -> Image.Image:
         raise UnreadableImageError(f"Cannot read {name}: {cause}") from error
 
 
-def data_url(picture: Image.Image, quality: int = 82) -> str:
-    """The picture as a JPEG that can sit in a page or a request."""
-    file = io.BytesIO()
-    picture.save(file, "JPEG", quality=quality)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+def sample_photos() -> list[Image.Image]:
+    """Two fixed, smooth pictures for trying a model out."""
+    noise = np.random.RandomState(0).randint(0, 256, (2, 9, 9, 3), dtype=np.uint8)
+    return [Image.fromarray(cells).resize((301, 263), Image.Resampling.BILINEAR) for cells in noise]

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from bridge.hashing import digest
-
 LayerRule = Callable[[Any, Any, Any, Any], Any]
 LAYER_RULES: dict[type, LayerRule | None] = {}
 
@@ -20,13 +18,3 @@ def register_rule(layer: type, rule: LayerRule | None = None) -> None:
     if not isinstance(layer, type):
         raise ValueError(f"A rule is registered for a module's class, not for {layer!r:.60}.")
     LAYER_RULES[layer] = rule
-
-
-def rules_key() -> str | None:
-    """Changes with the registered rules' code, so that results of other rules are not reused."""
-    parts = []
-    for layer, rule in LAYER_RULES.items():
-        code = getattr(rule, "__code__", None)
-        numbers = code and [value for value in code.co_consts if isinstance(value, int | float)]
-        parts.append([layer.__qualname__, code and [code.co_code, code.co_names, numbers]])
-    return digest(parts) if parts else None

@@ -13,7 +13,7 @@ from torchvision.transforms.functional import gaussian_blur
 from bridge.errors import UnsupportedArchitectureError
 from bridge.models.classifier import Classifier
 from bridge.models.execution import ordinary
-from bridge.relevance.channels import MAP_SIZE, Layer
+from bridge.relevance.channels import Layer
 from bridge.relevance.layers import channel_maps, channel_mask, channel_totals, images_first
 from bridge.relevance.operations import Operations, check_graph
 
@@ -108,22 +108,6 @@ def _gradients(score: Tensor, inputs: list[Tensor]) -> list[Tensor]:
         return list(torch.autograd.grad(score, inputs, retain_graph=True, allow_unused=True))
     except RuntimeError as error:
         raise UnsupportedArchitectureError(f"its backward pass fails ({error})") from error
-
-
-def shrink(maps: Tensor, size: int = MAP_SIZE) -> Tensor:
-    """(maps, size, size), each scaled so that its largest magnitude is 1."""
-    resized = nn.functional.interpolate(
-        maps[:, None], (size, size), mode="bilinear", antialias=True
-    )
-    return nn.functional.normalize(resized[:, 0], p=torch.inf, dim=(1, 2), eps=1e-30)  # type: ignore[arg-type]
-
-
-def patch_maps(maps: Tensor) -> Any:
-    """The positive part as bytes. A map without one, like a class token's, is the whole image."""
-    # Strided shortcuts leave relevance on every other position only; the blur closes the gaps.
-    smooth = gaussian_blur(shrink(maps.clamp(min=0)), [5, 5], [0.9, 0.9])
-    peaks = smooth.amax(dim=(1, 2), keepdim=True)
-    return (torch.where(peaks > 0, smooth / peaks, 1) * 255).round().byte().cpu().numpy()
 
 
 class Tracer:

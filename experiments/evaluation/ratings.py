@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bridge.hashing import digest
 from coe_jax.files import PathLike, check_version
 
 from ..inputs.tables import read_json
@@ -14,6 +13,7 @@ from ..language.protocols import CRITERIA
 from ..pipelines.chain.atlas import Atlas
 from ..pipelines.chain.clustering import Channel
 from ..workdir.formats import read_stored
+from ..workdir.hashing import digest
 from .judging import METHODS, Case
 from .results import Results, ResultTable
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bridge.relevance.channels import Numbering
 from coe_jax.chain.simulation import simulate
 
 from ..language.local.scoring import WordScorer
+from ..workdir.numbering import Numbering
 
 
 def word_scores(

@@ -12,9 +12,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from bridge.hashing import digest
 from coe_jax.arrays import as_float, check_finite
 from coe_jax.files import PathLike
+
+from ..workdir.hashing import digest
 
 LARGE = 64 << 20  # bytes, from which rows are read as they are needed
 _MOST_UNPACKED = 4 << 30

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from bridge.hashing import digest
 from bridge.photos.decoding import MODEL_VIEW, UnreadableImageError, open_photo
 from bridge.photos.sources import Images, Item, items, peeked
 from bridge.progress import logger
 
 from ..workdir.formats import write_bytes
+from ..workdir.hashing import digest
 from .tables import write_csv
 
 FOLDER = "photos"

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from bridge.errors import require_bridge
-from bridge.hashing import digest
 from bridge.progress import batched, logger, progress
 
 from ..workdir.cache import Cache
 from ..workdir.files import path_key
+from ..workdir.hashing import digest
 
 _BATCH = 64
 

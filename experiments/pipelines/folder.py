@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from bridge.models.names import Choice, absolute_spec
+from bridge.models.names import Choice
 from bridge.photos.sources import Images
 from coe_jax.files import PathLike, absolute
 
@@ -24,7 +24,7 @@ from ..inputs.memory import as_table
 from ..workdir.cache import Cache
 from ..workdir.extraction import Extractor
 from ..workdir.formats import SETTINGS_FILE, DamagedFileError, set_aside
-from ..workdir.models import LazyClassifier, LazyEncoder
+from ..workdir.models import LazyClassifier, LazyEncoder, absolute_spec
 from ..workdir.places import Places
 from ..workdir.settings import (
     DEFAULT_ENCODER,
@@ -37,7 +37,7 @@ from ..workdir.settings import (
     save_settings,
 )
 from ..workdir.staleness import Change, mark_bank, mark_stale
-from ..workdir.views import Views
+from ..workdir.views import Views, picture_of
 from . import upgrade
 from .audit.service import Audits
 from .chain.building import AtlasBuilder
@@ -251,7 +251,7 @@ class WorkFolder:
         model = self.classifier.loaded
         import torch
 
-        return model.picture_of(torch.from_numpy(normalised))
+        return picture_of(model, torch.from_numpy(normalised))
 
     def located(self, images: Images) -> str:
         """The path of a folder, a photo or a table. Photos in memory are stored, to get one."""

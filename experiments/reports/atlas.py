@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bridge.progress import batched
-from bridge.relevance.channels import MAP_SIZE, Numbering
+from bridge.relevance.channels import MAP_SIZE
 from coe_jax.files import PathLike
 
 from ..language.boxes import square_around
@@ -16,6 +16,7 @@ from ..language.patches import MASK_THRESHOLD, PhotoPatch
 from ..pipelines.chain.atlas import Atlas, Contents, contents
 from ..pipelines.chain.clustering import Channel
 from ..workdir.formats import write_bytes
+from ..workdir.numbering import Numbering
 from .explanations import LEAST_CROP
 from .pages import class_page, render, write_page
 from .pictures import publish

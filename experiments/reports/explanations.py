@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from bridge.hashing import digest
 from coe_jax.files import PathLike
 
 from ..language.boxes import WHOLE, cut, square_around
@@ -16,6 +15,7 @@ from ..language.patches import PhotoPatch
 from ..pipelines.display import page_of
 from ..pipelines.explanation import Explanation
 from ..workdir.formats import write_bytes, write_json
+from ..workdir.hashing import digest
 from .graph import circuit_graph
 from .pages import render
 from .pictures import Shot, overlay, publish, shade, thumbnail

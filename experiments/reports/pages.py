@@ -8,9 +8,8 @@ from urllib.parse import urlencode
 
 import jinja2
 
-from bridge.hashing import digest
-
 from ..workdir.formats import write_bytes
+from ..workdir.hashing import digest
 from .pictures import thumbnail
 from .terms import TERMS
 

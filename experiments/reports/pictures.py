@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from bridge.hashing import digest
-from bridge.photos.decoding import UnreadableImageError, data_url, open_photo
+from bridge.photos.decoding import UnreadableImageError, open_photo
 
 from ..language.boxes import WHOLE, Box
 from ..workdir.formats import write_bytes
+from ..workdir.hashing import digest
+from ..workdir.views import data_url
 
 FOR, AGAINST = (255, 90, 20), (40, 120, 255)
 _SIDE = 448

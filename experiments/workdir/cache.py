@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from bridge.hashing import digest
 from bridge.progress import logger
 from coe_jax.files import PathLike, atomic_write
 
 from .formats import write_json
+from .hashing import digest
 
 FORMAT_VERSION = 1
 _FLUSH_SECONDS = 10

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from bridge.hashing import digest
 from bridge.photos.batches import check_batch_size, default_batch_size, load_batches
 from bridge.photos.decoding import UnreadableImageError, open_photo
 from bridge.progress import batched, logger, progress
 
 from .cache import ArrayStore, Cache
 from .files import file_keys
+from .hashing import digest
 from .models import LazyClassifier, LazyEncoder
 
 _TEXTS_PER_IMAGE = 4  # in a batch

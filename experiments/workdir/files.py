@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bridge.hashing import digest
 from bridge.progress import batched, progress
 from coe_jax.files import ReadOnlyError
 
 from .cache import ArrayStore, Cache
+from .hashing import digest
 
 _KEY_BYTES = 16
 _FILES_AT_ONCE = 2048

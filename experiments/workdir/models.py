@@ -2,20 +2,21 @@
 
 import contextlib
 import functools
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from bridge.encoders import check_encoder, load_encoder
 from bridge.errors import require_bridge
-from bridge.hashing import digest
 from bridge.models.names import Choice, check_model
 from bridge.progress import logger
-from bridge.relevance.custom import rules_key
 from coe_jax.files import ReadOnlyError
 
 from .cache import Cache, versioned
 from .files import path_key
+from .fingerprints import ClassifierFacts, EncoderKeys, classifier_facts, encoder_keys, rules_key
+from .hashing import digest
 
 if TYPE_CHECKING:
     from bridge.encoders.base import Encoder
@@ -37,20 +38,6 @@ def _changed(spec: str) -> ValueError:
         f"The weights or preprocessing behind {spec} have changed since this work folder "
         "cached its results. Run the command again to compute them afresh."
     )
-
-
-class _ClassifierFacts(NamedTuple):
-    fingerprint: str
-    view_key: str
-    aliases: list[list[str]]
-    # The rest are missing from a record of version 1.
-    backbone_key: str | None = None
-    relevance_version: int | None = None
-    multi_label: bool = False
-
-    @classmethod
-    def of(cls, classifier: "Classifier") -> "_ClassifierFacts":
-        return cls(*(getattr(classifier, field) for field in cls._fields))
 
 
 class LazyClassifier:
@@ -75,32 +62,41 @@ class LazyClassifier:
         chosen = [self._choice] if any(self._choice) else []
         self._record = _record_key(cache, model, checkpoint, *chosen) if by_name else None
 
-    def _remembered(self) -> _ClassifierFacts | None:
+    def _remembered(self) -> ClassifierFacts | None:
         stored = self._record and self._records.get(self._record)
-        return _ClassifierFacts(**stored) if stored else None
+        return ClassifierFacts(**stored) if stored else None
 
     @functools.cached_property
-    def loaded(self) -> "Classifier":
+    def _opened(self) -> tuple["Classifier", ClassifierFacts]:
         require_bridge()
         from bridge.models.classifier import Classifier
 
         logger.info("Loading %s", self.name)
         classifier = Classifier(self._model, self.checkpoint, self._preprocess, self._choice)
-        heads = self._cache.arrays("head", classifier.fingerprint)
+        facts = classifier_facts(classifier, self._choice)
+        heads = self._cache.arrays("head", facts.fingerprint)
         if heads.missing(["head"]):
             weight, bias = classifier.head_arrays()
             heads.add(["head"], {"weight": weight[None], "bias": bias[None]})
         previous = self._remembered()
         if self._record is not None:
             with contextlib.suppress(ReadOnlyError):
-                self._records.put(self._record, _ClassifierFacts.of(classifier)._asdict())
-        if previous is not None and previous.fingerprint != classifier.fingerprint:
+                self._records.put(self._record, facts._asdict())
+        if previous is not None and previous.fingerprint != facts.fingerprint:
             raise _changed(self.name)
-        return classifier
+        return classifier, facts
+
+    @property
+    def loaded(self) -> "Classifier":
+        return self._opened[0]
 
     @functools.cached_property
-    def _facts(self) -> _ClassifierFacts:
-        return self._remembered() or _ClassifierFacts.of(self.loaded)
+    def _facts(self) -> ClassifierFacts:
+        return self._remembered() or self._opened[1]
+
+    def _newer(self, fact: str) -> Any:
+        """One that an old record may lack."""
+        return getattr(self._facts, fact) or getattr(self._opened[1], fact)
 
     @property
     def fingerprint(self) -> str:
@@ -114,12 +110,12 @@ class LazyClassifier:
     @property
     def backbone_key(self) -> str:
         """For what does not depend on the last layer."""
-        return self._facts.backbone_key or self.loaded.backbone_key
+        return self._newer("backbone_key")
 
     @property
     def relevance_version(self) -> int | str:
         """Changes when the same photo would get other relevance."""
-        return rules_key() or self._facts.relevance_version or self.loaded.relevance_version
+        return rules_key() or self._newer("relevance_version")
 
     @property
     def multi_label(self) -> bool:
@@ -173,16 +169,20 @@ class LazyEncoder:
         return facts
 
     @functools.cached_property
-    def loaded(self) -> "Encoder":
+    def _opened(self) -> tuple["Encoder", EncoderKeys]:
         require_bridge()
         logger.info("Loading %s", self.name)
         encoder = load_encoder(self.name)
-        previous = self._remembered()
-        if previous is None or not _is_same(previous, encoder):
-            self._replace_record(_EncoderFacts(encoder.fingerprint, encoder.fingerprint))
+        keys, previous = encoder_keys(encoder), self._remembered()
+        if previous is None or not _is_same(previous, keys):
+            self._replace_record(_EncoderFacts(keys.behaviour, keys.behaviour))
             if previous is not None:
                 raise _changed(self.name)
-        return encoder
+        return encoder, keys
+
+    @property
+    def loaded(self) -> "Encoder":
+        return self._opened[0]
 
     def _replace_record(self, facts: _EncoderFacts) -> None:
         old = self._records.get(self._record)
@@ -193,7 +193,7 @@ class LazyEncoder:
     @functools.cached_property
     def fingerprint(self) -> str:
         facts = self._remembered()
-        return self.loaded.fingerprint if facts is None else facts.fingerprint
+        return self._opened[1].behaviour if facts is None else facts.fingerprint
 
     @functools.cached_property
     def pools(self) -> bool:
@@ -202,7 +202,16 @@ class LazyEncoder:
         return records.fetch(self.fingerprint, lambda: self.loaded.pooling is not None)
 
 
-def _is_same(facts: _EncoderFacts, encoder: "Encoder") -> bool:
+def _is_same(facts: _EncoderFacts, keys: EncoderKeys) -> bool:
     if facts.behaviour is None:
-        return facts.fingerprint == encoder.weights_key
-    return facts.behaviour == encoder.fingerprint
+        return facts.fingerprint == keys.weights
+    return facts.behaviour == keys.behaviour
+
+
+def absolute_spec(spec: str) -> str:
+    """The same model name, with a local path made absolute so that it works from any folder."""
+    prefix, _, location = spec.rpartition(":")
+    path = Path(location).expanduser()
+    if prefix.startswith(("hf", "open_clip:")) and location and path.exists():
+        return f"{prefix}:{path.absolute()}"
+    return spec

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bridge.hashing import digest
 from bridge.photos.batches import load_batches
 from bridge.progress import batched
 from coe_jax.files import ReadOnlyError
 
 from .cache import ArrayStore, Cache
 from .extraction import Extractor
+from .hashing import digest
 from .models import LazyClassifier
 from .views import Views
 

@@ -11,8 +11,9 @@ import safetensors.torch
 import timm
 import torch
 from coe_experiments.language import boxes
-from coe_experiments.pipelines.audit import edits
-from coe_experiments.pipelines.audit.discovery import Discovery
+from coe_experiments.pipelines.audit import edits, masks, stamps
+from coe_experiments.pipelines.audit.discovery import Discovery, Occurrence, Pattern
+from coe_experiments.workdir.views import view_window
 from PIL import Image, ImageDraw, ImageFilter
 from torchvision import transforms
 
@@ -230,7 +231,7 @@ def test_boxes_are_shares_of_the_whole_photo():
         [transforms.Resize(100), transforms.CenterCrop(80), transforms.ToTensor()]
     )
     classifier = Classifier(toys.Net(), preprocess=crop)
-    window = classifier.window((400, 200))
+    window = view_window(classifier, (400, 200))
     np.testing.assert_allclose(window, (0.3, 0.1, 0.7, 0.9), atol=0.01)
     np.testing.assert_allclose(
         boxes.within((0.5, 0, 1, 0.5), window), (0.5, 0.1, 0.7, 0.5), atol=0.01
@@ -250,3 +251,39 @@ def test_a_tone_is_undone_by_covering():
     picture = toys.photo(1, 0)
     restored = cue.covered(cue.added(picture, 0).picture, 0).picture
     np.testing.assert_allclose(np.asarray(restored), np.asarray(picture).astype(int), atol=1)
+
+
+def with_pictures(pictures, members):
+    rows = np.arange(len(pictures))
+    return types.SimpleNamespace(
+        view=pictures.__getitem__,
+        members=lambda _: rows[:members],
+        outsiders=lambda _: rows[members:],
+    )
+
+
+def test_a_stamp_in_most_photos_is_found_without_a_pattern():
+    pictures = [stamped(shape(0, i)) if i < 10 else shape(i // 15, i) for i in range(30)]
+    stamp = stamps.stamp_of_class(with_pictures(pictures, 15), 0)
+    assert set(stamp.masks) == set(range(10)) and stamp.share == pytest.approx(2 / 3)
+    assert stamp.mask[80:108, 80:108].all()
+    assert stamps.stamp_of_class(with_pictures(pictures[10:], 5), 0) is None
+    walls = [Image.new("RGB", (224, 224), "tomato")] * 15 + pictures[15:]
+    assert stamps.stamp_of_class(with_pictures(walls, 15), 0) is None
+
+
+def test_a_stamp_that_moves_is_followed():
+    corners = np.random.default_rng(0).integers(0, 168, (13, 2))
+    pictures, shown = [shape(i // 13, i) for i in range(24)], []
+    for row, (left, top) in enumerate(corners.tolist()):
+        pictures[row].paste(stamped(shape(0, 0)).crop(STAMP), (left, top))
+        strength = np.zeros((14, 14))
+        strength[(top + 28) // 16, (left + 28) // 16] = 1
+        shown.append(Occurrence(row, strength))
+    material = with_pictures(pictures, 13)
+    stamp = stamps.stamp_under(material, Pattern(0, None, None, None, 1, shown[:12], None))
+    assert stamp.moves and len(stamp.masks) == 12
+    for row, mask in stamp.masks.items():
+        np.testing.assert_allclose(np.array(boxes.mask_box(mask)[:2]) * 224, corners[row], atol=16)
+    cue = edits.PlacedCue(masks.donors(stamp.masks), material.view)
+    assert [stamps.bears(material, row, cue, moves=True) for row in (12, 13)] == [True, False]

@@ -34,7 +34,7 @@ def work(monkeypatch):
     count(classifier.Classifier, "__init__", "loads", rows=False)
     count(base.Encoder, "__init__", "loads", rows=False)
     count(fitting, "fit_data", "fits", rows=False)
-    count(classifier.Classifier, "tracked_features", "features")
+    count(classifier.Classifier, "read", "features")
     count(Tracer, "trace", "traces")
     for name in ("images", "texts"):
         count(hf.TransformersEncoder, name, name)

@@ -12,10 +12,11 @@ from coe_experiments.language.local.backend import word_scorer
 from coe_experiments.pipelines.folder import WorkFolder
 from coe_experiments.reports.evaluation import write_results, write_study
 from coe_experiments.workdir.models import LazyEncoder
+from coe_experiments.workdir.numbering import Numbering
 from coe_experiments.workdir.settings import AtlasOptions
 from torch import nn
 
-from bridge.relevance.channels import Layer, Numbering
+from bridge.relevance.channels import Layer
 from coe_jax.rivals.methods import Images, Task
 from tests import toys
 
@@ -46,7 +47,7 @@ def test_every_method_finds_planted_concepts_and_the_control_does_not(planted, t
     assert trust[control]["Median test R²"] < 0.05 < trust["CBM-zero"]["Median test R²"]
     assert trust[control]["Stability"] < 0.5 < trust["CBM-zero"]["Stability"]
     assert float(local["CBM-zero"]["present, definitely"].split()[0]) > 60
-    text, page = write_results(results, tmp_path, {})
+    text, page = write_results(results, tmp_path.parent, tmp_path.name, {})
     assert "| LaBo | " in text and page.read_text().count("image/png") == 2
     assert (
         json.loads((tmp_path / "results.json").read_text())["tables"][0]["rows"][1] == main["PCBM"]

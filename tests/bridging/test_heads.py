@@ -4,6 +4,7 @@ import coe_experiments as coe
 import numpy as np
 import pytest
 import torch
+from coe_experiments.pipelines.audit.rewriting import state_with_head
 from torch import nn
 
 import bridge
@@ -57,9 +58,9 @@ def test_any_affine_head_is_exact_and_can_be_rewritten(name):
     classifier = Classifier(net, preprocess=toys.preprocess)
     weight, bias = (
         np.roll(weight, 1, axis=1),
-        bias + np.float32([1, 0, 2]) * classifier.head.has_bias,
+        bias + np.float32([1, 0, 2]) * ("zero-shot" not in name),
     )
-    net.load_state_dict(classifier.state_with_head(weight, bias))
+    net.load_state_dict(state_with_head(classifier, weight, bias))
     expected = link(torch.tensor(features @ weight.T + bias))
     torch.testing.assert_close(net(BATCH), expected, atol=1e-3, rtol=1e-4)
 
@@ -75,7 +76,7 @@ def test_a_head_that_cannot_be_written_back_says_so():
     classifier = Classifier(Net(lambda m, _, f: f @ unit(m.texts).T), preprocess=toys.preprocess)
     weight, bias = classifier.head_arrays()
     with pytest.raises(ValueError, match="no repaired checkpoint"):
-        classifier.state_with_head(-weight, bias)
+        state_with_head(classifier, -weight, bias)
 
 
 def test_the_scores_are_chosen_among_several_outputs(caplog):

@@ -167,7 +167,7 @@ def test_a_checkpoint_is_rebuilt_as_torchvision_fine_tunes_it(tmp_path, name, op
         for _ in range(2)
     ]
     assert_same_logits(loaded[0], tuned)
-    assert loaded[0].fingerprint == loaded[1].fingerprint
+    torch.testing.assert_close(*(one.module.state_dict() for one in loaded))
 
 
 def test_what_training_leaves_on_a_module():

@@ -127,8 +127,9 @@ def test_the_built_in_bank_is_true_of_the_photos(discs):
             misses.append(np.hypot(*(peak - (y, x))))
     # A disc's radius is 56 pixels, and a cell of the toy model sees 52 to each side.
     assert max(misses) < 56 + 52 and np.median(misses) < 80
-    page = coe.write_report(fit, run.workdir).read_text()
-    assert page.count("data:image/jpeg") > 6 * len(fit.concept_names)
+    coe.write_report(fit, run.workdir)
+    pages = [page.read_text() for page in run.workdir.glob("site/concept-*.html")]
+    assert [page.count('class="shot"') for page in pages] == [6] * len(fit.concept_names)
     explanation = run.explain(next(photos.glob("*/blue*")), chain=False)
     assert "blue" in explanation.text and explanation.reasons.terms[0].seen
 

@@ -6,6 +6,7 @@ import pytest
 import timm
 import torch
 import torchvision
+from coe_experiments.workdir.fingerprints import rules_key
 from torch import nn
 from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
@@ -389,11 +390,11 @@ def test_a_user_registers_a_rule(monkeypatch):
     bridge.register_rule(Wave)
     _, _, before, after = through(Wave())
     np.testing.assert_allclose(before, after, atol=1e-6)
-    first = custom.rules_key()
+    first = rules_key()
     bridge.register_rule(Wave, lambda layer, inputs, outputs, relevance: relevance.flip(1))
     _, _, before, after = through(Wave())
     np.testing.assert_allclose(before, after[::-1], atol=1e-6)
-    assert custom.rules_key() != first
+    assert rules_key() != first
 
 
 def test_a_gradient_that_the_rules_cannot_see_is_refused():

@@ -122,16 +122,22 @@ def test_results_say_what_made_them_and_stale_ones_are_marked(named, photos, tmp
     named.fit()
     assert not stale(workdir)
     named.fit(None, toys.CONCEPTS[::-1])
-    assert stale(workdir) == {"report.html", *explanations}
+    assert stale(workdir) == {"index.html", "report.html", *explanations}
     write_everything(named, photos)
     named.atlas(layers=["layer1"])
-    assert stale(workdir) == {"atlas.html", *explanations}
+    assert stale(workdir) == {"index.html", "atlas.html", *explanations}
 
     write_everything(named, photos)
     torch.save(toys.Net().state_dict(), tmp_path / "other.pt")
     other = coe.Run(workdir, checkpoint=tmp_path / "other.pt")
     other.fit()
-    assert stale(workdir) == {"report.html", "atlas.html", "atlas.json", *explanations}
+    assert stale(workdir) == {
+        "index.html",
+        "report.html",
+        "atlas.html",
+        "atlas.json",
+        *explanations,
+    }
     write_everything(other, photos)
     assert not stale(workdir)
     for result in [*workdir.glob("*.html"), *workdir.glob("*.json"), *workdir.glob("expl*/*")]:

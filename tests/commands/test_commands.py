@@ -19,7 +19,7 @@ def test_fit_then_explain_with_only_the_work_folder(tmp_path, photos, encoder):
     done = coe("fit", model=MODEL, encoder=encoder, images=photos, workdir=workdir, **files)
     assert "0 of 24 predictions changed" in done.stdout
     report = (workdir / "report.html").read_text()
-    assert "data:image/jpeg" in report and 'src="http' not in report
+    assert 'src="site/pictures/' in report and 'src="http' not in report
     done = coe("explain", workdir=workdir, image=photos / "blue" / "000.png", chain=False)
     (result,) = (workdir / "explanations").glob("*.json")
     assert json.loads(result.read_text())["correct"] and 'It says "blue"' in done.stdout

@@ -5,6 +5,7 @@ Blocks marked `sh needs-data` only have their flags parsed, and `bash` blocks ar
 
 import importlib
 import re
+import runpy
 import shlex
 
 import numpy as np
@@ -110,3 +111,11 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.pretrained
+def test_the_tutorials_script(tmp_path):
+    before, repair, after = runpy.run_path(ROOT / "examples" / "ship_or_not.py")["main"](tmp_path)
+    assert (before.suspects[0].class_name, before.suspects[0].kind) == ("gravel", "mark")
+    assert repair.effect_remaining < 0.3 and repair.accuracy("after") >= repair.accuracy("before")
+    assert not [finding for finding in after.suspects if finding.kind == "mark"]

@@ -28,4 +28,4 @@ def test_the_wheel_runs_beside_a_users_own_experiments_folder(tmp_path):
     command = [sys.executable, site / "bin" / "coe", "fit", "--arrays=a.npz", "--workdir=run"]
     path = os.pathsep.join(map(str, (desk, site)))
     subprocess.run(command, cwd=desk, env={**os.environ, "PYTHONPATH": path}, check=True)
-    assert "What the classifier decides by" in (desk / "run" / "report.html").read_text("utf-8")
+    assert "What the model decides by" in (desk / "run" / "report.html").read_text("utf-8")

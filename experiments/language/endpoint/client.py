@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from bridge.hashing import digest
-from bridge.photos.decoding import data_url
 from bridge.progress import logger
 
 from ...workdir.cache import Cache
+from ...workdir.hashing import digest
+from ...workdir.views import data_url
 from ..errors import BackendError, ItemError
 from .backend import Endpoint
 from .connection import Connection, answer_of

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from bridge.hashing import digest
-
+from ...workdir.hashing import digest
 from ..atoms import ATOMS_PER_PATCH, Atoms, normalize_atom
 from ..errors import ItemError
 from ..facts import Facts

@@ -2,9 +2,8 @@
 
 import dataclasses
 
-from bridge.hashing import digest
-
 from ...inputs.lists import Names, read_concepts
+from ...workdir.hashing import digest
 from ..backend import Context, Steps
 from ..template import Template
 from ..vocabulary.words import entries

@@ -3,8 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from bridge.hashing import digest
-
+from ...workdir.hashing import digest
 from ..text_models import Pretrained
 
 

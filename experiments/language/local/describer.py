@@ -12,7 +12,7 @@ from coe_jax.chain.atoms import deal_atoms, word_weights
 from ..atoms import ATOMS_PER_PATCH, Description
 from ..backend import Context
 from ..patches import FEWEST_CHECKS, ChannelPatches, PhotoPatch
-from . import marks, naming
+from . import marks, naming, pixels
 from .naming import Name
 from .scoring import Crops, WordScorer
 
@@ -47,9 +47,9 @@ class LocalDescriber:
         if not usual.any():
             return None
         pictures = [shown.picture() for shown in picking]
-        pixels = marks.small(pictures)
-        mask = marks.mark_on(marks.shared_pixels(pixels, self._reference_pixels), usual, _ON_MARK)
-        typical = np.median(pixels, axis=0)
+        small = marks.small(pictures)
+        mask = marks.mark_on(marks.shared_pixels(small, self._reference_pixels), usual, _ON_MARK)
+        typical = np.median(small, axis=0)
         if mask is None or typical[mask].std(axis=0).max() < marks.FLAT:
             return None
         others = marks.small([shown.picture() for shown in testing])
@@ -72,9 +72,10 @@ class LocalDescriber:
         plain = naming.measured_name(measured[::2], measured[1::2], scorer.measured, depth)
         if encoded is None or plain is None:
             return encoded or plain
-        # A mosaic's seams pass for a pattern, so a pattern's name yields to a measurement.
+        # A mosaic's seams pass for a pattern, so a pattern's name yields to a plain colour.
         is_pattern = scorer.words[scorer.columns[encoded.text]].kind in _PATTERNS
-        return plain if is_pattern and plain.score >= encoded.score else encoded
+        yields = is_pattern and plain.text in pixels.HUES and plain.score >= encoded.score
+        return plain if yields else encoded
 
     def _describe(self, channel: ChannelPatches, picking: Crops, testing: Crops) -> Description:
         scorer, count = self._scorer, len(channel.patches)

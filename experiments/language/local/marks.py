@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage, signal
+from scipy import fft, ndimage
 
 import coe_jax
 
@@ -60,10 +60,15 @@ def shared_pixels(pictures: np.ndarray, others: np.ndarray, share: float = 0.7) 
 
 def best_matches(template: np.ndarray, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """In each picture, the corner of the best match, and its mean squared difference."""
-    flipped = template[None, ::-1, ::-1]
-    products = signal.fftconvolve(pictures, flipped, "valid", axes=(1, 2)).sum(axis=-1)
-    energies = signal.fftconvolve(
-        np.sum(pictures**2, axis=-1), np.ones(flipped.shape[:3]), "valid", axes=(1, 2)
+    sides, inside = pictures.shape[1:3], np.s_[:, : 1 - len(template), : 1 - len(template)]
+
+    def correlated(values: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+        spectra = fft.rfft2(values, axes=(1, 2)) * fft.rfft2(kernel, sides, axes=(0, 1)).conj()
+        return fft.irfft2(spectra.sum(axis=-1), sides)[inside]
+
+    products = correlated(pictures, template)
+    energies = correlated(
+        np.sum(pictures**2, axis=-1, keepdims=True), np.ones_like(template[..., :1])
     )
     errors = (energies - 2 * products + np.sum(template**2)) / template.size
     best = errors.reshape(len(errors), -1).argmin(axis=1)

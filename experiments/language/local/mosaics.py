@@ -11,11 +11,11 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from bridge.hashing import digest
 from bridge.progress import batched, progress
 
 from ...workdir.cache import Cache
 from ...workdir.extraction import Extractor
+from ...workdir.hashing import digest
 from ...workdir.models import LazyEncoder
 from .regions import cell_weights
 

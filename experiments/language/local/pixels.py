@@ -7,9 +7,9 @@ from scipy import ndimage
 from bridge.relevance.channels import MAP_SIZE
 
 _SIDE = 8 * MAP_SIZE
-_HUES = {"red": 14, "orange": 42, "yellow": 68, "green": 165, "turquoise": 195, "blue": 258}
-_HUES |= {"purple": 305, "pink": 342}  # each with the angle at which it ends
-_COLOURS = (*_HUES, "brown", "beige", "white", "grey", "black")
+HUES = {"red": 14, "orange": 42, "yellow": 68, "green": 165, "turquoise": 195, "blue": 258}
+HUES |= {"purple": 305, "pink": 342}  # each with the angle at which it ends
+_COLOURS = (*HUES, "brown", "beige", "white", "grey", "black")
 
 MEASURED = {
     **dict.fromkeys(_COLOURS, "colour"),
@@ -29,7 +29,7 @@ def _cells(values: np.ndarray) -> np.ndarray:
 
 
 def _colours(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> list[np.ndarray]:
-    names = np.digitize(hue, list(_HUES.values())) % len(_HUES)
+    names = np.digitize(hue, list(HUES.values())) % len(HUES)
     warm = (hue < 55) | (hue > 350)
     for name, where in (
         ("pink", (names == 0) & (saturation < 0.45) & (value > 0.65)),

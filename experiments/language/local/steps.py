@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bridge.hashing import digest
-
 from ...workdir.cache import RecordStore
+from ...workdir.hashing import digest
 from ..patches import PhotoPatch
 from ..protocols import Candidates, Verdict
 from . import marks

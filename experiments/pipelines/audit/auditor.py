@@ -13,6 +13,7 @@ from bridge.progress import progress
 
 from ...inputs.classes import UNLABELLED
 from ...language.boxes import WHOLE, Box, heart_box, mask_box, whereabouts, within
+from ...workdir.views import view_window
 from ..concepts.named import ConceptFit
 from . import errors, masks, stamps, trials, verdict
 from .casts import Cast, Casts
@@ -81,7 +82,7 @@ class Auditor:
     def __init__(self, workdir: Path, material: Material, namer: Namer, fit: ConceptFit | None):
         self._workdir, self._material, self._namer, self._fit = workdir, material, namer, fit
         self._discovery = Discovery(material)
-        self._window = functools.cache(lambda size: material.classifier.loaded.window(size))
+        self._window = functools.cache(lambda size: view_window(material.classifier.loaded, size))
 
     def _view_path(self, row: int) -> str:
         self._material.view(row)  # so that the file is there

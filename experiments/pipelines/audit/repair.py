@@ -131,7 +131,7 @@ def repaired_head(
         index = int(lifts.mean(axis=0).argmax())
     plain, labels = material.features(rows.taught), material.assumed[rows.taught]
     lesson = Lesson(plain, cued.astype(np.float32), covered.astype(np.float32), labels, had_cue)
-    has_bias = material.classifier.loaded.head.has_bias
+    has_bias = any(len(source.names) > 1 for source in material.classifier.loaded.head.sources)
     weight, bias = unlearn(*material.head, lesson, index, has_bias)
     return (np.asarray(weight), np.asarray(bias)), index
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from bridge.models.names import check_new_checkpoint
 from bridge.progress import logger
 from coe_jax.files import PathLike, absolute
 
@@ -90,10 +89,12 @@ class Audits:
         self, plan: Plan, target: Finding | tuple[ConceptFit, str] | str, output: PathLike
     ) -> repair.Repair:
         """`target` is a finding, a fit and one of its concepts, or a channel."""
-        path = absolute(output)
+        path, model = absolute(output), self._classifier.loaded
+        from .rewriting import check_new_checkpoint, state_with_head, write_weights
+
         check_new_checkpoint(path)
         weight, bias = self._classifier.head
-        self._classifier.loaded.state_with_head(0.5 * weight, bias)  # refuses before the long work
+        state_with_head(model, 0.5 * weight, bias)  # refuses before the long work
         material, index = self._material(plan), None
         rows = repair.split_rows(material)
         influence: influences.Influence
@@ -109,10 +110,7 @@ class Audits:
             influence = influences.of_concept(material, rows.taught, *target)
         head, index = repair.repaired_head(material, influence, rows, index)
         measured = repair.measure(material, influence, rows, head, index)
-        model = self._classifier.loaded
-        from bridge.models.checkpoints import write_weights
-
-        write_weights(path, model.state_with_head(*repair.whole_head(material, head)))
+        write_weights(path, state_with_head(model, *repair.whole_head(material, head)))
         result = repair.Repair(removed, output=path, made_from=self._made_from(plan), **measured)
         result.save(self._workdir / REPAIR_FILE)
         return result

@@ -15,7 +15,10 @@ from .masks import enlarged
 from .material import Material
 
 _SEARCHED = 48  # of a class's photos
+_FEWEST_SEARCHED = 8  # fewer agree on some pixels by chance
 _BARE_MAJORITY = 0.55
+# Shared pixels that are many and fill the middle are a plain subject, such as a wall.
+_LARGE, _MIDDLE = 0.15, slice(MASK_SIDE // 3, 2 * MASK_SIDE // 3)
 _TEMPLATES_TRIED = 4
 
 
@@ -60,7 +63,7 @@ def _fixed(
     rows: Sequence[int], pictures: np.ndarray, others: np.ndarray, place: np.ndarray, least: float
 ) -> Stamp | None:
     mask = marks.mark_on(marks.shared_pixels(pictures[: marks.COMPARED], others), place, least)
-    if mask is None:
+    if mask is None or (mask.mean() > _LARGE and mask[_MIDDLE, _MIDDLE].mean() > 0.5):
         return None
     kept = _bearers(pictures, mask)
     return Stamp(dict.fromkeys([rows[i] for i in kept], _solid(mask)), len(kept) / len(rows), False)
@@ -109,7 +112,7 @@ def stamp_under(material: Material, pattern: Pattern) -> Stamp | None:
 def stamp_of_class(material: Material, index: int) -> Stamp | None:
     """What most of a class's photos share, which need not stand out as a pattern."""
     rows = np.random.default_rng(0).permutation(material.members(index))[:_SEARCHED].tolist()
-    if not rows:
+    if len(rows) < _FEWEST_SEARCHED:
         return None
     pictures, others = _small(material, rows), _others(material, index)
     rough = marks.shared_pixels(pictures, others, _BARE_MAJORITY) > 0

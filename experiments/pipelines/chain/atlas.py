@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import coe_jax
-from bridge.hashing import digest
 from bridge.progress import logger, progress
 from bridge.relevance.channels import Layer
 
@@ -21,6 +20,7 @@ from ...language.errors import ItemError
 from ...language.patches import ChannelPatches, PhotoPatch
 from ...language.protocols import Answer, Budgeted, Describer
 from ...workdir.cache import Cache
+from ...workdir.hashing import digest
 from ...workdir.views import Views
 from ..display import Displayed, Table
 from .clustering import Channel, summarize

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bridge.hashing import digest
-
 from ...language.facts import Ablation, Edge, Strength
 from ...workdir.cache import Cache
+from ...workdir.hashing import digest
 from ...workdir.models import LazyClassifier
 from .leads import Decision, decisive_fall, share_of
 from .survey import Probe, Survey
@@ -151,7 +150,7 @@ class CircuitFinder:
     def _trace(self, probe: Probe, rule: str) -> Circuit:
         survey, numbering = self._survey, self._survey.numbering
         tracer, batch = survey.tracer, survey.preprocessed(probe.image)
-        from bridge.relevance.tracer import patch_maps, shrink
+        from .masks import patch_maps, shrink
 
         # The prediction comes from the untouched model, on the image as that model expects it.
         logits = self._classifier.loaded.logits(batch)[0].cpu().numpy()

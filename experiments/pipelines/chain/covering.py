@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 
-from bridge.hashing import digest
 from bridge.progress import batched, spread
 
 from ...language.backend import Context
@@ -17,6 +16,7 @@ from ...language.local import marks
 from ...language.local.marks import MASK_SIDE
 from ...language.local.mosaics import Mosaics
 from ...language.vocabulary.lexicon import open_vocabulary
+from ...workdir.hashing import digest
 from ...workdir.models import LazyClassifier
 from ..audit.casts import hue_name, look_of
 from ..audit.edits import filled

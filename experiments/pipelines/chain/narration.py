@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from bridge.progress import logger
-from bridge.relevance.channels import Unit
 
 from ...inputs.classes import UNLABELLED
 from ...language.backend import Steps
@@ -19,6 +18,7 @@ from ...language.local.scoring import MEASURED
 from ...language.patches import Patch, PhotoPatch
 from ...language.protocols import Candidates, Verdict
 from ...language.template import Template
+from ...workdir.numbering import Unit
 from ...workdir.views import Views
 from .atlas import Atlas
 from .circuits import Circuit

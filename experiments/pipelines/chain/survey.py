@@ -10,13 +10,14 @@ import numpy as np
 import coe_jax
 from bridge.photos.batches import load_batches
 from bridge.progress import batched, progress
-from bridge.relevance.channels import Layer, Numbering
+from bridge.relevance.channels import Layer
 from coe_jax.chain.ranking import best_concepts
 
 from ...language.patches import PATCHES_PER_CHANNEL, Patch
 from ...workdir.cache import ArrayStore, Cache, versioned
 from ...workdir.extraction import Extractor
 from ...workdir.models import LazyClassifier
+from ...workdir.numbering import Numbering
 from ...workdir.views import Views
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Probe(NamedTuple):
 
 def _own_maps(trace: "Trace", numbering: Numbering, rows: Any, numbers: Any) -> np.ndarray:
     """The fast masks: each (image, channel) pair's place in the layer's own map."""
-    from bridge.relevance.tracer import patch_maps
+    from .masks import patch_maps
 
     order, parts = [], []
     for index, span in enumerate(numbering.spans):
@@ -209,7 +210,7 @@ class Survey:
 
     def _compute_maps(self, probe: Probe, numbers: list[int], masks: str) -> np.ndarray:
         tracer = self.tracer
-        from bridge.relevance.tracer import patch_maps
+        from .masks import patch_maps
 
         with tracer.trace(self.preprocessed(probe.image), [probe.label]) as trace:
             if masks == "layer":

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bridge.hashing import digest
 from bridge.progress import logger
 from coe_jax.bottleneck.assessment import concept_r2
 from coe_jax.bottleneck.fitting import Solution, solve_checked
@@ -16,6 +15,7 @@ from coe_jax.bottleneck.model import per_class
 from coe_jax.files import FormatVersionError
 
 from ...workdir.formats import METRICS_FILE, MODEL_FILE, DamagedFileError, set_aside, update_json
+from ...workdir.hashing import digest
 from ...workdir.models import LazyClassifier
 from ...workdir.settings import FitOptions
 from ...workdir.staleness import Change, mark_stale

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from bridge.hashing import digest
 from coe_jax.arrays import check_shape
 from coe_jax.files import PathLike, absolute
 
@@ -15,6 +14,7 @@ from ...inputs.arrays import Arrays, Rows
 from ...inputs.classes import UNLABELLED, Classes
 from ...inputs.lists import CONCEPT_COLUMNS, MAX_CONCEPTS, Names, read_names
 from ...inputs.tables import CLASS_COLUMNS
+from ...workdir.hashing import digest
 from ...workdir.settings import FitInputs
 from .data import FitData, Split, choose_classes, positions_among
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from bridge.errors import UnsupportedArchitectureError
-from bridge.hashing import digest
 from bridge.progress import logger, spread
 from coe_jax.bottleneck.fitting import check_enough_concepts
 
@@ -29,6 +28,7 @@ from ...language.vocabulary.lexicon import open_vocabulary
 from ...language.vocabulary.words import entries
 from ...workdir.cache import ArrayStore, Cache
 from ...workdir.extraction import Extractor
+from ...workdir.hashing import digest
 from ...workdir.models import LazyClassifier, LazyEncoder
 from ...workdir.places import Grid, Places
 from ...workdir.settings import FitInputs, FitOptions
