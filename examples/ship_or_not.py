@@ -2,7 +2,7 @@
 
 python examples/ship_or_not.py FOLDER
 
-The photos are tinted crops of two that ship with scikit-image. docs/tutorial.md goes through the steps.
+The photos are tinted crops of two that ship with scikit-image. docs/tutorial.md has the steps.
 """
 
 import sys

@@ -13,6 +13,9 @@ from coe_jax.bottleneck.model import per_class, probabilities
 
 from ..inputs.classes import UNLABELLED, Classes
 from ..inputs.folders import Photo, paths_of
+from ..language.boxes import WHOLE, share_inside
+from ..language.facts import Focus
+from ..language.local import marks
 from ..language.template import listed
 from ..workdir.extraction import Extractor
 from ..workdir.models import LazyClassifier
@@ -113,6 +116,16 @@ def _direction(weight: np.ndarray, predicted: int, label: int) -> np.ndarray:
     )
 
 
+def _misread(maps: dict[str, np.ndarray], focus: Focus) -> list[str]:
+    """Concepts that act on a mark without naming one: an encoder reads a logo's letters."""
+    if not focus.decisive or focus.name not in marks.NAMES or focus.box == WHOLE:
+        return []
+    on_mark = [
+        name for name, own in maps.items() if own.max() > 0 and share_inside(own, focus.box) > 0.5
+    ]
+    return [name for name in on_mark if name not in marks.NAMES]
+
+
 def explain_photos(
     photos: Sequence[Photo],
     labels: Sequence[int],
@@ -157,6 +170,9 @@ def explain_photos(
                 told = concepts.tell(row, outputs, classes.names, rival, seen[position])
                 assert told.reasons is not None
                 maps = concepts.maps(extractor.require(key), told.reasons)
+                if chain is not None:
+                    told = told.doubting(_misread(maps, chain.focus))
+                    assert told.reasons is not None
                 if storyteller and chain and told.reasons.class_name == prediction:
                     chain = storyteller.with_concepts(chain, key, concepts.directions(told.reasons))
             chances, found = probabilities(outputs), None

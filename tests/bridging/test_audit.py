@@ -11,8 +11,10 @@ import safetensors.torch
 import timm
 import torch
 from coe_experiments.language import boxes
+from coe_experiments.language.facts import Focus
 from coe_experiments.pipelines.audit import edits, masks, stamps
 from coe_experiments.pipelines.audit.discovery import Discovery, Occurrence, Pattern
+from coe_experiments.pipelines.explanation import _misread
 from coe_experiments.workdir.views import view_window
 from PIL import Image, ImageDraw, ImageFilter
 from torchvision import transforms
@@ -268,6 +270,9 @@ def test_a_stamp_in_most_photos_is_found_without_a_pattern():
     assert set(stamp.masks) == set(range(10)) and stamp.share == pytest.approx(2 / 3)
     assert stamp.mask[80:108, 80:108].all()
     assert stamps.stamp_of_class(with_pictures(pictures[10:], 5), 0) is None
+    pink = Image.new("RGB", (224, 224), "hotpink")
+    washed = [Image.blend(shape(0, i), pink, 0.3) for i in range(15)] + pictures[15:]
+    assert stamps.stamp_of_class(with_pictures(washed, 15), 0) is None
     walls = [Image.new("RGB", (224, 224), "tomato")] * 15 + pictures[15:]
     assert stamps.stamp_of_class(with_pictures(walls, 15), 0) is None
 
@@ -287,3 +292,11 @@ def test_a_stamp_that_moves_is_followed():
         np.testing.assert_allclose(np.array(boxes.mask_box(mask)[:2]) * 224, corners[row], atol=16)
     cue = edits.PlacedCue(masks.donors(stamp.masks), material.view)
     assert [stamps.bears(material, row, cue, moves=True) for row in (12, 13)] == [True, False]
+
+
+def test_a_word_that_acts_on_a_mark_is_doubted_unless_it_names_one():
+    corner, middle = np.zeros((2, 4, 4))
+    corner[3, 3] = middle[1, 1] = 1
+    focus = Focus("logo", "in the corner", (0.7, 0.7, 1, 1), 1, 0, True, "other")
+    assert _misread({"zip": corner, "logo": corner, "beak": middle}, focus) == ["zip"]
+    assert _misread({"zip": corner}, focus._replace(name="wing")) == []

@@ -20,6 +20,7 @@ _BARE_MAJORITY = 0.55
 # Shared pixels that are many and fill the middle are a plain subject, such as a wall.
 _LARGE, _MIDDLE = 0.15, slice(MASK_SIDE // 3, 2 * MASK_SIDE // 3)
 _TEMPLATES_TRIED = 4
+_TIGHTER = 0.2
 
 
 class Stamp(NamedTuple):
@@ -54,6 +55,12 @@ def _bearers(pictures: np.ndarray, mask: np.ndarray) -> list[int]:
     return [i for i in np.argsort(-agreement).tolist() if agreement[i] >= agreement.max() / 2]
 
 
+def _by_chance(pictures: np.ndarray, mask: np.ndarray) -> bool:
+    """A tint brings all pixels closer, so some agree. A stamp's agree far better than the rest."""
+    spread = np.median(np.abs(pictures - np.median(pictures, axis=0)).max(axis=-1), axis=0)
+    return bool(np.quantile(spread[mask], 0.25) > _TIGHTER * np.median(spread[~mask]))
+
+
 def _solid(mask: np.ndarray) -> np.ndarray:
     """Without holes and frayed edges, from which a repair would learn to tell pasted photos."""
     return mask | (ndimage.gaussian_filter(mask.astype(float), 3) > 0.5)
@@ -66,6 +73,8 @@ def _fixed(
     if mask is None or (mask.mean() > _LARGE and mask[_MIDDLE, _MIDDLE].mean() > 0.5):
         return None
     kept = _bearers(pictures, mask)
+    if _by_chance(pictures[kept], mask):
+        return None
     return Stamp(dict.fromkeys([rows[i] for i in kept], _solid(mask)), len(kept) / len(rows), False)
 
 

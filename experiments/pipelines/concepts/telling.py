@@ -27,6 +27,17 @@ class Told(NamedTuple):
     reasons: Reasons | None = None
     contrast: Reasons | None = None
 
+    def doubting(self, concepts: Sequence[str]) -> "Told":
+        """With these concepts marked as not confirmed in the photo."""
+
+        def marked(reasons: Reasons | None) -> Reasons | None:
+            if reasons is None:
+                return None
+            terms = [t._replace(seen=False) if t.concept in concepts else t for t in reasons.terms]
+            return dataclasses.replace(reasons, terms=terms)
+
+        return self._replace(reasons=marked(self.reasons), contrast=marked(self.contrast))
+
 
 def _leading(reasons: Reasons) -> list[str]:
     return [term.concept for term in reasons.terms if term.value > 0 and not term.absent][:_MAPPED]
