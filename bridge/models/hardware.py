@@ -35,8 +35,9 @@ def device() -> "torch.device":
 
     found = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     wanted = found if _CHOSEN.device == "auto" else torch.device(_CHOSEN.device)
-    absent = wanted.type != found.type or (wanted.index or 0) >= torch.accelerator.device_count()
-    if wanted.type != "cpu" and absent:
+    if wanted.type == "cpu":
+        return wanted
+    if wanted.type != found.type or (wanted.index or 0) >= torch.accelerator.device_count():
         raise ValueError(f"torch sees no device {wanted}; it would use {found}.")
     return wanted
 

@@ -28,14 +28,15 @@ CONCEPT_COLUMNS = ("concept", "concepts", "attribute", "attributes")
 ID_COLUMN = re.compile(
     r"unnamed: \d+|#|((\w+ )?(id|idx|index)|no\.?|nr|number|output|class number)"
 )
+_WHOLE = re.compile(r"\d+([.,]0+)?")
 SYNSET = re.compile(r"n\d{8}")
 
 
 def _in_order(path: PathLike, numbers: Sequence[Any], names: list[Any]) -> list[Any]:
     """Classes by their numbers, which may start at 0 or 1."""
-    if not all(str(number).isdecimal() for number in numbers):
+    if not all(_WHOLE.fullmatch(str(number)) for number in numbers):
         return names
-    positions = [int(number) for number in numbers]
+    positions = [int(re.split(r"[.,]", str(number))[0]) for number in numbers]
     first = min(min(positions, default=0), 1)
     if sorted(positions) != list(range(first, first + len(names))):
         raise ValueError(
@@ -119,7 +120,9 @@ def _from_table(path: PathLike, text: str, columns: Collection[str], ordered: bo
     headings = [name_key(cell) for cell in table.header]
     named = [i for i, heading in enumerate(headings) if heading in columns]
     named += [i for i, heading in enumerate(headings) if heading == "name"]
-    counted = [i for i in range(len(headings)) if all(r.cells[i].isdecimal() for r in table.rows)]
+    counted = [
+        i for i in range(len(headings)) if all(_WHOLE.fullmatch(r.cells[i]) for r in table.rows)
+    ]
     column = next((i for i in named if i not in counted), named[0])
     rows = [row for row in table.rows if row.cells[column]]
     names = [row.cells[column] for row in rows]
@@ -161,7 +164,7 @@ def _without_numbers(path: PathLike, lines: list[str], ordered: bool) -> list[st
 
 def _from_lines(path: PathLike, text: str, columns: Collection[str], ordered: bool) -> list[str]:
     lines = [line for line in map(tidy, text.split("\n")) if line]
-    lines = [line for line in lines if not re.match(r"#+ |```|~~~|-{3,}$", line)]
+    lines = [line for line in lines if not re.match(r"#+ |-{3,}$", line)]
     lines = _without_heading(lines, columns)
     if all(re.match(r"[-*•] ", line) for line in lines):
         lines = [line[2:] for line in lines]

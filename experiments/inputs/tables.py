@@ -22,6 +22,7 @@ _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 10
 _MAX_BYTES = 256 << 20
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".docx")
+_FENCE = re.compile(r"^ *(```|~~~)\w* *$", re.MULTILINE)  # around what a chat model wrote
 _GROUPED = re.compile(r"[-−+]?[1-9]\d{0,2}(,\d{3})")  # 1,200 is 1200 or 1.2
 IMAGE_COLUMNS = (
     *("image", "images", "file", "filename", "file name", "path"),
@@ -50,10 +51,12 @@ def read_text(path: PathLike) -> str:
     if file.stat().st_size > _MAX_BYTES:
         raise ValueError(f"{path} is over the limit of {_MAX_BYTES >> 20} MB for a text file.")
     encodings = ["utf_8", "utf_16", "cp1252"]
-    found = charset_normalizer.from_path(file, cp_isolation=encodings, threshold=1).best()
+    matches = charset_normalizer.from_path(file, cp_isolation=encodings, threshold=1)
+    found = min(matches, key=lambda match: encodings.index(match.encoding), default=None)
     if found is None or "\0" in str(found):
         raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return io.StringIO(str(found), newline=None).read().removeprefix("\ufeff")
+    text = io.StringIO(str(found), newline=None).read().removeprefix("\ufeff")
+    return _FENCE.sub("", text)
 
 
 def read_json(path: PathLike) -> Any:

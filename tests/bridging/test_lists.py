@@ -89,6 +89,7 @@ def test_names_that_look_like_numbering_or_headers_stay(write, name, names):
     [
         ("a.csv", "index,class\n2,ant\n0,bee\n1,cat\n"),
         ("a.csv", "Unnamed: 0;label;name\n0;3;ant\n1;1;bee\n2;2;cat\n"),
+        ("a.csv", "```csv\nid,class\n2.0,ant\n0.0,bee\n1.0,cat\n```"),
         ("a.csv", "ant,2\nbee,0\ncat,1\n"),
         ("a.txt", "2 ant\n0 bee\n1 cat\n"),
         ("a.txt", "n00000001 bee, Apis\nn00000002 cat\nn00000003 ant, emmet\n"),
@@ -105,6 +106,13 @@ def test_numbered_classes_go_in_their_numbers_order(write, name, text):
     classes = Classes.named(read_classes(write(name, text)))
     assert classes.names == ["bee", "cat", "ant"]
     assert "n0000" not in text or classes.index("n00000002") == 1
+
+
+def test_utf8_is_never_taken_for_another_encoding(write):
+    assert read_classes(write("a.csv", "index,class\n1,暴旷敞彩\n0,café bee\n")) == [
+        "café bee",
+        "暴旷敞彩",
+    ]
 
 
 def test_class_numbers_with_gaps_are_refused(write):
