@@ -50,12 +50,16 @@ def _without_autocast() -> Iterator[None]:
 @contextlib.contextmanager
 def ordinary(gradients: bool) -> Iterator[None]:
     """Out of inference mode, and in full float32: cuDNN's TF32 moves a logit's third digit."""
-    previous, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-    try:
+    with contextlib.ExitStack() as stack:
+        for backend in (torch.backends.cudnn, torch.backends.cuda.matmul):
+            with contextlib.suppress(
+                RuntimeError
+            ):  # the caller has set it by torch's newer switches
+                if backend.allow_tf32:
+                    backend.allow_tf32 = False  # type: ignore[attr-defined]
+                    stack.callback(setattr, backend, "allow_tf32", True)
         with torch.inference_mode(False), torch.set_grad_enabled(gradients), _without_autocast():
             yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = previous
 
 
 def kept(tensor: Tensor) -> Callable[[], Tensor]:

@@ -307,3 +307,12 @@ def test_resnet_knows_the_demos_coffee():
     classifier = Classifier("timm:resnet18.a1_in1k")
     batch = classifier.preprocess(toys.Image.fromarray(coffee()))[None]
     assert classifier.aliases[classifier.logits(batch).argmax()] == ["espresso", "n07920052"]
+
+
+def test_tf32_is_off_while_a_model_runs(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    net, seen = toys.Net(), []
+    net.stem.register_forward_hook(lambda *_: seen.append(torch.backends.cudnn.allow_tf32))
+    classifier = Classifier(net, preprocess=toys.preprocess)
+    classifier.features(classifier.sample)
+    assert seen and not any(seen) and torch.backends.cudnn.allow_tf32

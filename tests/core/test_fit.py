@@ -4,7 +4,7 @@ import pytest
 import scipy.optimize
 
 import coe_jax
-from coe_jax.bottleneck import fitting
+from coe_jax.bottleneck import fitting, sweeps
 from coe_jax.bottleneck.decoupling import decouple
 from coe_jax.bottleneck.selection import strongest_within_budget
 from tests.core import problems
@@ -221,3 +221,14 @@ def test_a_traced_fit_does_not_grow_with_its_rows():
         return len(program.eqns)
 
     assert size(30_000) == size(300_000)
+
+
+def test_a_sweep_side_by_side_as_on_an_accelerator(monkeypatch):
+    case = problems.make()
+    parts = [
+        coe_jax.Moments.of(case.features[rows], case.targets[rows]) for rows in np.s_[:160, 160:]
+    ]
+    monkeypatch.setattr(sweeps, "_side_by_side", lambda: 2)
+    found = coe_jax.sweep(*parts, *case[2:], preset="paper", penalty=np.geomspace(0.01, 1, 4))
+    alone = coe_jax.fit_moments(*parts, *case[2:], preset="paper", penalty=1)
+    np.testing.assert_allclose(found[-1].weight, alone.weight, atol=1e-3)
