@@ -1,4 +1,4 @@
-"""Audits a pretrained ResNet-18 and explains it by both methods, on scikit-image's photos.
+"""Explains a pretrained ResNet-18 by both methods, on scikit-image's photos.
 
 coe demo [--workdir=coe-demo]
 """
@@ -18,14 +18,13 @@ from .launch import launch
 from .options import parts, workdir
 from .pipelines.run import Run
 from .reports.atlas import write_atlas
-from .reports.audit import write_audit
 from .reports.explanations import write_explanations
 from .reports.fit import summary, write_report
 
 for group in (workdir, parts):
     flags.adopt_module_key_flags(group)
 
-_STAGES = {"Features": 1, "Regions": 3, "Auditing": 5, "Channels": 2, "Circuits": 2}
+_STAGES = {"Features": 1, "Regions": 3, "Channels": 2, "Circuits": 2}
 _STAGES |= {"Describing": 4, "Explaining": 3}
 MODEL = "timm:resnet18.a1_in1k"
 # All are CC0 or in the public domain. The numbers are crops per photo.
@@ -117,15 +116,13 @@ def main() -> None:
     fit = run.fit(crops, CONCEPTS, classes=CLASSES)
     print(summary(fit), flush=True)
     write_report(fit, run.workdir)
-    audit = run.audit()
-    write_audit(audit, run.workdir)
     atlas = run.atlas(probes) if parts.CHAIN.value else None
     explanations = run.explain_all(whole, chain=parts.CHAIN.value)
     if atlas is not None:
         atlas.save()
         write_atlas(atlas, run.workdir)
     write_explanations(explanations, run.workdir)
-    print(f"\n{audit.verdict}\n\n{explanations[0].image}: {explanations[0].text}\n")
+    print(f"\n{explanations[0].image}: {explanations[0].text}\n")
     print(f"Open {run.workdir / 'index.html'}")
 
 

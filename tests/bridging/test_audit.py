@@ -292,6 +292,9 @@ def test_a_stamp_that_moves_is_followed():
         np.testing.assert_allclose(np.array(boxes.mask_box(mask)[:2]) * 224, corners[row], atol=16)
     cue = edits.PlacedCue(masks.donors(stamp.masks), material.view)
     assert [stamps.bears(material, row, cue, moves=True) for row in (12, 13)] == [True, False]
+    scene = np.asarray(pictures[0])
+    pictures[:13] = [Image.fromarray(np.roll(scene, c - corners[0], (1, 0))) for c in corners]
+    assert stamps.stamp_under(material, Pattern(0, None, None, None, 1, shown[:12], None)) is None
 
 
 def test_a_word_that_acts_on_a_mark_is_doubted_unless_it_names_one():

@@ -86,7 +86,7 @@ def test_the_demo(desk, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(demo, "PHOTOS", dict.fromkeys(demo.PHOTOS, 2))
     command("coe demo", execute=True)
     assert "0 of 24 predictions changed" in capsys.readouterr().out
-    assert len(list((tmp_path / "coe-demo").glob("*.html"))) == 4
+    assert len(list((tmp_path / "coe-demo").glob("*.html"))) == 3
 
 
 def test_the_reference_is_current():

@@ -47,6 +47,11 @@ def alike(pixels: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.abs(pixels - others).max(axis=-1) < _SAME_LEVELS
 
 
+def spread_of(pictures: np.ndarray) -> np.ndarray:
+    """Per pixel, how far a typical picture lies from their median."""
+    return np.median(np.abs(pictures - np.median(pictures, axis=0)).max(axis=-1), axis=0)
+
+
 def shared_pixels(pictures: np.ndarray, others: np.ndarray, share: float = 0.7) -> np.ndarray:
     """Numbers the blobs that this share of some `small` pictures agree on, and `others` do not."""
     typical = np.median(pictures, axis=0)
@@ -87,7 +92,10 @@ def copies_of(
     error = np.quantile(errors[:COMPARED], 0.7)
     if error > _COPY * variance or np.median(best_matches(template, others)[1]) < _CHANCE * error:
         return None
-    return corners - [window[0].start, window[1].start]
+    shifts = corners - [window[0].start, window[1].start]
+    # Crops or frames of one scene have copies of everything, and agree all over once lined up.
+    apart = np.median(spread_of(lined_up(pictures[:COMPARED], shifts[:COMPARED])))
+    return shifts if apart > np.median(spread_of(others)) / 2 else None
 
 
 def lined_up(pictures: np.ndarray, shifts: np.ndarray) -> np.ndarray:

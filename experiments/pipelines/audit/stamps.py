@@ -57,7 +57,7 @@ def _bearers(pictures: np.ndarray, mask: np.ndarray) -> list[int]:
 
 def _by_chance(pictures: np.ndarray, mask: np.ndarray) -> bool:
     """A tint brings all pixels closer, so some agree. A stamp's agree far better than the rest."""
-    spread = np.median(np.abs(pictures - np.median(pictures, axis=0)).max(axis=-1), axis=0)
+    spread = marks.spread_of(pictures)
     return bool(np.quantile(spread[mask], 0.25) > _TIGHTER * np.median(spread[~mask]))
 
 
