@@ -50,13 +50,14 @@ def _without_autocast() -> Iterator[None]:
 @contextlib.contextmanager
 def ordinary(gradients: bool) -> Iterator[None]:
     """Out of inference mode, and in full float32: cuDNN's TF32 moves a logit's third digit."""
+    backends: Any = torch.backends.cudnn, torch.backends.cuda.matmul
     with contextlib.ExitStack() as stack:
-        for backend in (torch.backends.cudnn, torch.backends.cuda.matmul):
+        for backend in backends:
             with contextlib.suppress(
                 RuntimeError
             ):  # the caller has set it by torch's newer switches
                 if backend.allow_tf32:
-                    backend.allow_tf32 = False  # type: ignore[attr-defined]
+                    backend.allow_tf32 = False
                     stack.callback(setattr, backend, "allow_tf32", True)
         with torch.inference_mode(False), torch.set_grad_enabled(gradients), _without_autocast():
             yield

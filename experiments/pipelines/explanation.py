@@ -170,11 +170,10 @@ def explain_photos(
                 told = concepts.tell(row, outputs, classes.names, rival, seen[position])
                 assert told.reasons is not None
                 maps = concepts.maps(extractor.require(key), told.reasons)
-                if chain is not None:
-                    told = told.doubting(_misread(maps, chain.focus))
-                    assert told.reasons is not None
                 if storyteller and chain and told.reasons.class_name == prediction:
                     chain = storyteller.with_concepts(chain, key, concepts.directions(told.reasons))
+                if chain is not None:
+                    told = told.doubting(_misread(maps, chain.focus))
             chances, found = probabilities(outputs), None
             if classifier.multi_label:
                 chances = special.expit(outputs)
