@@ -90,6 +90,10 @@ def _stages(outputs: dict[str, _Output], image: Sequence[int]) -> list[str]:
         inside_out = sorted(sides, key=lambda name: -name.count("."))
         ends = {sides[name]: name for name in inside_out}.values()
         stages = [name for name in sides if name in ends]
+        # Attention's windows, within a numbered stage, can have the shape of a map.
+        numbered = tuple(f"{name}." for name in stages if name[-1].isdigit())
+        outer = [name for name in stages if not name.startswith(numbered)]
+        stages = outer if len(outer) >= _STAGES else stages
     return stages[-_STAGES:]
 
 

@@ -80,6 +80,7 @@ def command():
     gc.callbacks.pop()
     time.sleep(0.5)
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs inherit "ignore"
 launch(command)
 """
 
