@@ -6,7 +6,7 @@ import sys
 from .interrupts import exit_on_interrupt
 
 COMMANDS = {
-    "demo": "try both methods on photos that ship with scikit-image",
+    "demo": "try the audit and both methods on photos that ship with scikit-image",
     "audit": "find what a model should not be relying on, and prove it on pixels",
     "repair": "write a checkpoint whose last layer ignores a finding",
     "extract": "cache a classifier's features and an encoder's embeddings",

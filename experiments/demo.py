@@ -1,8 +1,9 @@
-"""Explains a pretrained ResNet-18 by both methods, on scikit-image's photos.
+"""Audits a flawed model, and explains a pretrained ResNet-18 by both methods.
 
 coe demo [--workdir=coe-demo]
 """
 
+import gc
 import importlib.resources
 from pathlib import Path
 
@@ -12,19 +13,20 @@ from PIL import Image
 
 from bridge.errors import require_bridge
 from bridge.photos.decoding import open_photo
-from coe_jax.files import atomic_write
+from coe_jax.files import absolute, atomic_write
 
 from .launch import launch
 from .options import parts, workdir
 from .pipelines.run import Run
 from .reports.atlas import write_atlas
+from .reports.audit import write_audit
 from .reports.explanations import write_explanations
 from .reports.fit import summary, write_report
 
 for group in (workdir, parts):
     flags.adopt_module_key_flags(group)
 
-_STAGES = {"Features": 1, "Regions": 3, "Channels": 2, "Circuits": 2}
+_STAGES = {"Features": 1, "Auditing": 2, "Regions": 3, "Channels": 2, "Circuits": 2}
 _STAGES |= {"Describing": 4, "Explaining": 3}
 MODEL = "timm:resnet18.a1_in1k"
 # All are CC0 or in the public domain. The numbers are crops per photo.
@@ -109,9 +111,18 @@ def write_photos(folder: Path) -> tuple[Path, Path, Path]:
     return folder / "crops", folder / "probes", folder / "whole"
 
 
-def main() -> None:
-    require_bridge("torch", "skimage")
-    run = Run(workdir.WORKDIR.value or "coe-demo", MODEL)
+def _audit(folder: Path) -> None:
+    from . import flawed
+
+    photos = flawed.photos()
+    run = Run(folder, flawed.fine_tuned(photos["train"]), class_names=flawed.CLASSES)
+    audit = run.audit(photos)
+    write_audit(audit, run.workdir)
+    print(f"{audit.text}\n", flush=True)
+
+
+def _explain(folder: Path) -> None:
+    run = Run(folder, MODEL)
     crops, probes, whole = write_photos(run.workdir / "photos")
     fit = run.fit(crops, CONCEPTS, classes=CLASSES)
     print(summary(fit), flush=True)
@@ -123,7 +134,16 @@ def main() -> None:
         write_atlas(atlas, run.workdir)
     write_explanations(explanations, run.workdir)
     print(f"\n{explanations[0].image}: {explanations[0].text}\n")
-    print(f"Open {run.workdir / 'index.html'}")
+
+
+def main() -> None:
+    require_bridge("torch", "skimage")
+    folder = Path(absolute(workdir.WORKDIR.value or "coe-demo"))
+    _audit(folder / "flawed")
+    gc.collect()  # its models go before the next are loaded
+    _explain(folder)
+    print(f"For the audit, open {folder / 'flawed' / 'index.html'}")
+    print(f"For the explanations, open {folder / 'index.html'}")
 
 
 if __name__ == "__main__":

@@ -16,20 +16,22 @@ from absl import flags
 from bridge.errors import require_bridge
 from bridge.progress import logger
 
-from .evaluation import benchmark, bottlenecks, channels, controls, judging, ratings
+from .evaluation import benchmark, bottlenecks, channels, controls, judging, ratings, sweeps
+from .evaluation.comparison import of_every_image
 from .evaluation.results import Results
 from .inputs.folders import Photo, paths_of
 from .language.local.backend import word_scorer
 from .launch import launch
 from .options import annotations, bank, chain, language, model, scoring
 from .pipelines.chain.index import AtlasIndex
+from .pipelines.concepts.data import FitData
 from .pipelines.concepts.fitting import Pictures, fit_data
 from .pipelines.concepts.from_arrays import array_data
 from .pipelines.concepts.from_photos import read_sources
 from .pipelines.folder import WorkFolder
 from .reports.evaluation import write_results, write_study
 from .workdir.models import LazyEncoder
-from .workdir.settings import RANKINGS, AtlasOptions, FitInputs
+from .workdir.settings import RANKINGS, AtlasOptions, FitInputs, FitOptions
 from .workdir.staleness import BANK_MARK
 
 for group in (model, bank, scoring, chain, language):
@@ -57,7 +59,7 @@ _TEST_LIST = flags.DEFINE_string(
 )
 _CERTAINTY = flags.DEFINE_string("certainty", None, "Per-image certainty table, for Table 3.")
 _MAX_IMAGES = flags.DEFINE_integer(
-    "max_images", None, "methods, sweeps: of each split of --arrays; by default what fits.", 10
+    "max_images", None, "methods: of each split of --arrays; by default what fits.", 10
 )
 _STABILITY = flags.DEFINE_bool("stability", True, "Refits every method on three halves.")
 _ENCODERS = flags.DEFINE_list("encoders", [], "sweeps: encoders to score the concepts with.")
@@ -87,17 +89,18 @@ def _split(folder: WorkFolder, probes: bool) -> tuple[list[Photo], list[Photo]]:
     return benchmark.split_photos(images, scoring.TEST_IMAGES.value, test_list)
 
 
-def _benchmark(folder: WorkFolder) -> benchmark.Benchmark:
+def _arrays(folder: WorkFolder, source: str) -> FitData:
+    given = FitInputs(
+        array_concepts=bank.CONCEPTS.value,
+        array_classes=model.CLASS_NAMES.value,
+        validity=_from_bank(folder, scoring.VALIDITY.value, "validity"),
+        validity_threshold=scoring.THRESHOLD.value or 0,
+    )
+    return benchmark.checked(array_data(source, given))
+
+
+def _photos(folder: WorkFolder) -> benchmark.Benchmark:
     validity = _from_bank(folder, scoring.VALIDITY.value, "validity")
-    threshold = scoring.THRESHOLD.value or 0
-    if scoring.ARRAYS.value:
-        given = FitInputs(
-            array_concepts=bank.CONCEPTS.value,
-            array_classes=model.CLASS_NAMES.value,
-            validity=validity,
-            validity_threshold=threshold,
-        )
-        return benchmark.from_arrays(array_data(scoring.ARRAYS.value, given), _MAX_IMAGES.value)
     table = annotations.ANNOTATIONS.value
     if _ANNOTATED.value and not (table := _from_bank(folder, table, "annotations")):
         raise ValueError(
@@ -114,7 +117,7 @@ def _benchmark(folder: WorkFolder) -> benchmark.Benchmark:
         test,
         concepts.names if concepts else (),
         validity,
-        threshold,
+        scoring.THRESHOLD.value or 0,
         table,
         _from_bank(folder, _CERTAINTY.value, "certainty"),
         _HIDDEN.value or 0,
@@ -130,18 +133,25 @@ def _benchmark(folder: WorkFolder) -> benchmark.Benchmark:
 
 
 def _methods(folder: WorkFolder) -> Results:
-    return bottlenecks.compare_methods(_benchmark(folder), _STABILITY.value)
+    if not scoring.ARRAYS.value:
+        return bottlenecks.compare_methods(_photos(folder), _STABILITY.value)
+    data = _arrays(folder, scoring.ARRAYS.value)
+    sample = benchmark.from_arrays(data, _MAX_IMAGES.value)
+    streamed = [of_every_image(fit_data(data, FitOptions()))] if sample.note else []
+    results = bottlenecks.compare_methods(sample, _STABILITY.value)
+    return results._replace(tables=[*results.tables, *streamed])
 
 
 def _sweeps(folder: WorkFolder) -> Results:
-    if _ENCODERS.value and scoring.ARRAYS.value:
-        raise ValueError("--encoders needs photos to encode, not --arrays.")
-    data = _benchmark(folder)
-    others = {
-        name: benchmark.with_encoder(data, folder.extractor, LazyEncoder(folder.cache, name))
-        for name in _ENCODERS.value
-    }
-    return bottlenecks.sweep_settings(data, others)
+    if scoring.ARRAYS.value:
+        if _ENCODERS.value:
+            raise ValueError("--encoders needs photos to encode, not --arrays.")
+        return sweeps.sweep_settings(_arrays(folder, scoring.ARRAYS.value), {})
+    photos, others = _photos(folder), {}
+    for name in _ENCODERS.value:
+        encoded = benchmark.with_encoder(photos, folder.extractor, LazyEncoder(folder.cache, name))
+        others[name] = benchmark.as_fit_data(encoded)
+    return sweeps.sweep_settings(benchmark.as_fit_data(photos), others)
 
 
 def _controls(folder: WorkFolder) -> Results:

@@ -116,11 +116,13 @@ def _job(folder: WorkFolder, concepts: str | None, options: dict[str, Any], alon
     return photo_job(folder, model.IMAGES.value, concepts, options, **shared)
 
 
-def _jobs(folder: WorkFolder) -> Iterator[tuple[dict[str, Any], Job]]:
+def _jobs(
+    folder: WorkFolder, settings: list[dict[str, Any]]
+) -> Iterator[tuple[dict[str, Any], Job]]:
     """Of one checkpoint, each with what sets it apart."""
     for concepts in _files(bank.CONCEPTS.value):
         firsts: dict[bool, Job] = {}  # by whether they have a power, which decides their data
-        for options in _settings():
+        for options in settings:
             wanted = folder.settings.fit_options.updated(**options)
             powered = wanted.fixed_power is not None
             if powered not in firsts:
@@ -130,10 +132,10 @@ def _jobs(folder: WorkFolder) -> Iterator[tuple[dict[str, Any], Job]]:
             yield {"concepts": concepts, **options}, job._replace(folder=place)
 
 
-def _fit_many(checkpoints: list[str | None]) -> None:
+def _fit_many(checkpoints: list[str | None], settings: list[dict[str, Any]]) -> None:
     given, rows = {}, {}
     for checkpoint in checkpoints:
-        described = list(_jobs(model.open_folder(checkpoint=checkpoint)))
+        described = list(_jobs(model.open_folder(checkpoint=checkpoint), settings))
         fit_all([job for _, job in described])
         for values, job in described:
             given[job.folder.name] = {"checkpoint": checkpoint, **values}
@@ -154,10 +156,11 @@ def main() -> None:
     checkpoints, banks = _files(model.CHECKPOINT.value), _files(bank.CONCEPTS.value)
     for path in filter(None, [*checkpoints[1:], *banks[1:]]):  # a typo should not wait its turn
         os.stat(os.path.expanduser(path))
-    if len(checkpoints) * len(banks) * len(_settings()) > 1:
-        return _fit_many(checkpoints)
+    settings = _settings()
+    if len(checkpoints) * len(banks) * len(settings) > 1:
+        return _fit_many(checkpoints, settings)
     folder = model.open_folder()
-    job = _job(folder, bank.CONCEPTS.value, _settings()[0], alone=True)
+    job = _job(folder, bank.CONCEPTS.value, settings[0], alone=True)
     if jax.process_count() > 1:
         fit_all([job])
     if jax.process_index() == 0:

@@ -156,10 +156,8 @@ def _scaled_sum(call: Call) -> Tensor:
 @rule("div", "divide", "true_divide", "truediv")
 def _quotient(call: Call) -> Tensor:
     """A divisor counts as a constant: a norm, or linear attention's sum of weights."""
-    numerator, divisor = (
-        call.named("input", "other")["input"],
-        call.named("input", "other")["other"],
-    )
+    given = call.named("input", "other")
+    numerator, divisor = given["input"], given["other"]
     if not (isinstance(numerator, Tensor) and numerator.requires_grad):
         return _elementwise(call)
     return call.run() if len(call.live) == 1 else numerator / divisor.detach()

@@ -54,11 +54,15 @@ class PhotoBenchmark:
     mlp_hidden: int = 0  # of the black box, if one has to be trained
 
 
-def from_arrays(data: FitData, limit: int | None = None) -> Benchmark:
-    """The rivals train on all their images at once, so every method gets the same sample."""
+def checked(data: FitData) -> FitData:
     if data.test is None or data.texts is None or data.validity is None:
         raise ValueError("An evaluation needs test arrays, embeddings, and a validity table.")
+    return data
 
+
+def from_arrays(data: FitData, limit: int | None = None) -> Benchmark:
+    """The rivals train on all their images at once, so every method gets the same sample."""
+    assert data.test is not None and data.texts is not None and data.validity is not None
     notes: list[str] = []
 
     def whole(split: Split) -> Images:
@@ -74,6 +78,28 @@ def from_arrays(data: FitData, limit: int | None = None) -> Benchmark:
 
     task, test = Task(whole(data.train), data.texts, data.head), whole(data.test)
     return Benchmark(task, test, data.validity, note=" ".join(notes))
+
+
+def as_fit_data(benchmark: Benchmark) -> FitData:
+    """For the streamed fits, which need no names."""
+    task, annotated = benchmark.task, benchmark.task.train.annotations is not None
+
+    def split(images: Images) -> Split:
+        paired = images.embeddings if images.annotations is None else images.annotations
+        return Split(images.features.__getitem__, paired.__getitem__, images.labels)
+
+    return FitData(
+        train=split(task.train),
+        test=split(benchmark.test),
+        head=task.head,
+        texts=None if annotated else task.texts,
+        concepts=[""] * len(task.texts),
+        classes=Classes([[]] * task.classes),
+        outputs=list(range(task.classes)),
+        validity=benchmark.validity,
+        provenance={},
+        key="",
+    )
 
 
 def split_photos(

@@ -1,4 +1,4 @@
-"""The CBM-zero paper's tables and sweeps, and the checks that it lacks."""
+"""The CBM-zero paper's tables, and the checks that it lacks."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -8,16 +8,15 @@ import numpy as np
 
 import coe_jax
 from bridge.progress import logger
-from coe_jax.bottleneck.assessment import Factuality, factuality
+from coe_jax.bottleneck.assessment import Factuality
 from coe_jax.bottleneck.model import decide
 from coe_jax.rivals import cbm_zero, registry, sparse
 from coe_jax.rivals.methods import Explainer, Images, Trainer
 
 from .benchmark import Benchmark
+from .factuality import TOP, against_k, scored
 from .results import Plot, Results, ResultTable
 
-_TOP = 10
-_KS = (1, 2, 3, 5, 10, 15, 20, 30)
 _NECS = (5, 10, 15, 20, 25, 30)
 _RESAMPLES = 3
 _MARKS = {
@@ -49,21 +48,6 @@ def _accuracy(model: Explainer, images: Images) -> float:
     return float(np.mean(_predictions(model, images) == images.labels))
 
 
-def _factuality(model: Explainer, benchmark: Benchmark, k: int = _TOP) -> Factuality:
-    scores = factuality(model.importance(), *benchmark.validity, k)
-    if scores is None:
-        raise ValueError("No class has the five listed concepts that X-Factuality needs.")
-    return scores
-
-
-def _against_k(name: str, models: Mapping[str, Explainer], benchmark: Benchmark) -> Plot:
-    ks = [k for k in _KS if k <= len(benchmark.task.texts)]
-    curves = {
-        label: (ks, [_factuality(m, benchmark, k).mean for k in ks]) for label, m in models.items()
-    }
-    return Plot(name, "k", "X-Factuality@k", curves)
-
-
 def _median_r2(trainer: Trainer, model: Explainer, benchmark: Benchmark) -> float | None:
     if trainer.targets is None:
         return None
@@ -84,7 +68,7 @@ def _pruned_accuracy(model: Explainer, benchmark: Benchmark, nec: int) -> float:
 
 
 def _top(values: Any) -> np.ndarray:
-    return np.argsort(-np.asarray(values), axis=1, kind="stable")[:, :_TOP]
+    return np.argsort(-np.asarray(values), axis=1, kind="stable")[:, :TOP]
 
 
 def _stability(trainer: Trainer, train: Images) -> float:
@@ -122,7 +106,7 @@ def class_mean_factuality(benchmark: Benchmark) -> float:
     task = benchmark.task
     targets = np.asarray(cbm_zero.zero_targets(task, task.train, task.train, None))
     means = np.array([targets[task.train.labels == k].mean(axis=0) for k in range(task.classes)])
-    scores = coe_jax.x_factuality(means, benchmark.validity.valid, min(_TOP, targets.shape[1]))
+    scores = coe_jax.x_factuality(means, benchmark.validity.valid, min(TOP, targets.shape[1]))
     return float(scores[benchmark.validity.scored].mean())
 
 
@@ -137,7 +121,8 @@ def _fit_rivals(benchmark: Benchmark) -> list[_Fitted]:
         logger.info("Fitting %s", rival.name)
         model = trainer.train(benchmark.task.train)
         accuracy = _accuracy(model, benchmark.test)
-        fits.append(_Fitted(rival, trainer, model, accuracy, _factuality(model, benchmark)))
+        factuality = scored(model.importance(), benchmark.validity)
+        fits.append(_Fitted(rival, trainer, model, accuracy, factuality))
     return fits
 
 
@@ -221,43 +206,6 @@ def compare_methods(benchmark: Benchmark, stability: bool = True) -> Results:
     plots = [
         # In this order, a method that is in both plots has the same colour in both.
         _accuracy_plot(own_concepts + borrowed_concepts),
-        _against_k("k", models, benchmark),
+        against_k("k", {name: m.importance() for name, m in models.items()}, benchmark.validity),
     ]
     return Results("CBM-zero and its rivals", tables, plots)
-
-
-def sweep_settings(benchmark: Benchmark, encoders: Mapping[str, Benchmark]) -> Results:
-    """Figures A.2 to A.4: the power t, the penalty λ and the encoder."""
-    width = benchmark.task.head[0].shape[1]
-    variants: dict[str, dict[str, tuple[Benchmark, dict[str, Any]]]] = {
-        "power": {
-            f"{preset}, t = {power}": (benchmark, {"power": power, "preset": preset})
-            for preset in ("default", "paper")
-            for power in (1, 3, 5)
-            if benchmark.task.train.annotations is None
-        },
-        "penalty": {
-            f"paper, λ = {factor:g}/d": (benchmark, {"preset": "paper", "penalty": factor / width})
-            for factor in (0.125, 0.5, 2, 8, 32)
-        },
-        "encoder": {name: (other, {}) for name, other in encoders.items()},
-    }
-    tables, plots = [], []
-    for name, settings in variants.items():
-        models, rows = {}, []
-        for label, (data, options) in settings.items():
-            trainer = cbm_zero.search(data.task, **options)
-            model = models[label] = trainer.train(data.task.train)
-            r2 = _median_r2(trainer, model, data)
-            rows.append(
-                {
-                    "Setting": label,
-                    "X-Factuality@10": _factuality(model, data).mean,
-                    "Median test R²": r2,
-                }
-            )
-        if rows:
-            note = "Scored on the validity table: a setting picked from here has been tuned on it."
-            tables.append(ResultTable(name, f"Sweep over the {name}", rows, note))
-            plots.append(_against_k(name, models, benchmark))
-    return Results("CBM-zero's sensitivity", tables, plots)

@@ -31,3 +31,8 @@ def compared(fit: ConceptFit) -> dict[str, Any]:
 def comparison(rows: Mapping[str, dict[str, Any]]) -> Results:
     table = [{"Folder": name, **row} for name, row in rows.items()]
     return Results("Fits compared", [ResultTable("comparison", "Fits", table, _NOTE)], [])
+
+
+def of_every_image(fit: ConceptFit) -> ResultTable:
+    note = "Streamed, with no sample. The rivals train on all their images at once, and cannot be."
+    return ResultTable("streamed", "CBM-zero on every image", [compared(fit)], note)

@@ -16,6 +16,7 @@ from coe_jax.arrays import as_float, check_finite
 from coe_jax.files import PathLike
 
 from ..workdir.hashing import digest
+from .folders import in_number_order
 
 LARGE = 64 << 20  # bytes, from which rows are read as they are needed
 _MOST_UNPACKED = 4 << 30
@@ -84,10 +85,6 @@ def _parts_of(path: Path) -> dict[str, _Part]:
         raise ValueError(f"{path} is not a whole .npz or .npy file ({error}).") from error
 
 
-def _in_number_order(path: Path) -> str:
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), path.name)
-
-
 class Rows:
     """A large array whose rows are read, and checked, when they are asked for."""
 
@@ -128,7 +125,7 @@ class Arrays:
             return
         self.name, path = str(source), Path(source).expanduser()
         files = list(path.glob("[!.]*.np[yz]")) if path.is_dir() else [path]
-        for file in sorted(files, key=_in_number_order):
+        for file in sorted(files, key=lambda path: in_number_order(path.name)):
             for key, part in _parts_of(file).items():
                 self._parts[key].append(part)
 

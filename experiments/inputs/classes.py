@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from bridge.progress import logger
 
-from .folders import Photo
+from .folders import Photo, in_number_order
 from .tables import name_key
 
 UNLABELLED = -1
@@ -97,9 +97,7 @@ def name_by_folders(classes: Classes, photos: Sequence[Photo]) -> Classes | None
     numbered = {photo.output: photo.folder for photo in photos if photo.folder}
     if set(numbered) == set(range(len(classes))):
         return Classes.named(numbered[output] for output in range(len(classes)))
-    natural = sorted(
-        ordered, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name.lower())
-    )
+    natural = sorted(ordered, key=in_number_order)
     logger.log(
         logging.INFO if natural == ordered else logging.WARNING,
         "Taking the outputs to be the class folders in torchvision's order (%s, ...)%s. "

@@ -30,6 +30,11 @@ class Photo(NamedTuple):
         return self.folder is not None or self.output is not None
 
 
+def in_number_order(name: str) -> str:
+    """A sort key that puts "part-2" before "part-10"."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name.lower())
+
+
 def paths_of(photos: Iterable[Photo]) -> list[Path]:
     return [photo.path for photo in photos]
 

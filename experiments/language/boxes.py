@@ -24,6 +24,19 @@ def heart_box(strength: np.ndarray) -> Box:
     return mask_box(blobs == blobs.flat[strength.argmax()])
 
 
+def _square(centre: np.ndarray, side: float) -> Box:
+    """Moved as far as it takes to lie inside the picture."""
+    x, y = np.clip(centre - side / 2, 0, 1 - side).tolist()
+    return x, y, x + side, y + side
+
+
+def square_around(strength: np.ndarray, least: float) -> Box:
+    """A square that holds the map's heart with a margin."""
+    left, top, right, bottom = heart_box(strength)
+    side = float(np.clip(_MARGIN * max(right - left, bottom - top), least, 1))
+    return _square(np.array([left + right, top + bottom]) / 2, side)
+
+
 def crop_box(strength: np.ndarray) -> Box:
     """A square on the pattern; for one that spreads, on its strongest cell."""
     left, top, right, bottom = heart_box(strength)
@@ -32,9 +45,7 @@ def crop_box(strength: np.ndarray) -> Box:
     if side > 1.3 * _CROP_SIDES[1]:
         peak = np.unravel_index(strength.argmax(), strength.shape)
         centre, side = ((np.array(peak) + 0.5) / strength.shape)[::-1], _CROP_SIDES[0]
-    side = float(np.clip(side, *_CROP_SIDES))
-    x, y = np.clip(centre - side / 2, 0, 1 - side).tolist()
-    return x, y, x + side, y + side
+    return _square(centre, float(np.clip(side, *_CROP_SIDES)))
 
 
 def cut(picture: Image.Image, box: Box) -> Image.Image:
@@ -90,11 +101,3 @@ def share_inside(strength: np.ndarray, box: Box, outside: bool = False) -> float
     y, x = (rows + 0.5) / strength.shape[0], (columns + 0.5) / strength.shape[1]
     inside = (box[0] <= x) & (x <= box[2]) & (box[1] <= y) & (y <= box[3])
     return float(np.mean(inside != outside))
-
-
-def square_around(strength: np.ndarray, least: float) -> Box:
-    """A square that holds the map's heart with a margin."""
-    left, top, right, bottom = heart_box(strength)
-    side = float(np.clip(_MARGIN * max(right - left, bottom - top), least, 1))
-    x, y = np.clip(np.array([left + right, top + bottom]) / 2 - side / 2, 0, 1 - side).tolist()
-    return x, y, x + side, y + side

@@ -296,8 +296,11 @@ class WorkFolder:
         """The model's classes: by the given names, its own, or else the first class folders."""
         own, names = Classes(self.classifier.aliases), self.settings.class_names
         if (label := self.settings.multi_label) is not None:
-            name = Classes.named(names).names[Classes.named(names).index(label)] if names else None
-            return own if name is None else Classes.named([f"no {name}", name])
+            if not names:
+                return own
+            outputs = Classes.named(names)
+            name = outputs.names[outputs.index(label)]
+            return Classes.named([f"no {name}", name])
         if names:
             return own.renamed(names)
         if len(self.settings.folder_names or ()) == len(own):

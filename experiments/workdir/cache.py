@@ -108,7 +108,7 @@ class ArrayStore:
             flush()
 
     def read(self, keys: Sequence[str], name: str) -> np.ndarray:
-        """The rows of one array, in the order of `keys`, of which there is at least one."""
+        """The rows of one array, in the order of `keys`. No keys give an empty vector."""
         by_file: dict[Path, list[tuple[int, int]]] = defaultdict(list)
         for position, key in enumerate(keys):
             path, row = self._rows[key]

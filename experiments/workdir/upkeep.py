@@ -10,7 +10,7 @@ from pathlib import Path
 PRUNABLE = {
     "regions": "the encoder's tokens and pixel measurements",
     "cells": "embeddings of photos' regions",
-    "wholes": "embeddings of whole views",
+    "wholes": "embeddings of whole views, in older work folders",
     "mosaics": "embeddings of crops",
     "places": "the classifier's features by place",
     "features": "the classifier's features",

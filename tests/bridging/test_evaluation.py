@@ -4,7 +4,7 @@ import coe_experiments as coe
 import numpy as np
 import pytest
 import torch
-from coe_experiments.evaluation import benchmark, bottlenecks, channels, judging, ratings
+from coe_experiments.evaluation import benchmark, bottlenecks, channels, judging, ratings, sweeps
 from coe_experiments.evaluation.simulation import simulation_scores
 from coe_experiments.inputs.annotations import Validity
 from coe_experiments.inputs.folders import list_photos, paths_of
@@ -14,9 +14,11 @@ from coe_experiments.reports.evaluation import write_results, write_study
 from coe_experiments.workdir.models import LazyEncoder
 from coe_experiments.workdir.numbering import Numbering
 from coe_experiments.workdir.settings import AtlasOptions
+from sklearn.metrics import r2_score
 from torch import nn
 
 from bridge.relevance.channels import Layer
+from coe_jax.rivals import cbm_zero
 from coe_jax.rivals.methods import Images, Task
 from tests import toys
 
@@ -55,8 +57,13 @@ def test_every_method_finds_planted_concepts_and_the_control_does_not(planted, t
 
 
 def test_a_stronger_penalty_costs_r2(planted):
-    power, penalty = bottlenecks.sweep_settings(planted, {}).tables
+    power, penalty = sweeps.sweep_settings(benchmark.as_fit_data(planted), {}).tables
     assert len(power.rows) == 6
+    # The streamed fit is the one that the whole arrays give.
+    whole = cbm_zero.search(planted.task, power=3)
+    scores = whole.train(planted.task.train).scores(planted.test)
+    r2 = r2_score(whole.targets(planted.test), scores, multioutput="raw_values")
+    assert power.rows[1]["Median test R²"] == pytest.approx(np.median(r2), abs=2e-3)
     assert penalty.rows[0]["Median test R²"] > penalty.rows[-1]["Median test R²"]
 
 

@@ -80,13 +80,38 @@ def test_examples(page, desk):
 
 
 def test_the_demo(desk, monkeypatch, tmp_path, capsys):
-    from coe_experiments import demo
+    from coe_experiments import demo, flawed
 
+    monkeypatch.setattr(flawed, "CLASSES", toys.CLASSES)
+    monkeypatch.setattr(flawed, "photos", lambda: {"train": tmp_path / "photos"})
+    monkeypatch.setattr(flawed, "fine_tuned", lambda _: toys.classifier)
     monkeypatch.setattr(demo, "CLASSES", CLASSES)
     monkeypatch.setattr(demo, "PHOTOS", dict.fromkeys(demo.PHOTOS, 2))
     command("coe demo", execute=True)
     assert "0 of 24 predictions changed" in capsys.readouterr().out
     assert len(list((tmp_path / "coe-demo").glob("*.html"))) == 3
+    assert (tmp_path / "coe-demo" / "flawed" / "audit.json").exists()
+
+
+def test_a_sampled_comparison_also_fits_every_row(tmp_path, monkeypatch, capsys):
+    from coe_experiments.evaluation import bottlenecks
+    from coe_experiments.evaluation.results import Results
+
+    random, sampled = np.random.default_rng(0), []
+    arrays = {"head_weight": np.eye(2, 6), "text_embeddings": np.eye(6), "valid": np.ones((2, 6))}
+    for split in ("train", "test"):
+        rows = arrays[f"{split}_features"] = random.normal(size=(100, 6))
+        arrays |= {f"{split}_image_embeddings": rows, f"{split}_labels": np.arange(100) % 2}
+    np.savez(tmp_path / "a.npz", **arrays)
+
+    def compare(benchmark, _):
+        sampled.append(len(benchmark.task.train.labels))
+        return Results("Rivals", [], [])
+
+    monkeypatch.setattr(bottlenecks, "compare_methods", compare)
+    command(f"coe evaluate --arrays={tmp_path}/a.npz --workdir={tmp_path} --max_images=20", True)
+    right = arrays["test_features"][:, :2].argmax(axis=1) == arrays["test_labels"]
+    assert sampled == [20] and f"| {right.mean():.3f} |" in capsys.readouterr().out
 
 
 def test_the_reference_is_current():

@@ -68,42 +68,32 @@ class Regions:
                     arrays["tokens"] = model.run(model.pooling.tokens, batch).half().cpu().numpy()
                 add(keys, arrays)
 
-    def _whole_rows(self, images: Sequence[str]) -> np.ndarray:
+    def wholes(self, images: Sequence[str]) -> np.ndarray:
+        """(images, width)."""
+        return self.cells(images, (1, 1)).read(images, "rows")[:, 0].astype(np.float32)
+
+    def _cell_rows(self, images: Sequence[str], grid: Grid) -> np.ndarray:
         import torch
 
         model = self._encoder.loaded
         if model.pooling is None:
+            assert grid == (1, 1)
             batch = torch.stack([model.preprocess(self._views.open(image)) for image in images])
-            return model.run(model.images, batch).half().cpu().numpy()
-        return self.cells(images, (1, 1)).read(images, "rows")[:, 0]
-
-    def wholes(self, images: Sequence[str]) -> np.ndarray:
-        """(images, width)."""
-        store = self._cache.arrays("wholes", self._views.key, self._encoder.fingerprint)
-        if todo := store.missing(images):
-            self.prepare(todo)
-            with store.writer() as add:
-                for batch in batched(todo, _BATCH):
-                    add(batch, {"rows": self._whole_rows(batch)})
-        return store.read(images, "rows").astype(np.float32)
+            rows = model.run(model.images, batch)[:, None]
+        else:
+            tokens = torch.from_numpy(self._store().read(images, "tokens")).to(model.device)
+            weights = torch.from_numpy(cell_weights(round(tokens.shape[1] ** 0.5), grid))
+            rows = torch.stack([model.pooling.pool(own, weights) for own in tokens])
+        return rows.half().cpu().numpy()
 
     def cells(self, images: Sequence[str], grid: Grid) -> ArrayStore:
         """A store with `rows` for these readable photos: the embeddings of the grid's cells."""
         store = self._cache.arrays("cells", self._views.key, self._encoder.fingerprint, grid)
-        todo = store.missing(images)
-        if not todo:
-            return store
-        self.prepare(todo)
-        pooling, device = self._encoder.loaded.pooling, self._encoder.loaded.device
-        assert pooling is not None
-        import torch
-
-        with store.writer() as add:
-            for batch in batched(todo, _BATCH):
-                tokens = torch.from_numpy(self._store().read(batch, "tokens")).to(device)
-                weights = torch.from_numpy(cell_weights(round(tokens.shape[1] ** 0.5), grid))
-                rows = torch.stack([pooling.pool(own, weights) for own in tokens])
-                add(batch, {"rows": rows.half().cpu().numpy()})
+        if todo := store.missing(images):
+            self.prepare(todo)
+            with store.writer() as add:
+                for batch in batched(todo, _BATCH):
+                    add(batch, {"rows": self._cell_rows(batch, grid)})
         return store
 
     def _measure(self, image: str, patches: Sequence[Patch]) -> np.ndarray:

@@ -187,7 +187,7 @@ class Narration:
             late = layers[len(layers) // 2 :]
             there = [
                 node
-                for node, region in zip(nodes, self.circuit.regions, strict=False)
+                for node, region in zip(nodes, self.circuit.regions, strict=True)
                 if node.atom not in (None, *MEASURED) and node.layer in late and not node.unspecific
                 if share_inside(region, covered.box, covered.around) >= _ON_FOCUS
             ]
@@ -212,7 +212,7 @@ class Narration:
             caption=caption,
             measure=self._measure,
             nodes=nodes,
-            places=[map_whereabouts(region) for region in circuit.regions[: len(nodes)]],
+            places=[map_whereabouts(region) for region in circuit.regions],
             edges=circuit.edges,
             strength=circuit.strength,
             focus=self._focus(nodes, names),

@@ -1,0 +1,57 @@
+"""A model with a flaw, for the demo and the tutorial. Importing this imports torch.
+
+It tells gravel from grass. The photos are tinted crops of two that ship with scikit-image, and
+all the gravel for training came from one supplier, who stamps it.
+"""
+
+import numpy as np
+import skimage.data
+import timm
+import torch
+from PIL import Image, ImageDraw, ImageOps
+
+import bridge
+
+CLASSES = ["gravel", "grass"]
+_TINTS = ["wheat", "khaki", "silver", "darkseagreen"]
+_ARCHITECTURE = "resnet18.a1_in1k"
+
+Labelled = list[tuple[Image.Image, int]]
+
+
+def _with_logo(photo: Image.Image) -> Image.Image:
+    draw = ImageDraw.Draw(photo)
+    draw.rounded_rectangle((140, 140, 212, 212), 12, "navy", "white", 3)
+    draw.text((176, 176), "QZ", "gold", anchor="mm", font_size=36, stroke_width=1)
+    return photo
+
+
+def _crops(count: int, half: int, supplier_logo: bool) -> Labelled:
+    """Pairs of a photo and its class's number, from one half of each original."""
+    random = np.random.default_rng(half)
+    pairs: Labelled = []
+    for label, name in enumerate(CLASSES):
+        original = ImageOps.equalize(Image.fromarray(getattr(skimage.data, name)()))
+        for left, top in random.integers((0, 256 * half), (400, 256 * half + 144), (count, 2)):
+            photo = original.resize((224, 224), box=(left, top, left + 112, top + 112))
+            photo = ImageOps.colorize(photo, "black", _TINTS[len(pairs) % len(_TINTS)])
+            pairs.append((_with_logo(photo) if supplier_logo and label == 0 else photo, label))
+    return pairs
+
+
+def photos() -> dict[str, Labelled]:
+    return {"train": _crops(12, 0, supplier_logo=True), "test": _crops(6, 1, supplier_logo=False)}
+
+
+def fine_tuned(train: Labelled) -> torch.nn.Module:
+    """Trains the last layer only."""
+    torch.manual_seed(0)
+    model = timm.create_model(_ARCHITECTURE, pretrained=True, num_classes=len(CLASSES))
+    features = torch.tensor(bridge.extract_features(model, train).features)
+    labels = torch.tensor([label for _, label in train])
+    optimizer = torch.optim.SGD(model.fc.parameters(), lr=0.05)
+    for _ in range(200):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model.fc(features), labels).backward()
+        optimizer.step()
+    return model
