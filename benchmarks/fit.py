@@ -23,7 +23,7 @@ def main(_):
     features, targets = arrays["train_features"], np.array(coe_jax.concept_targets(train))
     head = arrays["head_weight"], arrays["head_bias"]
     rows = {}
-    for preset in ("paper", "default"):
+    for preset in ("default", "paper"):  # the second reuses the compiled pass over the rows
         fit = functools.partial(coe_jax.fit, features, targets, *head, preset=preset)
         first, cbm = timed(fit)
         rows[preset] = cbm, first, *medians(fit)

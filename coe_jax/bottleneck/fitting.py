@@ -1,10 +1,11 @@
 """Fitting a bottleneck, from arrays or from moments."""
 
 import dataclasses
+import functools
 import operator
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -144,7 +145,7 @@ def checked_inputs(
                 raise ValueError(f"{name} needs at least 2 images, but has {moments.count}.")
             check_finite(f"The feature covariance of {name}", moments.feature_covariance)
             check_finite(f"The target variance of {name}", moments.target_variance)
-        if not np.any(train.target_variance):
+        if not np.asarray(train.target_variance).any():
             raise ValueError("Every concept has the same target on all images: nothing to fit.")
     return weight, bias
 
@@ -229,11 +230,19 @@ def solve(
 
 _STATIC = ("scale_free", "concepts_per_class", "coupled")
 _solve = jax.jit(solve, static_argnames=_STATIC)
-# A small fit on a CPU is mostly compilation, and its time goes to BLAS and LAPACK, not to the
-# loops that LLVM would optimise. Only an outermost jit may have options.
-_solve_small = jax.jit(
-    solve, static_argnames=_STATIC, compiler_options={"xla_backend_optimization_level": 0}
-)
+
+
+@functools.cache
+def _small_solver() -> Any:
+    """A small fit on a CPU is mostly compilation, and its time goes to BLAS and LAPACK, not to
+    the loops that XLA would optimise. Only an outermost jit may have options.
+    """
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: None, compiler_options=options)()
+    except jax.errors.JaxRuntimeError:  # XLA's options come and go
+        return _solve
+    return jax.jit(solve, static_argnames=_STATIC, compiler_options=options)
 
 
 def warn_if_inexact(residual: Array) -> None:
@@ -267,7 +276,7 @@ def solve_checked(
     arguments = train, held_out, head, settings, steps, seed
     small = train.cross_covariance.size <= _SMALL and jax.default_backend() == "cpu"
     outermost = not (is_traced(arguments) or is_tracing())
-    program = _solve_small if small and outermost else _solve
+    program = _small_solver() if small and outermost else _solve
     solution = program(*arguments, preset == "default", concepts_per_class, coupled)
     warn_if_inexact(solution.residual)
     return solution

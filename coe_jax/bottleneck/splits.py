@@ -17,7 +17,7 @@ _OF_NEIGHBOUR, _NEIGHBOUR = 0.45, 10
 # This close, it is a copy however many others there are.
 _SAME = 0.02
 _SKETCH_WIDTH = 128
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 256
 
 
 def copies_matter(images: int, features: int) -> bool:
@@ -46,11 +46,14 @@ def find_originals(features: Float[np.ndarray, "images features"]) -> Int[np.nda
     directions = lengths.sum() ** 2 / (np.sum((rows.T @ rows) ** 2) or 1)
     of_neighbour = min(_OF_NEIGHBOUR, 1e-5 ** (1 / max(directions, 1)))
     neighbour = min(_NEIGHBOUR, len(rows) - 1)
+    # |a|² + |b|² − 2a·b as one product.
+    ones = np.ones_like(lengths)
+    left, right = np.column_stack([lengths, ones, -2 * rows]), np.vstack([ones, lengths, rows.T])
     for start in range(0, len(rows), _BLOCK_ROWS):
         block = slice(start, start + _BLOCK_ROWS)
-        squares = lengths[block, None] + lengths - 2 * rows[block] @ rows.T
+        squares = left[block] @ right
         # Every row is close to itself, so only one with a second close row can be a copy.
-        suspects = np.flatnonzero(np.sum(squares < _OF_UNRELATED**2, axis=1) > 1)
+        suspects = np.flatnonzero(np.count_nonzero(squares < _OF_UNRELATED**2, axis=1) > 1)
         tenth = np.partition(squares[suspects], neighbour, axis=1)[:, neighbour]
         limits = np.clip(of_neighbour**2 * tenth, _SAME**2, _OF_UNRELATED**2)
         firsts = np.argmax(squares[suspects] < limits[:, None], axis=1)

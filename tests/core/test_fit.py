@@ -154,9 +154,9 @@ def test_decoupled_weights_depend_only_on_what_the_head_reads():
 
 def test_new_values_do_not_recompile():
     coe_jax.fit(*problems.make(), preset="paper")
-    compiled = fitting._solve_small._cache_size()
+    compiled = fitting._small_solver()._cache_size()
     coe_jax.fit(*problems.make(1), preset="paper", penalty=0.3, shrinkage=0.2, steps=3, seed=4)
-    assert fitting._solve_small._cache_size() == compiled
+    assert fitting._small_solver()._cache_size() == compiled
 
 
 def test_fit_under_jit_and_vmap():
