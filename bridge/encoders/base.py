@@ -29,7 +29,8 @@ class Encoder(abc.ABC):
         self.preprocess = preprocess
         module.eval().requires_grad_(False)
         self.device = device()
-        self.module, self._reduced = module.to(self.device), reduces_precision(module)
+        self.module = module.to(self.device)
+        self._reduced = reduces_precision(sum(weight.numel() for weight in module.parameters()))
 
     def run(self, step: Callable[[Any], torch.Tensor], inputs: Any) -> torch.Tensor:
         """`images`, `texts` or `pooling.tokens`, at the chosen precision. Those are exact."""

@@ -42,7 +42,7 @@ def device() -> "torch.device":
     return wanted
 
 
-def reduces_precision(module: "torch.nn.Module") -> bool:
+def reduces_precision(weights: float) -> bool:
     """By default, where a model is large and the hardware multiplies bfloat16 natively."""
     import torch
 
@@ -52,4 +52,4 @@ def reduces_precision(module: "torch.nn.Module") -> bool:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = device().type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return native and sum(weight.numel() for weight in module.parameters()) > _WORTH_REDUCING
+    return native and weights > _WORTH_REDUCING

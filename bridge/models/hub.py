@@ -8,13 +8,13 @@ from PIL import Image
 
 
 def from_hub(loader: Any, name: str | None, **options: Any) -> Any:
-    """`loader.from_pretrained`, in float32 and without its remarks; callers check what matters."""
+    """`loader.from_pretrained`, in float32 by default, without its remarks; callers check."""
     from transformers.utils import logging
 
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     if "Model" in loader.__name__ or issubclass(loader, torch.nn.Module):
-        options["dtype"] = torch.float32
+        options.setdefault("dtype", torch.float32)
     try:
         return loader.from_pretrained(name, **options)
     finally:

@@ -1,61 +1,51 @@
 """Choosing a channel's atoms from word scores. These run on the host: rows are few and ragged."""
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 _CANDIDATES = 300
-_RIDGE = 0.2
-_STEPS = 300
-
-
-def word_weights(
-    word_scores: Float[np.ndarray, "photos words"],
-    activations: Float[np.ndarray, " photos"],
-    usable: Bool[np.ndarray, " words"],
-) -> Float[np.ndarray, " words"]:
-    """How much each usable word adds to a prediction of the channel: a non-negative ridge fit.
-
-    `word_scores` are z-scores over the photos.
-    """
-    target = (activations - activations.mean()) / (activations.std() or 1)
-    correlations = target.astype(word_scores.dtype) @ word_scores / len(target)
-    columns = np.flatnonzero(usable)
-    columns = columns[np.argsort(-correlations[columns], kind="stable")[:_CANDIDATES]]
-    chosen = word_scores[:, columns].astype(np.float64)
-    gram = chosen.T @ chosen / len(target) + _RIDGE * np.eye(len(columns))
-    rate = 1 / max(float(np.linalg.norm(gram)), _RIDGE)
-    inertia = (1 - np.sqrt(_RIDGE * rate)) / (1 + np.sqrt(_RIDGE * rate))
-    current = previous = np.zeros(len(columns))
-    for _ in range(_STEPS):
-        ahead = current + inertia * (current - previous)
-        moved = ahead + rate * (correlations[columns] - gram @ ahead)
-        previous, current = current, np.maximum(moved, 0)
-    weights = np.zeros(len(usable))
-    weights[columns] = current
-    return weights
+_RIDGE = 0.05
+_ROOM_BONUS = 2  # filling the patches evenly leaves later words a choice
 
 
 def deal_atoms(
+    word_scores: Float[np.ndarray, "photos words"],
+    target: Float[np.ndarray, " photos"],
     visibility: Float[np.ndarray, "patches words"],
-    weights: Float[np.ndarray, " words"],
     count: int,
+    name: int | None = None,
 ) -> Int[np.ndarray, "patches count"]:
-    """Gives each patch `count` words, so that a word's frequency follows its weight.
+    """Gives each patch `count` words that it shows, so that all together predict the target.
 
-    A word goes only to patches where its visibility is above zero, the clearest first. A patch
-    with room left then takes its most visible words.
+    `word_scores` are z-scores over the photos, and a patch shows a word where its visibility is
+    above zero. The name goes to every patch that shows it. Each further atom is the word, of those
+    that recur, that makes the atoms' sum correlate best with the target. A patch that shows too few
+    of them takes its most visible words.
     """
-    weighted = np.flatnonzero(weights)
-    available, dealt = visibility[:, weighted] > 0, np.zeros(len(weighted))
+    correlations = (target - target.mean()).astype(word_scores.dtype) @ word_scores / len(target)
+    words = np.flatnonzero((visibility > 0).sum(axis=0) >= min(len(visibility), 2))
+    words = words[np.argsort(-correlations[words], kind="stable")[:_CANDIDATES]]
+    if name is not None:
+        words = np.append(name, words[words != name])
+    scores = word_scores[:, words].astype(np.float64)
+    gram = scores.T @ scores / len(target) + _RIDGE * np.eye(len(words))
+
+    available, dealt = visibility[:, words] > 0, np.zeros(len(words))
     hands: list[list[int]] = [[] for _ in visibility]
     while available.any():
-        word = int(np.where(available.any(axis=0), weights[weighted] / (dealt + 0.5), 0).argmax())
-        patch = int(np.where(available[:, word], visibility[:, weighted[word]], 0).argmax())
-        hands[patch].append(int(weighted[word]))
-        dealt[word] += 1
-        available[patch, word] = False
+        agreement = dealt @ correlations[words] + correlations[words]
+        variance = dealt @ gram @ dealt + 2 * gram @ dealt + np.diag(gram)
+        best = np.where(available.any(axis=0), agreement / np.sqrt(variance), -np.inf).argmax()
+        if name is not None and available[:, 0].any():
+            best = 0
+        appeal = visibility[:, words[best]] - _ROOM_BONUS * np.array([*map(len, hands)])
+        patch = np.where(available[:, best], appeal, -np.inf).argmax()
+        hands[patch].append(int(words[best]))
+        dealt[best] += 1
+        available[patch, best] = False
         if len(hands[patch]) == count:
             available[patch] = False
+
     for hand, row in zip(hands, visibility + visibility.mean(axis=0), strict=True):
         spare = [word for word in np.argsort(-row)[:count].tolist() if word not in hand]
         hand += spare[: count - len(hand)]

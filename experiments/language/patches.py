@@ -65,4 +65,6 @@ class ChannelPatches(NamedTuple):
 
     layer: Layer
     patches: list[PhotoPatch]  # strongest first
-    activations: np.ndarray  # on the back end's reference photos
+    # On the back end's reference photos: its activation's z-score, less the mean one of its layer.
+    # Busy photos excite all of a layer's channels, and that says nothing about this one.
+    contrast: np.ndarray

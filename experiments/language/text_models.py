@@ -1,6 +1,7 @@
 """The small pretrained models behind entailment and sentence similarity."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ class Pretrained:
     """A transformers model by name or folder. It loads only for what the cache lacks."""
 
     _classes: tuple[str, str]
+    _reducible = False  # whether it may run in bfloat16
 
     def __init__(self, cache: Cache, name: str):
         self.name, self._cache = name, cache
@@ -33,11 +35,14 @@ class Pretrained:
         require_bridge()
         import transformers
 
-        from bridge.models.hardware import device
+        from bridge.models.hardware import device, reduces_precision
         from bridge.models.hub import from_hub
 
         logger.info("Loading %s", self.name)
-        model, reader = (from_hub(getattr(transformers, kind), self.name) for kind in self._classes)
+        model_class, reader_class = (getattr(transformers, kind) for kind in self._classes)
+        reduced = self._reducible and reduces_precision(weights=math.inf)
+        model = from_hub(model_class, self.name, dtype="bfloat16" if reduced else "float32")
+        reader = from_hub(reader_class, self.name)
         return model.eval().requires_grad_(False).to(device()), reader
 
     def _run(self, *texts: Sequence[str]) -> tuple[Any, Any]:

@@ -8,7 +8,8 @@ from pathlib import Path
 # Nothing else is ever pruned: replies, atoms and captions may have been paid for, and views, maps
 # and channels are how those are found again.
 PRUNABLE = {
-    "regions": "the encoder's tokens and pixel measurements",
+    "regions": "the encoder's tokens",
+    "pixels": "measured colours, edges and textures",
     "cells": "embeddings of photos' regions",
     "wholes": "embeddings of whole views, in older work folders",
     "mosaics": "embeddings of crops",

@@ -182,6 +182,28 @@ def test_measured_colours(colour, word):
     assert measured(Image.new("RGB", (50, 50), colour))[word] == 1
 
 
+def test_a_range_of_colours_holds_each_of_its_members():
+    picture = Image.new("RGB", (224, 224), "crimson")
+    picture.paste("gold", (0, 0, 56, 224))
+    picture.paste("skyblue", (112, 0, 224, 224))
+    found = measured(picture)
+    assert (found["red to yellow"], found["blue to turquoise"]) == (0.5, 0.5)
+    assert (found["yellow to green"], found["pink to purple"]) == (0.25, 0)
+
+
+def test_lines_and_spots_are_told_from_each_other_and_from_edges():
+    boxes = {"thin {} lines": (110, 0, 113, 224), "{} spots": (106, 106, 116, 116)}
+    found = {}
+    for word, box in [*boxes.items(), ("edge", (112, 0, 224, 224))]:
+        for tone, colour in (("dark", "black"), ("bright", "white")):
+            picture = Image.new("RGB", (224, 224), "grey")
+            picture.paste(colour, box)
+            found[word.format(tone)] = measured(picture)
+    for word in found.keys() - {"edge"}:
+        others = [values[word] for shown, values in found.items() if shown != word]
+        assert found[word][word] > 2 * max(others), word
+
+
 @pytest.mark.parametrize(
     ("down", "across", "word"), [(1, 0, "horizontal"), (0, 1, "vertical"), (1, 1, "diagonal")]
 )

@@ -1,12 +1,12 @@
 import jax
 import numpy as np
 import pytest
-import scipy.optimize
+import scipy.linalg
 import scipy.stats
 import sklearn.metrics
 
 import coe_jax
-from coe_jax.chain.atoms import deal_atoms, word_weights
+from coe_jax.chain.atoms import deal_atoms
 from coe_jax.chain.ranking import best_concepts
 from coe_jax.chain.simulation import greedy_linear
 
@@ -103,20 +103,19 @@ def test_best_concept_goes_with_firing():
     assert best_concepts(activations, present).tolist() == [1]
 
 
-def test_word_weights_are_a_non_negative_ridge_fit():
+def test_greedy_linear_finds_the_words_of_either_sign():
     random = np.random.default_rng(0)
     scores = scipy.stats.zscore(random.normal(size=(200, 30)) + random.normal(size=(200, 1)))
     activations = scores[:, :4] @ [3, 2, -2, 1] + random.normal(size=200)
-    usable = np.arange(30) != 1
-    stacked = np.vstack([scores[:, usable], np.sqrt(0.2 * 200) * np.eye(29)])
-    expected, _ = scipy.optimize.nnls(stacked, np.pad(scipy.stats.zscore(activations), (0, 29)))
-    weights = word_weights(scores, activations, usable)
-    np.testing.assert_allclose(weights, np.insert(expected, 1, 0), atol=1e-4)
     assert set(np.flatnonzero(greedy_linear(scores, activations, 4))) == {0, 1, 2, 3}
 
 
-def test_atoms_follow_the_weights_among_the_patches_that_show_them():
+def test_atoms_predict_the_target_with_words_that_the_patches_show():
+    scores = scipy.linalg.hadamard(8)[:, 1:5].astype(float)  # uncorrelated z-scores
+    target = scores @ [2, 1, 9, 0]
     visibility = np.ones((8, 4))
     visibility[:, 2], visibility[6:, :2] = -1, -1
-    hands = deal_atoms(visibility, np.array([2.0, 1.0, 9.0, 0.0]), count=1)
+    hands = deal_atoms(scores, target, visibility, count=1)
     assert np.bincount(hands[:6, 0]).tolist() == [4, 2] and hands[6:, 0].tolist() == [3, 3]
+    named = deal_atoms(scores, target, visibility, count=2, name=3)
+    assert named[:, 0].tolist() == [3] * 8 and 2 not in named[:6]

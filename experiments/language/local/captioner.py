@@ -9,6 +9,7 @@ from ..text_models import Pretrained
 
 class CaptionModel(Pretrained):
     _classes = "AutoModelForImageTextToText", "AutoProcessor"
+    _reducible = True
 
     def caption(self, picture: Image.Image) -> str:
         key = digest(np.asarray(picture))

@@ -7,7 +7,7 @@ import numpy as np
 
 from bridge.progress import batched
 from coe_jax.arrays import z_scores
-from coe_jax.chain.atoms import deal_atoms, word_weights
+from coe_jax.chain.atoms import deal_atoms
 
 from ..atoms import ATOMS_PER_PATCH, Description
 from ..backend import Context
@@ -31,6 +31,7 @@ class LocalDescriber:
 
     def prepare(self, images: Sequence[str]) -> None:
         self._scorer.regions.prepare(images)
+        self._scorer.regions.measurements(images)
 
     @functools.cached_property
     def _reference_scores(self) -> np.ndarray:
@@ -84,16 +85,14 @@ class LocalDescriber:
         standing = np.empty((count, len(scorer.encoded)))
         standing[::2], standing[1::2] = picking.standing, testing.standing[: count // 2]
         visibility = np.hstack([standing - _VISIBLE_STANDING, measured - _VISIBLE_PIXELS])
-        recurring = (visibility > 0).sum(axis=0) >= min(count, 2)
-        weights = word_weights(self._reference_scores, channel.activations, recurring)
-        if name is not None and name.text in scorer.columns:  # it goes to every patch that shows it
-            weights[scorer.columns[name.text]] = np.inf
-        hands = deal_atoms(visibility, weights, ATOMS_PER_PATCH)
+        column = None if name is None else scorer.columns.get(name.text)
+        hands = deal_atoms(
+            self._reference_scores, channel.contrast, visibility, ATOMS_PER_PATCH, column
+        )
         atoms = [[scorer.words[word].text for word in hand] for hand in hands]
         return Description(atoms, *(name or (None, None)))
 
     def describe(self, channels: Sequence[ChannelPatches]) -> Iterator[Description]:
-        self.prepare([shown.patch.image for channel in channels for shown in channel.patches])
         for batch in batched(channels, _CHANNELS_AT_ONCE):
             halves = [h for c in batch for h in (c.patches[::2], c.patches[1::2] or c.patches)]
             crops = self._scorer.of_crops(halves, _ACROSS)

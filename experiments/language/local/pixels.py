@@ -10,13 +10,29 @@ _SIDE = 8 * MAP_SIZE
 HUES = {"red": 14, "orange": 42, "yellow": 68, "green": 165, "turquoise": 195, "blue": 258}
 HUES |= {"purple": 305, "pink": 342}  # each with the angle at which it ends
 _COLOURS = (*HUES, "brown", "beige", "white", "grey", "black")
+# A channel's colour seldom ends where a word's does.
+RANGES = {
+    "red to yellow": ("red", "orange", "yellow"),
+    "brown to beige": ("brown", "beige", "orange"),
+    "yellow to green": ("yellow", "green"),
+    "blue to turquoise": ("blue", "turquoise"),
+    "pink to purple": ("pink", "purple"),
+}
+VERSION = 2  # part of the cache key
 
 MEASURED = {
     **dict.fromkeys(_COLOURS, "colour"),
+    **dict.fromkeys(RANGES, "colours"),
     **dict.fromkeys(("bright", "dark", "high contrast", "vivid colour"), "brightness"),
+    **dict.fromkeys(("colourless", "warm colours", "cool colours", "mid tones"), "brightness"),
     **dict.fromkeys(("horizontal edges", "vertical edges", "diagonal edges"), "edges"),
     **dict.fromkeys(("curved edges", "colour boundary"), "edges"),
     **dict.fromkeys(("smooth", "fine texture", "coarse texture", "fine lines"), "texture"),
+    **dict.fromkeys(("sharp edges", "soft edges"), "edges"),
+    **dict.fromkeys(("rising diagonals", "falling diagonals"), "edges"),
+    **dict.fromkeys(("fine horizontal lines", "fine vertical lines"), "edges"),
+    **dict.fromkeys(("thin dark lines", "thin bright lines"), "edges"),
+    **dict.fromkeys(("dark spots", "bright spots"), "shape"),
 }
 PLACED = {
     **dict.fromkeys(("at the top", "at the bottom", "at the side", "in the centre"), "position"),
@@ -40,7 +56,9 @@ def _colours(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> list
         ("black", value < 0.16),
     ):
         names[where] = _COLOURS.index(name)
-    return [_cells(names == index) for index in range(len(_COLOURS))]
+    shares = {name: _cells(names == index) for index, name in enumerate(_COLOURS)}
+    ranges = [np.sum([shares[name] for name in members], axis=0) for members in RANGES.values()]
+    return [*shares.values(), *ranges]
 
 
 def _structure(grey: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -75,7 +93,32 @@ def _shapes(grey: np.ndarray, rgb: np.ndarray) -> list[np.ndarray]:
         detail * (1 - aligned) * detail / (detail + strength + 1e-4),
         coarse**0.5 * (1 - local) ** 2,
         detail * aligned**2 * detail / (detail + strength + 1e-4),
+        strength * local**2,
+        np.maximum(coarse**0.5 - strength - detail, 0),
+        strength * np.maximum(tilted, 0) ** 2,
+        strength * np.maximum(-tilted, 0) ** 2,
+        detail * np.maximum(-fine_axial / (fine + 1e-7), 0) ** 2,
+        detail * np.maximum(fine_axial / (fine + 1e-7), 0) ** 2,
     ]
+
+
+def _curvatures(grey: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Per pixel: the Hessian's lesser and greater eigenvalue, and the gradient's length."""
+    down, across = np.gradient(ndimage.gaussian_filter(grey, scale), 1 / scale)
+    (yy, xy), xx = np.gradient(down, 1 / scale), np.gradient(across, 1 / scale, axis=1)
+    middle, gap = (xx + yy) / 2, np.hypot((xx - yy) / 2, xy)
+    return middle - gap, middle + gap, np.hypot(down, across)
+
+
+def _lines_and_spots(grey: np.ndarray) -> list[np.ndarray]:
+    """Brightness curves one way across a line, and both ways in a spot. An edge's flank curves
+    too, but lies on a slope.
+    """
+    lesser, greater, slope = _curvatures(grey, 1.2)
+    lines = [greater - abs(lesser) - 2 * slope, -lesser - abs(greater) - 2 * slope]
+    lesser, greater, slope = _curvatures(grey, 3)
+    spots = [lesser - slope / 2, -greater - slope / 2]
+    return [_cells(np.maximum(values, 0)) for values in (*lines, *spots)]
 
 
 def measure(view: Image.Image) -> np.ndarray:
@@ -84,16 +127,19 @@ def measure(view: Image.Image) -> np.ndarray:
     rgb = np.asarray(view, np.float32) / 255
     hue, saturation, value = np.moveaxis(np.asarray(view.convert("HSV"), np.float32) / 255, 2, 0)
     grey = rgb.mean(axis=2)
-    light = _cells(grey)
+    light, warmth = _cells(grey), _cells(rgb[..., 0] - rgb[..., 2])
     tones = [
         np.maximum(light - 0.5, 0),
         np.maximum(0.4 - light, 0),
         np.maximum(_cells(grey**2) - light**2, 0) ** 0.5,
         _cells(saturation * value) ** 2,
+        _cells(saturation * value < 0.04) ** 2,
+        np.maximum(warmth, 0),
+        np.maximum(-warmth, 0),
+        _cells(abs(grey - 0.5) < 0.12) ** 2,
     ]
-    return np.array(
-        [*_colours(hue * 360, saturation, value), *tones, *_shapes(grey, rgb)], np.float32
-    )
+    colours = _colours(hue * 360, saturation, value)
+    return np.array([*colours, *tones, *_shapes(grey, rgb), *_lines_and_spots(grey)], np.float32)
 
 
 def place(weights: np.ndarray) -> np.ndarray:

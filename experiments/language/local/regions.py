@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from PIL import Image
 
 from bridge.photos.batches import load_batches
 from bridge.progress import batched
@@ -44,29 +44,28 @@ class Regions:
         return self._cache.arrays("regions", self._views.key, self._encoder.fingerprint)
 
     def prepare(self, images: Sequence[str]) -> None:
-        """Encodes and measures the photos that are new."""
+        """Encodes the photos that are new."""
         store = self._store()
         todo = store.missing(images)
-        if not todo:
+        if not todo or (model := self._encoder.loaded).pooling is None:
             return
-        model = self._encoder.loaded
         for image in todo:  # here, so that the loader threads only read
             self._views.open(image)
         size = self._extractor.batch_size(model.device)
-        measured = {}
-
-        def open_and_measure(image: str) -> Image.Image:  # on a loader thread, beside the encoder
-            view = self._views.open(image)
-            measured[image] = pixels.measure(view)
-            return view
-
-        batches = load_batches("Regions", todo, open_and_measure, model.preprocess, size)
+        batches = load_batches("Regions", todo, self._views.open, model.preprocess, size)
         with store.writer() as add:
             for keys, batch in batches:
-                arrays = {"measured": np.array([measured.pop(key) for key in keys], np.float16)}
-                if model.pooling:
-                    arrays["tokens"] = model.run(model.pooling.tokens, batch).half().cpu().numpy()
-                add(keys, arrays)
+                add(keys, {"tokens": model.run(model.pooling.tokens, batch).half().cpu().numpy()})
+
+    def measurements(self, images: Sequence[str]) -> ArrayStore:
+        """A store with `rows` for these photos, from `pixels.measure`."""
+        store = self._cache.arrays("pixels", self._views.key, pixels.VERSION)
+        if todo := store.missing(images):
+            with store.writer() as add, ThreadPoolExecutor() as pool:
+                for batch in batched(todo, _BATCH):
+                    rows = pool.map(pixels.measure, [self._views.open(image) for image in batch])
+                    add(batch, {"rows": np.array(list(rows), np.float16)})
+        return store
 
     def wholes(self, images: Sequence[str]) -> np.ndarray:
         """(images, width)."""
@@ -96,17 +95,18 @@ class Regions:
                     add(batch, {"rows": self._cell_rows(batch, grid)})
         return store
 
-    def _measure(self, image: str, patches: Sequence[Patch]) -> np.ndarray:
+    @staticmethod
+    def _measure(store: ArrayStore, image: str, patches: Sequence[Patch]) -> np.ndarray:
         weights = np.array([patch.weights(MAP_SIZE) for patch in patches])
-        cells = self._store().read([image], "measured")[0].astype(np.float32)
+        cells = store.read([image], "rows")[0].astype(np.float32)
         # Most regions hold none of a colour or an edge; the root tames the few that are full of it.
         return np.hstack([np.einsum("ryx,wyx->rw", weights, cells) ** 0.5, pixels.place(weights)])
 
     def measure(self, patches: Sequence[Patch]) -> np.ndarray:
         """(patches, words): those of `pixels.MEASURED`, then those of `pixels.PLACED`."""
-        self.prepare([patch.image for patch in patches])
+        store = self.measurements([patch.image for patch in patches])
         rows = defaultdict(list)
         for row, patch in enumerate(patches):
             rows[patch.image].append(row)
-        parts = [self._measure(image, [patches[i] for i in own]) for image, own in rows.items()]
+        parts = [self._measure(store, key, [patches[i] for i in own]) for key, own in rows.items()]
         return np.concatenate(parts)[np.argsort(np.concatenate(list(rows.values())))]

@@ -125,7 +125,7 @@ class WordScorer:
         photos = self._context.reference[:_BASELINE_PHOTOS]
         values = self.regions.measure(_random_regions(photos, _REGIONS_PER_PHOTO))
         mean, spread = values.mean(axis=0), values.std(axis=0)
-        colours = np.array([word.kind == "colour" for word in self.measured])
+        colours = np.array([word.kind in ("colour", "colours") for word in self.measured])
         # A colour that the reference lacks must still cover a good part of a patch to be named.
         spread = np.maximum(spread, np.where(colours, 0.15, 1e-4))
         mean[-len(pixels.PLACED) :], spread[-len(pixels.PLACED) :] = 0, 1

@@ -13,6 +13,7 @@ import numpy as np
 import coe_jax
 from bridge.progress import logger, progress
 from bridge.relevance.channels import Layer
+from coe_jax.arrays import z_scores
 
 from ...language.atoms import ATOMS_PER_PATCH, Atoms, Description
 from ...language.entailment import Entailment
@@ -192,9 +193,13 @@ class Atlas(Displayed):
         return digest(number, [self._index.images[i].probe for i in self._index.top[number]])
 
     @functools.cached_property
-    def _activations(self) -> np.ndarray:
-        """(reference photos, channels)."""
-        return self._survey.require(self._index.reference_probes, "activations")
+    def _contrasts(self) -> np.ndarray:
+        """(reference photos, channels); see `ChannelPatches`."""
+        scores = z_scores(self._survey.require(self._index.reference_probes, "activations"))
+        ends = np.cumsum([layer.channels for layer in self.layers])
+        layers = np.split(np.asarray(scores), ends[:-1], axis=1)
+        # A lone channel has no others to differ from.
+        return np.hstack([z - z.mean(axis=1, keepdims=True) * (z.shape[1] > 1) for z in layers])
 
     def _patches(self, numbers: Sequence[int]) -> list[list[PhotoPatch]]:
         images = [[self._index.images[i] for i in self._index.top[n]] for n in numbers]
@@ -225,7 +230,7 @@ class Atlas(Displayed):
         channels = []
         for number, patches in zip(todo, self._patches(todo), strict=True):
             layer = self.layers[self._numbering.locate(number)[0]]
-            channels.append(ChannelPatches(layer, patches, self._activations[:, number]))
+            channels.append(ChannelPatches(layer, patches, self._contrasts[:, number]))
         if isinstance(self._describer, Budgeted):
             self._describer.check_budget(channels, explanations)
         answers = self._describer.describe(channels) if todo else []
