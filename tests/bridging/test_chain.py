@@ -204,14 +204,40 @@ def test_lines_and_spots_are_told_from_each_other_and_from_edges():
         assert found[word][word] > 2 * max(others), word
 
 
+def stripes(down, across, width):
+    rows, columns = np.mgrid[:224, :224]
+    grey = np.uint8((down * rows + across * columns) // width % 2 * 255)
+    return measured(Image.fromarray(grey).convert("RGB"))
+
+
 @pytest.mark.parametrize(
     ("down", "across", "word"), [(1, 0, "horizontal"), (0, 1, "vertical"), (1, 1, "diagonal")]
 )
 def test_measured_edges(down, across, word):
-    rows, columns = np.mgrid[:224, :224]
-    stripes = Image.fromarray(np.uint8((down * rows + across * columns) // 14 % 2 * 255))
-    scores = measured(stripes.convert("RGB"))
-    assert max((w for w in scores if w.endswith("edges")), key=scores.get) == f"{word} edges"
+    scores = stripes(down, across, width=14)
+    kinds = ("horizontal", "vertical", "diagonal", "curved")
+    assert max(kinds, key=lambda kind: scores[f"{kind} edges"]) == word
+
+
+@pytest.mark.parametrize(
+    ("down", "across", "word", "opposite"),
+    [
+        (1, 1, "rising diagonals", "falling diagonals"),  # from lower left to upper right
+        (1, -1, "falling diagonals", "rising diagonals"),
+        (1, 0, "fine horizontal lines", "fine vertical lines"),
+        (0, 1, "fine vertical lines", "fine horizontal lines"),
+    ],
+)
+def test_lines_are_named_for_the_way_they_run(down, across, word, opposite):
+    scores = stripes(down, across, width=4)
+    assert scores[word] > 100 * scores[opposite]
+
+
+def test_orange_is_warm_and_blue_is_cool_and_neither_is_colourless():
+    orange, blue, grey = (measured(Image.new("RGB", (8, 8), c)) for c in ("orange", "blue", "grey"))
+    words = ("warm colours", "cool colours", "colourless")
+    found = [[colour[word] for word in words] for colour in (orange, blue, grey)]
+    assert found == np.eye(3).tolist()
 
 
 @pytest.mark.pretrained
