@@ -17,8 +17,13 @@ _STRIPED = ("striped", "black and white stripes", "parallel lines")
 ANSWERS = {
     "red": {"red"},
     "green": {"green"},
-    "stripes across": {"horizontal edges", "horizontal stripes", *_STRIPED},
-    "stripes down": {"vertical edges", "vertical stripes", *_STRIPED},
+    "stripes across": {
+        "horizontal edges",
+        "fine horizontal lines",
+        "horizontal stripes",
+        *_STRIPED,
+    },
+    "stripes down": {"vertical edges", "fine vertical lines", "vertical stripes", *_STRIPED},
     "logo": {"logo", "sticker", "label", "watermark"},
 }
 _PERIOD = 8

@@ -70,7 +70,9 @@ def test_masks_cover_what_excites_the_channel(tmp_path, encoder, masks):
 
 def test_channels_are_described_on_demand_and_once(run, photos, monkeypatch):
     described, original = [], describer.deal_atoms
-    monkeypatch.setattr(describer, "deal_atoms", lambda *a: described.append(1) or original(*a))
+    monkeypatch.setattr(
+        describer, "deal_atoms", lambda *a, **k: described.append(1) or original(*a, **k)
+    )
     atlas = run.atlas(photos)
     assert not described
     chain = run.explain(photos / "red" / "000.png").chain

@@ -115,7 +115,10 @@ def test_atoms_predict_the_target_with_words_that_the_patches_show():
     target = scores @ [2, 1, 9, 0]
     visibility = np.ones((8, 4))
     visibility[:, 2], visibility[6:, :2] = -1, -1
-    hands = deal_atoms(scores, target, visibility, count=1)
+    hands = deal_atoms(scores, target, visibility, count=1, ridge=np.zeros(4))
     assert np.bincount(hands[:6, 0]).tolist() == [4, 2] and hands[6:, 0].tolist() == [3, 3]
-    named = deal_atoms(scores, target, visibility, count=2, name=3)
+    named = deal_atoms(scores, target, visibility, count=2, ridge=np.zeros(4), name=3)
     assert named[:, 0].tolist() == [3] * 8 and 2 not in named[:6]
+    # The best weights are correlation / (1 + ridge): 2 / 4 against 1.
+    wary = deal_atoms(scores, target, visibility[:6], count=1, ridge=np.array([3, 0, 0, 0]))
+    assert np.bincount(wary[:, 0]).tolist() == [2, 4]

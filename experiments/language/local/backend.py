@@ -13,7 +13,7 @@ from .scoring import WordScorer
 from .steps import LocalFilter, LocalJudge
 
 # Part of the cache key: raise it when the same patches would get other atoms.
-_DESCRIBER_VERSION = 5
+_DESCRIBER_VERSION = 6
 
 
 @dataclasses.dataclass(frozen=True)

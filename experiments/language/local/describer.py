@@ -12,14 +12,14 @@ from coe_jax.chain.atoms import deal_atoms
 from ..atoms import ATOMS_PER_PATCH, Description
 from ..backend import Context
 from ..patches import FEWEST_CHECKS, ChannelPatches, PhotoPatch
-from . import marks, naming, pixels
+from . import marks, naming
 from .naming import Name
 from .scoring import Crops, WordScorer
 
 _CHANNELS_AT_ONCE = 16
 _ACROSS = 3  # half of a channel's patches fit into one mosaic
 _VISIBLE_STANDING, _VISIBLE_PIXELS = 2.25, 0.25  # for an atom; a name needs more
-_PATTERNS = ("relationship", "shape", "texture")
+_RIDGES = 0.5, 0.05  # of encoded and of measured words
 _ON_MARK = 0.25  # of the place where the channel usually acts
 
 
@@ -63,20 +63,18 @@ class LocalDescriber:
     def _name(
         self, channel: ChannelPatches, picking: Crops, testing: Crops, measured: np.ndarray
     ) -> Name | None:
-        """A mark or a thing comes before a colour or an edge, which every thing has."""
         if len(testing.standing) < FEWEST_CHECKS:
             return None
-        scorer, depth = self._scorer, channel.layer.depth
-        if mark := self._mark_name(channel.patches):
-            return mark
-        encoded = naming.encoded_name(picking, testing, scorer.encoded, depth)
-        plain = naming.measured_name(measured[::2], measured[1::2], scorer.measured, depth)
-        if encoded is None or plain is None:
-            return encoded or plain
-        # A mosaic's seams pass for a pattern, so a pattern's name yields to a plain colour.
-        is_pattern = scorer.words[scorer.columns[encoded.text]].kind in _PATTERNS
-        yields = is_pattern and plain.text in pixels.HUES and plain.score >= encoded.score
-        return plain if yields else encoded
+        contrast = np.asarray(z_scores(channel.contrast[:, None]))[:, 0]
+        tracking = np.abs(contrast @ self._reference_scores) / len(contrast)
+        return self._mark_name(channel.patches) or naming.channel_name(
+            picking,
+            testing,
+            measured,
+            words=self._scorer.words,
+            tracking=tracking,
+            depth=channel.layer.depth,
+        )
 
     def _describe(self, channel: ChannelPatches, picking: Crops, testing: Crops) -> Description:
         scorer, count = self._scorer, len(channel.patches)
@@ -84,10 +82,17 @@ class LocalDescriber:
         name = self._name(channel, picking, testing, measured)
         standing = np.empty((count, len(scorer.encoded)))
         standing[::2], standing[1::2] = picking.standing, testing.standing[: count // 2]
+        # The encoder sees some stray word in every crop, but seldom the same one in two.
+        stray = (standing > _VISIBLE_STANDING).sum(axis=0) < min(count, 2)
+        standing[:, stray] = 0
         visibility = np.hstack([standing - _VISIBLE_STANDING, measured - _VISIBLE_PIXELS])
-        column = None if name is None else scorer.columns.get(name.text)
         hands = deal_atoms(
-            self._reference_scores, channel.contrast, visibility, ATOMS_PER_PATCH, column
+            self._reference_scores,
+            channel.contrast,
+            visibility,
+            ATOMS_PER_PATCH,
+            ridge=np.repeat(_RIDGES, [len(scorer.encoded), len(scorer.measured)]),
+            name=None if name is None else scorer.columns.get(name.text),
         )
         atoms = [[scorer.words[word].text for word in hand] for hand in hands]
         return Description(atoms, *(name or (None, None)))
