@@ -9,7 +9,7 @@ from bridge.models.hardware import PRECISIONS, use_hardware
 
 DEVICE = flags.DEFINE_string("device", "auto", "auto, cpu, cuda or cuda:N, for torch and JAX.")
 PRECISION = flags.DEFINE_enum(
-    "precision", "auto", PRECISIONS, "The encoder's. auto takes bfloat16 where that is faster."
+    "precision", "auto", PRECISIONS, "Of encoder and captioner. auto takes the faster one."
 )
 
 

@@ -66,7 +66,8 @@ class Run:
             has two classes, such as "no rust" and "rust".
         device: Where torch runs: "auto", "cpu", "cuda" or "cuda:N". Like `precision`, it holds
             for the whole process.
-        precision: The encoder's: "float32", "bfloat16", or "auto" for whichever is faster.
+        precision: Of the encoder and the captioner: "float32", "bfloat16", or "auto" for whichever
+            is faster.
     """
 
     def __init__(
