@@ -42,7 +42,8 @@ def encoded_name(
     if own.max() >= SHOWN_STANDING and scores[own.argmax()] >= MOST:
         return Name(words[own.argmax()].text, float(scores[own.argmax()]))
 
-    matches = [w for w in np.argsort(-standing)[:_SHORTLIST] if standing[w] >= _PICKED_STANDING]
+    shortlist = np.argsort(-standing)[:_SHORTLIST].tolist()
+    matches = [w for w in shortlist if standing[w] >= _PICKED_STANDING]
     rank = np.digitize(standing, [SHOWN_STANDING, _STRONG_STANDING])
     strong = (standing >= _STRONG_STANDING) | (tracking >= _TRACKS)
     merit = np.sqrt(picking.presence).mean(axis=0) * np.exp(_TRACKING_WEIGHT * tracking)
@@ -68,7 +69,7 @@ def measured_name(
     # Most patches have some lines or grain, so a faint word of that kind must fit nearly all.
     strong = (typical >= _STRONG_PIXELS) | (tracking >= _TRACKS_WELL)
     least = np.select([bonus > 0, strong], [MOST, _MANY], _NEARLY_ALL)
-    matches = np.flatnonzero(clear & (tracking >= _TRACKS_AT_ALL))
+    matches = np.flatnonzero(clear & (tracking >= _TRACKS_AT_ALL)).tolist()
     for word in sorted(matches, key=merit.__getitem__, reverse=True)[:_SHORTLIST]:
         if scores[word] >= least[word]:
             return Name(words[word].text, float(scores[word]))
