@@ -39,8 +39,9 @@ def encoded_name(
     standing = picking.standing.mean(axis=0)
     scores = np.mean(testing.standing >= SHOWN_STANDING, axis=0)
     own = np.where([word.kind == "own" for word in words], standing, 0)
-    if own.max() >= SHOWN_STANDING and scores[own.argmax()] >= MOST:
-        return Name(words[own.argmax()].text, float(scores[own.argmax()]))
+    best = int(own.argmax())
+    if own[best] >= SHOWN_STANDING and scores[best] >= MOST:
+        return Name(words[best].text, float(scores[best]))
 
     shortlist = np.argsort(-standing)[:_SHORTLIST].tolist()
     matches = [w for w in shortlist if standing[w] >= _PICKED_STANDING]

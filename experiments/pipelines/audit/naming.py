@@ -27,6 +27,15 @@ _BESIDE_SUBJECT = 0.8  # a part's name must match its crops nearly as well as th
 _MEANINGFUL = 2.5  # a class's name describes its photos from this many standard deviations
 _OF_SUBJECT = 0.62
 _MOSTLY = 0.55
+# A crop has its whole photo's tint, and enlarging it adds blur and blocks. Neither is a thing in
+# a place, and `casts` measures them.
+_NOT_OF_A_PLACE = (
+    *(f"{hue} tint" for hue in ("yellow", "blue", "green", "red", "purple")),
+    *("sepia tone", "black and white photo", "oversaturated colours", "washed-out contrast"),
+    *("inverted colours", "thermal colours", "night vision"),
+    *("blurry", "out of focus", "motion blur", "camera shake", "stretched image"),
+    *("jpeg blocks", "pixelation", "sensor noise", "film grain", "grainy"),
+)
 
 
 class Reading(NamedTuple):
@@ -46,6 +55,7 @@ class Namer:
     def __init__(self, material: Material, mosaics: Mosaics, vocabulary: Vocabulary):
         self._material, self._mosaics, self._vocabulary = material, mosaics, vocabulary
         self._usable = ~np.isin(vocabulary.texts, ABOUT_MOSAICS)
+        self._of_a_place = ~np.isin(vocabulary.texts, _NOT_OF_A_PLACE)
         self._of_animals = np.array([entry.topic in ANIMAL_TOPICS for entry in vocabulary.entries])
         self._subjects: dict[int, _Subject] = {}
 
@@ -85,7 +95,7 @@ class Namer:
         least = np.sort(standing[:-1])[-_BEST_MATCHES]
         if of_subject:
             least = max(least, _BESIDE_SUBJECT * standing[subject.word])
-        presence = presence * subject.in_place * (standing[:-1] >= least)
+        presence = presence * subject.in_place * self._of_a_place * (standing[:-1] >= least)
         if subject.is_animal and not of_subject:
             presence = presence * ~self._of_animals
         if presence.max() >= _NAMED:

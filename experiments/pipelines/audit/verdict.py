@@ -10,6 +10,7 @@ from .discovery import FEWEST_PHOTOS
 from .errors import can_find_near_copies
 from .findings import Finding
 from .material import Material
+from .naming import UNNAMED
 
 _FEW_PHOTOS = 10
 _LOW_RECALL = 0.7
@@ -34,11 +35,21 @@ def evidence(finding: Finding) -> str:
     return " ".join(parts)
 
 
+def _reliance(suspects: Sequence[Finding]) -> str:
+    """A pattern that was not recognised at all may yet be the subject."""
+    known = [finding.label for finding in suspects if finding.name != UNNAMED]
+    unknown = [finding.label for finding in suspects if finding.name == UNNAMED]
+    clauses = [f"on {listed(known)}, which is not its subject"] if known else []
+    if unknown:
+        clauses.append(f"on {listed(unknown)}, which may or may not be its subject")
+    return ", and ".join(clauses)
+
+
 def _class_verdict(findings: Sequence[Finding], photos: int, recall: float | None) -> str:
-    suspects = [finding.label for finding in findings if finding.suspect]
+    suspects = [finding for finding in findings if finding.suspect]
     own = [finding for finding in findings if finding.kind == "subject"]
     if suspects:
-        verdict = f"Relies on {listed(suspects)}, which is not its subject."
+        verdict = f"Relies {_reliance(suspects)}."
     elif photos < FEWEST_PHOTOS or not findings:
         verdict = "Not audited: the model gets too few photos of it right."
     elif own:
@@ -75,8 +86,7 @@ def model_verdict(
         first, others = suspects[0], suspects[1:]
         opening = "Check before shipping" if first.kind == "surroundings" else "Do not ship it yet"
         sentences = [
-            f'{opening}: "{first.class_name}" relies on {first.label}, which is '
-            f"not its subject. {evidence(first)}"
+            f'{opening}: "{first.class_name}" relies {_reliance([first])}. {evidence(first)}'
         ]
         if others:
             named = [f'{f.label} for "{f.class_name}"' for f in others[:_NAMED_SUSPECTS]]
