@@ -140,7 +140,8 @@ def test_links(page):
 
 @pytest.mark.pretrained
 def test_the_tutorials_script(tmp_path):
-    before, repair, after = runpy.run_path(ROOT / "examples" / "ship_or_not.py")["main"](tmp_path)
+    script = runpy.run_path(str(ROOT / "examples" / "ship_or_not.py"))
+    before, repair, after = script["main"](tmp_path)
     assert (before.suspects[0].class_name, before.suspects[0].kind) == ("gravel", "mark")
     # Both classes have the same tints, and the photos are sharp.
     placed = {finding.name for finding in before.findings if finding.kind != "whole photo"}
