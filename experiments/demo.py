@@ -15,6 +15,7 @@ from bridge.errors import require_bridge
 from bridge.photos.decoding import open_photo
 from coe_jax.files import absolute, atomic_write
 
+from .language.custom import CustomBackend
 from .launch import launch
 from .options import parts, workdir
 from .pipelines.run import Run
@@ -84,6 +85,13 @@ CONCEPTS = [
 ]
 
 
+class _Uncaptioned:
+    """The local filter and narrator read no caption, and its model takes over a gigabyte."""
+
+    def caption(self, picture: Image.Image) -> str:
+        return ""
+
+
 def _save(picture: Image.Image, path: Path) -> None:
     if not path.exists():
         with atomic_write(path) as file:
@@ -127,8 +135,9 @@ def _explain(folder: Path) -> None:
     fit = run.fit(crops, CONCEPTS, classes=CLASSES)
     print(summary(fit), flush=True)
     write_report(fit, run.workdir)
+    backend = CustomBackend(captioner=_Uncaptioned())
     atlas = run.atlas(probes) if parts.CHAIN.value else None
-    explanations = run.explain_all(whole, chain=parts.CHAIN.value)
+    explanations = run.explain_all(whole, chain=parts.CHAIN.value, backend=backend)
     if atlas is not None:
         atlas.save()
         write_atlas(atlas, run.workdir)

@@ -14,7 +14,7 @@ from ..workdir.cache import Cache
 from ..workdir.files import path_key
 from ..workdir.hashing import digest
 
-_BATCH = 64
+_BATCH = 16  # DeBERTa takes some 5 MB for each pair, however short
 
 
 class Pretrained:
