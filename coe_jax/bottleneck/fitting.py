@@ -212,7 +212,7 @@ def solve(
     final_job = _Job(fitted_on=whole, scored_on=whole, steps=steps)
     scoring, final = _run_both(project, scoring_job, final_job)
     if final.class_weight is None:
-        model, residual = rewrite_head(final.weight, final.bias, *head)
+        model, residual = rewrite_head(final.weight, final.bias, *head, units)
     else:
         sparse = Sparse(final.weight, final.class_weight)
         model, residual = sparse_bottleneck(sparse, final.bias, *head)

@@ -248,18 +248,24 @@ def checked_head(
     return weight, bias
 
 
-def _column_lengths(weight: Array) -> Array:
+def _column_lengths(weight: Array, units: Array | None) -> Array:
     lengths = jnp.linalg.norm(jax.lax.stop_gradient(weight), axis=0)
-    return jnp.where(lengths > 0, lengths, 1)
+    if units is not None:
+        # An unused feature's column is only rounding, which must not be scaled up to count.
+        lengths = jnp.maximum(lengths, 0.1 * jnp.mean(lengths * units) / units)
+    return jax.lax.stop_gradient(jnp.where(lengths > 0, lengths, 1))
 
 
 @jax.jit
 def rewrite_head(
-    weight: Array, bias: Array, head_weight: Array, head_bias: Array
+    weight: Array, bias: Array, head_weight: Array, head_bias: Array, units: Array | None = None
 ) -> tuple[ConceptBottleneck, Array]:
-    """Solves Ã·W = A. Also returns the largest residual, as a share of the largest entry of A."""
+    """Solves Ã·W = A. Also returns the largest residual, as a share of the largest entry of A.
+
+    `units` are the features' spreads, where they are known.
+    """
     # Scaling columns leaves the solution alone and takes the features' units out of the SVD.
-    lengths = _column_lengths(weight)
+    lengths = _column_lengths(weight, units)
     balanced, head = weight / lengths, head_weight / lengths
     # pinv's default cut-off grows with the number of concepts and would drop real directions.
     inverse = jnp.linalg.pinv(balanced, rtol=RANK_TOLERANCE)

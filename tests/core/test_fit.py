@@ -207,11 +207,17 @@ def test_bad_options_are_named(option):
         coe_jax.fit(*problems.make(), **option)
 
 
-def test_a_dead_feature_that_the_head_ignores():
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("spread", "leverage"), [(0, 0), (0, 1e-9), (1e-7, 0), (1e-7, 1e-7)])
+def test_a_dead_feature_that_the_head_ignores(spread, leverage):
+    """Rounding decides which positions leave a trace in W, so each is tried."""
     case = problems.make(concepts=6)
-    alive = np.arange(12) != 3
-    cbm = coe_jax.fit(case.features * alive, case.targets, case.head_weight * alive, None)
-    assert cbm.exactness(case.features * alive).relative_difference < 1e-4
+    for dead in np.eye(12, dtype=bool):
+        faded = case._replace(
+            features=case.features * np.where(dead, spread, 1),
+            head_weight=case.head_weight * np.where(dead, leverage, 1),
+        )
+        problems.assert_exact(coe_jax.fit(*faded), faded)
 
 
 def test_a_traced_fit_does_not_grow_with_its_rows():
