@@ -249,11 +249,12 @@ def checked_head(
 
 
 def _column_lengths(weight: Array, units: Array | None) -> Array:
-    lengths = jnp.linalg.norm(jax.lax.stop_gradient(weight), axis=0)
+    weight, units = jax.lax.stop_gradient((weight, units))
+    lengths = jnp.linalg.norm(weight, axis=0)
     if units is not None:
         # An unused feature's column is only rounding, which must not be scaled up to count.
         lengths = jnp.maximum(lengths, 0.1 * jnp.mean(lengths * units) / units)
-    return jax.lax.stop_gradient(jnp.where(lengths > 0, lengths, 1))
+    return jnp.where(lengths > 0, lengths, 1)
 
 
 @jax.jit
