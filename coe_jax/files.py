@@ -25,20 +25,27 @@ def absolute(path: PathLike) -> str:
 
 
 @contextlib.contextmanager
-def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
-    """Yields a binary file that takes the place of `path` only once it is complete."""
-    target = Path(path)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+def writable(path: PathLike) -> Iterator[None]:
+    """Turns the system's ways of refusing a write into a `ReadOnlyError`."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        file = partial.open("wb")
+        yield
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
             raise
         raise ReadOnlyError(
-            f"{target} has to be written, but its folder is read-only. Make the folder "
-            "writable, or work in a copy of it."
+            f"{path} has to be written to, but is read-only. Make the folder writable, or work "
+            "in a copy of it."
         ) from error
+
+
+@contextlib.contextmanager
+def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
+    """Yields a binary file that takes the place of `path` only once it is complete."""
+    target = Path(path)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    with writable(target.parent):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        file = partial.open("wb")
     try:
         with file:
             yield file

@@ -16,6 +16,7 @@ from .pipelines.run import Run
 from .reports.atlas import write_atlas
 from .reports.audit import write_audit
 from .reports.explanations import write_explanations
+from .reports.export import export_site
 from .reports.fit import write_report
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "Run",
     "UnsupportedArchitectureError",
     "Verdict",
+    "export_site",
     "write_atlas",
     "write_audit",
     "write_explanations",

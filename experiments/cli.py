@@ -15,6 +15,7 @@ COMMANDS = {
     "explain": "explain the prediction for an image or a folder",
     "concepts": "make a concept bank",
     "evaluate": "rerun the papers' experiments",
+    "export": "pack the pages, and nothing else, into a zip file to send",
     "cache": "see what the cache holds, and prune it",
 }
 

@@ -81,7 +81,7 @@ def main() -> None:
     images = folder.images(model.IMAGES.value) if model.IMAGES.value else folder.settings.images
     bank = _bank(folder)
     made_from = {"path": _PATH.value, "model": folder.settings.model, "images": images}
-    files = bank.write(folder.path / "bank", made_from)
+    files = bank.write(folder.path, made_from)
     folder.remember(concepts=tuple(bank.concepts), concepts_file=str(files[0]), images=images)
     print(
         f"{len(bank.concepts)} concepts"

@@ -13,7 +13,7 @@ from PIL import Image
 
 from bridge.errors import require_bridge
 from bridge.photos.decoding import open_photo
-from coe_jax.files import absolute, atomic_write
+from coe_jax.files import absolute
 
 from .language.custom import CustomBackend
 from .launch import launch
@@ -23,6 +23,8 @@ from .reports.atlas import write_atlas
 from .reports.audit import write_audit
 from .reports.explanations import write_explanations
 from .reports.fit import summary, write_report
+from .workdir.owner import Owner
+from .workdir.views import jpeg
 
 for group in (workdir, parts):
     flags.adopt_module_key_flags(group)
@@ -92,18 +94,17 @@ class _Uncaptioned:
         return ""
 
 
-def _save(picture: Image.Image, path: Path) -> None:
-    if not path.exists():
-        with atomic_write(path) as file:
-            picture.save(file, "JPEG", quality=95)
+def _save(picture: Image.Image, owner: Owner, name: str) -> None:
+    if not owner.wrote(f"photos/{name}"):
+        owner.write(f"photos/{name}", jpeg(picture, quality=95))
 
 
-def write_photos(folder: Path) -> tuple[Path, Path, Path]:
+def write_photos(workdir: Path) -> tuple[Path, Path, Path]:
     """Seeded square crops for the fit, those of the other photos for the atlas, and whole photos.
 
     A channel that was named from crops of the explained photo would always seem to fit it.
     """
-    random = np.random.RandomState(0)
+    random, owner, folder = np.random.RandomState(0), Owner(workdir), workdir / "photos"
     for name, count in PHOTOS.items():
         photo = open_photo(str(importlib.resources.files("skimage") / "data" / name))
         stem = Path(name).stem
@@ -111,11 +112,11 @@ def write_photos(folder: Path) -> tuple[Path, Path, Path]:
             side = min(photo.size) * (0.3 + 0.65 * scale)
             left, top = across * (photo.width - side), down * (photo.height - side)
             crop = photo.resize((256, 256), box=(left, top, left + side, top + side))
-            _save(crop, folder / "crops" / f"{stem}-{index:02}.jpg")
+            _save(crop, owner, f"crops/{stem}-{index:02}.jpg")
             if name not in EXPLAINED:
-                _save(crop, folder / "probes" / f"{stem}-{index:02}.jpg")
+                _save(crop, owner, f"probes/{stem}-{index:02}.jpg")
         if name in EXPLAINED:
-            _save(photo, folder / "whole" / f"{stem}.jpg")
+            _save(photo, owner, f"whole/{stem}.jpg")
     return folder / "crops", folder / "probes", folder / "whole"
 
 
@@ -129,9 +130,8 @@ def _audit(folder: Path) -> None:
     print(f"{audit.text}\n", flush=True)
 
 
-def _explain(folder: Path) -> None:
+def _explain(folder: Path, crops: Path, probes: Path, whole: Path) -> None:
     run = Run(folder, MODEL)
-    crops, probes, whole = write_photos(run.workdir / "photos")
     fit = run.fit(crops, CONCEPTS, classes=CLASSES)
     print(summary(fit), flush=True)
     write_report(fit, run.workdir)
@@ -148,9 +148,12 @@ def _explain(folder: Path) -> None:
 def main() -> None:
     require_bridge("torch", "skimage")
     folder = Path(absolute(workdir.WORKDIR.value or "coe-demo"))
+    for one in (folder, folder / "flawed"):
+        Owner(one).check()
+    photos = write_photos(folder)
     _audit(folder / "flawed")
     gc.collect()  # its models go before the next are loaded
-    _explain(folder)
+    _explain(folder, *photos)
     print(f"For the audit, open {folder / 'flawed' / 'index.html'}")
     print(f"For the explanations, open {folder / 'index.html'}")
 

@@ -8,18 +8,21 @@ Tables that `coe concepts` left in the work folder are used unless others are gi
 """
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
+from bridge.assumptions import note
 from bridge.errors import require_bridge
-from bridge.progress import logger
 
 from .evaluation import benchmark, bottlenecks, channels, controls, judging, ratings, sweeps
 from .evaluation.comparison import of_every_image
 from .evaluation.results import Results
 from .inputs.folders import Photo, paths_of
+from .inputs.lists import read_concepts
+from .inputs.tables import name_key
 from .language.local.backend import word_scorer
 from .launch import launch
 from .options import annotations, bank, chain, language, model, scoring
@@ -31,8 +34,8 @@ from .pipelines.concepts.from_photos import read_sources
 from .pipelines.folder import WorkFolder
 from .reports.evaluation import write_results, write_study
 from .workdir.models import LazyEncoder
+from .workdir.names import BANK_MARK
 from .workdir.settings import RANKINGS, AtlasOptions, FitInputs, FitOptions
-from .workdir.staleness import BANK_MARK
 
 for group in (model, bank, scoring, chain, language):
     flags.adopt_module_key_flags(group)
@@ -79,8 +82,25 @@ def _from_bank(folder: WorkFolder, given: str | None, name: str) -> str | None:
     if given or not path.exists():
         return given
     if (folder.path / BANK_MARK).exists():
-        logger.warning("Using %s, which was made for an earlier bank.", path)
+        raise ValueError(_made_for_another(path, name))
     return str(path)
+
+
+def _made_for_another(path: Path, name: str) -> str:
+    flag = "test_list" if name == "test" else name
+    return (
+        f"{path} was made for another bank than the concepts in use. Give the right table as "
+        f"--{flag}, or this one if it does hold for them."
+    )
+
+
+def _check_validity(folder: WorkFolder, concepts: Sequence[str]) -> None:
+    """A concept that the bank's table knows nothing of would count as valid for no class."""
+    own = folder.path / "bank" / "concepts.csv"
+    if not scoring.VALIDITY.value and own.with_stem("validity").exists():
+        known = {name_key(name) for name in read_concepts(own)}
+        if not known.issuperset(map(name_key, concepts)):
+            raise ValueError(_made_for_another(own.with_stem("validity"), "validity"))
 
 
 def _split(folder: WorkFolder, probes: bool) -> tuple[list[Photo], list[Photo]]:
@@ -96,7 +116,9 @@ def _arrays(folder: WorkFolder, source: str) -> FitData:
         validity=_from_bank(folder, scoring.VALIDITY.value, "validity"),
         validity_threshold=scoring.THRESHOLD.value or 0,
     )
-    return benchmark.checked(array_data(source, given))
+    data = array_data(source, given)
+    _check_validity(folder, data.concepts)
+    return benchmark.checked(data)
 
 
 def _photos(folder: WorkFolder) -> benchmark.Benchmark:
@@ -111,6 +133,8 @@ def _photos(folder: WorkFolder) -> benchmark.Benchmark:
     concepts = None if table else folder.bank(bank.CONCEPTS.value)
     if not table and concepts is None:
         raise ValueError(f"No bank was given (--concepts), and {folder.path} has none stored.")
+    if concepts is not None:
+        _check_validity(folder, concepts.names)
     train, test = _split(folder, probes=False)
     inputs = benchmark.PhotoBenchmark(
         train,
@@ -239,6 +263,8 @@ def _made_from(folder: WorkFolder) -> dict[str, Any]:
     if scoring.ARRAYS.value:
         return {"arrays": scoring.ARRAYS.value}
     settings, own_model = folder.settings, _HIDDEN.value is None
+    if "classifier" in vars(folder):  # it was used, so what was assumed of it counts
+        note(folder.classifier.assumptions)
     return {
         "model": (", ".join(_MODELS.value) or settings.model) if own_model else "a trained head",
         "checkpoint": settings.checkpoint if own_model else None,

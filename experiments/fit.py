@@ -18,6 +18,7 @@ from typing import Any
 import jax
 from absl import flags
 
+from bridge.assumptions import note, noting
 from coe_jax.bottleneck.fitting import PRESETS
 
 from .evaluation.comparison import compared, comparison
@@ -31,7 +32,7 @@ from .pipelines.folder import WorkFolder
 from .pipelines.requests import array_job, photo_job
 from .reports.evaluation import write_results
 from .reports.fit import summary, write_report
-from .workdir.formats import MODEL_FILE
+from .workdir.names import MODEL_FILE
 from .workdir.settings import load_settings
 
 for group in (model, bank, classes, annotations, scoring, hosts):
@@ -135,11 +136,14 @@ def _jobs(
 def _fit_many(checkpoints: list[str | None], settings: list[dict[str, Any]]) -> None:
     given, rows = {}, {}
     for checkpoint in checkpoints:
-        described = list(_jobs(model.open_folder(checkpoint=checkpoint), settings))
-        fit_all([job for _, job in described])
+        with noting():  # what was assumed of one checkpoint is not true of the next
+            described = list(_jobs(model.open_folder(checkpoint=checkpoint), settings))
+            fit_all([job for _, job in described])
         for values, job in described:
             given[job.folder.name] = {"checkpoint": checkpoint, **values}
-            rows[job.folder.name] = compared(ConceptFit.load(job.folder / MODEL_FILE))
+            fit = ConceptFit.load(job.folder / MODEL_FILE)
+            rows[job.folder.name] = compared(fit)
+            note(fit.settings.get("assumptions", ()))
     if jax.process_index() == 0:
         first = next(iter(given.values()))
         varied = [key for key in first if any(own[key] != first[key] for own in given.values())]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 import jax
 from absl import app, flags
 
+from bridge.assumptions import noting
 from bridge.progress import logger
 
 from .interrupts import exit_on_interrupt
@@ -62,7 +63,7 @@ def launch(
         _cache_compilations()
         try:
             hardware.apply()
-            with exit_on_interrupt(), overall_progress(stages):
+            with exit_on_interrupt(), overall_progress(stages), noting():
                 command()
         except _MISTAKES as error:
             if flags.FLAGS.verbosity > 0:

@@ -6,20 +6,22 @@ coe repair --workdir=run/ --finding=0 --output=fixed.safetensors
 from absl import flags
 
 from .launch import launch
-from .options import workdir
+from .options import output, workdir
 from .pipelines.run import Run
 
-flags.adopt_module_key_flags(workdir)
+for group in (workdir, output):
+    flags.adopt_module_key_flags(group)
 
 _FINDING = flags.DEFINE_integer("finding", None, "Its number in the audit; by default 0.", 0)
 _CONCEPT = flags.DEFINE_string("concept", None, "One of the fit's concepts.")
 _CHANNEL = flags.DEFINE_string("channel", None, "LAYER:NUMBER, or an input of the last layer.")
-_OUTPUT = flags.DEFINE_string("output", None, "A new .safetensors or .pt file.")
 
 
 def main() -> None:
     run = Run(workdir.workdir())
-    done = run.repair(_FINDING.value, _OUTPUT.value, concept=_CONCEPT.value, channel=_CHANNEL.value)
+    done = run.repair(
+        _FINDING.value, output.OUTPUT.value, concept=_CONCEPT.value, channel=_CHANNEL.value
+    )
     print(done.text)
 
 

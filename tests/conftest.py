@@ -78,4 +78,5 @@ def server(monkeypatch):
 
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with Server() as running:
+        monkeypatch.setenv("OPENAI_BASE_URL", running.url)  # which entitles it to that key
         yield running

@@ -12,6 +12,7 @@ from coe_experiments import write_report
 from coe_experiments.evaluation.ratings import agreement
 from coe_experiments.evaluation.results import Results, ResultTable
 from coe_experiments.inputs.annotations import validity_entries
+from coe_experiments.inputs.banks.bank import Bank
 from coe_experiments.inputs.lists import read_concepts
 from coe_experiments.language.endpoint.client import Client
 from coe_experiments.pipelines.chain.index import AtlasIndex
@@ -26,9 +27,10 @@ from coe_experiments.workdir.settings import AtlasOptions
 
 import bridge
 import coe_jax
+from tests.commands.test_export import check_export
 from tests.conftest import ROOT
 
-V1 = ROOT / "tests" / "stored" / "v1"
+V1, V2 = (ROOT / "tests" / "stored" / name for name in ("v1", "v2"))
 
 
 def stored(name):
@@ -71,9 +73,10 @@ def test_cache_keys_and_rows():
 
 def test_results_are_still_written_as_they_were(tmp_path):
     old = stored("results.json")
+    old["tables"][0]["name"] = "comparison"
     tables = [ResultTable(**table) for table in old["tables"]]
-    write_results(Results(old["title"], tables, []), tmp_path.parent, tmp_path.name, {})
-    assert old.items() <= json.loads((tmp_path / "results.json").read_text()).items()
+    write_results(Results(old["title"], tables, []), tmp_path, "fits", {})
+    assert old.items() <= json.loads((tmp_path / "fits" / "results.json").read_text()).items()
 
 
 def test_bank_and_ratings():
@@ -95,9 +98,10 @@ def test_a_later_version_is_refused_by_name(tmp_path, name, read):
 
 @pytest.fixture
 def released(tmp_path, run):
-    """Work folders that the first release wrote, as if it had written them here."""
+    """Work folders that the releases wrote, as if they had written them here."""
     root, written_at = tmp_path / "released", "/data/example"
-    zipfile.ZipFile(V1 / "workdirs.zip").extractall(root)
+    for version in (V1, V2):
+        zipfile.ZipFile(version / "workdirs.zip").extractall(root)
     for path in [*root.glob("*/run.json"), *root.glob("*/atlas.json")]:
         path.write_text(path.read_text().replace(written_at, str(root)))
     for name in ("encoder", "five"):  # a named model's record is filed under its path
@@ -164,3 +168,28 @@ def explanation_output(released):
 def test_classes_that_an_atlas_renamed_get_their_names_back(released):
     explanation = coe.Run(released / "renamed").explain(released / "photos/green/000.png")
     assert explanation.prediction == explanation.label == "green"
+
+
+@pytest.mark.parametrize("name", ["run", "whole"])
+def test_a_released_folder_is_recognised_as_ours_and_exports(released, tmp_path, name):
+    workdir = released / name
+    before = {path for path in workdir.rglob("*") if path.is_file()}
+    coe.export_site(workdir, tmp_path / "report.zip")
+    assert "report.html" in check_export(tmp_path / "report.zip", "/data/example")
+    assert {path for path in workdir.rglob("*") if path.is_file()} == before
+    run = coe.Run(workdir)
+    write_report(run.fit(None, ["a", "b", "c", "d"]), workdir)
+    assert not [
+        *workdir.glob("earlier"),
+        *workdir.glob("site/**/earlier"),
+        *workdir.rglob("*.damaged"),
+    ]
+    assert not list(workdir.glob("site/concept-word*"))
+
+
+def test_a_released_bank_may_have_been_edited(released):
+    bank = released / "whole" / "bank"
+    (bank / "concepts.csv").write_text("concept\nmy own\n")
+    Bank(["new"], "test").write(released / "whole")
+    assert read_concepts(bank / "earlier" / "concepts.csv") == ["my own"]
+    assert (bank / "earlier" / "validity.csv").exists()

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
+from bridge.assumptions import assume
 from bridge.encoders.base import Encoder
-from bridge.progress import logger
 
 
 class OpenClipEncoder(Encoder):
@@ -25,10 +25,10 @@ class OpenClipEncoder(Encoder):
         # OpenAI's weights load into a GELU architecture without complaint, and are then wrong.
         quick_gelu = open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu", False)
         if Path(tag).is_file() and f"{architecture}-quickgelu" in open_clip.list_models():
-            logger.warning(
-                "%s is loaded with GELU. A file does not say which activation it was trained "
-                "with: if it comes from OpenAI's or MetaCLIP's weights, name %s-quickgelu.",
-                *(tag, architecture),
+            assume(
+                f"{Path(tag).name} is loaded with GELU. A file does not say which activation it "
+                "was trained with: if it comes from OpenAI's or MetaCLIP's weights, name "
+                f"{architecture}-quickgelu."
             )
         try:
             module, _, preprocess = open_clip.create_model_and_transforms(

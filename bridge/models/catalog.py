@@ -12,10 +12,10 @@ import torch
 from PIL import Image
 from torch import nn
 
+from bridge.assumptions import assume
 from bridge.models.checkpoints import load_weights, read_weights, without_prefix
 from bridge.models.execution import own_copy
 from bridge.models.hub import from_hub, image_processor
-from bridge.progress import logger
 
 Preprocess = Callable[[Image.Image], torch.Tensor]
 
@@ -51,10 +51,10 @@ def _torchvision(name: str, checkpoint: str | None) -> Built:
     options: dict[str, Any] = {} if checkpoint else {"weights": weights}
     if checkpoint and architecture in ("googlenet", "inception_v3"):
         options = {"transform_input": True, "init_weights": False}
-        logger.warning(
-            "Assuming that %s was fine-tuned from torchvision's weights, which rescale their "
-            "input. If it was trained from scratch, give a python: factory as the model.",
-            checkpoint,
+        assume(
+            f"Assuming that {os.path.basename(checkpoint)} was fine-tuned from torchvision's "
+            "weights, which rescale their input. If it was trained from scratch, give a python: "
+            "factory as the model."
         )
     elif checkpoint and architecture.startswith("vit_"):
         options = {"image_size": weights.meta["min_size"][0]}
@@ -122,7 +122,7 @@ def _own_preprocess(module: Any) -> Preprocess:
         return timm.data.create_transform(**timm.data.resolve_model_data_config(module))
     if getattr(module, "name_or_path", None):
         return image_processor(module.name_or_path)
-    logger.warning(
+    assume(
         "The model came without preprocessing, so ImageNet's is used: a centre crop of 224 "
         "pixels, normalised. If it was trained with another, pass that along with the model."
     )

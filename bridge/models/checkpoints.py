@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from bridge.progress import logger
+from bridge.assumptions import assume
 from coe_jax.files import PathLike
 
 Weights = dict[str, torch.Tensor]
@@ -39,10 +39,9 @@ def _unnest(stored: Any, path: PathLike) -> Weights | None:
     largest = max(map(len, nests.values()))
     first, *others = (key for key in nests if len(nests[key]) >= largest / 2)
     if others:
-        logger.warning(
-            "%s holds several sets of weights; %r is used, not %r. To explain another, save it "
-            "in a file of its own.",
-            *(path, first, others[0]),
+        assume(
+            f"{Path(path).name} holds several sets of weights; {first!r} is used, not "
+            f"{others[0]!r}. To explain another, save it in a file of its own."
         )
     return nests[first]
 

@@ -8,15 +8,17 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from bridge.assumptions import assume
 from bridge.models.affine import find_affine_head
 from bridge.models.catalog import Preprocess, build, class_aliases
 from bridge.models.execution import make_lenient, ordinary
 from bridge.models.hardware import device
 from bridge.models.heads import Head, find_linear_head
 from bridge.models.names import Choice, label_position
-from bridge.models.outputs import by_key, candidate_keys
+from bridge.models.outputs import by_key, candidate_outputs
 from bridge.photos.decoding import MODEL_VIEW, sample_photos
-from bridge.progress import logger
+
+_REPEATS, _REPEATS_IF_DRAWING = 2, 20
 
 
 def two_class(logits: Tensor) -> Tensor:
@@ -49,11 +51,6 @@ class Classifier:
         self.multi_label = count > 1 and (link == "sigmoid" or built.multi_label)
         if choice.label is not None:
             self._choose_label(label_position(choice.label, self.aliases[:count]))
-        elif self.multi_label:
-            logger.warning(
-                "The model's outputs are independent labels, but are explained as rivals. "
-                "To explain whether it finds one of them, name that as multi_label."
-            )
         self.device = device()
         self.module.to(self.device)
 
@@ -72,26 +69,51 @@ class Classifier:
     def _scores(self, batch: Tensor) -> Tensor:
         return by_key(self.module(batch))[self.output_key]
 
-    def _find_head(self, wanted: str | None) -> Head:
-        keys = candidate_keys(self.module, self.sample, wanted)
-        for self.output_key in keys:
-            given = self.module, self._scores, self.sample
-            if head := find_linear_head(*given) or find_affine_head(*given):
-                if len(keys) > 1:
-                    logger.warning(
-                        "Taking output %s, of the model's outputs %s, as its class scores. "
-                        "To choose another, give logits.",
-                        *(self.output_key, ", ".join(keys)),
+    def _check_repeatable(self) -> None:
+        """A model may draw random numbers that seldom matter, or never."""
+        state = torch.get_rng_state()
+        first = by_key(self.module(self.sample.clone()))
+        draws = not torch.equal(state, torch.get_rng_state())
+        for _ in range(_REPEATS_IF_DRAWING if draws else _REPEATS):
+            for key, again in by_key(self.module(self.sample.clone())).items():
+                if again.numel() and (again - first[key]).abs().max() > 1e-5 * again.abs().max():
+                    raise ValueError(
+                        "The model's output for one photo is random, even in evaluation mode. "
+                        "Look for dropout or noise that stays on, such as F.dropout without "
+                        "training=self.training."
                     )
-                return head
-        raise ValueError(
-            "The model's output must be affine in some features, before any softmax or sigmoid, "
-            "and is not. Return the logits, from a model that is not quantised."
-        )
+
+    def _head_of(self, key: str) -> Head | None:
+        self.output_key = key
+        given = self.module, self._scores, self.sample
+        return find_linear_head(*given) or find_affine_head(*given)
+
+    def _find_head(self, wanted: str | None) -> Head:
+        shapes = candidate_outputs(self.module, self.sample, wanted)
+        heads = {key: head for key in shapes if (head := self._head_of(key))}
+        if not heads:
+            raise ValueError(
+                "The model's output must be affine in some features, before any softmax or "
+                "sigmoid, and is not. Return the logits, from a model that is not quantised."
+            )
+        self.output_key = next(iter(heads))
+        rivals = [key for key in shapes if key in heads or shapes[key] == shapes[self.output_key]]
+        if len(rivals) > 1:
+            raise ValueError(
+                f"The model's outputs {', '.join(rivals)} could each be its class scores. Say "
+                "which one is, with --logits=KEY, or logits=KEY in Python."
+            )
+        if len(shapes) > 1:
+            assume(
+                f"Output {self.output_key} is taken as the class scores: of the model's outputs "
+                f"{', '.join(shapes)}, it alone comes from a last layer. --logits chooses another."
+            )
+        return heads[self.output_key]
 
     def _examine(self, wanted: str | None) -> tuple[Head, Tensor, str | None]:
         """The head, the sample's features, and the link from the logits to the model's scores."""
         try:
+            self._check_repeatable()
             head = self._find_head(wanted)
             features, scores = head.read(self._scores, self.sample.clone())
             alone, _ = head.read(self._scores, self.sample[:1].clone())
@@ -104,9 +126,10 @@ class Classifier:
                 "argument. If it expects another shape, pass its own preprocessing along with it."
             ) from error
         if (alone[0] - features[0]).abs().max() > 0.05 * features.abs().max():
-            logger.warning(
-                "The model's output for a photo is random, or depends on the rest of its batch, "
-                "even in evaluation mode. Look for dropout or batch statistics that stay on."
+            raise ValueError(
+                "The model's output for a photo depends on the rest of its batch, even in "
+                "evaluation mode. Look for batch statistics that stay on, such as a batch norm "
+                "with track_running_stats=False."
             )
         return head, features, head.link(features, scores)
 

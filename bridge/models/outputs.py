@@ -37,9 +37,9 @@ def _feeds(source: Tensor, result: Tensor) -> bool:
     return slopes is not None
 
 
-def candidate_keys(module: nn.Module, sample: Tensor, wanted: str | None) -> list[str]:
-    """The outputs that may be the scores. One that another is computed from is an embedding."""
-    keys = list(by_key(module(sample.clone())))
+def _candidates(
+    module: nn.Module, sample: Tensor, keys: list[str], wanted: str | None
+) -> list[str]:
     if wanted is not None:
         if wanted not in keys:
             raise ValueError(f"The model's outputs are {', '.join(keys)}; not logits={wanted!r}.")
@@ -50,3 +50,11 @@ def candidate_keys(module: nn.Module, sample: Tensor, wanted: str | None) -> lis
         outputs = by_key(module(sample.clone().requires_grad_().clone()))
     rows = {key: value for key, value in outputs.items() if 1 <= value.ndim <= 2} or outputs
     return [key for key in rows if not any(_feeds(rows[key], other) for other in rows.values())]
+
+
+def candidate_outputs(
+    module: nn.Module, sample: Tensor, wanted: str | None
+) -> dict[str, torch.Size]:
+    """The outputs that may be the scores. One that another is computed from is an embedding."""
+    outputs = by_key(module(sample.clone()))
+    return {key: outputs[key].shape for key in _candidates(module, sample, list(outputs), wanted)}

@@ -1,6 +1,7 @@
 """Batches of photos, decoded ahead of the model."""
 
 import collections
+import contextvars
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from bridge.progress import Item, batched, logger, progress
+from bridge.assumptions import assume
+from bridge.progress import Item, batched, progress
 
 if TYPE_CHECKING:
     import torch
@@ -47,9 +49,7 @@ def load_batches(
         try:
             return None if image is None else preprocess(image)
         except Exception as error:  # the user's own, which has worked on other photos
-            logger.warning(
-                "Cannot preprocess a photo of size %s: %s. Skipping it.", image.size, error
-            )
+            assume(f"Cannot preprocess a photo of size {image.size}, so it is left out.", error)
             return None
 
     queue: collections.deque[dict[Item, Future]] = collections.deque()
@@ -58,7 +58,9 @@ def load_batches(
     with ThreadPoolExecutor(workers) as pool, progress(description, len(items)) as bar:
         while True:
             while len(queue) <= _PREFETCHED_BATCHES and (chunk := next(chunks, None)):
-                queue.append({item: pool.submit(load, item) for item in chunk})
+                queue.append(
+                    {i: pool.submit(contextvars.copy_context().run, load, i) for i in chunk}
+                )
             if not queue:
                 return
             loaded = {item: future.result() for item, future in queue.popleft().items()}

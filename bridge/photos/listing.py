@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from bridge.assumptions import assume
 from bridge.photos.decoding import UNSUPPORTED
 from bridge.progress import logger
 from coe_jax.files import PathLike, absolute
@@ -28,7 +29,7 @@ def _entries(folder: Path) -> list[os.DirEntry]:
         with os.scandir(folder) as entries:
             return [entry for entry in entries if not is_clutter(entry.name)]
     except OSError as error:
-        logger.warning("Cannot list %s: %s. Skipping it.", folder, error.strerror)
+        assume(f"Cannot list the folder {folder.name}, so it is left out.", error)
         return []
 
 
@@ -48,7 +49,7 @@ def _walk(root: Path) -> Iterator[tuple[str, ...]]:
             elif _is_photo(entry.name):
                 yield path.relative_to(root).parts
             elif not os.path.exists(path):
-                logger.warning("%s is a link that leads nowhere. Skipping it.", path)
+                assume(f"{path.name} is a link that leads nowhere, and is left out.", path)
 
 
 def find_photos(path: PathLike) -> dict[str, Path]:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import operator
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -75,7 +74,6 @@ class _Projection(NamedTuple):
 
 class Solution(NamedTuple):
     model: ConceptBottleneck
-    residual: Array  # of Ã·W = A, as a share of the largest entry of A
     trial_weight: Array  # the W of the fit that has not seen the held-out images
     trial_bias: Array
 
@@ -212,10 +210,10 @@ def solve(
     final_job = _Job(fitted_on=whole, scored_on=whole, steps=steps)
     scoring, final = _run_both(project, scoring_job, final_job)
     if final.class_weight is None:
-        model, residual = rewrite_head(final.weight, final.bias, *head, units)
+        model = rewrite_head(final.weight, final.bias, *head, units)
     else:
         sparse = Sparse(final.weight, final.class_weight)
-        model, residual = sparse_bottleneck(sparse, final.bias, *head)
+        model = sparse_bottleneck(sparse, final.bias, *head)
     diagnostics = Diagnostics(
         r2=scoring.r2,
         objective=final.objective,
@@ -225,7 +223,7 @@ def solve(
         repairs=final.repairs,
     )
     model = dataclasses.replace(model, diagnostics=diagnostics, dense_r2=scoring.dense_r2)
-    return Solution(model, residual, scoring.weight, scoring.bias)
+    return Solution(model, scoring.weight, scoring.bias)
 
 
 _STATIC = ("scale_free", "concepts_per_class", "coupled")
@@ -245,13 +243,13 @@ def _small_solver() -> Any:
     return jax.jit(solve, static_argnames=_STATIC, compiler_options=options)
 
 
-def warn_if_inexact(residual: Array) -> None:
-    if not is_traced(residual) and not np.all(np.asarray(residual) <= EXACT):
-        warnings.warn(
-            f"The fit reproduces the head only to {np.max(residual):.1e}, so logits may change. "
-            "Raise the penalty, or use the default preset if the features are badly scaled.",
-            RuntimeWarning,
-            stacklevel=3,
+def check_exact(model: ConceptBottleneck) -> None:
+    """Raises unless every fit reproduces its head. Traced fits pass, and carry their `exact`."""
+    if not is_traced(model.residual) and not np.all(np.asarray(model.residual) <= EXACT):
+        raise ValueError(
+            f"The fit reproduces the head only to {np.max(np.asarray(model.residual)):.1e}, so "
+            "logits would change. Raise the penalty, or use the default preset if the features "
+            "are badly scaled."
         )
 
 
@@ -278,7 +276,7 @@ def solve_checked(
     outermost = not (is_traced(arguments) or is_tracing())
     program = _small_solver() if small and outermost else _solve
     solution = program(*arguments, preset == "default", concepts_per_class, coupled)
-    warn_if_inexact(solution.residual)
+    check_exact(solution.model)
     return solution
 
 
@@ -362,7 +360,8 @@ def fit(
 ) -> ConceptBottleneck:
     """Fits W and h by Eq. 3 and 4, and rewrites the head over the concepts.
 
-    Works under `jit` and `vmap`, where only shapes are checked, and copies of one image are not
+    Raises if the result would not reproduce the head. Works under `jit` and `vmap`, where only
+    shapes are checked, the result's `exact` says whether it does, and copies of one image are not
     kept on one side of the held-out split. The result's methods are differentiable; the fit is not.
 
     Args:

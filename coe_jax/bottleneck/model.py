@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from coe_jax.arrays import ArrayLike, as_float, check_finite, check_shape, is_traced, matmul
 from coe_jax.bottleneck.problem import RANK_TOLERANCE
@@ -95,6 +95,14 @@ class ConceptBottleneck:
     diagnostics: Diagnostics | None = None
     # With `concepts_per_class`: what `diagnostics.r2` would have been without it.
     dense_r2: Float[Array, " concepts"] | None = None
+    residual: Float[Array, ""] | None = None  # of Ã·W = A, as a share of the largest entry of A
+
+    @property
+    def exact(self) -> Bool[Array, ""]:
+        """Whether it reproduces the head. Check it under `jit` and `vmap`, where nothing raises."""
+        if self.residual is None:
+            return relative_residual(self.class_weight, self.weight, self.head_weight) <= EXACT
+        return self.residual <= EXACT
 
     def concepts(self, features: ArrayLike) -> Float[Array, "*images concepts"]:
         """Concept scores W·f + h.
@@ -257,14 +265,18 @@ def _column_lengths(weight: Array, units: Array | None) -> Array:
     return jnp.where(lengths > 0, lengths, 1)
 
 
+def relative_residual(class_weight: Array, weight: Array, head_weight: Array) -> Array:
+    """The largest entry of Ã·W − A, as a share of the largest of A."""
+    residual = jnp.abs(head_weight - matmul(class_weight, weight)).max(axis=(-2, -1))
+    largest = jnp.abs(head_weight).max(axis=(-2, -1))
+    return jax.lax.stop_gradient(residual / jnp.maximum(largest, jnp.finfo(largest.dtype).tiny))
+
+
 @jax.jit
 def rewrite_head(
     weight: Array, bias: Array, head_weight: Array, head_bias: Array, units: Array | None = None
-) -> tuple[ConceptBottleneck, Array]:
-    """Solves Ã·W = A. Also returns the largest residual, as a share of the largest entry of A.
-
-    `units` are the features' spreads, where they are known.
-    """
+) -> ConceptBottleneck:
+    """Solves Ã·W = A. `units` are the features' spreads, where they are known."""
     # Scaling columns leaves the solution alone and takes the features' units out of the SVD.
     lengths = _column_lengths(weight, units)
     balanced, head = weight / lengths, head_weight / lengths
@@ -272,11 +284,11 @@ def rewrite_head(
     inverse = jnp.linalg.pinv(balanced, rtol=RANK_TOLERANCE)
     solution = matmul(head, inverse)
     solution += matmul(head - matmul(solution, balanced), inverse)  # iterative refinement
-    residual = jnp.abs(head - matmul(solution, balanced)).max()
-    model = ConceptBottleneck(
-        weight, bias, solution, head_bias - matmul(solution, bias), head_weight, head_bias
+    class_bias = head_bias - matmul(solution, bias)
+    residual = relative_residual(solution, balanced, head)
+    return ConceptBottleneck(
+        weight, bias, solution, class_bias, head_weight, head_bias, residual=residual
     )
-    return model, residual / jnp.maximum(jnp.abs(head).max(), jnp.finfo(head.dtype).tiny)
 
 
 def from_projection(
@@ -285,7 +297,7 @@ def from_projection(
     """Wraps a W and h that were fitted elsewhere.
 
     Raises if W's rows do not span A's. Under a JAX transformation that cannot be known, so
-    check `exactness` there.
+    check `exact` there.
 
     Args:
         weight: (concepts, features), W.
@@ -306,11 +318,11 @@ def from_projection(
     check_finite("weight", weight)
     check_finite("bias", bias)
     head_weight, head_bias = checked_head(head_weight, head_bias, weight.shape[1])
-    model, residual = rewrite_head(weight, bias, head_weight, head_bias)
-    if not is_traced(residual) and not residual <= EXACT:
+    model = rewrite_head(weight, bias, head_weight, head_bias)
+    if not is_traced(model) and not model.exact:
         raise ValueError(
             "The rows of weight do not span those of head_weight, so the logits would change "
-            f"(relative residual {residual:.1e}). If there are at least as many concepts as "
-            "features, make_full_rank repairs that."
+            f"(relative residual {model.residual:.1e}). If there are at least as many concepts "
+            "as features, make_full_rank repairs that."
         )
     return model

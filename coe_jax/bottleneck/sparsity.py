@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from coe_jax.arrays import inverse_spread, matmul, noise
-from coe_jax.bottleneck.model import ConceptBottleneck, deviation
+from coe_jax.bottleneck.model import ConceptBottleneck, deviation, relative_residual
 from coe_jax.bottleneck.moments import Moments
 
 _STEPS = 80
@@ -104,11 +104,11 @@ def sparsify(weight: Array, head_weight: Array, moments: Moments, per_class: int
 
 def sparse_bottleneck(
     sparse: Sparse, bias: Array, head_weight: Array, head_bias: Array
-) -> tuple[ConceptBottleneck, Array]:
+) -> ConceptBottleneck:
     """As `rewrite_head`, with the Ã that `sparsify` chose."""
     weight, class_weight = sparse
     class_bias = head_bias - matmul(class_weight, bias)
-    residual = jnp.abs(head_weight - matmul(class_weight, weight)).max()
-    largest = jnp.maximum(jnp.abs(head_weight).max(), jnp.finfo(head_weight.dtype).tiny)
-    model = ConceptBottleneck(weight, bias, class_weight, class_bias, head_weight, head_bias)
-    return model, residual / largest
+    residual = relative_residual(class_weight, weight, head_weight)
+    return ConceptBottleneck(
+        weight, bias, class_weight, class_bias, head_weight, head_bias, residual=residual
+    )

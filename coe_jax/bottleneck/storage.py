@@ -1,6 +1,7 @@
 """A bottleneck as one `.npz` file, without pickle."""
 
 import dataclasses
+import io
 import json
 import zipfile
 from collections.abc import Mapping
@@ -9,11 +10,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from coe_jax.bottleneck.model import ConceptBottleneck, Diagnostics
+from coe_jax.bottleneck.model import ConceptBottleneck, Diagnostics, relative_residual
 from coe_jax.files import PathLike, atomic_write, check_version
 
 FORMAT_VERSION = 1
 _ARRAYS = [f.name for f in dataclasses.fields(ConceptBottleneck) if f.default is not None]
+_OPTIONAL = ("dense_r2", "residual")
 
 
 def save(path: PathLike, cbm: ConceptBottleneck, metadata: Mapping[str, Any] | None = None) -> None:
@@ -32,15 +34,20 @@ def save(path: PathLike, cbm: ConceptBottleneck, metadata: Mapping[str, Any] | N
     >>> cbm.weight.tolist(), metadata
     ([[2.0]], {'names': ['red']})
     """
+    with atomic_write(path) as file:
+        file.write(to_bytes(cbm, metadata))
+
+
+def to_bytes(cbm: ConceptBottleneck, metadata: Mapping[str, Any] | None) -> bytes:
     arrays = {name: getattr(cbm, name) for name in _ARRAYS}
     if cbm.diagnostics is not None:
         for name, value in cbm.diagnostics._asdict().items():
             arrays[f"diagnostics.{name}"] = value
-    if cbm.dense_r2 is not None:
-        arrays["dense_r2"] = cbm.dense_r2
+    arrays |= {name: getattr(cbm, name) for name in _OPTIONAL if getattr(cbm, name) is not None}
     text = np.frombuffer(json.dumps(dict(metadata or {})).encode(), np.uint8)
-    with atomic_write(path) as file:
-        np.savez(file, format_version=FORMAT_VERSION, metadata=text, **arrays)
+    file = io.BytesIO()
+    np.savez(file, format_version=FORMAT_VERSION, metadata=text, **arrays)
+    return file.getvalue()
 
 
 def load_with_metadata(path: PathLike) -> tuple[ConceptBottleneck, dict[str, Any]]:
@@ -60,8 +67,10 @@ def load_with_metadata(path: PathLike) -> tuple[ConceptBottleneck, dict[str, Any
         if "diagnostics.r2" in stored:
             values = [jnp.asarray(stored[f"diagnostics.{name}"]) for name in Diagnostics._fields]
             fields["diagnostics"] = Diagnostics(*values)
-        if "dense_r2" in stored:
-            fields["dense_r2"] = jnp.asarray(stored["dense_r2"])
+        fields |= {name: jnp.asarray(stored[name]) for name in _OPTIONAL if name in stored}
+        if "residual" not in fields:
+            parts = (fields[name] for name in ("class_weight", "weight", "head_weight"))
+            fields["residual"] = relative_residual(*parts)
         metadata = json.loads(stored["metadata"].tobytes())
         return ConceptBottleneck(**fields), metadata
     except (KeyError, zipfile.BadZipFile) as error:

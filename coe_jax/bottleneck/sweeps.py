@@ -92,7 +92,7 @@ def solve_many(
     shared = _Shared(train, held_out, head, steps, seed)
     static = preset == "default", concepts_per_class, coupled
     stacked = jax.device_get(_solve_all(settings, shared, static, local_mesh))
-    fitting.warn_if_inexact(stacked.residual)
+    fitting.check_exact(stacked.model)
     return [jax.tree.map(operator.itemgetter(index), stacked) for index in range(count)]
 
 

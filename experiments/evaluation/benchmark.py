@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bridge.assumptions import assume
 from bridge.progress import logger
 from coe_jax.bottleneck.splits import find_originals, held_out_images, held_out_rows
 from coe_jax.files import PathLike
@@ -166,7 +167,7 @@ def _without_copies(train: Images, test: Images, photos: list[Photo]) -> tuple[I
     if not unseen.any():
         raise ValueError("Every test photo is a copy of a training photo.")
     if not unseen.all():
-        logger.warning("Leaving out %d test photos that copy training photos.", np.sum(~unseen))
+        assume(f"Leaving out {np.sum(~unseen)} test photos that copy training photos.")
     return test.take(unseen), list(itertools.compress(photos, unseen))
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,22 +61,30 @@ def blinded_study(
     )
 
 
-def _answers(key: dict[str, Any], paths: Sequence[PathLike]) -> dict[str, list[int]]:
-    questions = {
-        f"{name}.{criterion}" if "method" in item else name
-        for name, item in key["items"].items()
-        for criterion in CRITERIA
-    }
+def _studies(key_path: Path) -> dict[str, dict[str, Any]]:
+    """The items of the present study and of each earlier one, whose keys are kept."""
+    paths = [key_path, *sorted(key_path.parent.glob("earlier/key*.json"))]
+    keys = [read_stored(path, FORMAT_VERSION) for path in paths]
+    return {key["study"]: key["items"] for key in keys}
+
+
+def _answers(studies: dict[str, dict[str, Any]], paths: Sequence[PathLike]) -> dict[str, list[int]]:
+    """By study and question."""
     answers = defaultdict(list)
     for path in paths:
         stored = read_json(path)
-        if not isinstance(stored, dict) or stored.get("study") != key["study"]:
-            raise ValueError(f"{path} was not saved from this work folder's current rating pages.")
+        if not isinstance(stored, dict) or str(stored.get("study")) not in studies:
+            raise ValueError(f"{path} was not saved from this work folder's rating pages.")
         check_version(path, stored.get("format_version"), FORMAT_VERSION)
+        questions = {
+            f"{name}.{criterion}" if "method" in item else name
+            for name, item in studies[stored["study"]].items()
+            for criterion in CRITERIA
+        }
         for question, answer in stored["answers"].items():
             if question not in questions or answer not in (0, 1, 2):
                 raise ValueError(f"{path} has the answer {answer!r} to {question!r}.")
-            answers[question].append(answer)
+            answers[f"{stored['study']}/{question}"].append(answer)
     return answers
 
 
@@ -122,9 +131,10 @@ def _case_table(items: dict[str, Any], answers: dict[str, list[int]]) -> list[Re
 
 
 def agreement(key_path: PathLike, paths: Sequence[PathLike]) -> Results:
-    key = read_stored(key_path, FORMAT_VERSION)
-    answers = _answers(key, paths)
-    tables = _pair_table(key["items"], answers) + _case_table(key["items"], answers)
+    studies = _studies(Path(key_path))
+    answers = _answers(studies, paths)
+    items = {f"{study}/{name}": own[name] for study, own in studies.items() for name in own}
+    tables = _pair_table(items, answers) + _case_table(items, answers)
     if not tables:
         raise ValueError("The ratings files hold no complete answer.")
     return Results("Ratings by people", tables, [])

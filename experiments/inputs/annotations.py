@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bridge.progress import logger
+from bridge.assumptions import assume
 from coe_jax.files import PathLike
 
 from .classes import Classes, class_key
@@ -59,9 +59,9 @@ def _value_columns(table: Table, keys: Collection[int | None]) -> list[int]:
     ids = {i for i in named if headings[i] in _BOOKKEEPING or ID_COLUMN.fullmatch(headings[i])}
     columns = [i for i in named if i not in ids and table.has_numbers(i)]
     if left := [table.header[i] for i in sorted(set(named) - set(columns))]:
-        logger.warning(
-            "%s: leaving out the columns of ids, or without any number: %s",
-            *(table.path, ", ".join(left)),
+        assume(
+            f"{Path(table.path).name}: leaving out the columns of ids, or without any number: "
+            + ", ".join(left)
         )
     return columns
 

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from bridge.assumptions import assume
 from bridge.progress import logger
 
 from .folders import Photo, in_number_order
@@ -114,14 +115,14 @@ def match_folders(classes: Classes, folders: Iterable[str]) -> dict[str, int]:
     matches = {name: classes.index(name) for name in ordered if classes.candidates(name)}
     unmatched = [name for name in ordered if name not in matches]
     if unmatched and len(ordered) > 1:
-        logger.warning(
-            "%d of %d folders match none of the model's %d classes (%s), so their images count "
-            "as unlabelled. Give class_names if the outputs go by other names.",
-            *(len(unmatched), len(ordered), len(classes), ", ".join(unmatched[:5])),
+        assume(
+            f"{len(unmatched)} of {len(ordered)} folders match none of the model's {len(classes)} "
+            f"classes ({', '.join(unmatched[:5])}), so their images count as unlabelled. Give "
+            "class_names if the outputs go by other names."
         )
     by_number = [name for name in matches if name.isdecimal() and name not in classes.names]
     if by_number and len(classes) > 10:
-        logger.warning(
+        assume(
             "Taking the folders' names as output numbers. torchvision's ImageFolder sorts them as "
             "text (0, 1, 10, 11, 2, ...): if the model was trained so, give class_names."
         )

@@ -9,6 +9,7 @@ from bridge.photos.sources import Item, items
 from bridge.progress import logger
 from coe_jax.files import PathLike, absolute
 
+from ..workdir.owner import is_our_picture
 from .manifests import is_table, read_manifest
 
 _SPLIT = re.compile(
@@ -87,7 +88,15 @@ def _in_folders(found: Sequence[Item]) -> dict[str | None, list[Photo]]:
 
 
 def _items(path: PathLike) -> list[Item]:
-    return list(read_manifest(Path(absolute(path))) if is_table(path) else items(path))
+    """A folder may hold work folders, whose pictures are no input."""
+    if is_table(path):
+        return list(read_manifest(Path(absolute(path))))
+    if not Path(absolute(path)).is_dir():
+        return list(items(path))
+    found = [item for item in items(path) if not is_our_picture(item.picture)]
+    if not found:
+        raise ValueError(f"{path} holds no images but those that coe-jax has written.")
+    return found
 
 
 def _by_split(path: PathLike, found: Sequence[Item]) -> dict[str | None, list[Photo]]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bridge.assumptions import assume
 from bridge.progress import logger
 from coe_jax.files import PathLike, absolute
 
@@ -240,6 +241,7 @@ def reread(remembered: NameList, read: Callable[[Names], list[str]]) -> NameList
     if remembered.file is None:
         return remembered
     if not os.path.exists(remembered.file):
-        logger.warning("%s is gone, so the names that it last held are used.", remembered.file)
+        name = os.path.basename(remembered.file)
+        assume(f"{name} is gone, so the names that it last held are used.", remembered.file)
         return remembered
     return name_list(remembered.file, read)

@@ -16,8 +16,6 @@ import charset_normalizer
 
 from coe_jax.files import PathLike
 
-from ..workdir.formats import write_bytes
-
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 10
 _MAX_BYTES = 256 << 20
@@ -173,11 +171,11 @@ def _rectangular(path: PathLike, header: list[str], rows: list[Row]) -> Table:
     )
 
 
-def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
     """Marked as UTF-8, and with no text that a spreadsheet would run as a formula."""
     text = io.StringIO()
     csv.writer(text).writerows([_guarded(cell) for cell in row] for row in rows)
-    write_bytes(path, text.getvalue().encode("utf-8-sig", errors="replace"))
+    return text.getvalue().encode("utf-8-sig", errors="replace")
 
 
 def _guarded(cell: Any) -> Any:

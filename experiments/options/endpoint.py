@@ -6,7 +6,9 @@ from ..language.endpoint.backend import Endpoint
 
 _MODEL = flags.DEFINE_string("llm_model", None, "The model's name on that server.")
 _BASE_URL = flags.DEFINE_string("llm_base_url", None, "By default $OPENAI_BASE_URL, or OpenAI.")
-_KEY = flags.DEFINE_string("llm_api_key_env", Endpoint.api_key_env, "The variable with the key.")
+_KEY = flags.DEFINE_string(
+    "llm_api_key_env", None, "The variable with the key. Only OpenAI gets OPENAI_API_KEY unasked."
+)
 _CALLS = flags.DEFINE_integer("llm_max_calls", Endpoint.max_calls, "Cap on requests.", 0)
 _TOKENS = flags.DEFINE_integer("llm_max_tokens", Endpoint.max_tokens, "Cap on tokens.", 0)
 _CONCURRENCY = flags.DEFINE_integer("llm_concurrency", Endpoint.concurrency, "Requests at once.", 1)

@@ -6,6 +6,7 @@ from absl import flags
 
 from ..pipelines.folder import WorkFolder
 from ..pipelines.run import Run
+from ..workdir.owner import Owner
 from . import workdir
 
 flags.adopt_module_key_flags(workdir)
@@ -40,4 +41,5 @@ def open_run() -> Run:
 
 
 def open_folder(**changes: Any) -> WorkFolder:
+    Owner(workdir.workdir()).check()
     return WorkFolder(**_settings() | changes)

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy import special
 
+from bridge.assumptions import assumptions, note
 from bridge.progress import progress
 from coe_jax.bottleneck.model import per_class, probabilities
 
@@ -150,6 +151,8 @@ def explain_photos(
     made_from = classifier.origin | {"images": photos_used}
     if concepts is not None:
         made_from |= {key: concepts.fit.settings.get(key) for key in ("bank", "encoder")}
+        note(concepts.fit.settings.get("assumptions", ()))
+    made_from["assumptions"] = assumptions()
     seen = concepts.seen([subject.key for subject in subjects]) if concepts else []
     weight, bias = classifier.head
     explanations = []

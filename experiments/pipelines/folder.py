@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from bridge.assumptions import assumptions, note, noting
 from bridge.models.names import Choice
 from bridge.photos.sources import Images
 from coe_jax.files import PathLike, absolute
@@ -23,8 +24,9 @@ from ..inputs.lists import NameList, Names, name_list, read_classes, read_concep
 from ..inputs.memory import as_table
 from ..workdir.cache import Cache
 from ..workdir.extraction import Extractor
-from ..workdir.formats import SETTINGS_FILE, DamagedFileError, set_aside
+from ..workdir.formats import DamagedFileError
 from ..workdir.models import LazyClassifier, LazyEncoder, absolute_spec
+from ..workdir.names import SETTINGS_FILE
 from ..workdir.places import Places
 from ..workdir.settings import (
     DEFAULT_ENCODER,
@@ -44,6 +46,7 @@ from .chain.building import AtlasBuilder
 from .concepts.fitting import stored_fit
 from .concepts.from_photos import PhotoFitter
 from .concepts.named import ConceptFit
+from .exclusive import check_exclusive
 
 _NO_CHOICES = {"logits": None, "multi_label": None}
 
@@ -85,6 +88,7 @@ class WorkFolder:
         self._choices = {k: str(v) or None for k, v in choices.items() if v is not None}
         self._stored, version = self._load_settings()
         self._renamed_fit: ConceptFit | None = None
+        self._assumed_of_names: list[str] = []
         if version == 1:
             self._upgrade()
         self.encoder = LazyEncoder(
@@ -100,7 +104,7 @@ class WorkFolder:
                     f"{error} Give the model, photos and concepts again (--model and so on), or "
                     "delete that file. Results and the cache are kept either way."
                 ) from error
-            set_aside(self.path / SETTINGS_FILE, error)
+            self.cache.owner.set_aside(SETTINGS_FILE, error)
             return StoredSettings(Settings())
 
     def _upgrade(self) -> None:
@@ -168,7 +172,6 @@ class WorkFolder:
     @functools.cached_property
     def fitter(self) -> PhotoFitter:
         return PhotoFitter(
-            self.path,
             cache=self.cache,
             extractor=self.extractor,
             classifier=self.classifier,
@@ -215,7 +218,10 @@ class WorkFolder:
             settings = settings.without_class_names().replace(atlas=AtlasOptions())
         names = self._class_names
         if names is None and settings.class_names:
-            names = reread(NameList(settings.class_names, settings.class_names_file), read_classes)
+            remembered = NameList(settings.class_names, settings.class_names_file)
+            with noting():
+                names = reread(remembered, read_classes)
+                self._assumed_of_names = assumptions()
         if names is not None:
             settings = settings.replace(class_names=names.names, class_names_file=names.file)
         return settings
@@ -256,7 +262,7 @@ class WorkFolder:
     def located(self, images: Images) -> str:
         """The path of a folder, a photo or a table. Photos in memory are stored, to get one."""
         if not isinstance(images, str | os.PathLike):
-            return str(as_table(images, self.path, self._picture_of))
+            return str(as_table(images, self.cache.owner, self._picture_of))
         if not os.path.exists(absolute(images)):
             raise FileNotFoundError(f"There is no image or folder at {images}.")
         return absolute(images)
@@ -295,27 +301,35 @@ class WorkFolder:
     def classes(self, photos: Sequence[Photo] = ()) -> Classes:
         """The model's classes: by the given names, its own, or else the first class folders."""
         own, names = Classes(self.classifier.aliases), self.settings.class_names
+        note(self._assumed_of_names)
         if (label := self.settings.multi_label) is not None:
             if not names:
                 return own
             outputs = Classes.named(names)
             name = outputs.names[outputs.index(label)]
             return Classes.named([f"no {name}", name])
+        if self.classifier.multi_label and photos:
+            check_exclusive(photos, self.extractor, self.classifier)
         if names:
             return own.renamed(names)
-        if len(self.settings.folder_names or ()) == len(own):
-            return Classes.named(self.settings.folder_names or ())
-        by_folders = name_by_folders(own, photos)
-        if by_folders is None:
-            return own
-        self.settings = self.settings.replace(folder_names=tuple(by_folders.names))
-        return by_folders
+        if len(self.settings.folder_names or ()) != len(own):
+            by_folders = name_by_folders(own, photos)
+            if by_folders is None:
+                return own
+            self.settings = self.settings.replace(folder_names=tuple(by_folders.names))
+        ordered = self.settings.folder_names or ()
+        note([f"The outputs are named after the photos' classes, in the order {_first(ordered)}."])
+        return Classes.named(ordered)
 
     def stored_fit(self) -> ConceptFit | None:
         fit, renamed = stored_fit(self.path), self._renamed_fit
         if fit and renamed and fit.settings["key"] == renamed.settings["key"]:
             return renamed
         return fit
+
+
+def _first(names: Sequence[str]) -> str:
+    return ", ".join([*names[:5], "…"] if len(names) > 5 else names)
 
 
 def _names(settings: Settings) -> tuple[str, ...] | None:

@@ -1,11 +1,14 @@
 """The Python entry point: each command is a method of `Run`."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from bridge.assumptions import assume, note, noting
 from bridge.errors import UnsupportedArchitectureError
 from bridge.models.hardware import use_hardware
 from bridge.photos.decoding import open_photo
@@ -18,7 +21,7 @@ from ..inputs.folders import list_photos, list_splits, paths_of
 from ..inputs.lists import Names
 from ..language.backend import Backend
 from ..language.local.backend import LocalBackend
-from ..workdir.formats import ATLAS_FILE, MODEL_FILE
+from ..workdir.names import MODEL_FILE
 from ..workdir.settings import AtlasOptions, FitInputs
 from .audit.findings import Audit, Finding
 from .audit.repair import Repair
@@ -26,6 +29,7 @@ from .chain.atlas import Atlas
 from .chain.building import probe_photos
 from .chain.circuits import RULES
 from .chain.index import AtlasIndex
+from .concepts.assessment import check_exact
 from .concepts.fitting import fit_into, is_fit_of
 from .concepts.from_photos import Plan, read_sources
 from .concepts.maps import ConceptMaps, concept_maps
@@ -38,12 +42,26 @@ from .requests import ClassChoice, array_job, located, located_tests, photo_job,
 # How many of a fit's photos an explanation surveys when there is no atlas yet.
 _BORROWED_PROBES = 1000
 
+Method = TypeVar("Method", bound=Callable)
+
 
 def _share(shard: tuple[int, int]) -> slice:
     index, count = shard
     if not 0 <= index < count:
         raise ValueError(f"The shard index must lie from 0 to {count - 1}, not {index}.")
     return slice(index, None, count)
+
+
+def _command(method: Method) -> Method:
+    """It stops at once if a user's file is in the way, and notes its own assumptions."""
+
+    @functools.wraps(method)
+    def checked(self: "Run", *args: Any, **kwargs: Any) -> Any:
+        self._folder.cache.owner.check()
+        with noting():
+            return method(self, *args, **kwargs)
+
+    return cast(Method, checked)
 
 
 class Run:
@@ -103,6 +121,7 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run in {self.workdir}>"
 
+    @_command
     def extract(
         self,
         images: Images | None = None,
@@ -131,6 +150,7 @@ class Run:
             folder.remember(images=images, **bank_settings(bank))
         return sum(key in features for key in keys)
 
+    @_command
     def features(self, images: Images) -> tuple[list[str], np.ndarray]:
         """The names of the readable photos, and their features, for use with `coe_jax`.
 
@@ -151,6 +171,7 @@ class Run:
             raise ValueError(f"{count} photos were given, in place of one{advice}.")
         return path
 
+    @_command
     def fit(
         self,
         images: Images | None = None,
@@ -192,6 +213,7 @@ class Run:
         )
         return fit_into(*job)
 
+    @_command
     def fit_arrays(
         self,
         arrays: PathLike | Mapping[str, Any],
@@ -232,15 +254,21 @@ class Run:
             raise FileNotFoundError(f"There is no fit at {self.workdir / MODEL_FILE}.")
         made_by = fit.settings.get("fingerprint")
         if made_by and self._folder.last_fingerprint not in (None, made_by):
-            logger.warning("This fit is of an earlier model than the work folder's; fit again.")
+            text = "This fit is of an earlier model than the work folder's; fit again."
+            logger.warning("%s", text)
+            assumed = [text, *fit.settings.get("assumptions", ())]
+            return dataclasses.replace(fit, settings=fit.settings | {"assumptions": assumed})
         return fit
 
     def _own_fit(self) -> ConceptFit | None:
         fit = self._folder.stored_fit()
         if fit is not None and not is_fit_of(fit, self._folder.classifier):
             raise ValueError(f"The fit in {self.workdir} belongs to another model; fit again.")
+        if fit is not None:
+            check_exact(fit)
         return fit
 
+    @_command
     def concept_maps(self, image: Images, concepts: Sequence[str] | None = None) -> ConceptMaps:
         """Where each concept acts: (concepts, rows, columns), over the photo as the model sees it.
 
@@ -270,6 +298,7 @@ class Run:
         folder.remember(images=images, fit_inputs=inputs)
         return plan
 
+    @_command
     def audit(
         self,
         images: Images | None = None,
@@ -288,6 +317,7 @@ class Run:
         current = fit is not None and is_fit_of(fit, self._folder.classifier)
         return self._folder.audits.audit(plan, fit if current else None)
 
+    @_command
     def repair(
         self,
         finding: int | None = None,
@@ -322,6 +352,7 @@ class Run:
     def _atlas_options(self, annotations: PathLike | None, **given: Any) -> AtlasOptions:
         return self._folder.settings.atlas.updated(annotations=located(annotations), **given)
 
+    @_command
     def atlas(
         self,
         images: Images | None = None,
@@ -355,6 +386,7 @@ class Run:
         atlas.save()
         return atlas
 
+    @_command
     def survey(
         self,
         images: Images | None = None,
@@ -394,9 +426,10 @@ class Run:
         index = folder.atlases.build(photos, folder.classes(photos), folder.settings.atlas)
         folder.remember()
         folder.atlases.retire_others(index)
-        index.save(self.workdir / ATLAS_FILE, {})
+        index.save(folder.cache.owner, {})
         return index
 
+    @_command
     def load_atlas(self, backend: Backend | None = None) -> Atlas:
         """The atlas that explanations use, which is built from the known photos if there is none.
 
@@ -405,6 +438,7 @@ class Run:
         """
         return self._folder.atlases.open(self._current_index(), backend or LocalBackend()).atlas
 
+    @_command
     def explain(
         self,
         image: Images,
@@ -440,6 +474,7 @@ class Run:
             circuit=circuit,
         )[0]
 
+    @_command
     def explain_all(
         self,
         images: Images,
@@ -473,12 +508,13 @@ class Run:
         if chain:
             try:
                 index = self._current_index()
+                note(index.assumptions)
                 opened = folder.atlases.open(index, backend or LocalBackend(), circuit)
                 storyteller = opened.storyteller
             except UnsupportedArchitectureError as error:
                 if fit is None:
                     raise
-                logger.warning("Explaining by concepts alone. %s", error)
+                assume(f"Explaining by concepts alone. {error}")
         used = folder.settings.images, folder.settings.probe_images if storyteller else None
         explanations = explain_photos(
             photos,

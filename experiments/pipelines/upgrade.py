@@ -12,11 +12,11 @@ from coe_jax.files import ReadOnlyError
 
 from ..inputs.classes import Classes
 from ..inputs.folders import list_splits
-from ..workdir.formats import ATLAS_FILE, METRICS_FILE, MODEL_FILE, write_json
+from ..workdir.names import ATLAS_FILE, MODEL_FILE
 from ..workdir.settings import FitInputs, FitOptions, Settings
-from ..workdir.staleness import Change, mark_stale
+from ..workdir.staleness import Change
 from .chain.index import AtlasIndex
-from .concepts.fitting import stored_fit
+from .concepts.fitting import store_fit, stored_fit
 from .concepts.named import ConceptFit
 
 # Version 1 named the classes of a five-class model without a checkpoint after these letters.
@@ -115,6 +115,4 @@ def store_renamed(workdir: Path, fit: ConceptFit) -> None:
         ", ".join(fit.class_names[:10]),
     )
     with contextlib.suppress(ReadOnlyError):  # then it is put right each time it is opened
-        mark_stale(workdir, Change.CLASS_NAMES)
-        write_json(workdir / METRICS_FILE, fit.metrics)
-        fit.save(workdir / MODEL_FILE)
+        store_fit(workdir, fit, Change.CLASS_NAMES)

@@ -15,14 +15,17 @@ from ..language.boxes import square_around
 from ..language.patches import MASK_THRESHOLD, PhotoPatch
 from ..pipelines.chain.atlas import Atlas, Contents, contents
 from ..pipelines.chain.clustering import Channel
-from ..workdir.formats import write_bytes
+from ..workdir.hashing import digest
 from ..workdir.numbering import Numbering
+from ..workdir.owner import Owner
 from .explanations import LEAST_CROP
 from .pages import class_page, render, write_page
+from .paths import without_folders
 from .pictures import publish
-from .site import ClassPart, Section, update_site
+from .site import ClassPart, Section, open_site, update_site
 
 _PER_FILE = 64  # channels
+_PATCHES_VERSION = 2  # raise it when the same patches would be written otherwise
 _NAMED = 6  # channels on a class's page
 
 
@@ -38,23 +41,24 @@ def _patch(patch: PhotoPatch, source: str) -> list[Any]:
     """With its mask at one bit per cell, and the square to zoom to."""
     mask = base64.b64encode(np.packbits(patch.map > MASK_THRESHOLD * 255).tobytes()).decode()
     left, top, right, _ = square_around(patch.map, LEAST_CROP)
-    return [source, patch.name, mask, round(left, 3), round(top, 3), round(right - left, 3)]
+    name = without_folders(patch.name)
+    return [source, name, mask, round(left, 3), round(top, 3), round(right - left, 3)]
 
 
-def _write_patches(root: Path, inside: Contents) -> str:
+def _write_patches(owner: Owner, inside: Contents) -> str:
     """Returns their folder, whose name changes with them. Files that are there already stay."""
-    folder, sources = f"site/patches-{inside.key[:8]}", {}
+    folder, sources = f"site/patches-{digest(inside.key, _PATCHES_VERSION)[:8]}", {}
     for file, numbers in enumerate(batched(range(len(inside.counts)), _PER_FILE)):
-        path = root / folder / f"{file}.js"
-        if path.exists():
+        script = f"{folder}/{file}.js"
+        if owner.wrote(script):
             continue
         found = inside.patches(numbers)
         for patch in (patch for own in found for patch in own):
             if patch.patch.image not in sources:
                 name = f"{patch.patch.image}-{inside.view_key[:8]}"
-                sources[patch.patch.image] = publish(root, name, patch.picture())
+                sources[patch.patch.image] = publish(owner, name, patch.picture())
         rows = [[_patch(patch, sources[patch.patch.image]) for patch in own] for own in found]
-        write_bytes(path, f"patchesLoaded({file}, {json.dumps(rows)});\n".encode())
+        owner.write(script, f"patchesLoaded({file}, {json.dumps(rows)});\n".encode())
     return folder
 
 
@@ -84,10 +88,12 @@ def write_atlas(atlas: Atlas, folder: PathLike) -> Path:
         atlas: What `Run.atlas` returned.
         folder: Usually the work folder.
     """
-    root, numbering = Path(folder), Numbering(atlas.layers)
+    numbering = Numbering(atlas.layers)
     described = {numbering.number(one.layer, one.channel): one for one in atlas.described()}
     overview, inside = atlas.summary(), contents(atlas)
-    made_from = {key: overview[key] for key in ("model", "checkpoint", "fingerprint")}
+    made_from = {
+        key: overview[key] for key in ("model", "checkpoint", "fingerprint", "assumptions")
+    }
     made_from["images"] = overview["folder"]
     data = {
         "layers": [[layer.name, layer.channels] for layer in atlas.layers],
@@ -95,16 +101,17 @@ def write_atlas(atlas: Atlas, folder: PathLike) -> Path:
         "unspecific": [n for n in range(len(numbering)) if atlas.unspecific(*numbering.unit(n))],
         "described": {number: _words(entry) for number, entry in described.items()},
         "classes": {name: [class_page(name), own] for name, own in inside.by_class.items()},
-        "folder": _write_patches(root, inside),
         "perFile": _PER_FILE,
         "mapSize": MAP_SIZE,
     }
-    shown = {"summary": overview, "failures": atlas.failures, "data": data}
-    page = write_page(root, "atlas.html", "atlas.html", made_from, **shown)
     classes = {
         name: _class_part(name, [described.get(number) for number in numbers])
         for name, numbers in inside.by_class.items()
     }
     brief = render("atlas_overview.html", "", summary=overview)
-    update_site(root, atlas=Section(made_from, brief, classes))
+    with open_site(folder) as owner:
+        data["folder"] = _write_patches(owner, inside)
+        shown = {"summary": overview, "failures": atlas.failures, "data": data}
+        page = write_page(owner, "atlas.html", "atlas.html", made_from, **shown)
+        update_site(owner, atlas=Section(made_from, brief, classes))
     return page

@@ -11,10 +11,11 @@ from coe_jax.files import PathLike
 from ..pipelines.audit.findings import Audit, Finding
 from ..pipelines.audit.verdict import evidence
 from ..pipelines.display import page_of
-from ..workdir.formats import write_bytes
+from ..workdir.owner import Owner
 from .pages import render
+from .paths import without_folders
 from .pictures import Album, Shot, embedded
-from .site import ClassPart, Section, update_site
+from .site import ClassPart, Section, open_site, update_site
 
 _MAX_MATRIX = 30  # classes
 # The page is one file that can be mailed. Beyond these, photos go by name, or are on class pages.
@@ -41,12 +42,14 @@ class _Pictured:
     def card(self, number: int, count: int) -> _Card:
         finding, shots = self._audit.findings[number], []
         for place in finding.places[:count]:
-            alt = f'"{finding.name}" in {place.image}'
-            shots.append(Shot(self._source(place.view), alt, place.image, box=place.view_box))
+            name = without_folders(place.image)
+            alt = f'"{finding.name}" in {name}'
+            shots.append(Shot(self._source(place.view), alt, name, box=place.view_box))
         return _Card(number, finding, evidence(finding), shots)
 
     def photo(self, entry: dict[str, Any], shown: bool = True) -> Shot:
-        return Shot(self._source(entry["view"]) if shown else None, entry["image"], entry["image"])
+        name = without_folders(entry["image"])
+        return Shot(self._source(entry["view"]) if shown else None, name, name)
 
     def errors(self, group: dict[str, Any], count: int) -> dict[str, Any]:
         shots = [
@@ -82,16 +85,19 @@ def _page(audit: Audit, folder: Path) -> str:
         doubtful=[
             (
                 pictured.photo(photo, i < _MAX_PHOTOS),
-                f"{photo['image']} looks like {photo['looks_like']}",
+                f"{without_folders(photo['image'])} looks like {photo['looks_like']}",
             )
             for i, photo in enumerate(audit.doubtful_labels)
         ],
-        shared=[(pictured.photo(p, i < _MAX_PHOTOS), p["image"]) for i, p in enumerate(copies)],
+        shared=[
+            (pictured.photo(p, i < _MAX_PHOTOS), without_folders(p["image"]))
+            for i, p in enumerate(copies)
+        ],
     )
 
 
-def _section(audit: Audit, folder: Path) -> Section:
-    album = Album(folder)
+def _section(audit: Audit, owner: Owner) -> Section:
+    album, folder = Album(owner), owner.root
     pictured, errors = _Pictured(audit, lambda view: album.source(folder / view)), defaultdict(list)
     for group in audit.errors:
         errors[group["predicted"]].append(pictured.errors(group, _MAX_PHOTOS))
@@ -122,7 +128,7 @@ def write_audit(audit: Audit, folder: PathLike) -> Path:
         audit: What `Run.audit` returned.
         folder: The work folder.
     """
-    root = Path(folder)
-    write_bytes(root / "audit.html", _page(audit, root).encode(errors="replace"))
-    update_site(root, audit=_section(audit, root))
-    return root / "audit.html"
+    with open_site(folder) as owner:
+        page = owner.write("audit.html", _page(audit, owner.root).encode(errors="replace"))
+        update_site(owner, audit=_section(audit, owner))
+    return page

@@ -6,12 +6,16 @@ import math
 from pathlib import Path
 from typing import Any
 
+from bridge.assumptions import assumptions
+
 from ..evaluation.ratings import Study
 from ..evaluation.results import Plot, Results, ResultTable
-from ..inputs.tables import write_csv
+from ..inputs.tables import csv_bytes
 from ..language.protocols import CRITERIA, RUBRIC
-from ..workdir.formats import write_bytes, write_json
-from .pages import write_page
+from ..workdir.owner import Owner
+from .pages import render, write_page
+from .paths import told_apart
+from .site import open_site, update_site
 
 FORMAT_VERSION = 1
 
@@ -23,6 +27,11 @@ def _grid(table: ResultTable) -> list[list[Any]]:
 
 def _cell(value: Any) -> str:
     return "" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
+def _shown(table: ResultTable) -> list[tuple[str, ...]]:
+    columns = (told_apart([*map(_cell, column)]) for column in zip(*_grid(table), strict=True))
+    return list(zip(*columns, strict=True))
 
 
 def _markdown(table: ResultTable) -> str:
@@ -41,7 +50,11 @@ def _png(plot: Plot) -> bytes:
     axes.set(xlabel=plot.x_label, ylabel=plot.y_label)
     axes.spines[["top", "right"]].set_visible(False)
     legend = figure.legend(
-        axes.lines, list(plot.series), loc="outside right upper", frameon=False, fontsize=9
+        axes.lines,
+        told_apart(list(plot.series)),
+        loc="outside right upper",
+        frameon=False,
+        fontsize=9,
     )
     for text in (*legend.get_texts(), *axes.get_xticklabels()):
         text.set_parse_math(False)
@@ -54,51 +67,43 @@ def write_results(
     results: Results, workdir: Path, name: str, made_from: dict[str, Any]
 ) -> tuple[str, Path]:
     """Returns the tables as Markdown, and the page's path. `name` is their folder's."""
-    folder = workdir / name
-    stored = {
-        kind: [part._asdict() for part in getattr(results, kind)] for kind in ("tables", "plots")
-    }
-    write_json(
-        folder / "results.json",
-        {
-            "format_version": FORMAT_VERSION,
-            "title": results.title,
-            "made_from": made_from,
-            **stored,
-        },
-    )
-    for table in results.tables:
-        write_csv(folder / f"{table.name}.csv", _grid(table))
+    made_from = {**made_from, "assumptions": assumptions()}
+    stored = {"format_version": FORMAT_VERSION, "title": results.title, "made_from": made_from}
+    for kind in ("tables", "plots"):
+        stored[kind] = [part._asdict() for part in getattr(results, kind)]
     text = "\n".join(map(_markdown, results.tables))
+    tables = {f"{table.name}.csv": csv_bytes(_grid(table)) for table in results.tables}
     plots = {f"{plot.name}.png": _png(plot) for plot in results.plots}
-    for file, content in {"tables.md": text.encode(), **plots}.items():
-        write_bytes(folder / file, content)
-    return text, write_page(
-        workdir,
-        f"{name}/results.html",
-        "evaluation.html",
-        made_from,
-        title=results.title,
-        tables=[(table, [[*map(_cell, row)] for row in _grid(table)]) for table in results.tables],
-        plots=[base64.b64encode(content).decode() for content in plots.values()],
-    )
+    with open_site(workdir) as owner:
+        owner.write_json(f"{name}/results.json", stored)
+        for file, content in {**tables, "tables.md": text.encode(), **plots}.items():
+            owner.write(f"{name}/{file}", content)
+        page = write_page(
+            owner,
+            f"{name}/results.html",
+            "evaluation.html",
+            made_from,
+            title=results.title,
+            tables=[(table, _shown(table)) for table in results.tables],
+            plots=[base64.b64encode(content).decode() for content in plots.values()],
+        )
+        update_site(owner)
+    return text, page
 
 
 def write_study(study: Study, workdir: Path) -> list[Path]:
-    folder = workdir / "evaluation" / "ratings"
+    """An earlier study's key and pages are kept, so that its raters' files can still be read."""
+    owner = Owner(workdir)
     header = {name: study.key[name] for name in ("format_version", "study")}
-    shared: dict[str, Any] = {
-        "header": header,
-        "criteria": CRITERIA,
-        "rubric": RUBRIC,
-    }
-    pages = [
-        write_page(
-            folder, "rate-channels.html", "rating.html", pairs=study.pairs, cases=[], **shared
-        ),
-        write_page(
-            folder, "rate-explanations.html", "rating.html", pairs=[], cases=study.cases, **shared
-        ),
+    owner.write_json("evaluation/ratings/key.json", study.key)
+
+    def write(name: str, **questions: Any) -> Path:
+        page = render(
+            "rating.html", "", header=header, criteria=CRITERIA, rubric=RUBRIC, **questions
+        )
+        return owner.write(f"evaluation/ratings/rate-{name}.html", page.encode(errors="replace"))
+
+    return [
+        write("channels", pairs=study.pairs, cases=[]),
+        write("explanations", pairs=[], cases=study.cases),
     ]
-    write_json(folder / "key.json", study.key)
-    return pages

@@ -14,12 +14,12 @@ from ..language.boxes import WHOLE, cut, square_around
 from ..language.patches import PhotoPatch
 from ..pipelines.display import page_of
 from ..pipelines.explanation import Explanation
-from ..workdir.formats import write_bytes, write_json
 from ..workdir.hashing import digest
 from .graph import circuit_graph
 from .pages import render
+from .paths import without_folders
 from .pictures import Shot, overlay, publish, shade, thumbnail
-from .site import update_site
+from .site import open_site, update_site
 
 _PATCHES = 4
 LEAST_CROP = 0.4
@@ -29,7 +29,8 @@ def _patch(patch: PhotoPatch, name: str) -> Shot:
     box = square_around(patch.map, LEAST_CROP)
     values = np.asarray(cut(Image.fromarray(patch.map), box))
     source = thumbnail(cut(patch.picture(), box), 160)
-    return Shot(source, f"What {name} responds to in {patch.name}", patch.name, shade(values))
+    photo = without_folders(patch.name)
+    return Shot(source, f"What {name} responds to in {photo}", photo, shade(values))
 
 
 def _nodes(explanation: Explanation) -> list[dict[str, Any]]:
@@ -61,7 +62,7 @@ def _heatmap(explanation: Explanation) -> Shot | None:
 
 @page_of.register
 def _page(explanation: Explanation) -> str:
-    chain, name = explanation.chain, explanation.image
+    chain, name = explanation.chain, without_folders(explanation.image)
     box = chain.focus.box if chain and chain.focus.decisive else WHOLE
     small = thumbnail(explanation.picture, 224)
     return render(
@@ -93,13 +94,12 @@ def write_explanations(explanations: Sequence[Explanation], folder: PathLike) ->
         explanations: What `Run.explain` or `Run.explain_all` returned.
         folder: Usually the work folder.
     """
-    root = Path(folder)
-    page = root / "explanations" / "index.html"
-    for explanation in explanations:
-        stem = _file_stem(explanation)
-        path = root / "explanations" / f"{stem}.html"
-        publish(root, stem, explanation.picture)
-        write_bytes(path, _page(explanation).encode(errors="replace"))
-        write_json(path.with_suffix(".json"), explanation.to_json())
-    update_site(root)
-    return path if len(explanations) == 1 else page
+    with open_site(folder) as owner:
+        for explanation in explanations:
+            stem = _file_stem(explanation)
+            publish(owner, stem, explanation.picture)
+            content = _page(explanation).encode(errors="replace")
+            page = owner.write(f"explanations/{stem}.html", content)
+            owner.write_json(f"explanations/{stem}.json", explanation.to_json())
+        update_site(owner)
+    return page if len(explanations) == 1 else owner.root / "explanations" / "index.html"

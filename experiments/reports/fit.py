@@ -15,9 +15,11 @@ from ..pipelines.concepts.evidence import Example, Gallery
 from ..pipelines.concepts.named import ConceptFit
 from ..pipelines.concepts.reasons import Reason, Reasons
 from ..pipelines.concepts.terms import Decomposition, Term
+from ..workdir.owner import Owner
 from .pages import concept_page, render, write_page
+from .paths import without_folders
 from .pictures import Album, Shot, shade
-from .site import ClassPart, Section, update_site
+from .site import ClassPart, Section, open_site, update_site
 
 _CONTRASTS = 6
 _IN_FULL = 100  # classes on the report itself; every class has a page of its own
@@ -58,14 +60,15 @@ def summary(fit: ConceptFit) -> str:
 class _Pictured:
     """A fit's entries with their pictures."""
 
-    def __init__(self, fit: ConceptFit, folder: Path):
-        self._fit, self._folder, self._album = fit, folder, Album(folder)
+    def __init__(self, fit: ConceptFit, owner: Owner):
+        self._fit, self._folder, self._album = fit, owner.root, Album(owner)
 
     def example(self, example: dict[str, Any]) -> dict[str, Any]:
         source = example["path"] and self._album.source(Path(example["path"]))
+        name = without_folders(example["name"])
         return {
             **example,
-            "shot": Shot(source, example["name"], example["name"]),
+            "shot": Shot(source, name, name),
             "decomposition": Decomposition.from_json(example["decomposition"]),
             "reasons": example.get("reasons") and Reasons.from_json(example["reasons"]),
         }
@@ -74,7 +77,8 @@ class _Pictured:
         """Those that can still be read. A low score has the others' scale, and so looks dark."""
         peak = max((float(e.map.max()) for e in examples if e.map is not None), default=None)
         shots = []
-        for name, score, values, path, view in examples:
+        for photo, score, values, path, view in examples:
+            name = without_folders(photo)
             source, over = view and self._album.source(self._folder / view), None
             if source and values is not None:
                 over = shade(values, None if score > 0 else peak)
@@ -107,7 +111,7 @@ class _Pictured:
         fit = self._fit
         evidence, position = fit.evidence(name), fit.concept_index(name)
         shots = self._shots(name, evidence.highest + evidence.lowest)
-        lowest = {example.name for example in evidence.lowest}
+        lowest = {without_folders(example.name) for example in evidence.lowest}
         weights = np.asarray(fit.summary.weight)[:, position]
         users = sorted(np.flatnonzero(weights), key=lambda index: -weights[index])
         return {
@@ -142,15 +146,21 @@ def write_report(fit: ConceptFit, folder: PathLike) -> Path:
     """
     if not fit.metrics:
         raise ValueError("This fit has been edited since it was measured, so it has no report.")
-    root, names = Path(folder), np.array(fit.concept_names, object)
-    pictured = _Pictured(fit, root)
+    with open_site(folder) as owner:
+        return _write_pages(fit, owner)
+
+
+def _write_pages(fit: ConceptFit, owner: Owner) -> Path:
+    pictured, names = _Pictured(fit, owner), np.array(fit.concept_names, object)
     classes = [pictured.of_class(index) for index in range(len(fit.class_names))]
     for name in fit.concept_names:
         write_page(
-            root, concept_page(name), "concept.html", fit.settings, **pictured.of_concept(name)
+            owner, concept_page(name), "concept.html", fit.settings, **pictured.of_concept(name)
         )
+    for earlier in set(owner.files("site/concept-*")) - {*map(concept_page, fit.concept_names)}:
+        owner.remove(earlier)
     page = write_page(
-        root,
+        owner,
         "report.html",
         "fit.html",
         fit.settings,
@@ -169,5 +179,5 @@ def write_report(fit: ConceptFit, folder: PathLike) -> Path:
         for own in classes
     }
     overview = render("fit_overview.html", "", metrics=fit.metrics)
-    update_site(root, fit=Section(fit.settings, overview, parts))
+    update_site(owner, fit=Section(fit.settings, overview, parts))
     return page

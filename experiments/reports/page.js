@@ -43,7 +43,7 @@ function explainedPhotos(kind, name) {
   if (!photos.length) return [];
   const figures = photos.slice(0, 60).map((photo) => element("figure", {},
     element("a", { href: root + photo.page, className: "frame" },
-      element("img", { src: root + photo.picture, alt: photo.name, loading: "lazy" })),
+      photo.picture ? element("img", { src: root + photo.picture, alt: photo.name, loading: "lazy" }) : photo.name),
     element("figcaption", {}, photo.caption)));
   const title = photos.length > 60 ? `60 of ${photos.length} explained photos` : "Explained photos";
   return [element("h2", {}, title), element("div", { className: "shots" }, ...figures)];

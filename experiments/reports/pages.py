@@ -8,8 +8,9 @@ from urllib.parse import urlencode
 
 import jinja2
 
-from ..workdir.formats import write_bytes
 from ..workdir.hashing import digest
+from ..workdir.owner import Owner
+from .paths import without_folders
 from .pictures import thumbnail
 from .terms import TERMS
 
@@ -53,6 +54,7 @@ _ENVIRONMENT.globals.update(
     TERMS=TERMS, class_page=class_page, concept_page=concept_page, atlas_view=atlas_view
 )
 _ENVIRONMENT.filters["thumbnail"] = thumbnail
+_ENVIRONMENT.filters["without_folders"] = without_folders
 _ENVIRONMENT.filters["fixed"] = lambda v, places=2: "–" if v is None else f"{v:.{places}f}"
 _ENVIRONMENT.filters["signed"] = lambda value: f"{value:+.2f}".replace("-", "−")
 _ENVIRONMENT.filters["percent"] = lambda value, places=0: f"{value:.{places}%}"
@@ -62,18 +64,22 @@ _ENVIRONMENT.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 def origins(*sources: Mapping[str, Any]) -> list[tuple[str, Any]]:
     """What stands at the foot of a page that was made from these results."""
     pairs = ((label, source.get(key)) for key, label in _ORIGINS.items() for source in sources)
-    return list(dict.fromkeys(pair for pair in pairs if pair[1]))
+    return list(dict.fromkeys((label, without_folders(value)) for label, value in pairs if value))
 
 
 def render(template: str, root: str, /, *made_from: Mapping[str, Any], **values: Any) -> str:
     """`root` leads from the page to the work folder."""
     page = _ENVIRONMENT.get_template(template)
-    return page.render(root=root, origins=origins(*made_from), **values)
+    assumed = dict.fromkeys(text for one in made_from for text in one.get("assumptions", ()))
+    return page.render(root=root, origins=origins(*made_from), assumed=list(assumed), **values)
+
+
+def page_bytes(name: str, template: str, /, *made_from: Mapping[str, Any], **values: Any) -> bytes:
+    """`name` is the page's, within the work folder."""
+    return render(template, "../" * name.count("/"), *made_from, **values).encode(errors="replace")
 
 
 def write_page(
-    folder: Path, name: str, template: str, /, *made_from: Mapping[str, Any], **values: Any
+    owner: Owner, name: str, template: str, /, *made_from: Mapping[str, Any], **values: Any
 ) -> Path:
-    text = render(template, "../" * name.count("/"), *made_from, **values)
-    write_bytes(folder / name, text.encode(errors="replace"))
-    return folder / name
+    return owner.write(name, page_bytes(name, template, *made_from, **values))

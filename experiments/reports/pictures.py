@@ -11,9 +11,9 @@ from PIL import Image
 from bridge.photos.decoding import UnreadableImageError, open_photo
 
 from ..language.boxes import WHOLE, Box
-from ..workdir.formats import write_bytes
 from ..workdir.hashing import digest
-from ..workdir.views import data_url
+from ..workdir.owner import Owner
+from ..workdir.views import data_url, jpeg
 
 FOR, AGAINST = (255, 90, 20), (40, 120, 255)
 _SIDE = 448
@@ -29,10 +29,15 @@ class Shot(NamedTuple):
     box: Box = WHOLE
 
 
-def thumbnail(picture: Image.Image, side: int) -> str:
+def _shrunk(picture: Image.Image, side: int) -> Image.Image:
     small = picture.copy()
     small.thumbnail((side, side))
-    return data_url(small)
+    small.info = {}  # a JPEG would keep the photo's comment
+    return small
+
+
+def thumbnail(picture: Image.Image, side: int) -> str:
+    return data_url(_shrunk(picture, side))
 
 
 def embedded(path: Path, side: int) -> str | None:
@@ -42,27 +47,24 @@ def embedded(path: Path, side: int) -> str | None:
         return None
 
 
-def publish(folder: Path, name: str, picture: Image.Image) -> str:
+def publish(owner: Owner, name: str, picture: Image.Image) -> str:
     """Copies a picture into the site, which then needs neither the cache nor the photos."""
-    small, file = picture.copy(), io.BytesIO()
-    small.thumbnail((_SIDE, _SIDE))
-    small.save(file, "JPEG", quality=85)
-    write_bytes(folder / "site" / "pictures" / f"{name}.jpg", file.getvalue())
+    owner.write(f"site/pictures/{name}.jpg", jpeg(_shrunk(picture, _SIDE), quality=85))
     return f"site/pictures/{name}.jpg"
 
 
 class Album:
     """Publishes each file once, however many pages show it."""
 
-    def __init__(self, folder: Path):
-        self._folder = folder
+    def __init__(self, owner: Owner):
+        self._owner = owner
         self._sources: dict[Path, str | None] = {}
 
     def source(self, path: Path) -> str | None:
         if path not in self._sources:
             try:
                 picture = open_photo(path)
-                self._sources[path] = publish(self._folder, digest(picture.tobytes()), picture)
+                self._sources[path] = publish(self._owner, digest(picture.tobytes()), picture)
             except UnreadableImageError:  # it has moved since
                 self._sources[path] = None
         return self._sources[path]

@@ -3,20 +3,27 @@
 Each writer leaves its part in `site/`, so that none needs the others' results.
 """
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bridge.progress import logger
+from coe_jax.files import PathLike, ReadOnlyError
 
 from ..pipelines.explanation import FORMAT_VERSION as EXPLANATION_VERSION
-from ..workdir.formats import read_stored, write_bytes, write_json
-from .pages import class_page, write_page
+from ..workdir.formats import read_stored
+from ..workdir.names import CONTENTS_FILE, RESULT_FOLDERS
+from ..workdir.owner import Owner
+from .links import reachable
+from .pages import class_page, page_bytes
+from .paths import without_folders
 
 FORMAT_VERSION = 1
 _SECTIONS = ("audit", "fit", "atlas")
 _PAGES = {"audit": "audit.html", "report": "report.html", "atlas": "atlas.html"}
-_OURS = b'<meta name="generator" content="coe-jax">'
+# What is there only for the sake of other pages.
+_SUPPORTING = ("site/*.html", "site/pictures/*", "site/patches-*/*", "explanations/index.html")
 
 
 class ClassPart(NamedTuple):
@@ -51,11 +58,12 @@ def _section(folder: Path, name: str) -> Section | None:
 def _photo(path: Path, stored: dict[str, Any]) -> dict[str, Any]:
     prediction, label = stored["prediction"], stored["label"]
     terms = (stored.get("reasons") or {}).get("terms", [])
+    picture = f"site/pictures/{path.stem}.jpg"  # which format version 1 did not write
     nodes = (stored["chain"] or {}).get("nodes", [])
     return {
-        "name": stored["image"],
+        "name": without_folders(stored["image"]),
         "page": f"explanations/{path.stem}.html",
-        "picture": f"site/pictures/{path.stem}.jpg",
+        "picture": picture if (path.parents[1] / picture).exists() else None,
         "caption": prediction if label in (None, prediction) else f"{prediction}, but is {label}",
         "prediction": prediction,
         "label": label,
@@ -65,45 +73,89 @@ def _photo(path: Path, stored: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _explained(folder: Path) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+def _explained(owner: Owner) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """The explained photos, the wrong ones first; and what they were made from."""
     photos, sources = [], []
-    for path in sorted((folder / "explanations").glob("*.json")):
-        if stored := _stored(path, EXPLANATION_VERSION):
+    for path in (owner.root / name for name in owner.files("explanations/*.json")):
+        stored = _stored(path, EXPLANATION_VERSION)
+        if stored and path.with_suffix(".html").exists():
             photos.append(_photo(path, stored))
             sources.append(stored.get("made_from", {}))
     return sorted(photos, key=lambda photo: -len(photo["classes"])), sources
 
 
-def _may_write_index(path: Path) -> bool:
-    if path.exists() and _OURS not in path.read_bytes():
-        logger.warning("%s is not one of ours, so it stays, and the site has no overview.", path)
-        return False
-    return True
+def _experiments(folder: Path) -> list[tuple[str, str]]:
+    """The title and page of each."""
+    stored = {name: _stored(folder / name / "results.json", 1) for name in RESULT_FOLDERS}
+    return [(own["title"], f"{name}/results.html") for name, own in stored.items() if own]
 
 
-def update_site(folder: Path, **changed: Section) -> None:
-    """Stores the given sections, and rewrites every page that draws on several."""
-    for name, section in changed.items():
-        fields = {**section._asdict(), "format_version": FORMAT_VERSION}
-        write_json(folder / "site" / f"{name}.json", fields)
+def joined_pages(owner: Owner) -> dict[str, bytes]:
+    """By name, the files that draw on several results, as those now stand."""
+    folder, pages = owner.root, {}
+
+    def add(page: str, template: str, /, *made_from: dict[str, Any], **values: Any) -> None:
+        pages[page] = page_bytes(page, template, *made_from, **values)
+
     sections = {name: found for name in _SECTIONS if (found := _section(folder, name))}
-    photos, sources = _explained(folder)
+    photos, sources = _explained(owner)
     made_from = [*(section.made_from for section in sections.values()), *sources[:1]]
     names = [name for section in sections.values() for name in section.classes]
     names += [name for photo in photos for name in photo["classes"]]
     classes = []
     for name in dict.fromkeys(names):
         parts = {key: own.classes[name] for key, own in sections.items() if name in own.classes}
-        write_page(folder, class_page(name), "class.html", *made_from, name=name, own=parts)
+        add(class_page(name), "class.html", *made_from, name=name, own=parts)
         classes.append((name, parts))
     classes.sort(key=lambda row: not any(part.alarming for part in row[1].values()))
     has = ["index", *(name for name, page in _PAGES.items() if (folder / page).exists())]
     has += ["concepts"] * ("fit" in sections) + ["photos"] * bool(photos)
     if photos:
-        write_page(folder, "explanations/index.html", "photos.html", *sources, photos=photos)
-    contents = json.dumps({"has": has, "photos": photos})
-    write_bytes(folder / "site" / "contents.js", f"window.SITE = {contents};\n".encode())
-    if _may_write_index(folder / "index.html"):
-        shown = {"sections": sections, "classes": classes, "photos": photos}
-        write_page(folder, "index.html", "index.html", *made_from, **shown)
+        add("explanations/index.html", "photos.html", *sources, photos=photos)
+    pages[CONTENTS_FILE] = f"window.SITE = {json.dumps({'has': has, 'photos': photos})};\n".encode()
+    shown = {"sections": sections, "classes": classes, "photos": photos}
+    add("index.html", "index.html", *made_from, experiments=_experiments(folder), **shown)
+    return pages
+
+
+def is_joined(name: str) -> bool:
+    """Whether only `joined_pages` says if there is such a page."""
+    return name.startswith("site/class-") or name == "explanations/index.html"
+
+
+def _clear_unused(owner: Owner, joined: dict[str, bytes]) -> None:
+    """Pictures and names of photos leave with the last result that showed them."""
+
+    def read(name: str) -> bytes | None:
+        if name in joined or is_joined(name):
+            return joined.get(name)
+        if name.startswith(("explanations/", "site/pictures/")):  # these use no other picture
+            return b""
+        return (owner.root / name).read_bytes() if owner.wrote(name) else None
+
+    used = {name for name, _ in reachable(owner, read)}
+    with contextlib.suppress(ReadOnlyError):
+        for pattern in _SUPPORTING:
+            for name in owner.files(pattern):
+                if name not in used:
+                    owner.remove(name)
+
+
+@contextlib.contextmanager
+def open_site(folder: PathLike) -> Iterator[Owner]:
+    """For one writer at a time, so that none clears away pictures whose page is still to come."""
+    owner = Owner(folder)
+    owner.check()
+    with owner.alone():
+        yield owner
+
+
+def update_site(owner: Owner, **changed: Section) -> None:
+    """Stores the given sections, and rewrites every page that draws on several."""
+    for name, section in changed.items():
+        fields = {"format_version": FORMAT_VERSION, **section._asdict()}
+        owner.write_json(f"site/{name}.json", fields)
+    joined = joined_pages(owner)
+    for name, content in joined.items():
+        owner.write(name, content)
+    _clear_unused(owner, joined)

@@ -19,10 +19,10 @@ import numpy as np
 import safetensors.numpy
 
 from bridge.progress import logger
-from coe_jax.files import PathLike, atomic_write
+from coe_jax.files import PathLike
 
-from .formats import write_json
 from .hashing import digest
+from .owner import Owner
 
 FORMAT_VERSION = 1
 _FLUSH_SECONDS = 10
@@ -46,8 +46,8 @@ def _runs(rows: np.ndarray) -> list[np.ndarray]:
 class ArrayStore:
     """Rows of named arrays, looked up by key."""
 
-    def __init__(self, folder: Path):
-        self._folder = folder
+    def __init__(self, owner: Owner, name: str):
+        self._owner, self._name, self._folder = owner, name, owner.root / name
         self._rows: dict[str, tuple[Path, int]] = {}
         self._seen: set[Path] = set()
 
@@ -69,11 +69,10 @@ class ArrayStore:
         return [key for key in dict.fromkeys(keys) if key not in self._rows]
 
     def add(self, keys: Sequence[str], arrays: Arrays) -> None:
-        path = self._folder / f"{time.time_ns()}-{uuid.uuid4().hex[:12]}.safetensors"
+        file = f"{self._name}/{time.time_ns()}-{uuid.uuid4().hex[:12]}.safetensors"
         tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         tensors["keys"] = np.frombuffer("\n".join(keys).encode(), np.uint8)
-        with atomic_write(path) as file:
-            file.write(safetensors.numpy.save(tensors))
+        path = self._owner.write(file, safetensors.numpy.save(tensors))
         self._seen.add(path)
         for row, key in enumerate(keys):
             self._rows.setdefault(key, (path, row))
@@ -130,8 +129,8 @@ class ArrayStore:
 class RecordStore:
     """JSON values, looked up by key."""
 
-    def __init__(self, folder: Path):
-        self._folder = folder
+    def __init__(self, owner: Owner, name: str):
+        self._owner, self._name, self._folder = owner, name, owner.root / name
 
     def get(self, key: str) -> Any:
         """The value, or `None`; a damaged file counts as absent and is computed again."""
@@ -145,7 +144,7 @@ class RecordStore:
         return [value for value in found if value is not None]
 
     def put(self, key: str, value: Any) -> None:
-        write_json(self._folder / f"{key}.json", value)
+        self._owner.write_json(f"{self._name}/{key}.json", value)
 
     def fetch(self, key: str, compute: Callable[[], Any]) -> Any:
         value = self.get(key)
@@ -159,18 +158,19 @@ class Cache:
     """The stores of one work folder. Each is named by a kind and all that its rows depend on."""
 
     def __init__(self, workdir: PathLike):
-        self._root = Path(workdir).expanduser() / "cache" / f"v{FORMAT_VERSION}"
-        self._arrays: dict[Path, ArrayStore] = {}
+        self.owner = Owner(workdir)
+        self._arrays: dict[str, ArrayStore] = {}
 
-    def folder(self, kind: str, *settings: Any) -> Path:
-        return self._root / (f"{kind}-{digest(*settings)}" if settings else kind)
+    def name(self, kind: str, *settings: Any) -> str:
+        """Of a store's folder, within the work folder."""
+        return f"cache/v{FORMAT_VERSION}/{kind}" + (f"-{digest(*settings)}" if settings else "")
 
     def arrays(self, kind: str, *settings: Any) -> ArrayStore:
-        folder = self.folder(kind, *settings)
-        return self._arrays.setdefault(folder, ArrayStore(folder))
+        name = self.name(kind, *settings)
+        return self._arrays.setdefault(name, ArrayStore(self.owner, name))
 
     def records(self, kind: str, *settings: Any) -> RecordStore:
-        return RecordStore(self.folder(kind, *settings))
+        return RecordStore(self.owner, self.name(kind, *settings))
 
 
 def user_cache_folder() -> Path:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from bridge.assumptions import note
 from bridge.photos.batches import check_batch_size, default_batch_size, load_batches
 from bridge.photos.decoding import UnreadableImageError, open_photo
 from bridge.progress import batched, logger, progress
@@ -18,6 +19,10 @@ from .hashing import digest
 from .models import LazyClassifier, LazyEncoder
 
 _TEXTS_PER_IMAGE = 4  # in a batch
+
+
+def _unread(path: Path) -> str:
+    return f"{path.name} cannot be read, and is left out."
 
 
 class Extractor:
@@ -54,12 +59,14 @@ class Extractor:
         """The photo, or `None` after reporting, once, why it cannot be read."""
         paths = self._paths[key]
         if all(path in self.unreadable for path in paths):
+            note(map(_unread, paths))
             return None
         for path in paths:
             try:
                 return open_photo(path)
             except UnreadableImageError as error:
                 logger.warning("%s. Skipping it.", error)
+                note([_unread(path)])
                 self.unreadable[path] = str(error)
         return None
 

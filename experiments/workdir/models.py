@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from bridge.assumptions import assumptions, note, noting
 from bridge.encoders import check_encoder, load_encoder
 from bridge.errors import require_bridge
 from bridge.models.names import Choice, check_model
@@ -31,6 +32,18 @@ def _record_key(cache: Cache, spec: str, checkpoint: str | None = None, *choices
     """For what was known of a named model when it was last loaded."""
     files = path_key(cache, spec.rpartition(":")[2]) + path_key(cache, checkpoint or "")
     return digest(spec, files, *choices, *versioned(_LOADING_VERSION if checkpoint else 1))
+
+
+def _keep_assumptions(cache: Cache, key: str, assumed: list[str]) -> None:
+    """What loading a model took for granted holds as well for results that come from the cache."""
+    if assumed != _kept_assumptions(cache, key):
+        with contextlib.suppress(ReadOnlyError):
+            cache.records("assumptions").put(key, assumed)
+    note(assumed)
+
+
+def _kept_assumptions(cache: Cache, key: str) -> list[str]:
+    return cache.records("assumptions").get(key) or []
 
 
 def _changed(spec: str) -> ValueError:
@@ -72,8 +85,11 @@ class LazyClassifier:
         from bridge.models.classifier import Classifier
 
         logger.info("Loading %s", self.name)
-        classifier = Classifier(self._model, self.checkpoint, self._preprocess, self._choice)
+        with noting():
+            classifier = Classifier(self._model, self.checkpoint, self._preprocess, self._choice)
+            assumed = assumptions()
         facts = classifier_facts(classifier, self._choice)
+        _keep_assumptions(self._cache, facts.fingerprint, assumed)
         heads = self._cache.arrays("head", facts.fingerprint)
         if heads.missing(["head"]):
             weight, bias = classifier.head_arrays()
@@ -104,8 +120,13 @@ class LazyClassifier:
 
     @property
     def origin(self) -> dict[str, Any]:
-        """For results to say what made them."""
+        """For results to say what made them. This also notes what was assumed of the model."""
+        note(self.assumptions)
         return {"model": self.name, "checkpoint": self.checkpoint, "fingerprint": self.fingerprint}
+
+    @property
+    def assumptions(self) -> list[str]:
+        return _kept_assumptions(self._cache, self.fingerprint)
 
     @property
     def backbone_key(self) -> str:
@@ -172,13 +193,22 @@ class LazyEncoder:
     def _opened(self) -> tuple["Encoder", EncoderKeys]:
         require_bridge()
         logger.info("Loading %s", self.name)
-        encoder = load_encoder(self.name)
+        with noting():
+            encoder = load_encoder(self.name)
+            assumed = assumptions()
+        _keep_assumptions(self._cache, self._record, assumed)
         keys, previous = encoder_keys(encoder), self._remembered()
         if previous is None or not _is_same(previous, keys):
             self._replace_record(_EncoderFacts(keys.behaviour, keys.behaviour))
             if previous is not None:
                 raise _changed(self.name)
         return encoder, keys
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """As a classifier's."""
+        note(_kept_assumptions(self._cache, self._record))
+        return {"encoder": self.name}
 
     @property
     def loaded(self) -> "Encoder":

@@ -9,7 +9,9 @@ from coe_jax.bottleneck.fitting import resolve_settings
 from coe_jax.bottleneck.sparsity import check_per_class
 from coe_jax.bottleneck.targets import PAPER_POWER, check_power
 
-from .formats import SETTINGS_FILE, DamagedFileError, read_stored, update_json
+from .formats import DamagedFileError, read_stored
+from .names import SETTINGS_FILE
+from .owner import Owner
 
 FORMAT_VERSION = 2
 DEFAULT_ENCODER = "hf:google/siglip-base-patch16-224"
@@ -171,6 +173,7 @@ def load_settings(workdir: Path) -> StoredSettings:
     path = workdir / SETTINGS_FILE
     if not path.exists():
         return StoredSettings(Settings())
+    Owner(workdir).check(SETTINGS_FILE)
     stored = read_stored(path, FORMAT_VERSION)
     version, before = stored.pop("format_version"), stored.pop("workdir", str(workdir))
     try:
@@ -181,4 +184,4 @@ def load_settings(workdir: Path) -> StoredSettings:
 
 def save_settings(workdir: Path, settings: Settings) -> None:
     header = {"format_version": FORMAT_VERSION, "workdir": str(workdir)}
-    update_json(workdir / SETTINGS_FILE, header | dataclasses.asdict(settings))
+    Owner(workdir).update_json(SETTINGS_FILE, header | dataclasses.asdict(settings))

@@ -5,16 +5,17 @@ import html
 import json
 from pathlib import Path
 
-from .formats import ATLAS_FILE, AUDIT_FILE, METRICS_FILE, REPAIR_FILE, write_bytes, write_json
+from .formats import json_bytes
+from .names import ATLAS_FILE, AUDIT_FILE, BANK_MARK, METRICS_FILE, REPAIR_FILE
+from .owner import Owner
 
-BANK_MARK = "bank/STALE.txt"
 _JOINED = ("index.html", "site/class-*.html")
 _REPORT = ("report.html", "site/concept-*.html", "site/fit.json")
 _ATLAS = ("atlas.html", "site/atlas.json")
 _RESULTS = (*_JOINED, *_REPORT, *_ATLAS, "audit.html", "site/audit.json", AUDIT_FILE, REPAIR_FILE)
 _EXPLANATIONS = ("explanations/*.html", "explanations/*.json")
 _EVALUATIONS = ("evaluation/*/results.html", "evaluation/*/results.json", "evaluation/*/tables.md")
-_BANNER = '<main>\n<p class="notice" id="stale">'
+_BANNER = b'<main>\n<p class="notice" id="stale">'
 
 
 class Change(enum.Enum):
@@ -30,26 +31,25 @@ class Change(enum.Enum):
         self.subject, self.results = subject, results
 
 
-def _mark_page(path: Path, note: str) -> None:
-    page = path.read_text("utf-8", errors="replace")
-    is_ours = path.name != "index.html" or path.parent.name == "explanations" or "coe-jax" in page
-    if is_ours and _BANNER not in page:
-        write_bytes(path, page.replace("<main>", f"{_BANNER}{html.escape(note)}</p>", 1).encode())
+def is_stale_page(page: bytes) -> bool:
+    return _BANNER in page
 
 
-def _mark_json(path: Path, note: str) -> None:
+def _mark_page(page: bytes, note: str) -> bytes:
+    if is_stale_page(page):
+        return page
+    return page.replace(b"<main>", _BANNER + f"{html.escape(note)}</p>".encode(), 1)
+
+
+def _mark_json(content: bytes, note: str) -> bytes:
     try:
-        stored = json.loads(path.read_bytes())
+        return json_bytes({"stale": note, **json.loads(content)})
     except ValueError:
-        return  # nobody can mistake a damaged file for a result
-    if isinstance(stored, dict) and "format_version" in stored:
-        write_json(path, {"stale": note, **stored})
+        return content  # nobody can mistake a damaged file for a result
 
 
-def _mark_text(path: Path, note: str) -> None:
-    text = path.read_bytes()
-    if not text.startswith(b"Out of date"):
-        write_bytes(path, f"{note}\n\n".encode() + text)
+def _mark_text(text: bytes, note: str) -> bytes:
+    return text if text.startswith(b"Out of date") else f"{note}\n\n".encode() + text
 
 
 _MARKERS = {".html": _mark_page, ".json": _mark_json, ".md": _mark_text}
@@ -61,17 +61,17 @@ def mark_stale(workdir: Path, change: Change) -> None:
         f"Out of date: the work folder's {change.subject} has changed since this was written. "
         "Run the command that wrote it again."
     )
+    owner = Owner(workdir)
     for pattern in change.results:
-        for path in workdir.glob(pattern):
-            _MARKERS[path.suffix](path, note)
+        for name in owner.files(pattern):
+            owner.write(name, _MARKERS[Path(name).suffix]((workdir / name).read_bytes(), note))
 
 
 def mark_bank(workdir: Path, in_use: bool) -> None:
     """A mark cannot go inside a CSV file, so it lies beside the bank's tables."""
-    mark = workdir / BANK_MARK
+    owner = Owner(workdir)
     if in_use:
-        if mark.exists():
-            mark.unlink()
-    elif (workdir / "bank" / "bank.json").exists():
+        owner.remove(BANK_MARK)
+    elif owner.wrote("bank/bank.json"):
         note = "Out of date: the work folder now uses other concepts than those in this folder."
-        write_bytes(mark, f"{note}\n".encode())
+        owner.write(BANK_MARK, f"{note}\n".encode())

@@ -1,9 +1,11 @@
 """Seeing what a work folder's cache holds, and freeing what can be computed again."""
 
-import shutil
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+
+from .names import cached_files
+from .owner import Owner
 
 # Nothing else is ever pruned: replies, atoms and captions may have been paid for, and views, maps
 # and channels are how those are found again.
@@ -20,17 +22,18 @@ PRUNABLE = {
 }
 
 
-def _stores(workdir: Path) -> list[tuple[str, Path]]:
-    if not (workdir / "cache").is_dir():
-        raise FileNotFoundError(f"{workdir} has no cache.")
-    return [(path.name.partition("-")[0], path) for path in sorted(workdir.glob("cache/v*/*"))]
+def _cached(owner: Owner) -> list[tuple[str, Path]]:
+    """Our files, each with its kind."""
+    if not owner.is_work_folder:
+        raise FileNotFoundError(f"{owner.root} is no work folder, so it has no cache of ours.")
+    return [(path.parent.name.partition("-")[0], path) for path in cached_files(owner.root)]
 
 
 def cache_sizes(workdir: Path) -> Counter[str]:
     """Bytes by kind."""
     sizes: Counter[str] = Counter()
-    for kind, store in _stores(workdir):
-        sizes[kind] += sum(file.stat().st_size for file in store.rglob("*") if file.is_file())
+    for kind, path in _cached(Owner(workdir)):
+        sizes[kind] += path.stat().st_size
     return sizes
 
 
@@ -39,6 +42,7 @@ def prune(workdir: Path, kinds: Collection[str]) -> None:
         raise ValueError(
             f"{refused[0]!r} cannot be pruned; choose all, or of {', '.join(PRUNABLE)}."
         )
-    for kind, store in _stores(workdir):
+    owner = Owner(workdir)
+    for kind, path in _cached(owner):
         if kind in PRUNABLE and (kind in kinds or "all" in kinds):
-            shutil.rmtree(store)
+            owner.remove(path.relative_to(owner.root).as_posix())

@@ -10,7 +10,6 @@ import numpy as np
 from PIL import Image
 
 from bridge.photos.decoding import MODEL_VIEW, UnreadableImageError, open_photo
-from coe_jax.files import atomic_write
 
 from .cache import Cache
 from .extraction import Extractor
@@ -33,14 +32,17 @@ class Views:
         """The same for models that crop alike."""
         return self._classifier.view_key
 
+    def name(self, key: str) -> str:
+        """Within the work folder."""
+        return f"{self._cache.name('views', self.key)}/{key}.jpg"
+
     def path(self, key: str) -> Path:
-        return self._cache.folder("views", self.key) / f"{key}.jpg"
+        return self._cache.owner.root / self.name(key)
 
     def _write(self, key: str, inputs: Any) -> None:
         view = self._classifier.loaded.view(inputs)
         view.thumbnail((_MAX_SIDE, _MAX_SIDE))
-        with atomic_write(self.path(key)) as file:
-            view.save(file, "JPEG", quality=95, subsampling=0)
+        self._cache.owner.write(self.name(key), jpeg(view, quality=95, subsampling=0))
 
     def keep(self, keys: Sequence[str], batch: Iterable) -> None:
         """Stores the views of images that are preprocessed already."""
@@ -58,11 +60,15 @@ class Views:
         return open_photo(self.path(key))
 
 
+def jpeg(picture: Image.Image, **options: Any) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, "JPEG", **options)
+    return file.getvalue()
+
+
 def data_url(picture: Image.Image, quality: int = 82) -> str:
     """The picture as a JPEG that can sit in a page or a request."""
-    file = io.BytesIO()
-    picture.save(file, "JPEG", quality=quality)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg(picture, quality=quality)).decode()
 
 
 def view_window(model: "Classifier", size: tuple[int, int]) -> tuple[float, float, float, float]:

@@ -47,7 +47,7 @@ def test_conceptnet_filters(tmp_path):
     assert bank.concepts == ["flipper", "theatre", *(f"w{i:02}x" for i in range(3, 13))]
     bank.write(tmp_path)
     table = read_validity(
-        tmp_path / "validity.csv",
+        tmp_path / "bank" / "validity.csv",
         Classes.named(["sea lion", "cat"]),
         ["marine mammal", "fish", "w01x"],
     )
@@ -81,7 +81,7 @@ def test_attribute_banks_are_the_papers(data, tmp_path, make, folder, name, leas
     assert bank.concepts == read_concepts(data / "banks" / f"{name}_annotations.txt")
     bank.write(tmp_path)
     classes = Classes.named(read_classes(data / "banks" / f"{name}.classes.txt"))
-    ours = read_validity(tmp_path / "validity.csv", classes, bank.concepts)
+    ours = read_validity(tmp_path / "bank" / "validity.csv", classes, bank.concepts)
     theirs = read_validity(
         data / "banks" / f"{name}_annotations.valid.csv", classes, bank.concepts, least
     )
@@ -104,8 +104,16 @@ def test_cub_per_image_files(tmp_path):
     bank = cub_bank(root)
     bank.write(tmp_path)
     assert bank.concepts[0] == "wing color is blue"
-    assert read_annotations(tmp_path / "certainty.csv").rows["001.Jay/a.jpg"] == [4, -3, -1]
-    assert read_annotations(tmp_path / "annotations.csv").rows["002.Wren/b.jpg"] == [0, 1, 0]
+    assert read_annotations(tmp_path / "bank" / "certainty.csv").rows["001.Jay/a.jpg"] == [
+        4,
+        -3,
+        -1,
+    ]
+    assert read_annotations(tmp_path / "bank" / "annotations.csv").rows["002.Wren/b.jpg"] == [
+        0,
+        1,
+        0,
+    ]
     assert bank.tables["test.csv"] == [["image"], ["002.Wren/b.jpg"]]
     with pytest.raises(ValueError, match="image or attribute"):
         read_certainty(root / "attributes" / "image_attribute_labels.txt", 1, 3)
@@ -132,8 +140,10 @@ def test_generated_bank_is_marked_and_resumes(tmp_path, server):
     bank = make()
     bank.write(tmp_path)
     assert bank.concepts == ["god bit", "tac bit"] and len(server.requests) == 5
-    assert "model-labelled by m" in (tmp_path / "validity.csv").read_text()
-    table = read_validity(tmp_path / "validity.csv", Classes.named(["cat", "dog"]), bank.concepts)
+    assert "model-labelled by m" in (tmp_path / "bank" / "validity.csv").read_text()
+    table = read_validity(
+        tmp_path / "bank" / "validity.csv", Classes.named(["cat", "dog"]), bank.concepts
+    )
     assert table.valid.tolist() == [[False, True], [True, False]]
 
 

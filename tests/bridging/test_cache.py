@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from coe_experiments.pipelines.concepts import fitting
-from coe_experiments.workdir.cache import ArrayStore
+from coe_experiments.workdir.cache import Cache
 
 from bridge.encoders import base, hf
 from bridge.models import classifier
@@ -145,9 +145,9 @@ def test_a_full_disk_keeps_the_last_result(run, photos, monkeypatch):
 
 
 def test_store_sees_other_writers_and_survives_a_damaged_chunk(tmp_path):
-    one, other = ArrayStore(tmp_path), ArrayStore(tmp_path)
+    one, other = (Cache(tmp_path).arrays("rows") for _ in range(2))
     one.add(["a", "b", "c"], {"rows": np.arange(3)})
     other.add(["c", "d"], {"rows": np.array([2, 3])})
-    (tmp_path / "0.safetensors").write_bytes(b"cut")
+    (tmp_path / "cache/v1/rows/0.safetensors").write_bytes(b"cut")
     assert one.missing("abcde") == ["e"]
     assert one.read(["d", "a", "c", "a"], "rows").tolist() == [3, 0, 2, 0]

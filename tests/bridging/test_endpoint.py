@@ -277,3 +277,34 @@ def test_images_leave_only_when_the_endpoint_is_asked_for(atlas, run, photos, se
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     assert run.explain(photos / "red" / "000.png", judge=True).chain.narrator == "template"
     assert not server.requests
+
+
+@pytest.mark.parametrize("query", ["", "?api-version=1"])
+def test_another_server_gets_only_a_key_that_is_named(run, photos, server, monkeypatch, query):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Token: private\nAuthorization: private")
+    atlas = run.atlas(photos, backend=coe.Endpoint("m", server.url + query))
+    with pytest.raises(coe.BackendError, match=r"none was sent.*--llm_api_key_env"):
+        atlas.describe()
+    assert KEY not in str(server.last_headers) and "private" not in str(server.last_headers)
+    named = coe.Endpoint("m", server.url + query, api_key_env="OPENAI_API_KEY")
+    assert run.atlas(backend=named).channel("layer2", 0).meanings
+
+
+@pytest.mark.parametrize(
+    ("url", "entitled"),
+    [
+        (None, True),
+        ("https://api.openai.com/v1", True),
+        ("http://127.0.0.1:1/a/chat/completions", True),
+        ("http://127.0.0.1:1/b", False),
+        ("http://api.openai.com/v1", False),
+        ("https://api.openai.com.example/v1", False),
+        ("https://api.openai.com@other.example/v1", False),
+    ],
+)
+def test_who_is_entitled_to_the_default_key(monkeypatch, url, entitled):
+    """Nothing is sent."""
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/a/")
+    assert coe.Endpoint("m", url).key_variable == ("OPENAI_API_KEY" if entitled else None)

@@ -49,10 +49,11 @@ def test_every_method_finds_planted_concepts_and_the_control_does_not(planted, t
     assert trust[control]["Median test R²"] < 0.05 < trust["CBM-zero"]["Median test R²"]
     assert trust[control]["Stability"] < 0.5 < trust["CBM-zero"]["Stability"]
     assert float(local["CBM-zero"]["present, definitely"].split()[0]) > 60
-    text, page = write_results(results, tmp_path.parent, tmp_path.name, {})
+    text, page = write_results(results, tmp_path, "evaluation/methods", {})
     assert "| LaBo | " in text and page.read_text().count("image/png") == 2
     assert (
-        json.loads((tmp_path / "results.json").read_text())["tables"][0]["rows"][1] == main["PCBM"]
+        json.loads((page.parent / "results.json").read_text())["tables"][0]["rows"][1]
+        == main["PCBM"]
     )
 
 

@@ -94,8 +94,8 @@ def test_the_scores_are_chosen_among_several_outputs(caplog):
     np.testing.assert_array_equal(weight(with_embedding), net.up.weight)
     np.testing.assert_array_equal(weight(two_tasks, logits="age"), net.other.weight)
     assert not caplog.text
-    np.testing.assert_array_equal(weight(two_tasks), net.fc.weight)
-    assert "species, age" in caplog.text
+    with pytest.raises(ValueError, match=r"species, age could each be.*--logits"):
+        weight(two_tasks)
     with pytest.raises(ValueError, match="outputs are species, age"):
         weight(two_tasks, logits=1)
 

@@ -147,12 +147,12 @@ def test_results_say_what_made_them_and_stale_ones_are_marked(named, photos, tmp
 def test_an_earlier_banks_tables_are_marked_or_moved(named, photos):
     folder = WorkFolder(named.workdir)
     table = {"validity.csv": [["class", "concept"], ["red", "word0"]]}
-    concepts, validity = Bank(toys.CONCEPTS, "test", tables=table).write(folder.path / "bank")
+    concepts, validity = Bank(toys.CONCEPTS, "test", tables=table).write(folder.path)
     named.fit(photos, concepts)
     assert not stale(folder.path)
     named.fit(photos, toys.CONCEPTS[1:])
     assert stale(folder.path) == {"bank.txt"}
-    Bank(toys.CONCEPTS[2:], "test").write(folder.path / "bank")
+    Bank(toys.CONCEPTS[2:], "test").write(folder.path)
     named.fit(photos, concepts)
     assert not stale(folder.path) and not validity.exists()
     assert "word0" in (validity.parent / "earlier" / validity.name).read_text()

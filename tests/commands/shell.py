@@ -1,8 +1,14 @@
 """Running the commands as a user does."""
 
+import importlib
+import shlex
 import subprocess
 import sys
 
+from absl import flags as absl_flags
+from absl.testing import flagsaver
+
+from bridge.assumptions import noting
 from tests.conftest import ROOT
 
 
@@ -27,3 +33,13 @@ def python(code, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def command(line, execute=True):
+    """In this process, where stand-ins for the pretrained models hold."""
+    _, name, *words = shlex.split(line, comments=True)
+    module = importlib.import_module(f"coe_experiments.{name}")
+    with flagsaver.flagsaver(), noting():
+        assert absl_flags.FLAGS(["coe", *words]) == ["coe"]
+        if execute:
+            module.main()

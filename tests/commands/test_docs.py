@@ -3,10 +3,8 @@
 Blocks marked `sh needs-data` only have their flags parsed, and `bash` blocks are not ours to run.
 """
 
-import importlib
 import re
 import runpy
-import shlex
 
 import numpy as np
 import pytest
@@ -18,10 +16,11 @@ from coe_experiments.pipelines import folder as work_folder
 from bridge.models import catalog
 from bridge.relevance import custom
 from tests import reference, toys
+from tests.commands.shell import command
 from tests.conftest import ROOT
 from tests.core import problems
 
-PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 CLASSES = ["tench", "church", "parachute"]
 
 
@@ -57,15 +56,6 @@ def desk(run, tmp_path, monkeypatch, encoder, server):
     monkeypatch.chdir(tmp_path)
     yield
     custom.LAYER_RULES.clear()
-
-
-def command(line, execute):
-    _, name, *arguments = shlex.split(line, comments=True)
-    module = importlib.import_module(f"coe_experiments.{name}")
-    with flagsaver.flagsaver():
-        assert flags.FLAGS(["coe", *arguments]) == ["coe"]
-        if execute:
-            module.main()
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)

@@ -236,14 +236,6 @@ def test_a_mailed_page_has_its_pictures_and_no_dead_link(reader, tmp_path, kind)
     reader.browser.get_log("browser")  # it has looked for the site
 
 
-def test_a_users_own_index_stays(built, tmp_path, caplog):
-    (tmp_path / "index.html").write_text("<main>mine</main>")
-    coe.write_report(built[1], tmp_path)
-    assert (
-        tmp_path / "index.html"
-    ).read_text() == "<main>mine</main>" and "not one of ours" in caplog.text
-
-
 def test_a_part_that_is_out_of_date_leaves_the_overview(built, tmp_path):
     coe.write_audit(built[2], tmp_path)
     path = tmp_path / "site" / "audit.json"

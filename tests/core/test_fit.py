@@ -238,3 +238,23 @@ def test_a_sweep_side_by_side_as_on_an_accelerator(monkeypatch):
     found = coe_jax.sweep(*parts, *case[2:], preset="paper", penalty=np.geomspace(0.01, 1, 4))
     alone = coe_jax.fit_moments(*parts, *case[2:], preset="paper", penalty=1)
     np.testing.assert_allclose(found[-1].weight, alone.weight, atol=1e-3)
+
+
+def test_an_inexact_fit_raises_and_a_traced_one_says_so(monkeypatch, tmp_path):
+    case = problems.make()
+    broken = np.where(np.arange(200)[:, None] == 3, np.nan, case.targets)
+    fits = jax.vmap(lambda targets: coe_jax.fit(case.features, targets, *case[2:]))(
+        np.stack([case.targets, broken])
+    )
+    assert fits.exact.tolist() == [True, False] and fits.residual[0] < 1e-5
+
+    # W keeps the first feature alone, and so misses A's entry of 1, beside a largest of 4.
+    short = jax.jit(coe_jax.from_projection)(
+        np.eye(1, 2), np.zeros(1), np.array([[4.0, 1.0]]), None
+    )
+    coe_jax.save(tmp_path / "short.npz", short)
+    assert not short.exact and coe_jax.load(tmp_path / "short.npz").residual == pytest.approx(0.25)
+
+    monkeypatch.setattr(fitting, "EXACT", 0)
+    with pytest.raises(ValueError, match="reproduces the head only to"):
+        coe_jax.fit(*case)

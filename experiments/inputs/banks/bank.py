@@ -1,14 +1,16 @@
 """A concept bank and its files."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...workdir.formats import write_json
-from ..tables import write_csv
+from bridge.assumptions import assumptions
+
+from ...workdir.owner import Owner
+from ..tables import csv_bytes
 
 FORMAT_VERSION = 1
 SIMILARITY_MODEL = "sentence-transformers/all-mpnet-base-v2"
@@ -25,28 +27,23 @@ class Bank:
     labelled_by: str | None = None  # who or what the validity table comes from
     tables: Mapping[str, Rows] = dataclasses.field(default_factory=dict)  # by file name
 
-    def write(self, folder: Path, made_from: Mapping[str, Any] | None = None) -> list[Path]:
-        """Returns the files written, the bank first."""
+    def write(self, workdir: Path, made_from: Mapping[str, Any] | None = None) -> list[Path]:
+        """Into `bank/`. Returns the files written, the bank first."""
+        owner = Owner(workdir)
         tables = {"concepts.csv": [["concept"], *([name] for name in self.concepts)], **self.tables}
-        _move_earlier_tables(folder, keep=tables)
-        for name, rows in tables.items():
-            write_csv(folder / name, rows)
-        record: dict[str, Any] = {
+        for name in _TABLES:  # an earlier bank's must not be taken for this one's
+            if name not in tables:
+                owner.remove(f"bank/{name}")
+        files = [owner.write(f"bank/{name}", csv_bytes(rows)) for name, rows in tables.items()]
+        record = {
+            "format_version": FORMAT_VERSION,
             "source": self.source,
             "labelled_by": self.labelled_by,
             "files": list(tables),
+            "made_from": {**(made_from or {}), "assumptions": assumptions()},
         }
-        record |= {"made_from": dict(made_from or {})}
-        write_json(folder / "bank.json", {"format_version": FORMAT_VERSION, **record})
-        return [folder / name for name in tables]
-
-
-def _move_earlier_tables(folder: Path, keep: Collection[str]) -> None:
-    """An earlier bank's tables must not be taken for this one's."""
-    for name in _TABLES:
-        if name not in keep and (folder / name).exists():
-            (folder / "earlier").mkdir(exist_ok=True)
-            (folder / name).replace(folder / "earlier" / name)
+        owner.write_json("bank/bank.json", record)
+        return files
 
 
 def distinct(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bridge.progress import logger
+from bridge.assumptions import assume
 from coe_jax.files import PathLike
 
 from ..classes import class_key
@@ -69,9 +69,7 @@ def conceptnet_bank(
             taken[edge.class_name].add(edge.concept)
             candidates.append(edge.concept)
     if unknown := [name for name, concepts in taken.items() if not concepts]:
-        logger.warning(
-            "ConceptNet has nothing for %d classes: %s", len(unknown), ", ".join(unknown[:5])
-        )
+        assume(f"ConceptNet has nothing for {len(unknown)} classes: {', '.join(unknown[:5])}")
     table: Rows = [["class", "concept", "relation", "weight"], *map(list, sorted(edges))]
     concepts = sorted(distinct(candidates, [class_key(name) for name in classes], embed))
     return Bank(concepts, "conceptnet", "ConceptNet's contributors", {"validity.csv": table})

@@ -2,10 +2,20 @@
 
 import dataclasses
 import os
+from urllib.parse import urlsplit
 
 from bridge.errors import require_bridge
 
 from ..backend import Context, Steps
+
+_DEFAULT_VARIABLE = "OPENAI_API_KEY"
+
+
+def service_of(url: str) -> tuple[str, str, str]:
+    """Its scheme, host and path, however the address was written."""
+    address = urlsplit(url)
+    path = address.path.rstrip("/").removesuffix("/chat/completions")
+    return address.scheme, address.netloc.lower(), path
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +26,7 @@ class Endpoint:
         model: The model's name on the server.
         base_url: The server. By default `$OPENAI_BASE_URL`, or else OpenAI.
         api_key_env: The environment variable that holds the key; the key itself is never stored.
+            By default `OPENAI_API_KEY` for OpenAI and `$OPENAI_BASE_URL`, and none for any other.
         max_calls: A run that would need more requests stops before the first.
         max_tokens: The same for tokens, estimated beforehand and counted as they are used.
         concurrency: Requests in flight at once.
@@ -26,7 +37,7 @@ class Endpoint:
 
     model: str
     base_url: str | None = None
-    api_key_env: str = "OPENAI_API_KEY"
+    api_key_env: str | None = None
     max_calls: int = 1000
     max_tokens: int = 5_000_000
     concurrency: int = 4
@@ -39,14 +50,28 @@ class Endpoint:
             raise ValueError("An endpoint needs the name of a model: llm_model.")
         if self.concurrency < 1:
             raise ValueError(f"concurrency must be at least 1, not {self.concurrency}.")
-        if not self.api_key_env.isidentifier():
+        if self.api_key_env is not None and not self.api_key_env.isidentifier():
             raise ValueError("api_key_env takes the name of an environment variable, not a key.")
-        if self.url is None and not os.environ.get(self.api_key_env):
-            raise ValueError(f"Set ${self.api_key_env} to your key, or give a server's base URL.")
+        if self.url is None and not os.environ.get(self.key_variable or ""):
+            raise ValueError(f"Set ${self.key_variable} to your key, or give a server's base URL.")
 
     @property
     def url(self) -> str | None:
         return self.base_url or os.environ.get("OPENAI_BASE_URL") or None
+
+    @property
+    def is_default_service(self) -> bool:
+        """Whether it is the one that the `OPENAI_` variables are for."""
+        if not self.base_url:
+            return True
+        service, configured = service_of(self.base_url), os.environ.get("OPENAI_BASE_URL")
+        is_configured = bool(configured) and service == service_of(configured or "")
+        return is_configured or service[:2] == ("https", "api.openai.com")
+
+    @property
+    def key_variable(self) -> str | None:
+        """The variable whose key is sent, if any is."""
+        return self.api_key_env or (_DEFAULT_VARIABLE if self.is_default_service else None)
 
     def open(self, context: Context) -> Steps:
         require_bridge("openai")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from ..errors import BackendError, ItemError
-from .backend import Endpoint
+from .backend import Endpoint, service_of
 
 MAX_REPLY_CHARACTERS = 200_000
 # Services count the limit against their rate limits, so it is raised only for a model that thinks.
@@ -62,7 +62,19 @@ class Connection:
 
     def __init__(self, endpoint: Endpoint):
         self._endpoint, self._dialect, self._answered = endpoint, Dialect(), False
-        self._secret = os.environ.get(endpoint.api_key_env, "").strip()
+        self._secret = os.environ.get(endpoint.key_variable or "", "").strip()
+
+    def _withheld(self) -> dict[str, Any]:
+        """The library fills these headers from the environment, for the default service."""
+        import openai
+
+        if self._endpoint.is_default_service:
+            return {}
+        lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+        names = ["OpenAI-Organization", "OpenAI-Project"]
+        names += [line.partition(":")[0].strip() for line in lines if ":" in line]
+        omitted = {name: openai.Omit() for name in names if name.lower() != "authorization"}
+        return omitted | {"Authorization": f"Bearer {self._secret or 'none'}"}
 
     @functools.cached_property
     def _openai(self) -> Any:
@@ -70,12 +82,17 @@ class Connection:
 
         address = urlsplit(self._endpoint.url or "")
         query = dict(parse_qsl(address.query))
-        path = address.path.rstrip("/").removesuffix("/chat/completions")
+        path, headers = service_of(self._endpoint.url or "")[2], self._withheld()
+        is_azure = "api-version" in query
+        if is_azure and self._secret:
+            headers["api-key"] = self._secret
         return openai.OpenAI(
             api_key=self._secret or "none",
             base_url=address._replace(path=path, query="").geturl() or None,
             default_query=query,
-            default_headers={"api-key": self._secret} if "api-version" in query else None,  # Azure
+            default_headers=headers,
+            # A redirect to another host drops the usual header for a key, but not Azure's.
+            http_client=openai.DefaultHttpxClient(follow_redirects=not is_azure),
             max_retries=self._endpoint.retries,
             timeout=self._endpoint.timeout,
         )
@@ -114,7 +131,12 @@ class Connection:
         status = error.status_code
         if status == 401 or (status in (400, 403) and _BAD_KEY.search(detail)):
             # The server's message may quote part of the key, so it is left out.
-            variable = self._endpoint.api_key_env
+            variable = self._endpoint.key_variable
+            if not self._secret:
+                return BackendError(
+                    f"The endpoint wants a key (HTTP {status}), and none was sent. Put it in a "
+                    "variable, and name that: --llm_api_key_env=NAME, or api_key_env in Python."
+                )
             return BackendError(f"The endpoint rejected the key in ${variable} (HTTP {status}).")
         if status == 402 or error.code == "insufficient_quota":
             return BackendError(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...language.boxes import Box
-from ...workdir.formats import DamagedFileError, read_stored, update_json
+from ...workdir.formats import DamagedFileError, read_stored, save_json
 from ..display import Displayed, Table
 from .trials import Adding, Covering
 
@@ -105,9 +105,13 @@ class Audit(Displayed):
         Args:
             path: Where to.
         """
+        save_json(path, self.to_json())
+
+    def to_json(self) -> dict[str, Any]:
+        """What `audit.json` holds."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         fields["findings"] = [finding.to_json() for finding in self.findings]
-        update_json(path, {"format_version": FORMAT_VERSION, **fields})
+        return {"format_version": FORMAT_VERSION, **fields}
 
     @classmethod
     def load(cls, path: Path) -> "Audit":

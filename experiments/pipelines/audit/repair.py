@@ -11,7 +11,7 @@ from coe_jax.audit.unlearning import Lesson, unlearn
 from coe_jax.bottleneck.splits import fifths, fifths_with_copies, find_originals
 
 from ...inputs.classes import UNLABELLED
-from ...workdir.formats import write_json
+from ...workdir.formats import save_json
 from ..display import Displayed, Table
 from .edits import Cue
 from .errors import can_find_near_copies
@@ -118,7 +118,11 @@ class Repair(Displayed):
         Args:
             path: Where to.
         """
-        write_json(path, {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)})
+        save_json(path, self.to_json())
+
+    def to_json(self) -> dict[str, Any]:
+        """What `repair.json` holds."""
+        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
 
 
 def repaired_head(

@@ -1,7 +1,6 @@
 """A checkpoint of the user's architecture with another head. Importing this imports torch."""
 
 import copy
-import os
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,8 @@ from bridge.models.classifier import Classifier
 from bridge.models.execution import ordinary
 from bridge.models.heads import Head
 from bridge.models.outputs import by_key
-from coe_jax.files import atomic_write
+
+from ...workdir.owner import new_file
 
 State = dict[str, torch.Tensor]
 
@@ -51,15 +51,9 @@ def state_with_head(model: Classifier, weight: np.ndarray, bias: np.ndarray) -> 
     return state
 
 
-def check_new_checkpoint(path: str) -> None:
-    if os.path.lexists(path):
-        raise FileExistsError(f"{path} exists, and a checkpoint is never overwritten.")
-
-
 def write_weights(path: str, state: State) -> None:
     """As safetensors if the name ends so, and otherwise as `torch.save` writes a state dict."""
-    check_new_checkpoint(path)
-    with atomic_write(path) as file:
+    with new_file(path) as file:
         if Path(path).suffix.lower() == ".safetensors":
             file.write(safetensors.torch.save(state, {"format": "pt"}))
         else:

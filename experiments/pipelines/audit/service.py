@@ -1,8 +1,10 @@
 """Audits and repairs in one work folder."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
+from bridge.assumptions import assume, assumptions
 from bridge.progress import logger
 from coe_jax.files import PathLike, absolute
 
@@ -10,8 +12,9 @@ from ...language.local.mosaics import Mosaics
 from ...language.vocabulary.lexicon import open_vocabulary
 from ...workdir.cache import Cache
 from ...workdir.extraction import Extractor
-from ...workdir.formats import AUDIT_FILE, REPAIR_FILE
 from ...workdir.models import LazyClassifier, LazyEncoder
+from ...workdir.names import AUDIT_FILE, REPAIR_FILE
+from ...workdir.owner import check_new
 from ...workdir.places import Places
 from ...workdir.views import Views
 from ..concepts.from_photos import Plan
@@ -57,12 +60,10 @@ class Audits:
         logger.info("Auditing %d classes on %d photos", len(plan.classes), len(material.keys))
         vocabulary = open_vocabulary(self._extractor, self._encoder, material.class_names)
         namer = Namer(material, Mosaics(self._cache, self._extractor, self._encoder), vocabulary)
-        made_from = self._made_from(plan) | {
-            "encoder": self._encoder.name,
-            "workdir": str(self._workdir),
-        }
+        made_from = self._made_from(plan) | self._encoder.origin | {"workdir": str(self._workdir)}
         audit = Auditor(self._workdir, material, namer, fit).audit(made_from)
-        audit.save(self._workdir / AUDIT_FILE)
+        audit = dataclasses.replace(audit, made_from=made_from | {"assumptions": assumptions()})
+        self._cache.owner.update_json(AUDIT_FILE, audit.to_json())
         return audit
 
     def stored(self) -> Audit | None:
@@ -82,17 +83,18 @@ class Audits:
             )
         finding = audit.findings[number]
         if not finding.suspect:
-            logger.warning("Finding %d, %s, is no suspect.", number, finding.label)
+            assume(f"Finding {number}, {finding.label}, is no suspect.")
         return finding
 
     def repair(
         self, plan: Plan, target: Finding | tuple[ConceptFit, str] | str, output: PathLike
     ) -> repair.Repair:
         """`target` is a finding, a fit and one of its concepts, or a channel."""
-        path, model = absolute(output), self._classifier.loaded
-        from .rewriting import check_new_checkpoint, state_with_head, write_weights
+        path = absolute(output)
+        check_new(path)
+        model = self._classifier.loaded
+        from .rewriting import state_with_head, write_weights
 
-        check_new_checkpoint(path)
         weight, bias = self._classifier.head
         state_with_head(model, 0.5 * weight, bias)  # refuses before the long work
         material, index = self._material(plan), None
@@ -111,6 +113,7 @@ class Audits:
         head, index = repair.repaired_head(material, influence, rows, index)
         measured = repair.measure(material, influence, rows, head, index)
         write_weights(path, state_with_head(model, *repair.whole_head(material, head)))
-        result = repair.Repair(removed, output=path, made_from=self._made_from(plan), **measured)
-        result.save(self._workdir / REPAIR_FILE)
+        made_from = self._made_from(plan) | {"assumptions": assumptions()}
+        result = repair.Repair(removed, output=path, made_from=made_from, **measured)
+        self._cache.owner.write_json(REPAIR_FILE, result.to_json())
         return result

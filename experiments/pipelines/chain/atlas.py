@@ -5,7 +5,6 @@ import functools
 import math
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,7 +75,6 @@ class Atlas(Displayed):
 
     def __init__(
         self,
-        path: Path,
         index: AtlasIndex,
         *,
         cache: Cache,
@@ -86,7 +84,7 @@ class Atlas(Displayed):
         entailment: Entailment,
         by_class: Callable[[], dict[str, list[int]]],
     ):
-        self._path, self._index, self._views, self._survey = path, index, views, survey
+        self._owner, self._index, self._views, self._survey = cache.owner, index, views, survey
         self._describer, self._entailment = describer, entailment
         self._numbering, self._by_class = survey.numbering, by_class
         self._records = cache.records("atoms", *survey.key, index.masks, describer.key)
@@ -176,6 +174,7 @@ class Atlas(Displayed):
             "images": len(self._index.images),
             "ranking": self._index.ranking,
             "masks": self._index.masks,
+            "assumptions": list(self._index.assumptions),
             "describer": self._describer.name,
             **whole,
             "layers": layers,
@@ -187,7 +186,7 @@ class Atlas(Displayed):
         for channel in self.described():
             meanings = [meaning._asdict() for meaning in channel.meanings]
             channels.append({**dataclasses.asdict(channel), "meanings": meanings})
-        self._index.save(self._path, {"summary": self.summary(), "channels": channels})
+        self._index.save(self._owner, {"summary": self.summary(), "channels": channels})
 
     def _key(self, number: int) -> str:
         return digest(number, [self._index.images[i].probe for i in self._index.top[number]])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bridge.assumptions import assumptions
 from bridge.progress import logger, spread
 from bridge.relevance.channels import MEASURES, Layer
 from coe_jax.bottleneck.model import per_class
@@ -19,8 +20,9 @@ from ...language.backend import Backend, Context, open_steps
 from ...language.protocols import Preparer
 from ...workdir.cache import Cache, versioned
 from ...workdir.extraction import Extractor
-from ...workdir.formats import ATLAS_FILE, DamagedFileError, set_aside
+from ...workdir.formats import DamagedFileError
 from ...workdir.models import LazyClassifier, LazyEncoder
+from ...workdir.names import ATLAS_FILE
 from ...workdir.settings import AtlasOptions
 from ...workdir.staleness import Change, mark_stale
 from ...workdir.views import Views
@@ -96,8 +98,7 @@ class AtlasBuilder:
         present = None if table is None else table.of(readable) > 0
         top = np.asarray(survey.top(probes, present).images)
         return AtlasIndex(
-            model=self._classifier.name,
-            fingerprint=self._classifier.fingerprint,
+            **self._classifier.origin,
             ranking=options.ranking,
             masks=options.masks,
             layers=survey.numbering.layers,
@@ -105,7 +106,7 @@ class AtlasBuilder:
             top=[row[row >= 0].tolist() for row in top],
             circuit_shares=survey.circuit_shares(probes).round(4).tolist(),
             relevance_version=self._classifier.relevance_version,
-            checkpoint=self._classifier.checkpoint,
+            assumptions=assumptions(),
         )
 
     def prepare(
@@ -125,7 +126,7 @@ class AtlasBuilder:
         try:
             return AtlasIndex.load(self._path) if self._path.exists() else None
         except DamagedFileError as error:
-            set_aside(self._path, error)
+            self._cache.owner.set_aside(ATLAS_FILE, error)
             return None
 
     def is_current(self, index: AtlasIndex, classes: Classes) -> bool:
@@ -171,7 +172,6 @@ class AtlasBuilder:
         context = self.context(index.reference)
         steps = open_steps(backend, context)
         atlas = Atlas(
-            self._path,
             index,
             cache=self._cache,
             views=self._views,

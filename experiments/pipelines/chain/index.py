@@ -1,16 +1,19 @@
 """Which probe images stand for which channel: the part of an atlas that needs no words."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bridge.relevance.channels import Layer
 
 from ...inputs.folders import Photo, class_folders
-from ...workdir.formats import DamagedFileError, read_stored, update_json
+from ...workdir.formats import DamagedFileError, read_stored
+from ...workdir.names import ATLAS_FILE
+from ...workdir.owner import Owner
 from .survey import Probe
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _REFERENCE_IMAGES = 600
 
 
@@ -35,9 +38,10 @@ class AtlasIndex:
     images: list[ProbeImage]
     top: list[list[int]]  # per channel, positions in `images`, strongest first
     circuit_shares: list[float]  # per channel, the share of images whose circuit it is in
-    # Files of format version 1 lack these.
+    # Files of earlier format versions lack these.
     relevance_version: int | str = 1
     checkpoint: str | None = None
+    assumptions: Sequence[str] = ()
 
     @property
     def reference(self) -> list[str]:
@@ -65,11 +69,12 @@ class AtlasIndex:
 
         return content(self) == content(other)
 
-    def save(self, path: Path, descriptions: dict[str, Any]) -> None:
+    def save(self, owner: Owner, descriptions: dict[str, Any]) -> None:
         index = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         index["layers"] = [layer._asdict() for layer in self.layers]
         index["images"] = [image._asdict() for image in self.images]
-        update_json(path, {"format_version": FORMAT_VERSION, **descriptions, "index": index})
+        stored = {"format_version": FORMAT_VERSION, **descriptions, "index": index}
+        owner.update_json(ATLAS_FILE, stored)
 
     @classmethod
     def load(cls, path: Path) -> "AtlasIndex":

@@ -59,11 +59,12 @@ def _accuracy(checked: _Checked, classes: int) -> dict[str, Any] | None:
     }
 
 
-def _exactness(decisions: Decisions) -> dict[str, Any]:
+def _exactness(cbm: coe_jax.ConceptBottleneck, decisions: Decisions) -> dict[str, Any]:
     relative = float(decisions.difference.max() / (decisions.largest.max() or 1))
     changed = int(np.sum(decisions.own != decisions.through_concepts))
     return {
         "exact": relative <= EXACT and changed == 0,
+        "residual": float(cbm.residual),  # type: ignore[arg-type]
         "images": len(decisions.own),
         "changed_predictions": changed,
         "max_difference": float(decisions.difference.max()),
@@ -153,7 +154,9 @@ def assess(fit: ConceptFit, data: FitData, r2_split: str, sighting: Sighting | N
         "classes": len(fit.class_names),
         "concepts": len(fit.concept_names),
         "features": fit.cbm.weight.shape[1],
-        "exactness": _exactness(_joined([checked.decisions for checked in checks.values()])),
+        "exactness": _exactness(
+            fit.cbm, _joined([checked.decisions for checked in checks.values()])
+        ),
         "accuracy": {
             name: _accuracy(checked, len(fit.class_names)) for name, checked in checks.items()
         },
@@ -172,6 +175,17 @@ def assess(fit: ConceptFit, data: FitData, r2_split: str, sighting: Sighting | N
         "settings": fit.settings,
     }
     return dataclasses.replace(fit, metrics=metrics, examples=_examples(fit, shown, sighting))
+
+
+def check_exact(fit: ConceptFit) -> None:
+    """On the images themselves, where large features can magnify a small residual."""
+    difference = fit.metrics.get("exactness", {}).get("relative_difference", 0)
+    if not difference <= EXACT:
+        raise ValueError(
+            f"Logits through this fit's concepts differ from the model's by {difference:.1e} of "
+            "the largest, so it would explain another model. Fit with --preset=default, or a "
+            "higher --penalty."
+        )
 
 
 def concerns(metrics: dict[str, Any]) -> list[str]:

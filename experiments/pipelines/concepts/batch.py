@@ -13,11 +13,11 @@ from bridge.progress import batched, progress
 from coe_jax.bottleneck.fitting import Solution
 from coe_jax.bottleneck.sweeps import solve_many
 
-from ...workdir.formats import METRICS_FILE, MODEL_FILE, DamagedFileError, write_json
+from ...workdir.formats import DamagedFileError
+from ...workdir.owner import Owner
 from ...workdir.settings import FitOptions
-from ...workdir.staleness import Change, mark_stale
 from .data import FitData
-from .fitting import Pictures, fit_data, fit_key, is_coupled, stored_fit
+from .fitting import Pictures, fit_data, fit_key, is_coupled, store_fit, stored_fit
 from .targets import Targets, mesh_of
 
 _PER_DEVICE = 16  # fits at a time; a kill loses no more
@@ -74,15 +74,10 @@ def _solved(jobs: Sequence[Job], targets: Targets) -> Iterator[tuple[Job, Soluti
         yield from zip(some, map(jax.device_put, solutions), strict=True)
 
 
-def _keep(job: Job, targets: Targets, solution: Solution) -> None:
-    fit = fit_data(job.data, job.options, job.pictures, (targets, solution))
-    mark_stale(job.folder, Change.FIT)
-    write_json(job.folder / METRICS_FILE, fit.metrics)
-    fit.save(job.folder / MODEL_FILE)  # last, since it says that the job is done
-
-
 def fit_all(jobs: Sequence[Job]) -> None:
     """Does those that are not done. All are on the same images and classifier."""
+    for job in jobs:
+        Owner(job.folder).check()
     done = np.array([job.is_done for job in jobs])
     if jax.process_count() > 1:  # hosts that disagreed would wait for each other for ever
         done = multihost_utils.broadcast_one_to_all(done)
@@ -98,6 +93,7 @@ def fit_all(jobs: Sequence[Job]) -> None:
         for group_jobs in _grouped(own, lambda job: job.program):
             shared = targets[group_jobs[0].targets_key]
             for job, solution in _solved(group_jobs, shared):
-                _keep(job, shared, solution)
+                fit = fit_data(job.data, job.options, job.pictures, (shared, solution))
+                store_fit(job.folder, fit)
                 bar.update()
     wait_for_hosts("fits")

@@ -1,6 +1,5 @@
 """The photos on which each concept scores highest and lowest, with its maps there."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -90,7 +89,7 @@ def gather_gallery(
     sample: Sample,
     summary_weight: np.ndarray,
     mapper: Mapper | None,
-    view_path: Callable[[str], os.PathLike] | None,
+    view_path: Callable[[str], str] | None,
 ) -> dict[str, Any]:
     """As plain values. Relevance takes a pass per map, so it is drawn only for the reasons."""
 
@@ -115,7 +114,7 @@ def gather_gallery(
         if not data.train.photos:
             return [f"row {row}", None, None]
         photo = data.train.photos[row]
-        view = view_path and os.fspath(view_path(data.train.keys[row]))
+        view = view_path and view_path(data.train.keys[row])
         return [photo.name, str(photo.path), view]
 
     mapped = of_reasons + of_extremes if cheap else of_reasons

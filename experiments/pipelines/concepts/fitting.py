@@ -1,5 +1,6 @@
 """From data to a stored, assessed fit."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable
@@ -8,21 +9,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bridge.assumptions import assumptions
 from bridge.progress import logger
 from coe_jax.bottleneck.assessment import concept_r2
 from coe_jax.bottleneck.fitting import Solution, solve_checked
 from coe_jax.bottleneck.model import per_class
-from coe_jax.files import FormatVersionError
+from coe_jax.files import FormatVersionError, ReadOnlyError
 
-from ...workdir.formats import METRICS_FILE, MODEL_FILE, DamagedFileError, set_aside, update_json
+from ...workdir.formats import DamagedFileError
 from ...workdir.hashing import digest
 from ...workdir.models import LazyClassifier
+from ...workdir.names import METRICS_FILE, MODEL_FILE
+from ...workdir.owner import Owner
 from ...workdir.settings import FitOptions
 from ...workdir.staleness import Change, mark_stale
-from .assessment import assess, concerns
+from .assessment import assess, check_exact, concerns
 from .data import FitData, check_enough_images
 from .evidence import Mapper, gather_gallery
-from .named import ConceptFit
+from .named import ConceptFit, file_content
 from .presence import Sighting
 from .summaries import held_out_reliability, sample_scores, summarize_classes
 from .targets import FitMoments, Targets
@@ -39,7 +43,7 @@ class Pictures(NamedTuple):
 
     sighting: Callable[[FitData], Sighting | None] = lambda _: None
     mapper: Mapper | None = None
-    view_path: Callable[[str], Path] | None = None
+    view_path: Callable[[str], str] | None = None
 
 
 def _finite(values: Any) -> list[float | None]:
@@ -90,6 +94,7 @@ def fit_data(
         "presence": sighting and ("built-in" if sighting.built_in else "own"),
         "z_scored": data.texts is not None or not data.train.is_binary(),
         "key": fit_key(data, options),
+        "assumptions": assumptions(),
     }
     weight = np.asarray(summary.weight)
     fit = ConceptFit(
@@ -102,7 +107,16 @@ def fit_data(
         reliability={name: v.tolist() for name, v in reliability._asdict().items()},
         gallery=gather_gallery(data, cbm, sample, weight, pictures.mapper, pictures.view_path),
     )
-    return assess(fit.with_summary(summary), data, "test" if on_test else "held_out", sighting)
+    fit = assess(fit.with_summary(summary), data, "test" if on_test else "held_out", sighting)
+    check_exact(fit)
+    return fit
+
+
+def store_fit(workdir: Path, fit: ConceptFit, change: Change = Change.FIT) -> None:
+    owner = Owner(workdir)
+    mark_stale(workdir, change)
+    owner.write_json(METRICS_FILE, fit.metrics)
+    owner.write(MODEL_FILE, file_content(fit))  # last, since it says that the fit is done
 
 
 def fit_key(data: FitData, options: FitOptions) -> str:
@@ -110,6 +124,7 @@ def fit_key(data: FitData, options: FitOptions) -> str:
 
 
 def stored_fit(workdir: Path) -> ConceptFit | None:
+    Owner(workdir).check(MODEL_FILE)
     try:
         return ConceptFit.load(workdir / MODEL_FILE)
     except FileNotFoundError:
@@ -120,6 +135,18 @@ def stored_fit(workdir: Path) -> ConceptFit | None:
         raise DamagedFileError(f"{error} Fit again to replace it.") from error
 
 
+def _with_new_assumptions(workdir: Path, fit: ConceptFit) -> ConceptFit:
+    """A stored fit may be reused on grounds that it does not record."""
+    known = set(fit.settings.get("assumptions", ()))
+    if known.issuperset(assumptions()):
+        return fit
+    settings = fit.settings | {"assumptions": sorted(known.union(assumptions()))}
+    fit = dataclasses.replace(fit, settings=settings, metrics=fit.metrics | {"settings": settings})
+    with contextlib.suppress(ReadOnlyError):
+        Owner(workdir).write(MODEL_FILE, file_content(fit))
+    return fit
+
+
 def fit_into(
     workdir: Path, data: FitData, options: FitOptions, pictures: Pictures | None = None
 ) -> ConceptFit:
@@ -127,14 +154,15 @@ def fit_into(
     try:
         fit = stored_fit(workdir)
     except DamagedFileError as error:
-        set_aside(workdir / MODEL_FILE, error.__cause__ or error)
+        Owner(workdir).set_aside(MODEL_FILE, error.__cause__ or error)
         fit = None
     if fit is None or fit.settings["key"] != fit_key(data, options):
         logger.info("Fitting %d concepts on %d images", len(data.concepts), len(data.train))
         fit = fit_data(data, options, pictures)
-        mark_stale(workdir, Change.FIT)
-        fit.save(workdir / MODEL_FILE)
-    update_json(workdir / METRICS_FILE, fit.metrics)
+        store_fit(workdir, fit)
+    check_exact(fit)
+    fit = _with_new_assumptions(workdir, fit)
+    Owner(workdir).update_json(METRICS_FILE, fit.metrics)
     for concern in concerns(fit.metrics):
         logger.warning("%s", concern)
     return fit

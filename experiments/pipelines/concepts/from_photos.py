@@ -3,7 +3,6 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -120,7 +119,6 @@ class Plan(NamedTuple):
 class PhotoFitter:
     def __init__(
         self,
-        workdir: Path,
         *,
         cache: Cache,
         extractor: Extractor,
@@ -129,7 +127,7 @@ class PhotoFitter:
         views: Views,
         places: Places,
     ):
-        self._workdir, self._cache, self._extractor = workdir, cache, extractor
+        self._cache, self._extractor = cache, extractor
         self._classifier, self._encoder = classifier, encoder
         self._views, self._places = views, places
         self._regions = Regions(cache, extractor, views, encoder)
@@ -227,7 +225,7 @@ class PhotoFitter:
         provenance = {
             **self._classifier.origin,
             "model_classes": plan.model_classes,
-            "encoder": None if table else self._encoder.name,
+            **({"encoder": None} if table else self._encoder.origin),
             "images": sources.images,
             "bank": sources.bank_name,
             "skipped": [p.name for p in sources.train + sources.test if p.path in unreadable],
@@ -271,10 +269,9 @@ class PhotoFitter:
             vocabulary = open_vocabulary(self._extractor, self._encoder, data.classes.names, own)
             return Sighting(vocabulary, not own, class_presence(data, vocabulary))
 
-        def view_path(key: str) -> Path:
-            return self._views.path(key).relative_to(self._workdir)
-
-        return Pictures(sighting) if grid is None else Pictures(sighting, self._maps, view_path)
+        if grid is None:
+            return Pictures(sighting)
+        return Pictures(sighting, self._maps, self._views.name)
 
     def _maps(self, key: str, weight: np.ndarray, bias: np.ndarray) -> np.ndarray | None:
         if self._places.grid is not None:

@@ -13,6 +13,7 @@ from bridge.errors import require_bridge
 from coe_jax.arrays import ArrayLike, as_float
 from coe_jax.bottleneck.model import per_class, probabilities
 from coe_jax.bottleneck.reliability import Reliability
+from coe_jax.bottleneck.storage import to_bytes
 from coe_jax.bottleneck.summary import MOST_FOR, Summary
 from coe_jax.files import PathLike, check_version
 
@@ -355,8 +356,7 @@ class ConceptFit(Displayed):
         Args:
             path: Where to.
         """
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        coe_jax.save(path, fields.pop("cbm"), {"format_version": FORMAT_VERSION, **fields})
+        coe_jax.save(path, self.cbm, _metadata(self))
 
     @classmethod
     def load(cls, path: PathLike) -> "ConceptFit":
@@ -383,3 +383,13 @@ class ConceptFit(Displayed):
             )
             for m in order
         ]
+
+
+def _metadata(fit: ConceptFit) -> dict[str, Any]:
+    names = (field.name for field in dataclasses.fields(fit) if field.name != "cbm")
+    return {"format_version": FORMAT_VERSION, **{name: getattr(fit, name) for name in names}}
+
+
+def file_content(fit: ConceptFit) -> bytes:
+    """What `save` would write."""
+    return to_bytes(fit.cbm, _metadata(fit))
