@@ -15,8 +15,8 @@ import torch
 from absl import app, flags
 from coe_experiments import LocalBackend
 from coe_experiments.evaluation.channels import Baselines
+from coe_experiments.language.atoms import stems
 from coe_experiments.language.local.backend import word_scorer
-from coe_experiments.language.vocabulary.words import stems
 from coe_experiments.pipelines.chain.building import probe_photos
 from coe_experiments.pipelines.folder import WorkFolder
 from coe_experiments.workdir.settings import AtlasOptions
@@ -110,6 +110,10 @@ def parts():
     return with_channels(body, weight, bias), squash, photos[1::2], list(PARTS)
 
 
+def first_word(channel):
+    return channel.named[0].atom if channel.named else None
+
+
 def is_right(name, answer):
     if isinstance(answer, set):
         return name in answer
@@ -127,7 +131,7 @@ def main(_):
         scorer = word_scorer(folder.atlases.context(index.reference), None)
         rivals, channels = Baselines(index, survey, scorer), range(len(answers))
         methods = {
-            "ours": [atlas.channel("found", channel).name for channel in channels],
+            "ours": [first_word(atlas.channel("found", channel)) for channel in channels],
             "CLIP-Dissect": rivals.single_labels(),
             "sparse linear": [next(iter(rivals.sparse_linear(channel))) for channel in channels],
         }

@@ -13,6 +13,7 @@ from coe_jax.bottleneck.storage import load, load_with_metadata, save
 from coe_jax.bottleneck.streaming import stream_embedding_moments, stream_moments
 from coe_jax.bottleneck.sweeps import sweep
 from coe_jax.bottleneck.targets import concept_targets, cosine_similarity, exponential_targets
+from coe_jax.chain.atoms import common_atoms
 from coe_jax.chain.circuit import select_circuit
 from coe_jax.chain.entropy import atom_probabilities, cluster_atoms, cpe, mean_cpe
 from coe_jax.chain.ranking import TopImages, mutual_information
@@ -28,6 +29,7 @@ __all__ = [
     "atom_probabilities",
     "cluster_atoms",
     "cluster_places",
+    "common_atoms",
     "concept_targets",
     "cosine_similarity",
     "cpe",

@@ -142,7 +142,9 @@ def _explain(folder: Path, crops: Path, probes: Path, whole: Path) -> None:
         atlas.save()
         write_atlas(atlas, run.workdir)
     write_explanations(explanations, run.workdir)
-    print(f"\n{explanations[0].image}: {explanations[0].text}\n")
+    for one in explanations:
+        print(f"\n{one.image}: {one.chain.narrative if one.chain else one.text}")
+    print()
 
 
 def main() -> None:

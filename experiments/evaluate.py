@@ -25,7 +25,7 @@ from .inputs.lists import read_concepts
 from .inputs.tables import name_key
 from .language.local.backend import word_scorer
 from .launch import launch
-from .options import annotations, bank, chain, language, model, scoring
+from .options import annotations, bank, chain, language, model, preset, scoring
 from .pipelines.chain.index import AtlasIndex
 from .pipelines.concepts.data import FitData
 from .pipelines.concepts.fitting import Pictures, fit_data
@@ -218,7 +218,9 @@ def _entropies(folder: WorkFolder) -> Results:
 def _on_the_chain(folder: WorkFolder) -> Results:
     backend, test = language.backend(), _split(folder, probes=True)[1]
     index = _index(folder)
-    atlas, survey, storyteller = folder.atlases.open(index, backend)
+    atlas, survey, storyteller = folder.atlases.open(
+        index, backend, preset.PRESET.value or "default"
+    )
     scorer = word_scorer(folder.atlases.context(index.reference), backend)
     if _EXPERIMENT.value == "descriptions":
         described = channels.described_sample(atlas, _CHANNELS.value)
@@ -277,6 +279,8 @@ def _made_from(folder: WorkFolder) -> dict[str, Any]:
 def main() -> None:
     require_bridge("matplotlib")
     folder, experiment = model.open_folder(), _EXPERIMENT.value
+    if preset.PRESET.value and experiment in ("methods", "sweeps", "controls", "agreement"):
+        raise ValueError(f"--preset is the chain's here, and does nothing for {experiment}.")
     results = _RUNNERS.get(experiment, _on_the_chain)(folder)
     text, page = write_results(results, folder.path, f"evaluation/{experiment}", _made_from(folder))
     print(f"{text}\nPage: {page}")

@@ -23,7 +23,7 @@ _AGAINST = flags.DEFINE_string(
     "against", None, "A class to set it against; by default the label or the runner-up."
 )
 _CIRCUIT = flags.DEFINE_enum(
-    "circuit", "grown", RULES, "Grows a circuit until it matters, or keeps to the paper's rule."
+    "circuit", None, RULES, "Grows a circuit until it matters (default), or keeps the paper's rule."
 )
 _JUDGE = flags.DEFINE_bool("judge", False, "Also has the back end score each narrative.")
 
@@ -32,6 +32,8 @@ def main() -> None:
     if not _IMAGE.value:
         raise ValueError("Give the photo or folder to explain: --image=dog.jpg")
     run, backend, arguments = model.open_run(), language.backend(), chain.atlas_arguments()
+    if arguments["preset"] and not parts.CHAIN.value:
+        raise ValueError("--preset is the chain's here, so it does nothing with --nochain.")
     list_photos(_IMAGE.value)  # a wrong path should not wait for the atlas
     if parts.CHAIN.value and (model.IMAGES.value or any(arguments.values())):
         run.atlas(model.IMAGES.value, backend=backend, **arguments)

@@ -19,12 +19,11 @@ import jax
 from absl import flags
 
 from bridge.assumptions import note, noting
-from coe_jax.bottleneck.fitting import PRESETS
 
 from .evaluation.comparison import compared, comparison
 from .inputs.folders import list_splits, paths_of
 from .launch import launch
-from .options import annotations, bank, classes, hosts, model, scoring
+from .options import annotations, bank, classes, hosts, model, preset, scoring
 from .pipelines.concepts.batch import Job, fit_all, wait_for_hosts
 from .pipelines.concepts.fitting import fit_into, fit_key
 from .pipelines.concepts.named import ConceptFit
@@ -35,12 +34,9 @@ from .reports.fit import summary, write_report
 from .workdir.names import MODEL_FILE
 from .workdir.settings import load_settings
 
-for group in (model, bank, classes, annotations, scoring, hosts):
+for group in (model, bank, classes, annotations, scoring, hosts, preset):
     flags.adopt_module_key_flags(group)
 
-_PRESET = flags.DEFINE_enum(
-    "preset", None, PRESETS, "paper is Eq. 3 and 4 as printed. Resets the next six."
-)
 _POWER = flags.DEFINE_list("power", None, "Takes the paper's targets, with this power t.")
 _PENALTY = flags.DEFINE_list("penalty", None, "λ, in place of the preset's.")
 _L1_RATIO = flags.DEFINE_list("l1_ratio", None, "α, the penalty's share of ℓ1; at first 0.99.")
@@ -63,7 +59,7 @@ def _files(value: str | None) -> list[str | None]:
 def _settings() -> list[dict[str, Any]]:
     """Every combination of the lists."""
     axes: dict[str, list[Any]] = {
-        flag.name: [flag.value] for flag in (_PRESET, _PLACES) if flag.value is not None
+        flag.name: [flag.value] for flag in (preset.PRESET, _PLACES) if flag.value is not None
     }
     for flag in (flag for flag in _SWEPT if flag.value):
         try:

@@ -41,7 +41,7 @@ def good_reply(body):
     if kind == "Choices":
         return {"choices": [{"number": node["number"], "atom": "Cattle"} for node in data["nodes"]]}
     if kind == "Narrative":
-        names = [f'It finds "{link["name"]}".' for link in data["chain"]]
+        names = [f'It finds "{link["name"]}".' for link in data["chain"] if link["name"]]
         return {"narrative": " ".join([f'It said "{data["prediction"]}".', *names])}
     scores = {"accuracy": 2, "completeness": 1, "interpretability": 0}
     return {name: {"evidence": "because", "score": score} for name, score in scores.items()}

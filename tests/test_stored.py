@@ -115,6 +115,7 @@ def released(tmp_path, run):
 def test_a_released_folder_opens_whole_and_pays_for_nothing_again(released, monkeypatch):
     expected = json.loads((released / "expected.json").read_text())
     monkeypatch.setattr(Client, "_send", lambda *_: pytest.fail("a paid reply was asked for again"))
+    loaded = LazyEncoder.loaded
     monkeypatch.setattr(LazyEncoder, "loaded", property(lambda _: pytest.fail("it was loaded")))
     run = coe.Run(released / "run")
     assert run.load_fit().class_names == ["red", "blue"]
@@ -122,6 +123,7 @@ def test_a_released_folder_opens_whole_and_pays_for_nothing_again(released, monk
     described = run.atlas(backend=endpoint).described()
     assert [channel.patch_atoms for channel in described] == expected["endpoint"]["atoms"]
     # A narrative is asked for with other facts today. Descriptions and captions are not.
+    monkeypatch.setattr(LazyEncoder, "loaded", loaded)  # it names the nodes in this photo
     steps = SimpleNamespace(name="own", narrate=lambda *_: "", choose=lambda _, n: [None] * len(n))
     backend = coe.CustomBackend(filter=steps, narrator=steps, base=endpoint)
     chain = run.explain(released / "photos/red/000.png", backend=backend, circuit="paper").chain
@@ -193,3 +195,20 @@ def test_a_released_bank_may_have_been_edited(released):
     Bank(["new"], "test").write(released / "whole")
     assert read_concepts(bank / "earlier" / "concepts.csv") == ["my own"]
     assert (bank / "earlier" / "validity.csv").exists()
+
+
+def test_a_released_atlas_opens_as_it_was_until_it_is_described_again(released, monkeypatch):
+    expected = json.loads((released / "whole.json").read_text())
+    monkeypatch.setattr(Client, "_send", lambda *_: pytest.fail("a paid reply was asked for again"))
+    run = coe.Run(released / "whole")
+    for atlas in (run.load_atlas(), run.atlas(), run.load_atlas()):
+        assert [[c.patch_atoms, c.name, c.cpe] for c in atlas.described()] == expected["local"]
+    assert "An earlier release chose" in coe.write_atlas(atlas, run.workdir).read_text("utf-8")
+
+    assert (
+        len(atlas.describe()) == len(expected["local"]) and atlas.summary()["describer"] == "local"
+    )
+    kept = json.loads((run.workdir / "earlier" / "atlas.json").read_text())["channels"]
+    assert [[c["patch_atoms"], c["name"], c["cpe"]] for c in kept] == expected["local"]
+    paid = run.atlas(backend=coe.Endpoint("m", expected["url"])).describe()
+    assert [channel.patch_atoms for channel in paid] == expected["paid"]

@@ -56,6 +56,22 @@ def _topic_priors(logits: Array, lexicon: Lexicon) -> Float[Array, " words"]:
 
 
 @jax.jit
+def word_standing(
+    regions: Float[Array, "regions width"], photos: Float[Array, "regions width"], lexicon: Lexicon
+) -> Float[Array, "regions words"]:
+    """Each word's cosine, in standard deviations among all words. `photos` holds each region's
+    whole photo, and a word is marked down as far as its topic is absent from that.
+    """
+    words = unit_rows(lexicon.embeddings)
+    of_photos = _SHARPNESS * matmul(unit_rows(photos), words.T)
+    priors = jax.vmap(lambda logits: _topic_priors(logits[None], lexicon))(of_photos)
+    cosines = matmul(unit_rows(regions), words.T)
+    centred = cosines - cosines.mean(axis=1, keepdims=True)
+    spread = jnp.maximum(centred.std(axis=1, keepdims=True), 1e-6)
+    return (centred + jnp.log(priors) / _SHARPNESS) / spread
+
+
+@jax.jit
 def word_presence(regions: Float[Array, "regions width"], lexicon: Lexicon) -> Array:
     """(regions, words): each word's share of each region of one photo. A row sums to 1."""
     regions, words = unit_rows(regions), unit_rows(lexicon.embeddings)

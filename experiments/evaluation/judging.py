@@ -104,7 +104,9 @@ def judged_cases(
             prediction = classes.names[circuit.decision.prediction]
             case = Case(views.open(photo.key), prediction, classes.names[photo.label], {}, {})
             for method, chosen in zip(METHODS, atoms, strict=True):
-                facts = narration.facts(chosen, caption, classes.names, photo.label)
+                # Only the words under test are told, so that nothing else differs.
+                facts = narration.facts(chosen, chosen, caption, classes.names, photo.label)
+                facts = facts._replace(elsewhere=[[] for _ in chosen])
                 case.texts[method] = narration.narrative(facts).text
                 case.verdicts[method] = narration.verdict(facts, case.texts[method])
             cases.append(case)

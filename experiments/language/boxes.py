@@ -1,5 +1,7 @@
 """From maps to boxes, crops and places. A box is left, top, right and bottom, as shares."""
 
+from typing import NamedTuple
+
 import numpy as np
 from PIL import Image
 from scipy import ndimage
@@ -8,7 +10,7 @@ Box = tuple[float, float, float, float]
 WHOLE: Box = (0, 0, 1, 1)
 _HEART = 0.5
 _MARGIN = 1.3
-_COMPACT = 0.35  # of the picture
+_PEAK_SIDES = (0.3, 0.45, 0.6)
 _CROP_SIDES = (0.3, 0.45)
 
 
@@ -48,6 +50,25 @@ def crop_box(strength: np.ndarray) -> Box:
     return _square(centre, float(np.clip(side, *_CROP_SIDES)))
 
 
+class Peak(NamedTuple):
+    box: Box
+    holds_most: bool  # if not, the map is strong in no one place
+
+
+def peak_box(strength: np.ndarray) -> Peak:
+    """The smallest of a few squares that holds half of a square map's energy; else the largest."""
+    energy, size = strength.astype(float) ** 2, len(strength)
+    if np.ptp(energy) == 0:
+        return Peak(WHOLE, False)
+    for share in _PEAK_SIDES:
+        side = round(share * size)
+        sums = np.lib.stride_tricks.sliding_window_view(energy, (side, side)).sum(axis=(2, 3))
+        if holds_most := bool(2 * sums.max() >= energy.sum()):
+            break
+    top, left = divmod(int(sums.argmax()), len(sums))
+    return Peak((left / size, top / size, (left + side) / size, (top + side) / size), holds_most)
+
+
 def cut(picture: Image.Image, box: Box) -> Image.Image:
     left, top, right, bottom = np.multiply(box, picture.size * 2).round().astype(int).tolist()
     return picture.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
@@ -74,12 +95,6 @@ def _direction(x: float, y: float) -> str | None:
 def box_whereabouts(box: Box) -> str:
     left, top, right, bottom = box
     return _direction((left + right) / 2, (top + bottom) / 2) or "in the centre"
-
-
-def map_whereabouts(strength: np.ndarray) -> str | None:
-    """Where one map is strong, in words; `None` if that is in no one place."""
-    left, top, right, bottom = box = mask_box(strength >= _HEART * strength.max())
-    return box_whereabouts(box) if (right - left) * (bottom - top) < _COMPACT else None
 
 
 def whereabouts(strengths: list[np.ndarray]) -> str | None:

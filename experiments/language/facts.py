@@ -11,7 +11,7 @@ class Node(NamedTuple):
     layer: str
     channel: int
     weight: float  # its score as a share of its layer's best
-    atom: str | None  # None if the channel has no atom that fits this image
+    atom: str | None  # the filter's choice among its meanings; None if none fits this image
     unspecific: bool  # it is in the circuit of nearly every probe image
 
 
@@ -66,6 +66,10 @@ class Facts(NamedTuple):
     edges: list[Edge]
     strength: Strength
     focus: Focus
+    here: list[str | None]  # per node, a word for what it fires on in this photo
+    elsewhere: list[list[str]]  # per node, the words of its name, which other photos gave it
+    shares: list[float]  # per node, of its layer's positive score
+    preset: str = "default"  # with "paper", the narrative goes by channels and their relevance
 
     @property
     def correct(self) -> bool | None:

@@ -1,9 +1,11 @@
 """Checking a narrative against the facts."""
 
 import re
+from collections import Counter
 
 from .atoms import normalize_atom
 from .facts import Facts
+from .story import steps_of
 
 _QUOTE = re.compile(r""""[^"]*"|“[^”]*”|(?<!\w)['‘][^'‘’"]+['’](?!\w)""")
 _UNIT = re.compile(r"\b(?:channel|unit|neuron|filter|layer|block)s?[\s#.]*\d+", re.IGNORECASE)
@@ -14,20 +16,42 @@ _CAUSE = re.compile(r"\b(because|due to|caus(e[sd]?|ing)|misle(d|ads?)|fool(s|ed
 def _is_given(number: str, facts: Facts) -> bool:
     strength, focus = facts.strength, facts.focus
     if number.endswith("%"):
-        shares = strength.share, strength.random_share, focus.share, focus.control_share
+        shares = [strength.share, strength.random_share, focus.share, focus.control_share]
+        shares += [step.share for step in steps_of(facts)]
         return any(abs(100 * min(share, 1) - float(number[:-1])) <= 1 for share in shares)
-    nodes, unnamed = len(facts.nodes), sum(node.atom is None for node in facts.nodes)
+    if facts.preset == "paper" and any(
+        float(number) in (node.channel, round(node.weight, 2)) for node in facts.nodes
+    ):
+        return True
+    nodes, unnamed = len(facts.nodes), facts.here.count(None)
     return float(number) in (nodes, unnamed, strength.channels, strength.channels - nodes)
 
 
+def _without_units(text: str, facts: Facts) -> str:
+    """The paper's narrator is given the layers and channels, and so may name them."""
+    layers = sorted({node.layer for node in facts.nodes}, key=len, reverse=True)
+    for unit in [*(f"channel {node.channel}" for node in facts.nodes), *layers]:
+        text = re.sub(rf"(?<![\w.]){re.escape(unit)}(?!\.?\w)", "", text, flags=re.IGNORECASE)
+    return text
+
+
+def _repeats(narrative: str, facts: Facts) -> list[str]:
+    quoted = Counter(normalize_atom(quote[1:-1]) for quote in _QUOTE.findall(narrative))
+    words = {normalize_atom(step.word) for step in steps_of(facts) if step.word}
+    words -= {normalize_atom(name or "") for name in (facts.label, facts.focus.then)}
+    return [f'"{word}" is used twice.' for word in sorted(words) if quoted[word] > 1]
+
+
 def objections(narrative: str, facts: Facts) -> list[str]:
-    """Each quoted name, numeral or claim of a cause in the text that the facts do not back.
+    """Each quoted name, numeral or claim of a cause that the facts do not back, and each repeat.
 
     Other claims in plain words, such as how two names relate, are not checked.
     """
-    atoms = [node.atom for node in facts.nodes if node.atom and not node.unspecific]
+    by_channel, atoms = facts.preset == "paper", [node.atom for node in facts.nodes]
+    told = atoms if by_channel else [step.word for step in steps_of(facts)]
     classes = [facts.prediction, facts.label, facts.focus.then]
-    names = [*classes, facts.caption, facts.focus.name, *(node.atom for node in facts.nodes)]
+    names = [*classes, facts.caption, facts.focus.name, *atoms, *facts.here]
+    names += [word for words in facts.elsewhere for word in words]
     given = sorted(filter(None, names), key=len, reverse=True)
     text, found = narrative, []
     for name in given:  # names may hold digits and quotes of their own
@@ -37,6 +61,10 @@ def objections(narrative: str, facts: Facts) -> list[str]:
         if normalize_atom(quote[1:-1]) not in ("", *map(normalize_atom, given)):
             found.append(f"{quote} is not a name in the facts.")
     text = _QUOTE.sub("", text)
+    if by_channel:
+        text = _without_units(text, facts)
+    else:
+        found += _repeats(narrative, facts)
     found += [f"{unit} is not in the facts; use names." for unit in _UNIT.findall(text)]
     for number in _NUMBER.findall(_UNIT.sub("", text)):
         if not _is_given(number, facts):
@@ -44,6 +72,7 @@ def objections(narrative: str, facts: Facts) -> list[str]:
     proved = facts.focus.decisive or facts.chain_matters
     if not proved and (claim := _CAUSE.search(text)):
         found.append(f'No test found a cause, so "{claim[0]}" claims too much.')
-    if atoms and not any(atom in narrative.casefold() for atom in atoms):
+    words = filter(None, [*atoms, *facts.here])
+    if any(told) and not any(word in narrative.casefold() for word in words):
         found.append("No name of the circuit is used.")
     return list(dict.fromkeys(found))

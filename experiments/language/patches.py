@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from bridge.relevance.channels import MAP_SIZE, Layer
 
 PATCHES_PER_CHANNEL = 15
-FEWEST_CHECKS = 2  # patches, to test a name on
 # A patch is where its map exceeds this share of its maximum.
 MASK_THRESHOLD = 0.2
 
@@ -33,6 +33,15 @@ class Patch(NamedTuple):
 
 def whole(image: str) -> Patch:
     return Patch(image, np.full((MAP_SIZE, MAP_SIZE), 255, np.uint8))
+
+
+def under_heatmap(image: str, heatmap: np.ndarray) -> Patch:
+    """Where a signed heatmap of the pixels is positive."""
+    heat = ndimage.gaussian_filter(heatmap.astype(np.float32).clip(min=0), len(heatmap) / 40)
+    cells = np.asarray(Image.fromarray(heat).resize((MAP_SIZE, MAP_SIZE), Image.Resampling.BOX))
+    if not cells.any():
+        return whole(image)
+    return Patch(image, (255 * cells / cells.max()).round().astype(np.uint8))
 
 
 class PhotoPatch:
@@ -65,6 +74,3 @@ class ChannelPatches(NamedTuple):
 
     layer: Layer
     patches: list[PhotoPatch]  # strongest first
-    # On the back end's reference photos: its activation's z-score, less the mean one of its layer.
-    # Busy photos excite all of a layer's channels, and that says nothing about this one.
-    contrast: np.ndarray

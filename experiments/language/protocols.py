@@ -26,7 +26,7 @@ Answer = Atoms | Description | ItemError
 
 
 class Candidates(NamedTuple):
-    """A node's name, then its other well-supported atoms, and where in the photo it acts."""
+    """All of a node's meanings, commonest first, and where in the photo it acts."""
 
     atoms: list[str]
     probabilities: list[float]
@@ -110,8 +110,8 @@ class Narrator(Protocol):
         """One paragraph, which is then checked against the facts.
 
         Args:
-            facts: The `prediction`, `label`, `caption`, `focus`, `nodes`, `places`, `edges` and
-                `strength`.
+            facts: The `prediction`, `label`, `caption`, `focus`, `nodes`, `edges` and `strength`;
+                and per node `here`, `elsewhere`, `places` and `shares`.
             objections: What was wrong with the last attempt, if there was one.
         """
 

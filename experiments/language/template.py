@@ -1,11 +1,17 @@
 """A narrative composed from the facts alone."""
 
+import itertools
 from collections.abc import Sequence
 
 from .facts import Facts
+from .story import Elsewhere, Step, elsewhere, steps_of
 
-_NAMES_PER_STAGE = 3
-FEEDS = 0.05  # the least share of a node's relevance that is worth a word
+_WITHOUT_WORD = {
+    "focus": "that same part",
+    "told": "more of what it has found",
+    "class": "what looks like the thing itself",
+    "unnamed": "something that no word fits",
+}
 
 
 def listed(texts: Sequence[str]) -> str:
@@ -28,51 +34,57 @@ def _reason(facts: Facts) -> str:
     else:
         part = " ".join(filter(None, [f'the "{focus.name}"', focus.where]))
     effect = f'it says "{focus.then}"'
+    if facts.correct is False and focus.then == facts.label:
+        effect = "it gives the right answer"
     if focus.then == facts.prediction:
         effect = f"it loses {_amount(focus.share)} of its lead"
     without = "Without that" if focus.where is None else "With that covered"
     return f"{said} mainly because of {part}. {without}, {effect}."
 
 
-def _stage(facts: Facts, positions: Sequence[int], told: dict[int, str]) -> str:
-    """One layer's names, with their place if they share one, and the names that feed them."""
-    names = list(dict.fromkeys(told[position] for position in positions))[:_NAMES_PER_STAGE]
-    positions = [position for position in positions if told[position] in names]
-    places = {facts.places[position] for position in positions}
-    text = listed([f'"{name}"' for name in names])
-    if len(places) == 1 and None not in places:
-        text += f" {places.pop()}"
-    edges = [e for e in facts.edges if e.target in positions and e.source in told]
-    feeding = [edge for edge in edges if edge.share >= FEEDS and told[edge.source] not in names]
-    if feeding:
-        text += f', built partly from "{told[max(feeding, key=lambda edge: edge.share).source]}"'
-    return text
+def _step(step: Step, facts: Facts, is_first: bool) -> str:
+    seen = f'"{step.word}"' if step.word else _WITHOUT_WORD[step.without_word or ""]
+    place = None if step.without_word == "focus" else step.place
+    amount = "under 1%" if step.share < 0.005 else _amount(step.share)
+    if is_first:
+        amount += f" of that stage's {'activity' if facts.measure == 'activation' else 'evidence'}"
+    return " ".join(filter(None, [seen, place, f"({amount})"]))
+
+
+def _elsewhere(other: Elsewhere) -> str:
+    if not other.alike:
+        return "those last channels mostly fire on other things"
+    words = listed([f'"{word}"' for word in other.words])
+    return f"one of those last channels fires on {words or 'much the same'}"
 
 
 def _chain(facts: Facts) -> list[str]:
-    nodes = dict(enumerate(facts.nodes))
-    told = {i: node.atom for i, node in nodes.items() if node.atom and not node.unspecific}
-    layers = list(dict.fromkeys(node.layer for node in facts.nodes))
-    stages: list[str] = []
-    earlier: set[str] = set()
-    for layer in layers:
-        positions = [i for i in told if nodes[i].layer == layer and told[i] not in earlier]
-        earlier |= {told[position] for position in positions}
-        if positions:
-            stages.append(_stage(facts, positions, told))
-    if len(stages) < 2:
-        sentences = [f"It responds to {stage}." for stage in stages]
+    stages: dict[int, list[str]] = {}
+    for position, step in enumerate(steps_of(facts)):
+        stages.setdefault(step.stage, []).append(_step(step, facts, position == 0))
+    told = [listed(stage) for stage in stages.values()]
+    if len(told) < 2:
+        sentences = [f"It responds to {stage}." for stage in told]
     else:
-        first, *middle, last = stages
-        sentences = [f"First it picks up {first}.", *(f"Then it finds {one}." for one in middle)]
+        first, *middle, last = told
+        openings = itertools.cycle(["Next it finds", "Then it finds"])
+        sentences = [f"First it picks up {first}.", *(f"{next(openings)} {s}." for s in middle)]
         sentences.append(f"Last, it responds to {last}.")
-    unnamed = sum(node.atom is None for node in facts.nodes)
-    if unnamed:
-        how_many = "any" if unnamed == len(nodes) else unnamed
-        sentences.append(f"No word fits {how_many} of its leading channels here; see the pictures.")
+    if (other := elsewhere(facts)) is not None:
+        sentences.append(f"Elsewhere, in the probe photos, {_elsewhere(other)}.")
     if any(node.unspecific for node in facts.nodes):
         sentences.append("What leads for nearly every image is left out.")
     return sentences
+
+
+def _channels(facts: Facts) -> list[str]:
+    """As the paper tells it: every node, with the meaning that the filter chose for it."""
+    layers: dict[str, list[str]] = {}
+    for node in facts.nodes:
+        meaning = f'"{node.atom}"' if node.atom else "no meaning that fits"
+        text = f"channel {node.channel} ({meaning}, relevance {node.weight:.2f})"
+        layers.setdefault(node.layer, []).append(text)
+    return [f"In {layer}, the path runs through {listed(own)}." for layer, own in layers.items()]
 
 
 def _support(facts: Facts) -> str:
@@ -96,7 +108,8 @@ def _support(facts: Facts) -> str:
 
 def compose(facts: Facts) -> str:
     outcome = {True: ["That is right."], False: [], None: ["There is no label to compare with."]}
-    sentences = [_reason(facts), *outcome[facts.correct], *_chain(facts), _support(facts)]
+    chain = _channels(facts) if facts.preset == "paper" else _chain(facts)
+    sentences = [_reason(facts), *outcome[facts.correct], *chain, _support(facts)]
     if facts.measure == "gradient":
         sentences.append("They were chosen by gradients, which are noisier than relevance.")
     return " ".join(sentences)

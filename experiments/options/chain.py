@@ -1,13 +1,14 @@
-"""The atlas's layers, ranking and masks. The work folder remembers them."""
+"""The atlas's preset, layers, ranking and masks. The work folder remembers them."""
 
 from typing import Any
 
 from absl import flags
 
 from ..workdir.settings import MASKS, RANKINGS
-from . import annotations
+from . import annotations, preset
 
-flags.adopt_module_key_flags(annotations)
+for group in (annotations, preset):
+    flags.adopt_module_key_flags(group)
 
 LAYERS = flags.DEFINE_list("layers", None, "Module names; by default four, from shallow to deep.")
 RANKING = flags.DEFINE_enum("ranking", None, RANKINGS, "What picks a channel's images.")
@@ -18,6 +19,7 @@ MASK = flags.DEFINE_enum(
 
 def atlas_arguments() -> dict[str, Any]:
     return {
+        "preset": preset.PRESET.value,
         "layers": LAYERS.value,
         "ranking": RANKING.value,
         "masks": MASK.value,

@@ -15,7 +15,7 @@ _CONCURRENCY = flags.DEFINE_integer("llm_concurrency", Endpoint.concurrency, "Re
 _SHEET = flags.DEFINE_bool("llm_contact_sheet", False, "For servers that take one image a request.")
 
 
-def endpoint() -> Endpoint:
+def endpoint(prompts: str | None = None) -> Endpoint:
     return Endpoint(
         _MODEL.value or "",
         _BASE_URL.value,
@@ -24,6 +24,7 @@ def endpoint() -> Endpoint:
         max_tokens=_TOKENS.value,
         concurrency=_CONCURRENCY.value,
         contact_sheet=_SHEET.value,
+        prompts=prompts,
     )
 
 

@@ -12,11 +12,14 @@ BACKEND = flags.DEFINE_enum(
     "backend", "local", ["local", "openai"], "openai sends images to an OpenAI-compatible server."
 )
 VOCABULARY = flags.DEFINE_string("vocabulary", None, "File of more words for the local describer.")
+PROMPTS = flags.DEFINE_string("prompts", None, "Folder of prompts for --backend=openai.")
 
 
 def backend() -> Endpoint | LocalBackend:
     if BACKEND.value == "openai":
-        return endpoint.endpoint()
+        return endpoint.endpoint(PROMPTS.value)
+    if PROMPTS.value:
+        raise ValueError("--prompts are for a language model, and so need --backend=openai.")
     if endpoint.is_named():
         raise ValueError("The --llm flags send images to a server; confirm with --backend=openai.")
     return LocalBackend(VOCABULARY.value)

@@ -61,8 +61,8 @@ class Explanation(Displayed):
         """A row for each reason and each node: its `kind`, `name` and `weight`."""
         terms = self.reasons.terms if self.reasons else []
         rows = [("concept", term.label, term.value) for term in terms]
-        for node in self.chain.nodes if self.chain else []:
-            rows.append((f"{node.layer}:{node.channel}", node.atom or "unnamed", node.weight))
+        for node, here in zip(self.chain.nodes, self.chain.here, strict=True) if self.chain else ():
+            rows.append((f"{node.layer}:{node.channel}", here or "unnamed", node.weight))
         return Table(dict(zip(("kind", "name", "weight"), row, strict=True)) for row in rows)
 
     @property

@@ -362,6 +362,7 @@ class Run:
         masks: str | None = None,
         annotations: PathLike | None = None,
         backend: Backend | None = None,
+        preset: str | None = None,
     ) -> Atlas:
         """Finds every channel's patches, and writes `atlas.json`. Describes nothing yet.
 
@@ -374,10 +375,14 @@ class Run:
                 it from the pixels' relevance, as the paper does, at one more pass per patch.
             annotations: The table of concepts that "mutual_information" needs.
             backend: `LocalBackend()`, the default, an `Endpoint` or a `CustomBackend`.
+            preset: "paper" is the paper's method, for this atlas and the explanations from it:
+                see docs/chain.md. Naming a preset resets `ranking` and `masks`.
         """
         folder = self._folder
         images = folder.images(images, probes=True)
-        options = self._atlas_options(annotations, layers=layers, ranking=ranking, masks=masks)
+        options = self._atlas_options(
+            annotations, layers=layers, ranking=ranking, masks=masks, preset=preset
+        )
         photos = probe_photos(images)
         index = folder.atlases.build(photos, folder.classes(photos), options)
         folder.remember(probe_images=images, atlas=options)
@@ -397,34 +402,39 @@ class Run:
         masks: str | None = None,
         annotations: PathLike | None = None,
         backend: Backend | None = None,
+        preset: str | None = None,
     ) -> int:
         """Does `atlas`'s per-image work for one shard. Returns the number of readable images.
 
         Args:
-            images: As for `atlas`, and so are `layers`, `ranking`, `masks`, `annotations` and
-                `backend`.
+            images: As for `atlas`, and so are `layers`, `ranking`, `masks`, `annotations`,
+                `backend` and `preset`.
             shard: `(i, n)` takes every nth image from the ith, so that jobs can share a folder.
         """
         folder, share = self._folder, _share(shard)
         images = folder.images(images, probes=True)
-        options = self._atlas_options(annotations, layers=layers, ranking=ranking, masks=masks)
+        options = self._atlas_options(
+            annotations, layers=layers, ranking=ranking, masks=masks, preset=preset
+        )
         photos = probe_photos(images)
         classes = folder.classes(photos)
         count = folder.atlases.prepare(photos[share], classes, options, backend or LocalBackend())
         folder.remember(probe_images=images, atlas=options)
         return count
 
-    def _current_index(self) -> AtlasIndex:
+    def _current_index(self, preset: str | None = None) -> AtlasIndex:
         """The folder's atlas. If it has none that is current, builds one from the known photos."""
         folder = self._folder
-        index = folder.atlases.stored()
+        index, options = folder.atlases.stored(), folder.settings.atlas
+        if preset not in (None, options.preset):
+            index, options = None, options.updated(preset=preset)
         if index is not None and folder.atlases.is_current(index, folder.classes()):
             return index
         images = folder.images(None, probes=True)
         logger.info("There is no current atlas; surveying the photos in %s for one.", images)
         photos = probe_photos(images, None if folder.settings.probe_images else _BORROWED_PROBES)
-        index = folder.atlases.build(photos, folder.classes(photos), folder.settings.atlas)
-        folder.remember()
+        index = folder.atlases.build(photos, folder.classes(photos), options)
+        folder.remember(atlas=options)
         folder.atlases.retire_others(index)
         index.save(folder.cache.owner, {})
         return index
@@ -448,7 +458,8 @@ class Run:
         chain: bool = True,
         judge: bool = False,
         backend: Backend | None = None,
-        circuit: str = "grown",
+        circuit: str | None = None,
+        preset: str | None = None,
     ) -> Explanation:
         """Explains one photo's prediction.
 
@@ -463,6 +474,8 @@ class Run:
             backend: `LocalBackend()`, the default, an `Endpoint` or a `CustomBackend`.
             circuit: "grown" traces a wrong prediction against its label, and adds channels until
                 removing them matters. "paper" keeps each layer's leaders for the prediction.
+                By default it follows the preset.
+            preset: As for `atlas`, which is built again if it was not of this preset.
         """
         return self.explain_all(
             self._one_photo(image, "; use explain_all"),
@@ -472,6 +485,7 @@ class Run:
             judge=judge,
             backend=backend,
             circuit=circuit,
+            preset=preset,
         )[0]
 
     @_command
@@ -484,14 +498,15 @@ class Run:
         chain: bool = True,
         judge: bool = False,
         backend: Backend | None = None,
-        circuit: str = "grown",
+        circuit: str | None = None,
+        preset: str | None = None,
     ) -> list[Explanation]:
         """Explains every readable photo in a folder.
 
         Args:
             images: The folder. The other arguments are as for `explain`.
         """
-        if circuit not in RULES:
+        if circuit not in (None, *RULES):
             raise ValueError(f"circuit must be one of {', '.join(RULES)}, not {circuit!r}.")
         folder, photos = self._folder, list_photos(self._folder.located(images))
         if len(photos) == 1:
@@ -507,9 +522,10 @@ class Run:
         storyteller = None
         if chain:
             try:
-                index = self._current_index()
+                index = self._current_index(preset)
                 note(index.assumptions)
-                opened = folder.atlases.open(index, backend or LocalBackend(), circuit)
+                method = folder.settings.atlas.preset, circuit
+                opened = folder.atlases.open(index, backend or LocalBackend(), *method)
                 storyteller = opened.storyteller
             except UnsupportedArchitectureError as error:
                 if fit is None:

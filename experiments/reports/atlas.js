@@ -41,13 +41,33 @@ function figure(entry, [source, photo, mask, left, top, side], position, caption
   return element("figure", {}, shot, captioned ? element("figcaption", {}, words) : "");
 }
 
-function shots(entry, whole) {
+// The positions of the patches that have a meaning, which goes by its row.
+const having = (entry, row) => entry.atoms.flatMap((rows, position) => (rows.includes(row) ? [position] : []));
+
+// One group of patches for each word of the name, and one of those that are left.
+function groups(entry) {
+  const left = new Set(Array(entry.patches).keys());
+  const named = (entry.named ?? []).map((row) => {
+    const all = having(entry, row);
+    return [`${label(entry.meanings[row])}: ${all.length} of ${entry.patches}`, all.filter((position) => left.delete(position))];
+  });
+  return left.size ? [...named, [named.length ? "The others" : "", [...left]]] : named;
+}
+
+function shots(entry, positions, whole) {
   const place = element("div", { className: whole ? "shots large" : "shots three" });
   patchesOf(entry).then((patches) => {
-    place.append(...patches.slice(0, whole ? undefined : ON_CARD).map((patch, i) => figure(entry, patch, i, whole)));
+    place.append(...positions.filter((i) => patches[i]).map((i) => figure(entry, patches[i], i, whole)));
     enlarge();
   });
   return place;
+}
+
+// What was searched for comes first. Otherwise each word of the name gets as many pictures.
+function onCard(entry, stems) {
+  const sought = (entry.meanings ?? []).flatMap((meaning, row) => (fits(label(meaning), stems) ? having(entry, row) : []));
+  const kinds = groups(entry).map(([, positions]) => positions), each = ON_CARD / (entry.named?.length || 1);
+  return [...new Set([...sought, ...kinds.flatMap((positions) => positions.slice(0, each)), ...kinds.flat()])].slice(0, ON_CARD);
 }
 
 // "eye" finds "eyes" and the reverse; a number is a channel, and a layer's name is that layer.
@@ -65,13 +85,13 @@ const marked = (text, stems) => (fits(text, stems) ? element("mark", {}, text) :
 function strength(entry, { layer, number, stems }) {
   if ((layer && entry.layer !== layer) || (number && entry.channel !== Number(number))) return 0;
   if (!stems.length) return 1;
-  return (entry.meanings ?? []).reduce((sum, meaning) => sum + meaning[1] * fits(label(meaning), stems), Number(fits(entry.name ?? "", stems)));
+  return (entry.meanings ?? []).reduce((sum, meaning) => sum + meaning[1] * fits(label(meaning), stems), Number((entry.named ?? []).some((row) => fits(label(entry.meanings[row]), stems))));
 }
 
 function bars(meanings, stems) {
   return element("div", { className: "bars" }, ...meanings.flatMap((meaning) => {
     const bar = element("i", { className: "bar other" });
-    bar.style.width = percent(Math.min(3 * meaning[1], 1));
+    bar.style.width = percent(meaning[1]);
     return [marked(label(meaning), stems), bar, percent(meaning[1])].map((part) => element("span", {}, part));
   }));
 }
@@ -79,7 +99,7 @@ function bars(meanings, stems) {
 const title = (entry) => (entry.meanings ? entry.name ?? "unnamed" : "not described yet");
 function tags(entry) {
   const texts = [
-    entry.name && `name fits ${percent(entry.score)}`,
+    entry.name && `fits ${percent(entry.score)} of held-out patches`,
     entry.cpe != null && `CPE ${entry.cpe.toFixed(2)}`,
     entry.patches < THIN && (entry.patches ? `thin evidence: ${entry.patches} of 15 patches` : "no probe photo excites it"),
     unspecific.has(entry.number) && "leads for most photos",
@@ -89,10 +109,10 @@ function tags(entry) {
 
 function card(entry, stems) {
   const link = element("a", { href: `#${new URLSearchParams({ channel: entry.id })}` }, marked(title(entry), stems));
-  const meanings = (entry.meanings ?? []).filter((meaning, row) => row < SHOWN_MEANINGS || fits(label(meaning), stems));
+  const meanings = (entry.meanings ?? []).filter((meaning, row) => row < SHOWN_MEANINGS || entry.named.includes(row) || fits(label(meaning), stems));
   return element("div", { className: "card channel" },
     element("h3", {}, link, " ", element("span", { className: "soft small" }, `${entry.layer} · ${entry.channel}`), ...tags(entry)),
-    shots(entry, false), bars(meanings, stems));
+    shots(entry, onCard(entry, stems), false), bars(meanings, stems));
 }
 
 function showOne(entry) {
@@ -101,8 +121,8 @@ function showOne(entry) {
   one.replaceChildren(
     element("h1", {}, title(entry)),
     element("p", {}, `Channel ${entry.channel} of ${entry.layer}.`, ...tags(entry), " ", element("a", { href: "#layer=" }, "All channels")),
-    element("p", { className: "soft" }, "The parts of photos that it responds to most, strongest first. Believe a word only if the pictures show it."),
-    shots(entry, true),
+    element("p", { className: "soft" }, "The parts of photos that it responds to most. Believe a word only if the pictures show it."),
+    ...groups(entry).flatMap(([heading, positions]) => [heading && element("h2", {}, heading), shots(entry, positions, true)]),
     users.length ? element("p", {}, "It stands out for ", ...links, ".") : "",
     entry.meanings?.length ? element("div", { className: "card" }, element("h3", {}, "The words given to its patches"), bars(entry.meanings, [])) : "",
     ...explainedPhotos("channels", entry.id));

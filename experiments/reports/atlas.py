@@ -68,7 +68,8 @@ def _words(entry: Channel) -> dict[str, Any]:
         "name": entry.name,
         "score": entry.score and round(entry.score, 2),
         "cpe": entry.cpe and round(entry.cpe, 3),
-        "meanings": [[m.atom, round(m.probability, 3), *m.synonyms] for m in entry.meanings],
+        "meanings": [[m.atom, round(m.share, 3), *m.synonyms] for m in entry.meanings],
+        "named": [rows[meaning.atom] for meaning in entry.named],
         "atoms": [[rows[atom] for atom in atoms] for atoms in entry.patch_atoms],
     }
 

@@ -36,17 +36,20 @@ def _patch(patch: PhotoPatch, name: str) -> Shot:
 def _nodes(explanation: Explanation) -> list[dict[str, Any]]:
     if (chain := explanation.chain) is None:
         return []
-    nodes = []
-    rows = zip(chain.nodes, chain.channels, chain.heatmaps, chain.patches, strict=True)
-    for node, entry, heat, patches in rows:
+    nodes, small = [], thumbnail(explanation.picture, 224)
+    for position, node in enumerate(chain.nodes):
+        heat, box = chain.heatmaps[position], chain.boxes[position]
         name, drawn = f"{node.layer} channel {node.channel}", overlay(explanation.picture, heat)
         nodes.append(
             {
                 "node": node,
-                "entry": entry,
+                "entry": chain.channels[position],
+                "here": chain.here[position],
+                "share": chain.shares[position],
                 "heatmap": Shot(thumbnail(drawn, 224), f"Where {name} acts in this photo"),
+                "part": Shot(small, f"The part of this photo that {name} fires on", box=box),
                 "icon": thumbnail(drawn, 64),
-                "patches": [_patch(patch, name) for patch in patches[:_PATCHES]],
+                "patches": [_patch(patch, name) for patch in chain.patches[position][:_PATCHES]],
             }
         )
     return nodes

@@ -63,8 +63,8 @@ def circuit_graph(explanation: Explanation) -> Graph | None:
     layers = list(dict.fromkeys(node.layer for node in chain.nodes))
     graph = Graph([*layers, "decision"])
     cards = []
-    for position, (node, entry) in enumerate(zip(chain.nodes, chain.channels, strict=True)):
-        name = (entry and entry.name) or "unnamed"
+    for position, node in enumerate(chain.nodes):
+        name = chain.here[position] or "no word"
         cards.append(graph.add(layers.index(node.layer), name, f"channel {node.channel}", position))
     for edge in chain.edges:
         graph.link(cards[edge.source], cards[edge.target], edge.share)

@@ -191,21 +191,24 @@ class Owner:
                 break
         return path
 
-    def _vacate(self, name: str) -> bytes | None:
+    def _vacate(self, name: str, keep: bool = False) -> bytes | None:
         """Makes sure that nothing is lost if the file goes. Returns its content."""
         whose, content = self._whose(name)
         if whose is _Whose.USER:
             raise ForeignFileError(self.root, [name])
         if whose is _Whose.NOBODY:
             return None
-        if whose is _Whose.CHANGED or kind_of(name).precious:
+        if keep or whose is _Whose.CHANGED or kind_of(name).precious:
             path = self.root / name
             kept = self._keep(path.parent / "earlier" / path.name, content)
             logger.info("The earlier %s is kept as %s.", name, kept)
         return content
 
-    def write(self, name: str, content: bytes) -> Path:
-        """Leaves a file alone if it has this content, so that a repeat needs no right to write."""
+    def write(self, name: str, content: bytes, keep: bool = False) -> Path:
+        """Leaves a file alone if it has this content, so that a repeat needs no right to write.
+
+        With `keep`, the file that it replaces is copied even if nobody has edited it.
+        """
         path = self.root / name
         if _content(path) == content:
             return path
@@ -213,7 +216,7 @@ class Owner:
         earlier = None
         if not CACHED.fullmatch(name):
             kind_of(name)
-            earlier = self._vacate(name)
+            earlier = self._vacate(name, keep)
             self._enter(self._entry(name))
             self._enter(self._entry(name, content))
         with atomic_write(path) as file:
@@ -225,10 +228,10 @@ class Owner:
     def write_json(self, name: str, value: Any) -> Path:
         return self.write(name, json_bytes(value))
 
-    def update_json(self, name: str, value: Any) -> None:
+    def update_json(self, name: str, value: Any, keep: bool = False) -> None:
         """As `write_json`, for a file that the work at hand can do without."""
         try:
-            self.write_json(name, value)
+            self.write(name, json_bytes(value), keep)
         except ReadOnlyError:
             logger.warning("%s is not updated, because its folder is read-only.", self.root / name)
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from coe_jax.bottleneck.fitting import resolve_settings
+from coe_jax.bottleneck.fitting import PRESETS, resolve_settings
 from coe_jax.bottleneck.sparsity import check_per_class
 from coe_jax.bottleneck.targets import PAPER_POWER, check_power
 
@@ -13,7 +13,7 @@ from .formats import DamagedFileError, read_stored
 from .names import SETTINGS_FILE
 from .owner import Owner
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DEFAULT_ENCODER = "hf:google/siglip-base-patch16-224"
 RANKINGS = ("relevance", "gradient", "activation", "mutual_information")
 MASKS = ("layer", "heatmap")
@@ -86,8 +86,11 @@ class AtlasOptions:
     ranking: str = "relevance"
     masks: str = "layer"
     annotations: str | None = None
+    preset: str = "default"  # also sets the circuit's rule, and how it is told
 
     def __post_init__(self) -> None:
+        if self.preset not in PRESETS:
+            raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {self.preset!r}.")
         if self.ranking not in RANKINGS:
             raise ValueError(f"ranking must be one of {', '.join(RANKINGS)}, not {self.ranking!r}.")
         if self.masks not in MASKS:
@@ -100,13 +103,19 @@ class AtlasOptions:
             )
 
     def updated(self, **given: Any) -> "AtlasOptions":
-        """`None` keeps a setting. The masks and annotations go with their ranking."""
+        """`None` keeps a setting. The masks and annotations go with their ranking, and naming a
+        preset resets all three.
+        """
         changes = {name: value for name, value in given.items() if value is not None}
         if "layers" in changes:
             layers = changes["layers"]
             changes["layers"] = (layers,) if isinstance(layers, str) else tuple(layers) or None
         same_ranking = changes.get("ranking", self.ranking) == self.ranking
-        return dataclasses.replace(self if same_ranking else AtlasOptions(self.layers), **changes)
+        if same_ranking and "preset" not in changes:
+            return dataclasses.replace(self, **changes)
+        preset, ranking = changes.get("preset", self.preset), changes.get("ranking", "relevance")
+        masks = "heatmap" if (preset, ranking) == ("paper", "relevance") else "layer"
+        return dataclasses.replace(AtlasOptions(self.layers, masks=masks, preset=preset), **changes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,7 +178,7 @@ def _record(kind: type, stored: dict[str, Any], before: str, now: Path) -> Any:
 
 
 def load_settings(workdir: Path) -> StoredSettings:
-    """Version 1 has the same fields, but fewer."""
+    """Earlier versions have the same fields, but fewer."""
     path = workdir / SETTINGS_FILE
     if not path.exists():
         return StoredSettings(Settings())

@@ -7,6 +7,7 @@ import pytest
 import torch
 from coe_experiments import write_atlas, write_explanations
 from coe_experiments.inputs.folders import list_photos
+from coe_experiments.language.atoms import Description
 from coe_experiments.language.entailment import ENTAILMENT_MODEL, SHORTLIST_MODEL, Entailment
 from coe_experiments.language.local import describer, pixels
 from coe_experiments.language.local.captioner import CaptionModel
@@ -69,9 +70,9 @@ def test_masks_cover_what_excites_the_channel(tmp_path, encoder, masks):
 
 
 def test_channels_are_described_on_demand_and_once(run, photos, monkeypatch):
-    described, original = [], describer.deal_atoms
+    described, original = [], describer.LocalDescriber._describe
     monkeypatch.setattr(
-        describer, "deal_atoms", lambda *a, **k: described.append(1) or original(*a, **k)
+        describer.LocalDescriber, "_describe", lambda *a: described.append(1) or original(*a)
     )
     atlas = run.atlas(photos)
     assert not described
@@ -148,8 +149,8 @@ def test_file_names_stay_text_in_pages(run, photos):
 def test_clusters_are_case_folded_and_named_by_their_commonest():
     atoms = [["Fence", "barrier", "sky"], ["fence ", "FENCE.", "dog"], ["fence", "animal", "dog"]]
     entailment = toys.entailment_of([("fence", "barrier"), ("barrier", "fence"), ("dog", "animal")])
-    (channel,) = summarize([("layer", 0)], [atoms], entailment)
-    assert channel.meanings[0] == ("fence", 5, pytest.approx(5 / 20), ["barrier"])
+    (channel,) = summarize([("layer", 0)], [Description(atoms)], entailment)
+    assert channel.meanings[0] == ("fence", 5, pytest.approx(5 / 20), ["barrier"], [0, 1, 2], 1)
     assert [m.atom for m in channel.meanings] == ["fence", "dog", "sky", "animal"]
     assert channel.clustered_cpe < channel.naive_cpe
 
@@ -296,3 +297,16 @@ def test_a_faulty_step_is_named(run, photos):
     terse.describe = lambda channels: [["dim"] * len(c.patches) for c in channels]
     with pytest.raises(coe.ItemError, match="3 texts for each"):
         run.atlas(photos, backend=coe.CustomBackend(describer=terse)).channel("layer1", 2)
+
+
+def test_the_papers_preset_is_remembered_until_another_is_named(run, photos):
+    photo = photos / "red" / "000.png"
+    run.atlas(photos, layers=["layer2"])
+    by_rule = run.explain(photo, circuit="paper").chain
+    for chain in (run.explain(photo, preset="paper").chain, run.explain(photo).chain):
+        assert [node[:3] for node in chain.nodes] == [node[:3] for node in by_rule.nodes]
+        assert f"channel {chain.nodes[0].channel} (" in chain.narrative and not chain.objections
+        assert "relevance 1.00" in chain.narrative
+    assert run.load_atlas().summary()["masks"] == "heatmap"
+    assert run.atlas(preset="default").summary()["masks"] == "layer"
+    assert "relevance" not in run.explain(photo).text

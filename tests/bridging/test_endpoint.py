@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import logging
+import re
 
 import coe_experiments as coe
 import numpy as np
@@ -308,3 +309,40 @@ def test_who_is_entitled_to_the_default_key(monkeypatch, url, entitled):
     """Nothing is sent."""
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/a/")
     assert coe.Endpoint("m", url).key_variable == ("OPENAI_API_KEY" if entitled else None)
+
+
+def test_the_papers_narrator_gets_the_channels_and_their_relevance(explain, server):
+    chain = explain(preset="paper").chain
+    request = server.requests[-1]
+    assert data_of(request)["chain"] == [
+        {"layer": layer, "channel": channel, "name": "cattle", "relevance": round(weight, 2)}
+        for layer, channel, weight, *_ in chain.nodes
+    ]
+    assert request["messages"][0]["content"].count("Example of a") == 2 and not chain.objections
+
+
+def test_a_folder_of_prompts_replaces_those_that_it_has(run, photos, server, tmp_path):
+    folder = tmp_path / "prompts"
+    folder.mkdir()
+    with pytest.raises(ValueError, match="holds none"):
+        coe.Endpoint("m", prompts=folder)
+    (folder / "describe.txt").write_text("Look at {N} images.\r\n", "utf-8-sig")
+    (folder / "narrate.txt").write_text("Tell {it}.")
+    run.atlas(photos, layers=["layer2"])
+    run.explain(photos / "red" / "000.png", backend=coe.Endpoint("m", prompts=folder))
+    first = {kind_of(body): body["messages"][0]["content"] for body in server.requests}
+    assert re.match(r"Look at \d+ images\.\nReply", first["Description"])
+    assert first["Narrative"].startswith("Tell {it}.") and first["Caption"].startswith("Say what")
+    (folder / "narator.txt").write_text("A typo.")
+    with pytest.raises(ValueError, match=r"holds narator\.txt"):
+        coe.Endpoint("m", prompts=folder)
+
+
+def test_paid_descriptions_outlive_a_local_atlas(atlas, run, server):
+    paid = [channel.patch_atoms for channel in atlas().describe()]
+    calls = len(server.requests)
+    run.atlas().describe()
+    kept = json.loads((run.workdir / "earlier" / "atlas.json").read_text())
+    assert [channel["patch_atoms"] for channel in kept["channels"]] == paid
+    assert [channel.patch_atoms for channel in atlas().describe()] == paid
+    assert len(server.requests) == calls

@@ -20,6 +20,9 @@ FACTS = Facts(
     edges=[Edge(0, 2, 0.2), Edge(1, 2, 0.3)],
     strength=Strength(12, 0.8, 0.05, True),
     focus=Focus("logo", CORNER, (0.6, 0.6, 1, 1), 1.4, 0.1, True, "ox"),
+    here=["red", None, "logo"],
+    elsewhere=[["red"], [], ["logo", "badge"]],
+    shares=[0.12, 0.1, 0.4],
 )
 WEAK = FACTS._replace(
     strength=Strength(3, 0.02, 0.04, False), focus=FACTS.focus._replace(decisive=False)
@@ -29,10 +32,10 @@ WEAK = FACTS._replace(
 def test_the_template_gives_the_reason_and_then_the_chain():
     assert compose(FACTS) == (
         'It said "Boeing 747", not "ox", mainly because of the "logo" in the lower right corner. '
-        'With that covered, it says "ox". First it picks up "red". Last, it responds '
-        'to "logo" in the lower right corner, built partly from "red". No word fits 1 of its '
-        "leading channels here; see the pictures. Switching off these channels and 9 more takes "
-        "away 80% of its lead; as many random ones take 5%."
+        'With that covered, it gives the right answer. First it picks up "red" (12% of that '
+        "stage's evidence). Last, it responds to that same part (40%). Elsewhere, in the probe "
+        'photos, one of those last channels fires on "badge". Switching off these channels and 9 '
+        "more takes away 80% of its lead; as many random ones take 5%."
     )
 
 
@@ -49,7 +52,7 @@ def test_no_cause_is_claimed_without_a_test():
     "text",
     [
         'It says "Boeing 747", not ox, because of the “Logo”, which is built from "red".',
-        "It shows 2 cows. Without its 12 channels for 'red', it loses 80% of its lead.",
+        "It shows 2 cows. Without its 12 channels for 'red' (12%), it loses 80% of its lead.",
     ],
 )
 def test_faithful_text_passes(text):
@@ -64,6 +67,7 @@ def test_faithful_text_passes(text):
         ('It sees "red" and "stripes".', '"stripes" is not a name'),
         ('It sees "red", and is 97% sure.', "number 97%"),
         ("It is a nice picture.", "No name"),
+        ('It sees "red", and then "red".', "used twice"),
     ],
 )
 def test_inventions_are_caught(text, objection):
@@ -94,5 +98,12 @@ def test_the_template_passes_its_own_check():
             edges=[Edge(i, i + 1, random.random()) for i in range(len(nodes) - 1)],
             strength=Strength(len(nodes) + pick(0, 40), *shares[:2], pick(True, False)),
             focus=Focus(pick(None, "logo"), CORNER, (0, 0, 1, 1), *shares[2:], pick(0, 1), then),
+            here=[pick("red", "3d shape", "logo", "logos", "crane", None) for _ in nodes],
+            elsewhere=[pick([], ["red"], ["3d shape", "wheel"]) for _ in nodes],
+            shares=(random.random(len(nodes)) / 3).tolist(),
+            preset=pick("default", "paper"),
         )
         assert objections(compose(facts), facts) == [], compose(facts)
+        if facts.preset == "default":
+            assert '"crane"' not in compose(facts)
+            assert all(compose(facts).count(word) <= 1 for word in ('red"', "3d shape", "logo"))

@@ -1,79 +1,102 @@
-"""Naming channels whose meaning is known, and the rules behind it."""
+"""Naming channels whose meaning is known, and how a name is made."""
+
+import json
 
 import coe_experiments as coe
 import numpy as np
 import pytest
-from coe_experiments.language.local.naming import channel_name, measured_name
-from coe_experiments.language.local.scoring import Crops, Word
+from coe_experiments.language.atoms import Description, folds, names_class
+from coe_experiments.language.boxes import WHOLE, peak_box
 from coe_experiments.pipelines.chain.clustering import summarize
+from PIL import Image
 
 from benchmarks import detectors
 from tests import toys
 
-WORDS = [Word("dog", "object"), Word("fur", "material"), Word("cat", "object")]
+DOGS_AND_WHEELS = [["dog", "fur", "snout"]] * 8 + [["wheel", "tyre", "hub"]] * 5
+DOGS_AND_WHEELS += [["sky", "blue", "cloud"], ["pen", "ink", "cap"]]
 
 
-def crops(*standings):
-    return Crops(np.array(standings, float), np.full((len(standings), 3), 0.1))
+def described(atoms, foreseen=None, synonyms=()):
+    return summarize([("l", 0)], [Description(atoms, foreseen)], toys.entailment_of(synonyms))[0]
 
 
-def named(picking, testing, depth, blue=0, tracking=(0.2,) * 4, words=WORDS):
-    measured = np.full((len(picking.standing) + len(testing.standing), 1), blue)
-    words, tracking = [*words, Word("blue", "colour")], np.array(tracking)
-    return channel_name(picking, testing, measured, words=words, tracking=tracking, depth=depth)
+def test_a_polysemantic_channel_is_named_for_each_kind_of_patch():
+    channel = described(DOGS_AND_WHEELS)
+    assert (channel.name, channel.score) == ("dog (8 of 15), wheel (5 of 15)", 13 / 15)
+    dog, wheel = channel.named
+    assert (dog.patches, wheel.patches, wheel.share) == ([*range(8)], [*range(8, 13)], 1 / 3)
+    assert type(channel).from_json(json.loads(json.dumps(channel.to_json()))) == channel
 
 
-def test_a_name_must_hold_on_patches_that_did_not_pick_it():
-    picking = crops([5, 0, 0], [4, 0, 0])
-    mostly, seldom = crops([4, 0, 0], [4, 0, 0], [0, 0, 5]), crops([4, 0, 0], [0, 0, 5], [0, 0, 5])
-    assert named(picking, mostly, depth=1) == ("dog", pytest.approx(2 / 3))
-    assert named(picking, seldom, depth=1) is None
+def test_only_a_word_of_most_patches_stands_without_its_count():
+    strays = [[f"{letter}{i}" for letter in "abc"] for i in range(15)]
+    assert described(DOGS_AND_WHEELS[:8] + strays[8:]).name == "dog"
+    assert described(DOGS_AND_WHEELS[:6] + strays[6:]).name == "dog (6 of 15)"
+    unnamed = described(DOGS_AND_WHEELS[:3] + strays[3:])
+    assert (unnamed.name, unnamed.score, unnamed.meanings[0].count) == (None, None, 3)
 
 
-def test_of_words_that_fit_the_one_that_the_channel_tracks_is_tested_first():
-    both, dogs = crops([4, 0, 4], [4, 0, 4]), crops([4, 0, 0], [4, 0, 0])
-    assert named(both, both, depth=1, tracking=[0.1, 0, 0.5, 0]).text == "cat"
-    assert named(both, dogs, depth=1, tracking=[0.1, 0, 0.5, 0]).text == "dog"
+def test_a_word_that_held_out_patches_do_not_bear_out_is_no_name():
+    foreseen = [["fur"]] * 8 + [["wheel"]] * 2 + [[]] * 5
+    channel = described(DOGS_AND_WHEELS, foreseen)
+    assert (channel.name, channel.score) == ("fur", 8 / 15)
 
 
-def test_an_early_channel_takes_a_thing_that_every_patch_shows_or_a_users_word():
-    picking, mostly = crops([5, 0, 3]), crops([4, 0, 3], [4, 0, 3], [0, 0, 0])
-    assert named(picking, mostly, depth=0.2) is None
-    assert named(picking, crops([4, 0, 0], [4, 0, 0]), depth=0.2, blue=2).text == "dog"
-    own = [*WORDS[:2], Word("lung nodule", "own")]
-    assert named(picking, mostly, depth=0.2, words=own).text == "lung nodule"
+def test_kinds_that_take_turns_are_in_every_fold():
+    for kinds in (2, 3):
+        assert len({(patch % kinds, fold) for patch, fold in enumerate(folds(15))}) == 3 * kinds
 
 
-def test_only_an_early_channel_that_tracks_a_colour_far_better_than_a_thing_is_named_for_it():
-    dogs, tracking = crops([5, 0, 0], [5, 0, 0]), [0.3, 0, 0, 0.9]
-    assert named(dogs, dogs, depth=0.2, blue=2, tracking=tracking).text == "blue"
-    assert named(dogs, dogs, depth=1, blue=2, tracking=tracking).text == "dog"
+def test_a_peak_is_the_smallest_square_with_half_of_the_energy():
+    spot = np.zeros((20, 20))
+    spot[:6, 14:] = 1
+    assert peak_box(spot) == ((0.7, 0, 1, 0.3), True)
+    assert peak_box(np.ones((20, 20))) == (WHOLE, False)
+    assert not peak_box(spot + 5).holds_most
 
 
-def test_a_colour_comes_before_a_vaguer_word_and_faint_edges_name_no_late_channel():
-    words, tracking = [Word("vivid colour", "brightness"), Word("red", "colour")], np.full(2, 0.2)
-    both, faint = np.array([[2.4, 2.0]] * 3), np.array([[1.3, 0]] * 3)
-    assert measured_name(both, both, words, tracking, depth=0.2).text == "red"
-    assert measured_name(faint, faint, words, tracking, depth=0.2).text == "vivid colour"
-    assert measured_name(faint, faint, words, tracking, depth=1) is None
-    assert measured_name(both, both, words, 0 * tracking, depth=0.2) is None
+def test_a_word_names_a_class_by_its_noun():
+    assert names_class("rubbish truck", "garbage truck") and names_class("cranes", "crane (134)")
+    assert names_class("chainsaw", "chain saw") and not names_class("truck cab", "garbage truck")
 
 
-def test_another_describers_atoms_name_a_channel_only_if_most_patches_have_them():
-    atoms = [["dog", "fur" if i < 5 else f"a{i}", "eye" if i == 0 else f"b{i}"] for i in range(8)]
-    strays = [[f"{letter}{i}" for letter in "abc"] for i in range(8)]
-    named, unnamed = summarize([("l", 0), ("l", 1)], [atoms, strays], toys.entailment_of([]))
-    assert (named.name, named.score, list(named.supported)) == ("dog", 1, ["dog", "fur"])
-    assert (unnamed.name, unnamed.score, unnamed.supported) == (None, None, {})
+def test_a_channel_has_one_name_and_offers_every_meaning(run, photos):
+    offered = []
 
+    class Last:
+        def choose(self, caption, nodes):
+            offered.extend(node.atoms for node in nodes)
+            return [node.atoms[-1] for node in nodes]
 
-def test_a_channel_has_one_name_in_the_atlas_and_in_every_explanation(run, photos):
     atlas = run.atlas(toys.write_photos(photos, count=16))
-    nodes = [n for e in run.explain_all(photos / "red") for n in e.to_json()["chain"]["nodes"]]
+    explanation = run.explain(photos / "red" / "000.png", backend=coe.CustomBackend(filter=Last()))
+    nodes = explanation.to_json()["chain"]["nodes"]
     assert any(node["name"] for node in nodes)
-    for node in nodes:
+    for node, atoms, here in zip(nodes, offered, explanation.chain.here, strict=True):
         channel = atlas.channel(node["layer"], node["channel"])
-        assert node["name"] == channel.name and node["atom"] in (None, *channel.supported)
+        assert atoms == [meaning.atom for meaning in channel.meanings]
+        assert (node["name"], node["atom"], node["here"]) == (channel.name, atoms[-1], here)
+
+
+def test_an_encoder_that_cannot_pool_describes_by_crops(run, photos, monkeypatch):
+    monkeypatch.setattr(run._folder.encoder.loaded, "pooling", None)
+    channels = run.atlas(photos, layers=["layer2"]).describe()
+    assert all(len(atoms) == 3 for channel in channels for atoms in channel.patch_atoms)
+    assert run.explain(photos / "red" / "000.png").chain.nodes
+    assert not list(run.workdir.glob("cache/v1/regions-*"))
+
+
+@pytest.mark.pretrained
+def test_a_node_is_named_from_the_photo_though_no_probe_is_like_it(run, tmp_path):
+    from skimage.data import chelsea, gravel
+
+    run = coe.Run(tmp_path / "real", "timm:resnet18.a1_in1k")
+    run.atlas([Image.fromarray(gravel()[top : top + 256]) for top in (0, 256)], layers=["layer4"])
+    chain = run.explain(Image.fromarray(chelsea())).chain
+    assert not any(channel.name for channel in chain.channels) and all(chain.here)
+    of_cats = ("eye", "fur", "whisker", "cat", "nose")
+    assert np.mean([any(part in word for part in of_cats) for word in chain.here]) > 0.5
 
 
 @pytest.mark.pretrained
@@ -82,4 +105,4 @@ def test_channels_that_are_built_to_detect_something_are_named_for_it(run, tmp_p
     photos = detectors.write_photos(tmp_path / "planted", count=8)
     atlas = run.atlas(photos, layers=["found"], ranking="activation")
     for channel, (target, answers) in enumerate(detectors.ANSWERS.items()):
-        assert atlas.channel("found", channel).name in answers, target
+        assert atlas.channel("found", channel).named[0].atom in answers, target

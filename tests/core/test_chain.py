@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -6,7 +8,6 @@ import scipy.stats
 import sklearn.metrics
 
 import coe_jax
-from coe_jax.chain.atoms import deal_atoms
 from coe_jax.chain.ranking import best_concepts
 from coe_jax.chain.simulation import greedy_linear
 
@@ -110,15 +111,64 @@ def test_greedy_linear_finds_the_words_of_either_sign():
     assert set(np.flatnonzero(greedy_linear(scores, activations, 4))) == {0, 1, 2, 3}
 
 
-def test_atoms_predict_the_target_with_words_that_the_patches_show():
-    scores = scipy.linalg.hadamard(8)[:, 1:5].astype(float)  # uncorrelated z-scores
-    target = scores @ [2, 1, 9, 0]
-    visibility = np.ones((8, 4))
-    visibility[:, 2], visibility[6:, :2] = -1, -1
-    hands = deal_atoms(scores, target, visibility, count=1, ridge=np.zeros(4))
-    assert np.bincount(hands[:6, 0]).tolist() == [4, 2] and hands[6:, 0].tolist() == [3, 3]
-    named = deal_atoms(scores, target, visibility, count=2, ridge=np.zeros(4), name=3)
-    assert named[:, 0].tolist() == [3] * 8 and 2 not in named[:6]
-    # The best weights are correlation / (1 + ridge): 2 / 4 against 1.
-    wary = deal_atoms(scores, target, visibility[:6], count=1, ridge=np.array([3, 0, 0, 0]))
-    assert np.bincount(wary[:, 0]).tolist() == [2, 4]
+def kinds_of_patch(kinds, seed, words=200):
+    """Patch p is of kind p % kinds, whose words are the next three. Each has a strong stray one."""
+    random = np.random.default_rng(seed)
+    scores = random.normal(0, 0.4, (15, words))
+    for patch in range(15):
+        scores[patch, 3 * (patch % kinds) + np.arange(3)] += 4
+        scores[patch, 100 + patch] = 4.5
+    return scores
+
+
+def test_each_kind_of_patch_gets_its_own_words_and_cpe_counts_the_kinds():
+    scores = np.array([kinds_of_patch(kinds, seed=kinds) for kinds in (1, 3, 5)])
+    found = coe_jax.common_atoms(scores)
+    for kinds, words, counts, groups in zip((1, 3, 5), *found, strict=True):
+        of_patch = np.arange(15) % kinds
+        assert np.sort(words).tolist() == (3 * of_patch[:, None] + np.arange(3)).tolist()
+        assert counts.tolist() == np.bincount(np.ravel(words), minlength=200).tolist()
+        np.testing.assert_array_equal(groups[:, None] == groups, of_patch[:, None] == of_patch)
+    expected = [scipy_cpe([15 // kinds] * 3 * kinds, padded=True) for kinds in (1, 3, 5)]
+    np.testing.assert_allclose(coe_jax.cpe(found.counts), expected, atol=1e-6)
+
+
+def slow_atoms(scores):
+    """The same rule with lists, in float64, and with every word tried."""
+
+    def fit(group):
+        return np.sort(scores[group].sum(axis=0))[-3:].sum()
+
+    def cost(pair):
+        one, other = pair
+        vaguer = min(fit(one) / len(one), fit(other) / len(other))
+        return (fit(one) + fit(other) - fit(one + other)) / vaguer
+
+    groups = [[patch] for patch in range(len(scores))]
+    while len(groups) > 1 and cost(pair := min(itertools.combinations(groups, 2), key=cost)) <= 0.8:
+        groups = [group for group in groups if group not in pair] + [pair[0] + pair[1]]
+    words = {}
+    for group in groups:
+        for patch in group:
+            own, mean = scores[patch], scores[group].mean(axis=0)
+            shown = [word for word in np.argsort(-mean) if own[word] >= 2]
+            words[patch] = [*shown, *(word for word in np.argsort(-own) if own[word] < 2)][:3]
+    return [words[patch] for patch in range(len(scores))]
+
+
+def test_atoms_against_a_plain_loop_under_vmap_and_with_padding():
+    scores = np.random.default_rng(0).normal(0, 1.5, (12, 15, 30))
+    present = np.arange(15) < np.arange(4, 16)[:, None]
+    found = jax.jit(jax.vmap(coe_jax.common_atoms))(scores, present)
+    for own, mask, words, counts in zip(scores, present, found.words, found.counts, strict=True):
+        assert words[mask].tolist() == slow_atoms(own[mask])
+        assert (words[~mask] == -1).all() and counts.sum() == 3 * mask.sum()
+
+
+@pytest.mark.parametrize(
+    ("scores", "present"),
+    [(np.ones(5), None), (np.ones((4, 2)), None), (np.ones((4, 5)), [1]), ([[np.nan] * 3], None)],
+)
+def test_atoms_refuse_bad_scores(scores, present):
+    with pytest.raises(ValueError, match="scores"):
+        coe_jax.common_atoms(scores, present)

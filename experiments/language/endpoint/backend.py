@@ -1,14 +1,20 @@
 """An endpoint's settings."""
 
 import dataclasses
+import functools
 import os
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from bridge.errors import require_bridge
+from bridge.photos.listing import is_clutter
+from coe_jax.files import PathLike, absolute
 
+from ...inputs.tables import read_text
 from ..backend import Context, Steps
 
 _DEFAULT_VARIABLE = "OPENAI_API_KEY"
+_PROMPT_FILES = ("describe.txt", "caption.txt", "filter.txt", "narrate.txt", "judge.txt")
 
 
 def service_of(url: str) -> tuple[str, str, str]:
@@ -33,6 +39,8 @@ class Endpoint:
         contact_sheet: Sends a channel's patches as one picture, for servers that take only one.
         retries: Further tries after a 429, a 5xx or a time-out.
         timeout: Seconds per try.
+        prompts: A folder of instructions to use in place of ours: any of `describe.txt`,
+            `caption.txt`, `filter.txt`, `narrate.txt` and `judge.txt`.
     """
 
     model: str
@@ -44,6 +52,7 @@ class Endpoint:
     contact_sheet: bool = False
     retries: int = 3
     timeout: float = 120
+    prompts: PathLike | None = None
 
     def __post_init__(self) -> None:
         if not self.model:
@@ -52,8 +61,26 @@ class Endpoint:
             raise ValueError(f"concurrency must be at least 1, not {self.concurrency}.")
         if self.api_key_env is not None and not self.api_key_env.isidentifier():
             raise ValueError("api_key_env takes the name of an environment variable, not a key.")
+        self.own_prompts  # noqa: B018  # a wrong folder should not wait for the atlas
         if self.url is None and not os.environ.get(self.key_variable or ""):
             raise ValueError(f"Set ${self.key_variable} to your key, or give a server's base URL.")
+
+    @functools.cached_property
+    def own_prompts(self) -> dict[str, str]:
+        """The instructions in `prompts`, by step."""
+        if self.prompts is None:
+            return {}
+        files = [p for p in Path(absolute(self.prompts)).iterdir() if not is_clutter(p.name)]
+        unknown = sorted(file.name for file in files if file.name not in _PROMPT_FILES)
+        if unknown or not files:
+            raise ValueError(
+                f"{self.prompts} must hold only prompts, named {', '.join(_PROMPT_FILES)}; "
+                f"but holds {', '.join(unknown) or 'none'}."
+            )
+        texts = {file.stem: "\n".join(read_text(file).splitlines()).strip() for file in files}
+        if empty := [step for step, text in texts.items() if not text]:
+            raise ValueError(f"The prompt {empty[0]}.txt in {self.prompts} is empty.")
+        return texts
 
     @property
     def url(self) -> str | None:

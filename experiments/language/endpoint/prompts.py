@@ -68,6 +68,11 @@ class Choices(Reply):
     choices: list[Choice]
 
 
+_CHECKED = (
+    "A program checks your text: put names and classes, and nothing else, in double quotes, and "
+    "use no name or numeral that you were not given. If `objections` is not empty, an earlier "
+    "draft had those faults; avoid them."
+)
 NARRATE = (
     "Write one short paragraph that tells a non-specialist how an image classifier reached its "
     "prediction. You get the prediction, the label (null if unknown: then do not say right or "
@@ -75,11 +80,34 @@ NARRATE = (
     "covering mattered most. If it is `decisive`, your first sentence gives it as the reason, by "
     "its name and place; if not, your first sentence says that no one part decides. For a wrong "
     "prediction, say that this is why it did not choose the label. Then follow the chain from "
-    "its first stage to its last, by names and places, and say what a name is `built_from` where "
-    "that is given. If `chain_matters` is false, say that the chain only shows what the model "
-    "responds to, and give none of it as a cause. A program checks your text: put names and "
-    "classes, and nothing else, in double quotes, and use no name or numeral that you were not "
-    "given. If `objections` is not empty, an earlier draft had those faults; avoid them."
+    "its first stage to its last. For each link, say what was seen (`name`; if that is null, say "
+    "only that it responds there), where (`place`), and its `share` of that stage's evidence. "
+    "Those are claims about this photo. `elsewhere` is what one of the last channels fires on "
+    "in other photos: give it in a sentence of its own, and never as being in this photo. Use no "
+    "name twice. If `chain_matters` is false, say that the chain only shows what the model "
+    f"responds to, and give none of it as a cause. {_CHECKED}"
+) + _DATA
+
+NARRATE_BY_CHANNEL = (
+    "Explain in one paragraph how an image classifier came to its prediction. You get the "
+    "prediction, the label (null if unknown), a caption of the photo, and the `chain`: the "
+    "channels on the decision's path, from shallow layers to deep ones. Each has the meaning that "
+    "suits this photo (`name`, possibly null) and its `relevance`, which is 1 for its layer's "
+    "leader. Work in three steps, and write only the result. First, decide whether prediction and "
+    "label mean the same thing. Second, go through the layers in order, weigh each meaning by its "
+    "relevance, and hold it against the caption. Third, say how the meanings add up to the "
+    "prediction and, if that is wrong, which of them do not belong to the label.\n"
+    "Example of a right answer. Prediction and label: canoe. Caption: a red boat on a lake. Chain: "
+    "early, channel 4, ripples, 1.0; late, channel 70, pointed hull, 1.0; late, channel 9, paddle, "
+    '0.8. Narrative: The answer "canoe" is right. Early on, channel 4 picks up "ripples" (1.0), '
+    'which the lake provides. Deeper in, channel 70 finds a "pointed hull" (1.0) and channel 9 a '
+    '"paddle" (0.8), and together they describe this kind of boat.\n'
+    "Example of a wrong answer. Prediction: zebra. Label: horse. Caption: a white horse behind a "
+    "fence. Chain: early, channel 12, stripes, 1.0; late, channel 31, mane, 1.0. Narrative: The "
+    'answer "zebra" is wrong, for this is a "horse". Channel 12 responds to "stripes" (1.0), '
+    'which may be the fence, and channel 31 to a "mane" (1.0), which both animals have. Only the '
+    "first of these sets the answer apart from the label.\n"
+    f"If `chain_matters` is false, call nothing a cause. {_CHECKED}"
 ) + _DATA
 
 

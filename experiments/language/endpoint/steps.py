@@ -13,7 +13,7 @@ from ..errors import ItemError
 from ..facts import Facts
 from ..patches import ChannelPatches, PhotoPatch
 from ..protocols import CRITERIA, Candidates, Verdict
-from ..template import FEEDS
+from ..story import elsewhere, steps_of
 from . import prompts
 from .client import Client, Request
 
@@ -60,22 +60,29 @@ def _text(text: str, words: int | None = None) -> str:
     return " ".join(text.split()[:words])
 
 
-def _named_links(facts: Facts) -> list[dict[str, Any]]:
-    layers = list(dict.fromkeys(node.layer for node in facts.nodes))
-    links = []
-    for position, node in enumerate(facts.nodes):
-        if node.atom and not node.unspecific:
-            edges = [e for e in facts.edges if e.target == position and e.share >= FEEDS]
-            sources = {facts.nodes[edge.source].atom for edge in edges} - {node.atom}
-            links.append(
-                {
-                    "stage": layers.index(node.layer) + 1,
-                    "name": node.atom,
-                    "place": facts.places[position],
-                    "built_from": sorted(filter(None, sources)),
-                }
-            )
-    return links
+def _by_step(facts: Facts) -> dict[str, Any]:
+    focus, other = facts.focus, elsewhere(facts)
+    return {
+        "focus": {
+            "name": focus.name,
+            "place": focus.where,
+            "decisive": focus.decisive,
+            "prediction_when_covered": focus.then,
+        },
+        "chain": [
+            {"stage": stage, "name": word, "place": place, "share": f"{share:.0%}"}
+            for stage, word, place, share, _ in steps_of(facts)
+        ],
+        "elsewhere": other.words if other else [],
+    }
+
+
+def _by_channel(facts: Facts) -> dict[str, Any]:
+    links = [
+        {"layer": layer, "channel": channel, "name": atom, "relevance": round(weight, 2)}
+        for layer, channel, weight, atom, _ in facts.nodes
+    ]
+    return {"chain": links}
 
 
 class RemoteSteps:
@@ -88,7 +95,9 @@ class RemoteSteps:
     def __init__(self, client: Client, view_key: str):
         self._client, self._view_key = client, view_key
         self.name = client.endpoint.model
-        self.key = digest(client.key, prompts.DESCRIBE)
+        self._own = client.endpoint.own_prompts
+        self._describe = self._own.get("describe", prompts.DESCRIBE)
+        self.key = digest(client.key, self._describe)
 
     def _description(self, channel: ChannelPatches) -> Request:
         count, sheet = len(channel.patches), self._client.endpoint.contact_sheet
@@ -99,7 +108,7 @@ class RemoteSteps:
 
         layout = "numbered tiles of one picture" if sheet else "one picture each, in order"
         return Request(
-            prompts.DESCRIBE,
+            self._describe.replace("{N}", str(count)),
             {"patches": count, "numbered_from": 1, "layout": layout},
             prompts.Description,
             lambda reply: _read_atoms(reply, count),
@@ -124,7 +133,8 @@ class RemoteSteps:
         def read(reply: prompts.Caption) -> str:
             return _text(reply.caption, _CAPTION_WORDS)
 
-        return self._about(picture, Request(prompts.CAPTION, {}, prompts.Caption, read))
+        instruction = self._own.get("caption", prompts.CAPTION)
+        return self._about(picture, Request(instruction, {}, prompts.Caption, read))
 
     def choose(self, caption: str, nodes: Sequence[Candidates]) -> list[str]:
         listed = [{"number": i, "meanings": node.atoms} for i, node in enumerate(nodes, 1)]
@@ -132,28 +142,25 @@ class RemoteSteps:
         def read(reply: prompts.Choices) -> list[str]:
             return [normalize_atom(choice.atom) for choice in in_order(reply.choices, len(nodes))]
 
+        instruction = self._own.get("filter", prompts.CHOOSE)
         return self._client.ask(
-            Request(prompts.CHOOSE, {"caption": caption, "nodes": listed}, prompts.Choices, read)
+            Request(instruction, {"caption": caption, "nodes": listed}, prompts.Choices, read)
         )
 
     def narrate(self, facts: Facts, objections: Sequence[str]) -> str:
-        focus = facts.focus
+        by_channel = facts.preset == "paper"
         data = {
             "prediction": facts.prediction,
             "label": facts.label,
             "caption": facts.caption,
-            "focus": {
-                "name": focus.name,
-                "place": focus.where,
-                "decisive": focus.decisive,
-                "prediction_when_covered": focus.then,
-            },
-            "chain": _named_links(facts),
+            **(_by_channel(facts) if by_channel else _by_step(facts)),
             "chain_matters": facts.chain_matters,
             "objections": list(objections),
         }
+        ours = prompts.NARRATE_BY_CHANNEL if by_channel else prompts.NARRATE
+        instruction = self._own.get("narrate", ours)
         return self._client.ask(
-            Request(prompts.NARRATE, data, prompts.Narrative, lambda reply: _text(reply.narrative))
+            Request(instruction, data, prompts.Narrative, lambda reply: _text(reply.narrative))
         )
 
     def judge(self, photo: PhotoPatch, label: str | None, prediction: str, text: str) -> Verdict:
@@ -163,4 +170,5 @@ class RemoteSteps:
             return Verdict(**scores, evidence={name: g.evidence for name, g in grades.items()})
 
         data = {"label": label, "prediction": prediction, "explanation": text}
-        return self._about(photo.picture(), Request(prompts.JUDGE, data, prompts.Grades, read))
+        instruction = self._own.get("judge", prompts.JUDGE)
+        return self._about(photo.picture(), Request(instruction, data, prompts.Grades, read))

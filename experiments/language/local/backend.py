@@ -10,10 +10,11 @@ from ..vocabulary.words import entries
 from .captioner import CaptionModel
 from .describer import LocalDescriber
 from .scoring import WordScorer
+from .sight import Sight
 from .steps import LocalFilter, LocalJudge
 
 # Part of the cache key: raise it when the same patches would get other atoms.
-_DESCRIBER_VERSION = 6
+_DESCRIBER_VERSION = 7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,16 +42,16 @@ class LocalBackend:
             entries(),
             scorer.own,
         )
-        records = context.cache.records("local", key, context.views.key)
         return Steps(
             describer=LocalDescriber(scorer, context, key),
             captioner=CaptionModel(context.cache, self.captioner),
-            filter=LocalFilter(scorer, records),
+            filter=LocalFilter(Sight(scorer)),
             narrator=Template(),
-            judge=LocalJudge(scorer, records),
+            judge=LocalJudge(Sight(scorer)),
         )
 
 
 def word_scorer(context: Context, backend: object) -> WordScorer:
     """With the back end's further words, if it has any."""
-    return WordScorer(context, getattr(backend, "vocabulary", None) or ())
+    own = getattr(getattr(backend, "base", backend), "vocabulary", None)
+    return WordScorer(context, own or ())

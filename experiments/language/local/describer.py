@@ -1,26 +1,35 @@
-"""The local describer: a name from crops and pixels, and atoms that predict the channel."""
+"""The local describer: scores every word in every patch, and finds what patches have in common."""
 
 import functools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+import coe_jax
 from bridge.progress import batched
-from coe_jax.arrays import z_scores
-from coe_jax.chain.atoms import deal_atoms
+from coe_jax.chain.atoms import SHOWN
 
-from ..atoms import ATOMS_PER_PATCH, Description
+from ..atoms import ATOMS_PER_PATCH, Description, folds
 from ..backend import Context
-from ..patches import FEWEST_CHECKS, ChannelPatches, PhotoPatch
-from . import marks, naming
-from .naming import Name
-from .scoring import Crops, WordScorer
+from ..patches import MASK_THRESHOLD, PATCHES_PER_CHANNEL, ChannelPatches, PhotoPatch
+from . import marks
+from .scoring import WordScorer
 
-_CHANNELS_AT_ONCE = 16
-_ACROSS = 3  # half of a channel's patches fit into one mosaic
-_VISIBLE_STANDING, _VISIBLE_PIXELS = 2.25, 0.25  # for an atom; a name needs more
-_RIDGES = 0.5, 0.05  # of encoded and of measured words
+# Fewer channels at a time would read each photo's tokens more often, and more would not fit.
+_CHANNELS_AT_ONCE = 512
+_CONTEXT = 4  # what a thing loses in the least of patches, at the very start of a network
+_ELSEWHERE = 3  # what a word loses for each point by which the whole photo outscores the patch
 _ON_MARK = 0.25  # of the place where the channel usually acts
+_CERTAIN = 8  # the score of a mark, in a patch that has its pixels
+
+
+class _Seen(NamedTuple):
+    """A row for each patch."""
+
+    regions: np.ndarray  # its embedding
+    photos: np.ndarray  # that of its photo
+    looks: np.ndarray  # the measured words' scores
 
 
 class LocalDescriber:
@@ -28,77 +37,69 @@ class LocalDescriber:
 
     def __init__(self, scorer: WordScorer, context: Context, key: str):
         self._scorer, self._context, self.key = scorer, context, key
+        self._small = functools.lru_cache(512)(self._shrink)
 
     def prepare(self, images: Sequence[str]) -> None:
         self._scorer.regions.prepare(images)
         self._scorer.regions.measurements(images)
 
-    @functools.cached_property
-    def _reference_scores(self) -> np.ndarray:
-        return np.asarray(z_scores(self._scorer.of_photos(self._context.reference)))
+    def _shrink(self, image: str) -> np.ndarray:
+        return marks.small([self._context.views.open(image)])[0].astype(np.int16)
 
-    @functools.cached_property
-    def _reference_pixels(self) -> np.ndarray:
-        photos = self._context.reference[: marks.COMPARED]
-        return marks.small([self._context.views.open(photo) for photo in photos])
-
-    def _mark_name(self, patches: Sequence[PhotoPatch]) -> Name | None:
-        picking, testing = patches[::2], patches[1::2]
-        usual = np.mean([marks.place_of(shown.map) for shown in picking], axis=0) >= 0.5
+    def _mark(self, patches: Sequence[PhotoPatch]) -> tuple[str, np.ndarray]:
+        """The name of a mark that the patches lie on, and which of them do."""
+        nothing = "", np.zeros(len(patches), bool)
+        usual = np.mean([marks.place_of(shown.map) for shown in patches], axis=0) >= 0.5
         if not usual.any():
-            return None
-        pictures = [shown.picture() for shown in picking]
-        small = marks.small(pictures)
-        mask = marks.mark_on(marks.shared_pixels(small, self._reference_pixels), usual, _ON_MARK)
-        typical = np.median(small, axis=0)
-        if mask is None or typical[mask].std(axis=0).max() < marks.FLAT:
-            return None
-        others = marks.small([shown.picture() for shown in testing])
-        score = float(np.mean(marks.alike(others, typical)[:, mask].mean(axis=1) > 0.5))
-        if score < naming.MOST:
-            return None
-        scorer = self._scorer
-        return Name(marks.mark_name(mask, pictures, scorer.mosaics, scorer.vocabulary), score)
+            return nothing
+        small = np.array([self._small(shown.patch.image) for shown in patches])
+        others = np.array([*map(self._small, self._context.reference[: marks.COMPARED])])
+        mask = marks.mark_on(marks.shared_pixels(small[::2], others), usual, _ON_MARK)
+        if mask is None:
+            return nothing
+        typical = np.median(small[::2], axis=0)
+        if typical[mask].std(axis=0).max() < marks.FLAT:
+            return nothing
+        pictures, scorer = [shown.picture() for shown in patches[::2]], self._scorer
+        name = marks.mark_name(mask, pictures, scorer.mosaics, scorer.vocabulary)
+        return name, marks.alike(small, typical)[:, mask].mean(axis=1) > 0.5
 
-    def _name(
-        self, channel: ChannelPatches, picking: Crops, testing: Crops, measured: np.ndarray
-    ) -> Name | None:
-        if len(testing.standing) < FEWEST_CHECKS:
-            return None
-        contrast = np.asarray(z_scores(channel.contrast[:, None]))[:, 0]
-        tracking = np.abs(contrast @ self._reference_scores) / len(contrast)
-        return self._mark_name(channel.patches) or naming.channel_name(
-            picking,
-            testing,
-            measured,
-            words=self._scorer.words,
-            tracking=tracking,
-            depth=channel.layer.depth,
-        )
+    def _scores(self, channel: ChannelPatches, seen: _Seen) -> np.ndarray:
+        """(`PATCHES_PER_CHANNEL`, encoded and measured words), padded with copies."""
+        scorer, patches = self._scorer, [shown.patch for shown in channel.patches]
+        rows = np.resize(np.arange(len(patches)), PATCHES_PER_CHANNEL)
+        things = scorer.of_regions(seen.regions[rows], seen.photos[rows])
+        # A region's embedding carries the photo around it. So a word that suits the whole photo
+        # better than the patch is about some other part, and an early channel sees little of it.
+        of_photos = scorer.of_regions(seen.photos[rows], seen.photos[rows])
+        things = things - _ELSEWHERE * np.maximum(of_photos - things, 0)
+        outside = np.array([np.mean(patch.map <= MASK_THRESHOLD * 255) for patch in patches])
+        unseen = _CONTEXT * outside[rows, None] * (1 - channel.layer.depth)
+        return np.hstack([things - unseen * (scorer.kinds != "own"), seen.looks[rows]])
 
-    def _describe(self, channel: ChannelPatches, picking: Crops, testing: Crops) -> Description:
-        scorer, count = self._scorer, len(channel.patches)
-        measured = scorer.of_pixels(channel.patches)
-        name = self._name(channel, picking, testing, measured)
-        standing = np.empty((count, len(scorer.encoded)))
-        standing[::2], standing[1::2] = picking.standing, testing.standing[: count // 2]
-        # The encoder sees some stray word in every crop, but seldom the same one in two.
-        stray = (standing > _VISIBLE_STANDING).sum(axis=0) < min(count, 2)
-        standing[:, stray] = 0
-        visibility = np.hstack([standing - _VISIBLE_STANDING, measured - _VISIBLE_PIXELS])
-        hands = deal_atoms(
-            self._reference_scores,
-            channel.contrast,
-            visibility,
-            ATOMS_PER_PATCH,
-            ridge=np.repeat(_RIDGES, [len(scorer.encoded), len(scorer.measured)]),
-            name=None if name is None else scorer.columns.get(name.text),
-        )
-        atoms = [[scorer.words[word].text for word in hand] for hand in hands]
-        return Description(atoms, *(name or (None, None)))
+    def _describe(self, channel: ChannelPatches, seen: _Seen) -> Description:
+        count, (mark, marked) = len(channel.patches), self._mark(channel.patches)
+        words = np.array([*self._scorer.columns, mark], object)
+        scores = self._scores(channel, seen)
+        on_mark = np.where(np.resize(marked, len(scores)), _CERTAIN, scores.min())
+        scores = np.column_stack([scores, on_mark])
+
+        # Once with every patch, and once without each fold.
+        fold_of = np.array(folds(PATCHES_PER_CHANNEL))
+        left_out = np.arange(-1, fold_of.max() + 1)[:, None]
+        present = (np.arange(PATCHES_PER_CHANNEL) < count) & (fold_of != left_out)
+        stacked = np.broadcast_to(scores, (len(present), *scores.shape))
+        found = coe_jax.common_atoms(stacked, present, atoms=ATOMS_PER_PATCH)
+        shared = np.asarray(found.counts)[1 + fold_of[:count]] > 1
+        foreseen = [words[row].tolist() for row in shared & (scores[:count] >= SHOWN)]
+        return Description(words[np.asarray(found.words)[0, :count]].tolist(), foreseen)
 
     def describe(self, channels: Sequence[ChannelPatches]) -> Iterator[Description]:
+        regions = self._scorer.regions
         for batch in batched(channels, _CHANNELS_AT_ONCE):
-            halves = [h for c in batch for h in (c.patches[::2], c.patches[1::2] or c.patches)]
-            crops = self._scorer.of_crops(halves, _ACROSS)
-            yield from map(self._describe, batch, crops[::2], crops[1::2])
+            patches = [shown.patch for channel in batch for shown in channel.patches]
+            photos = regions.wholes([patch.image for patch in patches])
+            rows = regions.embed(patches), photos, self._scorer.of_pixels(patches)
+            ends = np.cumsum([len(channel.patches) for channel in batch])[:-1]
+            seen = map(_Seen, *(np.split(own, ends) for own in rows))
+            yield from map(self._describe, batch, seen)

@@ -34,10 +34,6 @@ MEASURED = {
     **dict.fromkeys(("thin dark lines", "thin bright lines"), "edges"),
     **dict.fromkeys(("dark spots", "bright spots"), "shape"),
 }
-PLACED = {
-    **dict.fromkeys(("at the top", "at the bottom", "at the side", "in the centre"), "position"),
-    **dict.fromkeys(("small spot", "large area"), "size"),
-}
 
 
 def _cells(values: np.ndarray) -> np.ndarray:
@@ -140,24 +136,3 @@ def measure(view: Image.Image) -> np.ndarray:
     ]
     colours = _colours(hue * 360, saturation, value)
     return np.array([*colours, *tones, *_shapes(grey, rgb), *_lines_and_spots(grey)], np.float32)
-
-
-def place(weights: np.ndarray) -> np.ndarray:
-    """(regions, words): scores for `PLACED`, from region weights that each sum to 1.
-
-    They are at most 1, low beside a word that stands out, so they speak only when none does.
-    """
-    steps = (np.arange(MAP_SIZE) + 0.5) / MAP_SIZE
-    rows, columns = weights.sum(axis=2), weights.sum(axis=1)
-    off_centre = np.abs(steps - 0.5)
-    middle = (off_centre[:, None] < 0.2) & (off_centre < 0.2)
-    area = 1 / (weights**2).sum(axis=(1, 2)) / MAP_SIZE**2
-    shares = [
-        rows[:, steps < 0.25].sum(axis=1),
-        rows[:, steps > 0.75].sum(axis=1),
-        columns[:, off_centre > 0.37].sum(axis=1),
-        weights[:, middle].sum(axis=1) * 0.8,
-        area < 0.01,
-        area > 0.6,
-    ]
-    return 2 * np.array(shares, np.float32).T - 1

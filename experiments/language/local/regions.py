@@ -1,7 +1,7 @@
 """Embedding and measuring regions of photos, as the classifier sees them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,9 +12,11 @@ from bridge.relevance.channels import MAP_SIZE
 
 from ...workdir.cache import ArrayStore, Cache
 from ...workdir.extraction import Extractor
+from ...workdir.hashing import digest
 from ...workdir.models import LazyEncoder
 from ...workdir.places import Grid
 from ...workdir.views import Views
+from ..boxes import WHOLE, Box, cut, peak_box
 from ..patches import Patch
 from . import pixels
 
@@ -29,6 +31,24 @@ def cell_weights(side: int, grid: Grid) -> np.ndarray:
         return np.maximum(np.minimum(edges[1:], patches + 1) - np.maximum(edges[:-1], patches), 0)
 
     return np.kron(*map(overlaps, grid)).astype(np.float32)
+
+
+def _nearest_crop(patch: Patch) -> Box:
+    """One of nine squares of half the photo's side, or the whole photo."""
+    (left, top, right, bottom), holds_most = peak_box(patch.map)
+    x, y = (min(max(round(2 * ends - 1), 0), 2) / 4 for ends in (left + right, top + bottom))
+    return (x, y, x + 0.5, y + 0.5) if holds_most else WHOLE
+
+
+def _photo_by_photo(
+    patches: Sequence[Patch], compute: Callable[[str, Sequence[Patch]], np.ndarray]
+) -> np.ndarray:
+    """A row per patch, from one call for each photo."""
+    rows = defaultdict(list)
+    for row, patch in enumerate(patches):
+        rows[patch.image].append(row)
+    parts = [compute(image, [patches[i] for i in own]) for image, own in rows.items()]
+    return np.concatenate(parts)[np.argsort(np.concatenate(list(rows.values())))]
 
 
 class Regions:
@@ -95,18 +115,48 @@ class Regions:
                     add(batch, {"rows": self._cell_rows(batch, grid)})
         return store
 
-    @staticmethod
-    def _measure(store: ArrayStore, image: str, patches: Sequence[Patch]) -> np.ndarray:
-        weights = np.array([patch.weights(MAP_SIZE) for patch in patches])
-        cells = store.read([image], "rows")[0].astype(np.float32)
-        # Most regions hold none of a colour or an edge; the root tames the few that are full of it.
-        return np.hstack([np.einsum("ryx,wyx->rw", weights, cells) ** 0.5, pixels.place(weights)])
+    def _pooled(self, image: str, patches: Sequence[Patch]) -> np.ndarray:
+        import torch
+
+        pooling = self._encoder.loaded.pooling
+        assert pooling is not None
+        tokens = torch.from_numpy(self._store().read([image], "tokens")[0])
+        weights = np.array([patch.weights(round(len(tokens) ** 0.5)).ravel() for patch in patches])
+        return pooling.pool(tokens, torch.from_numpy(weights)).cpu().numpy()
+
+    def _cropped(self, image: str, patches: Sequence[Patch]) -> np.ndarray:
+        """Patches share a few crops of each photo, since each crop takes a pass."""
+        import torch
+
+        model, view = self._encoder.loaded, self._views.open(image)
+        boxes = [_nearest_crop(patch) for patch in patches]
+        store = self._cache.arrays("mosaics", self._views.key, self._encoder.fingerprint)
+        keys = [digest(image, box) for box in boxes]
+        if todo := store.missing(keys):
+            crops = [model.preprocess(cut(view, boxes[keys.index(key)])) for key in todo]
+            store.add(todo, {"rows": model.run(model.images, torch.stack(crops)).cpu().numpy()})
+        return store.read(keys, "rows")
+
+    def embed(self, patches: Sequence[Patch]) -> np.ndarray:
+        """(patches, width)."""
+        self.prepare([patch.image for patch in patches])
+        return _photo_by_photo(patches, self._pooled if self._encoder.pools else self._cropped)
+
+    def kept(self, patch: Patch) -> np.ndarray:
+        """As `embed` for one patch, but cached, so that a repeat loads no encoder."""
+        store = self._cache.arrays("cells", self._views.key, self._encoder.fingerprint, "patches")
+        if todo := store.missing(keys := [digest(patch)]):
+            store.add(todo, {"rows": self.embed([patch])})
+        return store.read(keys, "rows")
 
     def measure(self, patches: Sequence[Patch]) -> np.ndarray:
-        """(patches, words): those of `pixels.MEASURED`, then those of `pixels.PLACED`."""
+        """(patches, the words of `pixels.MEASURED`)."""
         store = self.measurements([patch.image for patch in patches])
-        rows = defaultdict(list)
-        for row, patch in enumerate(patches):
-            rows[patch.image].append(row)
-        parts = [self._measure(store, key, [patches[i] for i in own]) for key, own in rows.items()]
-        return np.concatenate(parts)[np.argsort(np.concatenate(list(rows.values())))]
+
+        def of_photo(image: str, own: Sequence[Patch]) -> np.ndarray:
+            weights = np.array([patch.weights(MAP_SIZE) for patch in own])
+            cells = store.read([image], "rows")[0].astype(np.float32)
+            # Most regions hold none of a colour or an edge; the root tames the few full of it.
+            return np.tensordot(weights, cells, axes=([1, 2], [1, 2])) ** 0.5
+
+        return _photo_by_photo(patches, of_photo)

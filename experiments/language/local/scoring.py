@@ -1,40 +1,30 @@
-"""Scoring photos and their patches against the vocabulary."""
+"""Scoring photos and their patches against the vocabulary.
+
+Encoded and measured words share one scale, on which a patch shows a word from `SHOWN`.
+"""
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 import coe_jax
 from bridge.relevance.channels import MAP_SIZE
-from coe_jax.arrays import z_scores
-from coe_jax.bottleneck.presence import word_presence
+from coe_jax.bottleneck.presence import word_standing
 
 from ..atoms import normalize_atom
 from ..backend import Context
-from ..boxes import cut, square_around
-from ..patches import Patch, PhotoPatch, whole
+from ..patches import Patch, whole
 from ..vocabulary.lexicon import Vocabulary, open_vocabulary
-from . import pixels
+from ..vocabulary.words import Entry
 from .mosaics import Mosaics
+from .pixels import MEASURED
 from .regions import Regions
 
-MEASURED = {**pixels.MEASURED, **pixels.PLACED}
 _BASELINE_PHOTOS, _REGIONS_PER_PHOTO = 96, 8
-_LEAST_CROP = 0.3
-
-
-class Word(NamedTuple):
-    text: str
-    kind: str  # the vocabulary's, or the direction of a measured word; "own" for a user's
-
-
-class Crops(NamedTuple):
-    """What the encoder sees in some crops. Both are (crops, encoded words)."""
-
-    standing: np.ndarray  # each word's cosine, in standard deviations among all words
-    presence: np.ndarray  # see `word_presence`
+_LEAST_COLOUR_SPREAD = 0.15
+# A measured word that is three deviations above its usual level counts as much as a clear thing.
+_MEASURED_SCALE, _PLAIN = 1.5, 3
 
 
 def _random_regions(images: Sequence[str], per_image: int) -> list[Patch]:
@@ -50,15 +40,20 @@ def _random_regions(images: Sequence[str], per_image: int) -> list[Patch]:
     return regions
 
 
+def _is_usable(entry: Entry) -> bool:
+    """An enlarged crop is all blur and blocks, and colours are measured."""
+    unusable = entry.kind in ("colour", "artefact") or entry.rare or entry.text in MEASURED
+    return entry.kind == "own" or not unusable
+
+
 class WordScorer:
-    """Its `words` are the `encoded` ones, which the encoder scores, then the `measured` ones."""
+    """Its words are the `encoded` ones, which the encoder scores, then those of `MEASURED`."""
 
     def __init__(self, context: Context, own: Sequence[str]):
         self._context = context
         self.own = [text for text in map(normalize_atom, own) if text and text not in MEASURED]
         self.regions = Regions(context.cache, context.extractor, context.views, context.encoder)
         self.mosaics = Mosaics(context.cache, context.extractor, context.encoder)
-        self.measured = [Word(*pair) for pair in MEASURED.items()]
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
@@ -67,71 +62,56 @@ class WordScorer:
 
     @functools.cached_property
     def _usable(self) -> np.ndarray:
-        """Enlarged crops in a mosaic are all blur and seams, and colours are measured."""
-        photos = self.regions.wholes(self._context.reference[:_BASELINE_PHOTOS])
-        return self.vocabulary.in_place(photos) & np.array(
-            [
-                entry.kind == "own"
-                or not (
-                    entry.kind in ("colour", "artefact") or entry.rare or entry.text in MEASURED
-                )
-                for entry in self.vocabulary.entries
-            ]
-        )
+        return np.array([*map(_is_usable, self.vocabulary.entries)])
 
     @functools.cached_property
-    def encoded(self) -> list[Word]:
-        pairs = zip(self.vocabulary.entries, self._usable, strict=True)
-        return [Word(entry.text, entry.kind) for entry, usable in pairs if usable]
+    def encoded(self) -> list[Entry]:
+        return [*filter(_is_usable, self.vocabulary.entries)]
 
     @functools.cached_property
-    def words(self) -> list[Word]:
-        return [*self.encoded, *self.measured]
+    def kinds(self) -> np.ndarray:
+        """Of the encoded words."""
+        return np.array([entry.kind for entry in self.encoded])
 
     @functools.cached_property
     def columns(self) -> dict[str, int]:
-        return {word.text: column for column, word in enumerate(self.words)}
-
-    def _cosines(self, embeddings: np.ndarray) -> np.ndarray:
-        words = self.vocabulary.lexicon.embeddings[self._usable]
-        return np.asarray(coe_jax.cosine_similarity(embeddings, words))
+        texts = [*(entry.text for entry in self.encoded), *MEASURED]
+        return {text: column for column, text in enumerate(texts)}
 
     def of_photos(self, images: Sequence[str]) -> np.ndarray:
         """(photos, words): cosines, then measurements, each in its own unit."""
-        measured = self.regions.measure([whole(image) for image in images])
-        return np.hstack([self._cosines(self.regions.wholes(images)), measured])
+        words = self.vocabulary.lexicon.embeddings[self._usable]
+        cosines = coe_jax.cosine_similarity(self.regions.wholes(images), words)
+        return np.hstack([cosines, self.regions.measure([whole(image) for image in images])])
 
     def of_texts(self, images: Sequence[str], texts: Sequence[str]) -> np.ndarray:
         """(photos, texts): the encoder's cosines for any texts."""
         words = self._context.extractor.texts(self._context.encoder, texts)
         return np.asarray(coe_jax.cosine_similarity(self.regions.wholes(images), words))
 
-    def of_crops(self, groups: Sequence[Sequence[PhotoPatch]], across: int) -> list[Crops]:
-        """Each group of up to `across`² patches takes one pass of the encoder."""
-        crops = [
-            [cut(shown.picture(), square_around(shown.map, _LEAST_CROP)) for shown in group]
-            for group in groups
-        ]
-        found = []
-        for group, tiles in zip(groups, self.mosaics.embed(crops, across), strict=True):
-            standing = np.asarray(z_scores(self._cosines(tiles).T)).T
-            presence = np.asarray(word_presence(tiles, self.vocabulary.lexicon))[:, self._usable]
-            found.append(Crops(standing[: len(group)], presence[: len(group)]))
-        return found
+    def of_regions(self, regions: np.ndarray, photos: np.ndarray) -> np.ndarray:
+        """(regions, encoded words), from the embeddings of regions and of each one's photo."""
+        return np.asarray(word_standing(regions, photos, self.vocabulary.lexicon))[:, self._usable]
+
+    def of_other_words(self, regions: np.ndarray, texts: Sequence[str]) -> np.ndarray:
+        """(regions, texts): as `of_regions`, for words that the vocabulary lacks."""
+        words = self._context.extractor.texts(self._context.encoder, texts)
+        known = np.asarray(coe_jax.cosine_similarity(regions, self.vocabulary.lexicon.embeddings))
+        cosines = np.asarray(coe_jax.cosine_similarity(regions, words))
+        return (cosines - known.mean(axis=1, keepdims=True)) / known.std(axis=1, keepdims=True)
 
     @functools.cached_property
     def _baseline(self) -> tuple[np.ndarray, np.ndarray]:
         """Each measured word's mean and spread over regions that no channel has chosen."""
         photos = self._context.reference[:_BASELINE_PHOTOS]
         values = self.regions.measure(_random_regions(photos, _REGIONS_PER_PHOTO))
-        mean, spread = values.mean(axis=0), values.std(axis=0)
-        colours = np.array([word.kind in ("colour", "colours") for word in self.measured])
+        colours = np.isin([*MEASURED.values()], ("colour", "colours"))
         # A colour that the reference lacks must still cover a good part of a patch to be named.
-        spread = np.maximum(spread, np.where(colours, 0.15, 1e-4))
-        mean[-len(pixels.PLACED) :], spread[-len(pixels.PLACED) :] = 0, 1
-        return mean, spread
+        least = np.where(colours, _LEAST_COLOUR_SPREAD, 1e-4)
+        return values.mean(axis=0), np.maximum(values.std(axis=0), least)
 
-    def of_pixels(self, patches: Sequence[PhotoPatch]) -> np.ndarray:
-        """(patches, measured words), in standard deviations over random regions."""
+    def of_pixels(self, patches: Sequence[Patch]) -> np.ndarray:
+        """(patches, measured words)."""
         mean, spread = self._baseline
-        return (self.regions.measure([shown.patch for shown in patches]) - mean) / spread
+        deviations = (self.regions.measure(patches) - mean) / spread
+        return _MEASURED_SCALE * np.minimum(deviations, _PLAIN)

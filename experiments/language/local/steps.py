@@ -5,15 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...workdir.cache import RecordStore
-from ...workdir.hashing import digest
 from ..patches import PhotoPatch
 from ..protocols import Candidates, Verdict
 from . import marks
-from .scoring import MEASURED, WordScorer
+from .pixels import MEASURED
+from .sight import Sight
 
-# A lone crop is seen more sharply than one of a mosaic, so a true word stands out further.
-_STANDING, _PIXELS = 3.3, 0.3
 _EXAMPLES, _SAME_SHARE = 3, 0.4
 
 
@@ -25,49 +22,32 @@ def _same_pixels(node: Candidates) -> bool:
     return len(shares) == _EXAMPLES and min(shares) > _SAME_SHARE
 
 
-def visible(scorer: WordScorer, region: PhotoPatch, text: str) -> bool:
-    if text not in scorer.columns:
-        return False
-    column = scorer.columns[text]
-    if text in MEASURED:
-        return bool(scorer.of_pixels([region])[0, column - len(scorer.encoded)] >= _PIXELS)
-    (crop,) = scorer.of_crops([[region]], across=1)
-    return bool(crop.standing[0, column] >= _STANDING)
-
-
 class LocalFilter:
-    """Takes a node's first atom that is to be seen where it acts, which says more than a caption.
-
-    The words of another describer cannot be checked, and are taken on trust.
+    """Takes a node's commonest meaning that is to be seen where it acts. That says more than a
+    caption does.
     """
 
-    def __init__(self, scorer: WordScorer, records: RecordStore):
-        self._scorer, self._records = scorer, records
+    def __init__(self, sight: Sight):
+        self._sight = sight
 
     def _choice(self, node: Candidates) -> str | None:
-        name = node.atoms[0]
-        if _same_pixels(node) or not (name in self._scorer.columns or name in marks.NAMES):
-            return name
-        return next((a for a in node.atoms if visible(self._scorer, node.region, a)), None)
+        if node.atoms[0] in marks.NAMES and _same_pixels(node):
+            return node.atoms[0]
+        return next(iter(self._sight.seen(node.region, node.atoms)), None)
 
     def choose(self, caption: str, nodes: Sequence[Candidates]) -> Sequence[str | None]:
-        asked = [(n.atoms, [p.patch for p in (n.region, *n.examples[:_EXAMPLES])]) for n in nodes]
-        return self._records.fetch(digest("choices", asked), lambda: [*map(self._choice, nodes)])
+        return [*map(self._choice, nodes)]
 
 
 class LocalJudge:
     """The three criteria as countable rules. Unlike a language model, it follows no argument."""
 
-    def __init__(self, scorer: WordScorer, records: RecordStore):
-        self._scorer, self._records = scorer, records
+    def __init__(self, sight: Sight):
+        self._sight = sight
 
     def judge(self, photo: PhotoPatch, label: str | None, prediction: str, text: str) -> Verdict:
-        def seen() -> dict[str, bool]:
-            quoted = [a for a in re.findall(r'"([^"]+)"', text) if a in self._scorer.columns]
-            return {atom: visible(self._scorer, photo, atom) for atom in quoted}
-
-        atoms = self._records.fetch(digest("seen", photo.patch.image, text), seen)
-        fitting = {atom for atom, fits in atoms.items() if fits}
+        atoms = sorted(set(re.findall(r'"([^"]+)"', text)) - {label, prediction})
+        fitting = set(self._sight.seen(photo, atoms))
         share = len(fitting) / max(len(atoms), 1)
         covered = [prediction in text, bool(fitting - {*MEASURED}), bool(fitting & {*MEASURED})]
         length = np.mean([len(sentence.split()) for sentence in re.split(r"[.;:] ", text)])

@@ -10,8 +10,9 @@ from coe_jax.bottleneck.presence import Lexicon
 
 from ...workdir.extraction import Extractor
 from ...workdir.models import LazyEncoder
+from ..atoms import stems
 from .embeddings import vocabulary_embeddings
-from .words import Entry, entries, stems
+from .words import Entry, entries
 
 ANIMAL_TOPICS = ("animals", "mammals", "birds", "water life", "reptiles", "insects")
 # "Amber eyes" needs some animal in the photo, of whatever kind.

@@ -2,10 +2,7 @@
 
 import functools
 import importlib.resources
-import re
 from typing import NamedTuple
-
-_FILLERS = frozenset({"a", "an", "and", "at", "in", "of", "on", "the", "with"})
 
 
 class Entry(NamedTuple):
@@ -29,9 +26,3 @@ def entries() -> tuple[Entry, ...]:
                 for text in line.split(", ")
             ]
     return tuple(found)
-
-
-def stems(text: str) -> list[str]:
-    """The words of a phrase that carry its meaning, roughly in the singular."""
-    words = re.findall(r"[^\W_]+", text.casefold())
-    return [re.sub(r"(?<=ch)es$|(?<!s)s$", "", word) for word in words if word not in _FILLERS]

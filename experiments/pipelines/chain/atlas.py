@@ -1,7 +1,5 @@
 """The atlas: every channel's patches and, once asked for, its meanings."""
 
-import dataclasses
-import functools
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -12,9 +10,8 @@ import numpy as np
 import coe_jax
 from bridge.progress import logger, progress
 from bridge.relevance.channels import Layer
-from coe_jax.arrays import z_scores
 
-from ...language.atoms import ATOMS_PER_PATCH, Atoms, Description
+from ...language.atoms import ATOMS_PER_PATCH, Description
 from ...language.entailment import Entailment
 from ...language.errors import ItemError
 from ...language.patches import ChannelPatches, PhotoPatch
@@ -24,7 +21,7 @@ from ...workdir.hashing import digest
 from ...workdir.views import Views
 from ..display import Displayed, Table
 from .clustering import Channel, summarize
-from .index import AtlasIndex
+from .index import EARLIER_DESCRIBER, AtlasIndex
 from .survey import Survey
 
 # A channel is unspecific if it is in the circuit of this share of the probe images.
@@ -83,14 +80,17 @@ class Atlas(Displayed):
         describer: Describer,
         entailment: Entailment,
         by_class: Callable[[], dict[str, list[int]]],
+        earlier: Sequence[Channel] = (),
     ):
         self._owner, self._index, self._views, self._survey = cache.owner, index, views, survey
         self._describer, self._entailment = describer, entailment
         self._numbering, self._by_class = survey.numbering, by_class
         self._records = cache.records("atoms", *survey.key, index.masks, describer.key)
-        # Both by the channels' running numbers.
+        # All by the channels' running numbers.
         self._channels: dict[int, Channel] = {}
         self._failures: dict[int, str] = {}
+        # What an earlier release's local describer said. It stands until anything is described.
+        self._earlier = {survey.numbering.number(c.layer, c.channel): c for c in earlier}
         self.layers: list[Layer] = index.layers
 
     def __repr__(self) -> str:
@@ -108,7 +108,10 @@ class Atlas(Displayed):
         return list(self._failures.values())
 
     def channel(self, layer: str, channel: int) -> Channel:
-        """One channel's name, meanings and CPE.
+        """One channel's `name`, `score`, `cpe` and `meanings`.
+
+        Each meaning has its `atom`, its `patches` and their `share`. `named` lists those in the
+        name, one for each kind of patch.
 
         Args:
             layer: The name of one of `layers`.
@@ -148,7 +151,7 @@ class Atlas(Displayed):
     def described(self) -> list[Channel]:
         """The channels that this back end has described, in this run or an earlier one."""
         self._recall(range(len(self._numbering)))
-        return [channel for _, channel in sorted(self._channels.items())]
+        return [channel for _, channel in sorted((self._earlier | self._channels).items())]
 
     def entries(
         self, units: Sequence[tuple[str, int]], explanations: int = 0
@@ -166,6 +169,7 @@ class Atlas(Displayed):
     def summary(self) -> dict[str, Any]:
         """What the atlas was made from, and the mean of each CPE version by layer and in all."""
         layers, whole = mean_entropies(self.described(), self.layers)
+        is_earlier = self._earlier.keys() - self._channels.keys()
         return {
             "model": self._index.model,
             "checkpoint": self._index.checkpoint,
@@ -175,30 +179,18 @@ class Atlas(Displayed):
             "ranking": self._index.ranking,
             "masks": self._index.masks,
             "assumptions": list(self._index.assumptions),
-            "describer": self._describer.name,
+            "describer": EARLIER_DESCRIBER if is_earlier else self._describer.name,
             **whole,
             "layers": layers,
         }
 
     def save(self) -> None:
         """Writes the work folder's `atlas.json`, with every channel described so far."""
-        channels = []
-        for channel in self.described():
-            meanings = [meaning._asdict() for meaning in channel.meanings]
-            channels.append({**dataclasses.asdict(channel), "meanings": meanings})
+        channels = [channel.to_json() for channel in self.described()]
         self._index.save(self._owner, {"summary": self.summary(), "channels": channels})
 
     def _key(self, number: int) -> str:
         return digest(number, [self._index.images[i].probe for i in self._index.top[number]])
-
-    @functools.cached_property
-    def _contrasts(self) -> np.ndarray:
-        """(reference photos, channels); see `ChannelPatches`."""
-        scores = z_scores(self._survey.require(self._index.reference_probes, "activations"))
-        ends = np.cumsum([layer.channels for layer in self.layers])
-        layers = np.split(np.asarray(scores), ends[:-1], axis=1)
-        # A lone channel has no others to differ from.
-        return np.hstack([z - z.mean(axis=1, keepdims=True) * (z.shape[1] > 1) for z in layers])
 
     def _patches(self, numbers: Sequence[int]) -> list[list[PhotoPatch]]:
         images = [[self._index.images[i] for i in self._index.top[n]] for n in numbers]
@@ -208,7 +200,7 @@ class Atlas(Displayed):
 
     def _recall(self, numbers: Sequence[int]) -> list[int]:
         """Takes up the stored atoms of these channels. Returns the channels that have none."""
-        known: dict[int, Atoms | Description] = {}
+        known: dict[int, Description] = {}
         unknown = []
         for number in dict.fromkeys(numbers):
             if number in self._channels:
@@ -216,8 +208,10 @@ class Atlas(Displayed):
             atoms = self._records.get(self._key(number)) if self._index.top[number] else []
             if atoms is None:
                 unknown.append(number)
+            elif isinstance(atoms, dict):
+                known[number] = Description(atoms["atoms"], atoms.get("foreseen"))
             else:
-                known[number] = Description(**atoms) if isinstance(atoms, dict) else atoms
+                known[number] = Description(atoms)
         if known:
             units = [self._numbering.unit(number) for number in known]
             channels = summarize(units, list(known.values()), self._entailment)
@@ -225,11 +219,11 @@ class Atlas(Displayed):
         return unknown
 
     def _describe(self, numbers: Sequence[int], explanations: int = 0) -> None:
-        todo = self._recall(numbers)
+        todo = self._recall([*numbers, *self._earlier])
         channels = []
         for number, patches in zip(todo, self._patches(todo), strict=True):
             layer = self.layers[self._numbering.locate(number)[0]]
-            channels.append(ChannelPatches(layer, patches, self._contrasts[:, number]))
+            channels.append(ChannelPatches(layer, patches))
         if isinstance(self._describer, Budgeted):
             self._describer.check_budget(channels, explanations)
         answers = self._describer.describe(channels) if todo else []
@@ -263,10 +257,10 @@ class Contents(NamedTuple):
 def contents(atlas: Atlas) -> Contents:
     index = atlas._index
     # Heatmap masks cost a pass each, which an undescribed channel has not paid for.
-    paid = None if index.masks == "layer" else sorted(atlas._channels)
+    paid = None if index.masks == "layer" else sorted(atlas._earlier | atlas._channels)
 
     def patches(numbers: Sequence[int]) -> list[list[PhotoPatch]]:
-        wanted = [number for number in numbers if paid is None or number in atlas._channels]
+        wanted = [number for number in numbers if paid is None or number in paid]
         found = dict(zip(wanted, atlas._patches(wanted), strict=True))
         return [found.get(number, []) for number in numbers]
 

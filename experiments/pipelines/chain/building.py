@@ -17,6 +17,8 @@ from ...inputs.classes import UNLABELLED, Classes, folder_labels
 from ...inputs.folders import Photo, list_splits, paths_of
 from ...language import entailment
 from ...language.backend import Backend, Context, open_steps
+from ...language.local.backend import word_scorer
+from ...language.local.sight import Sight
 from ...language.protocols import Preparer
 from ...workdir.cache import Cache, versioned
 from ...workdir.extraction import Extractor
@@ -28,8 +30,9 @@ from ...workdir.staleness import Change, mark_stale
 from ...workdir.views import Views
 from .atlas import Atlas
 from .circuits import CircuitFinder
+from .clustering import Channel
 from .covering import Coverer
-from .index import AtlasIndex, ProbeImage
+from .index import EARLIER_DESCRIBER, AtlasIndex, Descriptions, ProbeImage
 from .storyteller import Storyteller
 from .survey import Probe, Survey
 
@@ -166,7 +169,15 @@ class AtlasBuilder:
         names = self._classes().names
         return {names[output]: own for output, own in survey.standing_out(probes, outputs).items()}
 
-    def open(self, index: AtlasIndex, backend: Backend, rule: str = "grown") -> "OpenAtlas":
+    def _earlier_channels(self, index: AtlasIndex) -> list[Channel]:
+        describer, channels = Descriptions.load(self._path)
+        stored = self.stored() if describer == EARLIER_DESCRIBER else None
+        return channels if stored is not None and stored.shows_the_same(index) else []
+
+    def open(
+        self, index: AtlasIndex, backend: Backend, preset: str = "default", rule: str | None = None
+    ) -> "OpenAtlas":
+        """`rule` is the circuits', if it is not to be the preset's."""
         self._extractor.recall([image.key for image in index.images], paths_of(index.photos))
         survey = self.survey(index.layers, index.ranking)
         context = self.context(index.reference)
@@ -179,10 +190,21 @@ class AtlasBuilder:
             describer=steps.describer,
             entailment=self._entailment,
             by_class=lambda: self._by_class(index, survey),
+            earlier=self._earlier_channels(index) if steps.describer.name == "local" else (),
         )
         finder = CircuitFinder(self._cache, self._classifier, survey, index.reference_probes)
         coverer = Coverer(context, self._classifier, index.images)
-        storyteller = Storyteller(atlas, self._views, survey, finder, coverer, steps, rule)
+        storyteller = Storyteller(
+            atlas,
+            self._views,
+            survey,
+            finder,
+            coverer,
+            steps,
+            Sight(word_scorer(context, backend)),
+            preset,
+            rule or ("paper" if preset == "paper" else "grown"),
+        )
         return OpenAtlas(atlas, survey, storyteller)
 
 

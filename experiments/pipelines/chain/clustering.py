@@ -1,22 +1,22 @@
-"""From a channel's atoms to its meanings and their entropy."""
+"""From a channel's atoms to its meanings, their entropy, and its name."""
 
 import dataclasses
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import coe_jax
 
-from ...language.atoms import ATOMS_PER_PATCH, Atoms, Description, normalize_atom
+from ...language.atoms import ATOMS_PER_PATCH, Atoms, Description, folds, normalize_atom
 from ...language.entailment import Entailment
-from ...language.patches import FEWEST_CHECKS, PATCHES_PER_CHANNEL
+from ...language.patches import PATCHES_PER_CHANNEL
 
 _MAX_ATOMS = PATCHES_PER_CHANNEL * ATOMS_PER_PATCH
-_SUPPORTED = 0.5  # of a channel's patches
+_FEWEST_NAMED = 4  # patches; of fifteen, any three have something in common
 
 
 class Meaning(NamedTuple):
@@ -26,6 +26,8 @@ class Meaning(NamedTuple):
     count: int  # type: ignore[assignment]
     probability: float
     synonyms: list[str]
+    patches: list[int]  # those that have it, by their positions in `Atlas.patches`
+    share: float  # of the channel's patches
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,57 +41,90 @@ class Channel:
     cpe: float | None
     clustered_cpe: float | None
     naive_cpe: float | None
-    name: str | None = None  # None if no word fits
-    score: float | None = None  # the share of held-out patches that show the name
+    name: str | None  # such as "dog (8 of 15), wheel (5 of 15)"; None if no word fits
+    score: float | None  # the share of the patches that, when held out, show a word of the name
+    named: list[Meaning]  # those in the name: one for each kind of patch
 
-    @property
-    def supported(self) -> dict[str, float]:
-        """The name and then the other meanings of most patches, with their probabilities."""
-        if self.name is None:
-            return {}
-        found = {self.name: 0.0}
-        for meaning in self.meanings:
-            if self.name in (meaning.atom, *meaning.synonyms):
-                found[self.name] = meaning.probability
-            elif _share(meaning, self.patch_atoms) >= _SUPPORTED:
-                found[meaning.atom] = meaning.probability
-        return found
+    def to_json(self) -> dict[str, Any]:
+        meanings = [meaning._asdict() for meaning in self.meanings]
+        named = [meaning.atom for meaning in self.named]
+        return {**dataclasses.asdict(self), "meanings": meanings, "named": named}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Channel":
+        """Format version 2 has no meaning's patches, and version 1 no name."""
+        atoms, name = stored["patch_atoms"], stored.get("name")
+        meanings = [
+            _meaning(own["atom"], own["count"], own["probability"], own["synonyms"], atoms)
+            for own in stored["meanings"]
+        ]
+        named = [meaning for meaning in meanings if meaning.atom in stored.get("named", [name])]
+        completed = {"meanings": meanings, "named": named, "name": name}
+        return cls(**{"score": None, **stored, **completed})
 
 
-def _share(meaning: Meaning, patches: Atoms) -> float:
-    texts = {meaning.atom, *meaning.synonyms}
-    return sum(not texts.isdisjoint(atoms) for atoms in patches) / len(patches)
+def _having(texts: Collection[str], rows: Atoms) -> list[int]:
+    return [patch for patch, row in enumerate(rows) if any(text in texts for text in row)]
 
 
-def _headline(meanings: Sequence[Meaning], atoms: Atoms) -> tuple[str | None, float | None]:
-    """Every second patch picks a name, and the others score it."""
-    picking, checking = atoms[::2], atoms[1::2]
-    if len(checking) < FEWEST_CHECKS:
-        return None, None
-    best = max(meanings, key=lambda meaning: _share(meaning, picking))
-    score = _share(best, checking)
-    return (best.atom, score) if score >= _SUPPORTED else (None, None)
+def _meaning(
+    atom: str, count: int, probability: float, synonyms: list[str], rows: Atoms
+) -> Meaning:
+    patches = _having({atom, *synonyms}, rows)
+    return Meaning(atom, count, probability, synonyms, patches, len(patches) / len(rows))
 
 
 def _meanings(
-    atoms: Sequence[str], merged: np.ndarray, leaders: np.ndarray, probabilities: np.ndarray
+    rows: Atoms, merged: np.ndarray, leaders: np.ndarray, probabilities: np.ndarray
 ) -> list[Meaning]:
     """One channel's clusters, from its row of `coe_jax.cluster_atoms`."""
-    meanings = []
+    atoms, meanings = list(dict.fromkeys(itertools.chain(*rows))), []
     for leader in np.argsort(-merged, kind="stable")[: np.count_nonzero(merged)]:
         synonyms = [atoms[member] for member in np.flatnonzero(leaders == leader).tolist()]
         synonyms.remove(atoms[leader])
         count, probability = int(merged[leader]), float(probabilities[leader])
-        meanings.append(Meaning(atoms[leader], count, probability, synonyms))
+        meanings.append(_meaning(atoms[leader], count, probability, synonyms, rows))
     return meanings
 
 
+def _foreseen(rows: Atoms) -> Atoms:
+    """For a describer that holds nothing out: a patch's atoms that other folds' patches share."""
+    pairs = list(zip(rows, folds(len(rows)), strict=True))
+    return [
+        [atom for atom in row if sum(atom in other for other, f in pairs if f != fold) > 1]
+        for row, fold in pairs
+    ]
+
+
+def _named(meanings: Sequence[Meaning], foreseen: Atoms) -> tuple[list[Meaning], float]:
+    """The commonest meaning, the commonest among the patches that are left, and so on.
+
+    Each must have been foreseen for most of its patches. Also returns the channel's score.
+    """
+    passed = {m.atom: set(_having({m.atom, *m.synonyms}, foreseen)) for m in meanings}
+    checked = [m for m in meanings if 2 * len(passed[m.atom] & {*m.patches}) > len(m.patches)]
+    left, named = set(range(len(foreseen))), []
+    while checked:
+        best = max(checked, key=lambda meaning: len(left.intersection(meaning.patches)))
+        if len(left.intersection(best.patches)) < _FEWEST_NAMED:
+            break
+        named.append(best)
+        left -= set(best.patches)
+    showing = set().union(*(passed[meaning.atom] for meaning in named))
+    return named, len(showing) / max(len(foreseen), 1)
+
+
+def _name(named: Sequence[Meaning], patches: int) -> str | None:
+    if len(named) == 1 and named[0].share > 0.5:
+        return named[0].atom
+    return ", ".join(f"{m.atom} ({len(m.patches)} of {patches})" for m in named) or None
+
+
 def summarize(
-    units: Sequence[tuple[str, int]], answers: Sequence[Atoms | Description], entailment: Entailment
+    units: Sequence[tuple[str, int]], answers: Sequence[Description], entailment: Entailment
 ) -> list[Channel]:
     """Clusters and scores many channels at once."""
-    atoms = [answer.atoms if isinstance(answer, Description) else answer for answer in answers]
-    atoms = [[[normalize_atom(atom) for atom in patch] for patch in patches] for patches in atoms]
+    atoms = [[[*map(normalize_atom, patch)] for patch in answer.atoms] for answer in answers]
     tallies = [Counter(itertools.chain.from_iterable(patches)) for patches in atoms]
     synonyms = entailment.synonyms([list(tally) for tally in tallies])
     # Rounding the number of rows up keeps the number of compilations small.
@@ -105,14 +140,12 @@ def summarize(
     clustered = coe_jax.cpe(merged, PATCHES_PER_CHANNEL, padded=False).tolist()
     naive = coe_jax.cpe(counts, PATCHES_PER_CHANNEL, padded=False).tolist()
     channels = []
-    for row, (layer, channel) in enumerate(units):
-        meanings = _meanings(list(tallies[row]), merged[row], leaders[row], probabilities[row])
+    for row, (unit, rows, answer) in enumerate(zip(units, atoms, answers, strict=True)):
+        meanings = _meanings(rows, merged[row], leaders[row], probabilities[row])
         entropies = (padded[row], clustered[row], naive[row]) if meanings else (None, None, None)
-        entry = Channel(layer, channel, atoms[row], meanings, *entropies)
-        answer = answers[row]
-        if isinstance(answer, Description):
-            name, score = answer.name, answer.score
-        else:
-            name, score = _headline(meanings, atoms[row])
-        channels.append(dataclasses.replace(entry, name=name, score=score))
+        named, score = _named(meanings, answer.foreseen or _foreseen(rows))
+        name = _name(named, len(rows))
+        channels.append(
+            Channel(*unit, rows, meanings, *entropies, name, score if named else None, named)
+        )
     return channels

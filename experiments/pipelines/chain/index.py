@@ -1,5 +1,6 @@
 """Which probe images stand for which channel: the part of an atlas that needs no words."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +12,12 @@ from ...inputs.folders import Photo, class_folders
 from ...workdir.formats import DamagedFileError, read_stored
 from ...workdir.names import ATLAS_FILE
 from ...workdir.owner import Owner
+from .clustering import Channel
 from .survey import Probe
 
 FORMAT_VERSION = 3
 _REFERENCE_IMAGES = 600
+EARLIER_DESCRIBER = "earlier local"  # that of format versions 1 and 2
 
 
 class ProbeImage(NamedTuple):
@@ -26,6 +29,30 @@ class ProbeImage(NamedTuple):
     @property
     def probe(self) -> Probe:
         return Probe(self.key, self.label)
+
+
+class Descriptions(NamedTuple):
+    """The words that an `atlas.json` holds."""
+
+    describer: str | None
+    channels: list[Channel]
+
+    @classmethod
+    def load(cls, path: Path) -> "Descriptions":
+        with contextlib.suppress(OSError, DamagedFileError, KeyError, TypeError):
+            stored = read_stored(path, FORMAT_VERSION)
+            describer = stored["summary"]["describer"]
+            if describer == "local" and stored["format_version"] < 3:
+                describer = EARLIER_DESCRIBER
+            return cls(describer, [*map(Channel.from_json, stored["channels"])])
+        return cls(None, [])
+
+    def would_be_lost(self, channels: Sequence[dict[str, Any]]) -> bool:
+        """Whether some are missing from these, and cannot simply be computed again."""
+        kept = {(one["layer"], one["channel"]): one["patch_atoms"] for one in channels}
+        return self.describer != "local" and any(
+            kept.get((one.layer, one.channel)) != one.patch_atoms for one in self.channels
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,8 +100,9 @@ class AtlasIndex:
         index = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         index["layers"] = [layer._asdict() for layer in self.layers]
         index["images"] = [image._asdict() for image in self.images]
-        stored = {"format_version": FORMAT_VERSION, **descriptions, "index": index}
-        owner.update_json(ATLAS_FILE, stored)
+        stored: dict[str, Any] = {"format_version": FORMAT_VERSION, **descriptions, "index": index}
+        earlier = Descriptions.load(owner.root / ATLAS_FILE)
+        owner.update_json(ATLAS_FILE, stored, earlier.would_be_lost(stored.get("channels", ())))
 
     @classmethod
     def load(cls, path: Path) -> "AtlasIndex":

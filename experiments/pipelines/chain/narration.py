@@ -1,6 +1,7 @@
 """From a circuit to a checked narrative."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,13 +10,16 @@ import numpy as np
 from bridge.progress import logger
 
 from ...inputs.classes import UNLABELLED
+from ...language.atoms import names_class
 from ...language.backend import Steps
-from ...language.boxes import WHOLE, map_whereabouts, share_inside
+from ...language.boxes import WHOLE, Box, box_whereabouts, peak_box, share_inside
 from ...language.errors import ItemError
 from ...language.facts import Ablation, Edge, Facts, Focus, Node, Strength
 from ...language.grounding import objections
-from ...language.local.scoring import MEASURED
-from ...language.patches import Patch, PhotoPatch
+from ...language.local import marks
+from ...language.local.pixels import MEASURED
+from ...language.local.sight import Sight
+from ...language.patches import PhotoPatch, under_heatmap
 from ...language.protocols import Candidates, Verdict
 from ...language.template import Template
 from ...workdir.numbering import Unit
@@ -44,12 +48,14 @@ class Chain:
     notes: list[str]  # steps that failed, and what was done instead
     channels: list[Channel | None] = dataclasses.field(repr=False)  # per node, its atlas entry
     heatmaps: np.ndarray = dataclasses.field(repr=False)  # per node, over the explained picture
-    patches: list[list[PhotoPatch]] = dataclasses.field(repr=False)  # per node, strongest first
+    patches: list[list[PhotoPatch]] = dataclasses.field(repr=False)  # per node, in other photos
     focus: Focus
     strength: Strength
     edges: list[Edge]
     shares: list[float]  # per node, of its layer's positive score
     places: list[str | None]  # per node, in words
+    here: list[str | None]  # per node, a word for what it fires on in this photo
+    boxes: list[Box]  # per node, the part of the picture that its word is about
     # For each of the decision's leading concepts, each last-layer node's share of it.
     concept_shares: dict[str, dict[int, float]]
 
@@ -57,7 +63,10 @@ class Chain:
         nodes = [
             {
                 **node._asdict(),
+                "here": self.here[position],
+                "box": self.boxes[position],
                 "name": channel and channel.name,
+                "named": [m._asdict() for m in channel.named] if channel else [],
                 "score": channel and channel.score,
                 "share": self.shares[position],
                 "place": self.places[position],
@@ -71,7 +80,7 @@ class Chain:
             }
             for position, (node, channel) in enumerate(zip(self.nodes, self.channels, strict=True))
         ]
-        plain = ("measure", "caption", "narrative", "narrator", "objections", "notes")
+        plain = ("measure", "caption", "narrative", "narrator", "objections", "notes", "here")
         return {
             **{name: getattr(self, name) for name in plain},
             "nodes": nodes,
@@ -111,10 +120,20 @@ class Narration:
         atlas: Atlas,
         views: Views,
         steps: Steps,
+        sight: Sight,
+        preset: str,
     ):
         self._photo, self._measure, self.circuit, self._units, self._covered = traced
-        self._atlas, self._views, self._steps = atlas, views, steps
+        self._atlas, self._steps, self._sight, self._preset = atlas, steps, sight, preset
+        name, image = self._photo.name, self._photo.patch.image
+        # Where each node acts in this photo, as its heatmap shows it.
+        self._regions = [
+            PhotoPatch(name, under_heatmap(image, heatmap), views.open)
+            for heatmap in self.circuit.heatmaps
+        ]
+        self._peaks = [peak_box(region.map) for region in self._regions]
         self.channels = [None if isinstance(entry, ItemError) else entry for entry in entries]
+        self._named = [[m.atom for m in one.named] if one else [] for one in self.channels]
         self.notes = [str(entry) for entry in entries if isinstance(entry, ItemError)]
 
     def _note(self, text: str) -> None:
@@ -131,7 +150,7 @@ class Narration:
     def caption(self) -> str | None:
         return self._attempt(
             lambda: self._steps.captioner.caption(self._photo.picture()),
-            "There is no caption, so each node shows its name.",
+            "There is no caption, so each node keeps its commonest meaning.",
         )
 
     def verdict(self, facts: Facts, text: str) -> Verdict | None:
@@ -141,16 +160,15 @@ class Narration:
         )
 
     def _candidates(self) -> dict[int, Candidates]:
-        """By the position of each node that has a name."""
+        """By the position of each node that has any meaning."""
         candidates = {}
         for position, channel in enumerate(self.channels):
-            if channel is not None and channel.name is not None:
-                region = Patch(self._photo.patch.image, self.circuit.regions[position])
+            if channel is not None and channel.meanings:
                 candidates[position] = Candidates(
-                    list(channel.supported),
-                    list(channel.supported.values()),
-                    PhotoPatch(self._photo.name, region, self._views.open),
-                    self._other_patches(self._units[position]),
+                    [meaning.atom for meaning in channel.meanings],
+                    [meaning.probability for meaning in channel.meanings],
+                    self._regions[position],
+                    self._other_patches(position),
                 )
         return candidates
 
@@ -161,7 +179,7 @@ class Narration:
         if candidates and caption is not None:
             answers = self._attempt(
                 lambda: self._steps.filter.choose(caption, list(candidates.values())),
-                "The filter failed, so each node shows its name.",
+                "The filter failed, so each node keeps its commonest meaning.",
             )
         if answers is None:
             answers = [node.atoms[0] for node in candidates.values()]
@@ -175,30 +193,53 @@ class Narration:
                 layer, channel = self._units[position]
                 self._note(
                     f"The filter chose {answer[:60]!r} for {layer} channel {channel}, which is "
-                    "not among its atoms; its name is shown."
+                    "not among its atoms; its commonest is kept."
                 )
         return atoms
 
-    def _focus(self, nodes: Sequence[Node], class_names: Sequence[str]) -> Focus:
+    def _is_late(self, position: int) -> bool:
+        layers = [layer.name for layer in self._atlas.layers]
+        return self._units[position].layer in layers[len(layers) // 2 :]
+
+    def _is_on_focus(self, position: int) -> bool:
+        covered = self._covered
+        return share_inside(self._regions[position].map, covered.box, covered.around) >= _ON_FOCUS
+
+    def _here(self, position: int, prediction: str) -> str | None:
+        """A mark, since an encoder would read its letters; a thing; or a colour or texture.
+
+        An early channel sees too little to fire on a thing, unless that is the user's own word.
+        """
+        region, is_late = self._regions[position], self._is_late(position)
+        if is_late and self._covered.name in marks.NAMES and self._is_on_focus(position):
+            return self._covered.name
+        thing = self._sight.thing(region, prediction, own_only=not is_late)
+        return thing or self._sight.look(region, self._named[position])
+
+    def _focus(self, here: Sequence[str | None], class_names: Sequence[str]) -> Focus:
         """Unless it is a mark or a tint, it is named by the deepest node that acts there."""
         covered, name = self._covered, self._covered.name
         if name is None and covered.decisive:
-            layers = [layer.name for layer in self._atlas.layers]
-            late = layers[len(layers) // 2 :]
+            prediction = class_names[self.circuit.decision.prediction]
             there = [
-                node
-                for node, region in zip(nodes, self.circuit.regions, strict=True)
-                if node.atom not in (None, *MEASURED) and node.layer in late and not node.unspecific
-                if share_inside(region, covered.box, covered.around) >= _ON_FOCUS
+                (self._units[position].layer, word)
+                for position, word in enumerate(here)
+                if word and word not in MEASURED and not names_class(word, prediction)
+                if self._is_late(position) and self._is_on_focus(position)
+                if not self._atlas.unspecific(*self._units[position])
             ]
-            there.sort(key=lambda node: (-layers.index(node.layer), -node.weight))
-            name = there[0].atom if there else None
+            name = next((word for layer, word in there if layer == there[-1][0]), None)
         box = WHOLE if covered.around else covered.box
         tests = covered.share, covered.control_share, covered.decisive
         return Focus(name, covered.where, box, *tests, class_names[covered.then])
 
     def facts(
-        self, atoms: Sequence[str | None], caption: str | None, names: Sequence[str], label: int
+        self,
+        atoms: Sequence[str | None],
+        here: Sequence[str | None],
+        caption: str | None,
+        names: Sequence[str],
+        label: int,
     ) -> Facts:
         """`names` are the classes', and `label` is one's position or `UNLABELLED`."""
         circuit = self.circuit
@@ -212,10 +253,14 @@ class Narration:
             caption=caption,
             measure=self._measure,
             nodes=nodes,
-            places=[map_whereabouts(region) for region in circuit.regions],
+            places=[box_whereabouts(box) if holds else None for box, holds in self._peaks],
             edges=circuit.edges,
             strength=circuit.strength,
-            focus=self._focus(nodes, names),
+            focus=self._focus(here, names),
+            here=list(here),
+            elsewhere=self._named,
+            shares=circuit.shares,
+            preset=self._preset,
         )
 
     def narrative(self, facts: Facts) -> Narrative:
@@ -232,14 +277,19 @@ class Narration:
             text = self._attempt(lambda: narrator.narrate(facts, faults), instead) or text
         return Narrative(text, narrator.name, objections(text, facts))
 
-    def _other_patches(self, unit: Unit) -> list[PhotoPatch]:
+    def _other_patches(self, position: int) -> list[PhotoPatch]:
+        """Strongest first, but for those that its name is about, which take turns at the front."""
+        patches, channel = self._atlas.patches(*self._units[position]), self.channels[position]
+        turns = itertools.zip_longest(*(m.patches for m in channel.named)) if channel else ()
+        order = [i for turn in turns for i in turn if i is not None] + [*range(len(patches))]
         own = self._photo.patch.image
-        return [shown for shown in self._atlas.patches(*unit) if shown.patch.image != own]
+        return [patches[i] for i in dict.fromkeys(order) if patches[i].patch.image != own]
 
     def chain(self, names: Sequence[str], label: int, judge: bool) -> Chain:
         """Takes every step in turn."""
-        caption = self.caption()
-        facts = self.facts(self.filtered_atoms(caption), caption, names, label)
+        caption, prediction = self.caption(), names[self.circuit.decision.prediction]
+        here = [self._here(position, prediction) for position in range(len(self._units))]
+        facts = self.facts(self.filtered_atoms(caption), here, caption, names, label)
         narrative = self.narrative(facts)
         verdict = self.verdict(facts, narrative.text) if judge else None
         return Chain(
@@ -254,11 +304,13 @@ class Narration:
             notes=self.notes,
             channels=self.channels,
             heatmaps=self.circuit.heatmaps,
-            patches=[self._other_patches(unit) for unit in self._units],
+            patches=[*map(self._other_patches, range(len(self._units)))],
             focus=facts.focus,
             strength=facts.strength,
             edges=facts.edges,
             shares=self.circuit.shares,
             places=facts.places,
+            here=here,
+            boxes=[peak.box for peak in self._peaks],
             concept_shares={},
         )

@@ -9,6 +9,7 @@ import numpy as np
 from bridge.progress import progress
 
 from ...language.backend import Steps
+from ...language.local.sight import Sight
 from ...language.patches import PhotoPatch, whole
 from ...workdir.views import Views
 from .atlas import Atlas
@@ -34,7 +35,9 @@ class Storyteller:
     finder: CircuitFinder
     coverer: Coverer
     steps: Steps
-    rule: str = "grown"
+    sight: Sight
+    preset: str
+    rule: str
 
     def _trace(self, photo: Subject) -> Traced:
         circuit = self.finder.find(Probe(photo.key, photo.label), self.rule)
@@ -65,6 +68,8 @@ class Storyteller:
                 atlas=self.atlas,
                 views=self.views,
                 steps=self.steps,
+                sight=self.sight,
+                preset=self.preset,
             )
             for traced in traces
         ]

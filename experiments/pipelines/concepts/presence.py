@@ -10,8 +10,8 @@ from bridge.progress import progress, spread
 from coe_jax.arrays import unit_rows
 from coe_jax.bottleneck.presence import weighted_presence, word_presence
 
+from ...language.atoms import stems
 from ...language.vocabulary.lexicon import Vocabulary
-from ...language.vocabulary.words import stems
 from .data import FitData
 
 _PHOTOS_PER_CLASS = 40

@@ -1,0 +1,93 @@
+"""A circuit as the few steps that a narrative tells, from simple to complex."""
+
+from typing import NamedTuple
+
+from .atoms import names_class, stems
+from .facts import Facts
+
+_WORDS_PER_STAGE, _ELSEWHERE = 2, 2
+
+
+class Step(NamedTuple):
+    """What some nodes of one layer respond to in this photo."""
+
+    stage: int  # from 1
+    word: str | None  # None if they have no word that is new
+    place: str | None
+    share: float  # of the layer's positive score
+    without_word: str | None  # why: "focus", "told", "class" or "unnamed"
+
+
+def _key(word: str) -> frozenset[str]:
+    return frozenset(stems(word))
+
+
+def _opening(facts: Facts) -> set[frozenset[str]]:
+    """The word that the first sentence has used."""
+    return {_key(facts.focus.name)} if facts.focus.decisive and facts.focus.name else set()
+
+
+def _stage(facts: Facts, stage: int, nodes: list[int], told: set[frozenset[str]]) -> list[Step]:
+    """Up to two new words. A stage without any still says where it acts, and how much."""
+    by_word: dict[str | None, list[int]] = {}
+    for node in nodes:
+        by_word.setdefault(facts.here[node], []).append(node)
+
+    def step(word: str | None, without_word: str | None = None) -> Step:
+        places = {facts.places[node] for node in by_word[word]}
+        share = sum(facts.shares[node] for node in by_word[word])
+        place = places.pop() if len(places) == 1 else None
+        return Step(stage, None if without_word else word, place, share, without_word)
+
+    heaviest = sorted(by_word, key=lambda word: -step(word).share)
+    found: list[Step] = []
+    for word in filter(None, heaviest):
+        is_new = _key(word) not in told and not names_class(word, facts.prediction)
+        if is_new and len(found) < _WORDS_PER_STAGE:
+            told.add(_key(word))
+            found.append(step(word))
+    if found:
+        return found
+    leading = next(filter(None, heaviest), None)
+    if leading is None:
+        return [step(None, "unnamed")]
+    if _key(leading) in _opening(facts):
+        return [step(leading, "focus")]
+    return [step(leading, "told" if _key(leading) in told else "class")]
+
+
+def _by_layer(facts: Facts) -> list[list[int]]:
+    """The nodes' positions, without those that lead for nearly every photo."""
+    layers: dict[str, list[int]] = {}
+    for position, node in enumerate(facts.nodes):
+        if not node.unspecific:
+            layers.setdefault(node.layer, []).append(position)
+    return list(layers.values())
+
+
+def steps_of(facts: Facts) -> list[Step]:
+    """No word comes twice, and the predicted class's own name is not among them."""
+    told, layers = _opening(facts), enumerate(_by_layer(facts), 1)
+    return [step for stage, nodes in layers for step in _stage(facts, stage, nodes, told)]
+
+
+class Elsewhere(NamedTuple):
+    """What the last stage's channels respond to in other photos."""
+
+    alike: bool  # whether a word of one's name suits this photo; if not, the probes say little
+    words: list[str]  # of that name, those that are not yet told
+
+
+def elsewhere(facts: Facts) -> Elsewhere | None:
+    """`None` if none of those channels has a name."""
+    layers = _by_layer(facts)
+    named = [node for node in layers[-1] if facts.elsewhere[node]] if layers else []
+    alike = [node for node in named if facts.nodes[node].atom in facts.elsewhere[node]]
+    if not alike:
+        return Elsewhere(False, []) if named else None
+    told = _opening(facts) | {_key(step.word) for step in steps_of(facts) if step.word}
+    words = {_key(word): word for word in facts.elsewhere[alike[0]]}
+    new = [
+        w for key, w in words.items() if key not in told and not names_class(w, facts.prediction)
+    ]
+    return Elsewhere(True, new[:_ELSEWHERE])
