@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from coe_jax.arrays import ArrayLike, as_float, check_finite
 
 SHOWN = 2.0  # the score from which a patch shows a word
-_MERGE_COST = 0.8  # the most fit that a merge may lose, in patches of the vaguer group
+_MERGE_COST = 0.6  # the most fit that a merge may lose, in patches of the vaguer group
 _OWN_WORDS, _SHARED_WORDS = 8, 16  # only each patch's best words and the channel's are tried
 
 

@@ -66,28 +66,26 @@ def _by_layer(facts: Facts) -> list[list[int]]:
 
 
 def steps_of(facts: Facts) -> list[Step]:
-    """No word comes twice, and the predicted class's own name is not among them."""
+    """No word comes twice, and the predicted class's own name is not among them.
+
+    A stage that has no new word is passed over, unless it is the last.
+    """
     told, layers = _opening(facts), enumerate(_by_layer(facts), 1)
-    return [step for stage, nodes in layers for step in _stage(facts, stage, nodes, told)]
+    steps = [step for stage, nodes in layers for step in _stage(facts, stage, nodes, told)]
+    return [step for step in steps[:-1] if step.word] + steps[-1:]
 
 
-class Elsewhere(NamedTuple):
-    """What the last stage's channels respond to in other photos."""
+def elsewhere(facts: Facts) -> list[str] | None:
+    """The words not yet told of a last channel's name, which other photos gave it.
 
-    alike: bool  # whether a word of one's name suits this photo; if not, the probes say little
-    words: list[str]  # of that name, those that are not yet told
-
-
-def elsewhere(facts: Facts) -> Elsewhere | None:
-    """`None` if none of those channels has a name."""
+    `None` if no such name suits this photo, since the probe photos then say little about it.
+    """
     layers = _by_layer(facts)
-    named = [node for node in layers[-1] if facts.elsewhere[node]] if layers else []
-    alike = [node for node in named if facts.nodes[node].atom in facts.elsewhere[node]]
+    last = layers[-1] if layers else []
+    alike = [node for node in last if facts.nodes[node].atom in facts.elsewhere[node]]
     if not alike:
-        return Elsewhere(False, []) if named else None
+        return None
     told = _opening(facts) | {_key(step.word) for step in steps_of(facts) if step.word}
     words = {_key(word): word for word in facts.elsewhere[alike[0]]}
-    new = [
-        w for key, w in words.items() if key not in told and not names_class(w, facts.prediction)
-    ]
-    return Elsewhere(True, new[:_ELSEWHERE])
+    new = [word for key, word in words.items() if key not in told]
+    return [word for word in new if not names_class(word, facts.prediction)][:_ELSEWHERE]

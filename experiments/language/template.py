@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from .facts import Facts
-from .story import Elsewhere, Step, elsewhere, steps_of
+from .story import Step, elsewhere, steps_of
 
 _WITHOUT_WORD = {
     "focus": "that same part",
@@ -51,13 +51,6 @@ def _step(step: Step, facts: Facts, is_first: bool) -> str:
     return " ".join(filter(None, [seen, place, f"({amount})"]))
 
 
-def _elsewhere(other: Elsewhere) -> str:
-    if not other.alike:
-        return "those last channels mostly fire on other things"
-    words = listed([f'"{word}"' for word in other.words])
-    return f"one of those last channels fires on {words or 'much the same'}"
-
-
 def _chain(facts: Facts) -> list[str]:
     stages: dict[int, list[str]] = {}
     for position, step in enumerate(steps_of(facts)):
@@ -70,8 +63,9 @@ def _chain(facts: Facts) -> list[str]:
         openings = itertools.cycle(["Next it finds", "Then it finds"])
         sentences = [f"First it picks up {first}.", *(f"{next(openings)} {s}." for s in middle)]
         sentences.append(f"Last, it responds to {last}.")
-    if (other := elsewhere(facts)) is not None:
-        sentences.append(f"Elsewhere, in the probe photos, {_elsewhere(other)}.")
+    if (words := elsewhere(facts)) is not None:
+        named = listed([f'"{word}"' for word in words]) or "much the same"
+        sentences.append(f"Elsewhere, in the probe photos, one of those channels fires on {named}.")
     if any(node.unspecific for node in facts.nodes):
         sentences.append("What leads for nearly every image is left out.")
     return sentences

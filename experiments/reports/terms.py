@@ -1,12 +1,12 @@
 """The terms that pages define where they stand."""
 
 TERMS = {
-    "atom": "one of the three words given to each of a channel's patches",
+    "atom": "one of the three words that each patch gets; patches of a kind get the same",
     "channel": "one of the many small detectors inside the model",
     "circuit": "the channels that did most for this one answer",
     "concept": "a word whose score the model's last layer was rewritten to use",
     "control": "an edit of the same size without the thing, to compare with",
-    "CPE": "how mixed a channel's meanings are: low for one meaning, and 1 if no word repeats",
+    "CPE": "how mixed a channel's meanings are: 0.7 for one kind of patch, and 1 for five or more",
     "held-out": "kept back, so that it can serve as a fair test",
     "logit": "the model's raw score for a class, before it becomes a probability",
     "patch": "the part of a photo that a channel responds to",

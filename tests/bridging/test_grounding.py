@@ -34,7 +34,7 @@ def test_the_template_gives_the_reason_and_then_the_chain():
         'It said "Boeing 747", not "ox", mainly because of the "logo" in the lower right corner. '
         'With that covered, it gives the right answer. First it picks up "red" (12% of that '
         "stage's evidence). Last, it responds to that same part (40%). Elsewhere, in the probe "
-        'photos, one of those last channels fires on "badge". Switching off these channels and 9 '
+        'photos, one of those channels fires on "badge". Switching off these channels and 9 '
         "more takes away 80% of its lead; as many random ones take 5%."
     )
 

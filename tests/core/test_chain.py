@@ -145,7 +145,7 @@ def slow_atoms(scores):
         return (fit(one) + fit(other) - fit(one + other)) / vaguer
 
     groups = [[patch] for patch in range(len(scores))]
-    while len(groups) > 1 and cost(pair := min(itertools.combinations(groups, 2), key=cost)) <= 0.8:
+    while len(groups) > 1 and cost(pair := min(itertools.combinations(groups, 2), key=cost)) <= 0.6:
         groups = [group for group in groups if group not in pair] + [pair[0] + pair[1]]
     words = {}
     for group in groups:

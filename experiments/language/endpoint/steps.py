@@ -61,7 +61,7 @@ def _text(text: str, words: int | None = None) -> str:
 
 
 def _by_step(facts: Facts) -> dict[str, Any]:
-    focus, other = facts.focus, elsewhere(facts)
+    focus = facts.focus
     return {
         "focus": {
             "name": focus.name,
@@ -73,7 +73,7 @@ def _by_step(facts: Facts) -> dict[str, Any]:
             {"stage": stage, "name": word, "place": place, "share": f"{share:.0%}"}
             for stage, word, place, share, _ in steps_of(facts)
         ],
-        "elsewhere": other.words if other else [],
+        "elsewhere": elsewhere(facts) or [],
     }
 
 

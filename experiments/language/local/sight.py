@@ -12,8 +12,8 @@ from ..patches import PhotoPatch
 from .pixels import MEASURED
 from .scoring import WordScorer
 
-# A crop of one photo has no other patches to agree with, so a thing must stand out further.
-_SEEN = 3.2
+# A crop of one photo has no other patches to agree with, so a word must stand out further.
+_SEEN = 3.0
 
 
 class Sight:
@@ -32,11 +32,10 @@ class Sight:
         within, photo = regions.kept(region.patch), regions.wholes([region.patch.image])
         return np.concatenate([alone, within, photo])
 
-    def _things(self, region: PhotoPatch) -> tuple[np.ndarray, np.ndarray]:
-        """The encoded words' scores in the region, and in its whole photo."""
-        embeddings = self._embeddings(region)
-        alone, within, photo = self._scorer.of_regions(embeddings, embeddings[[2, 2, 2]])
-        return np.minimum(alone, within), photo
+    def _things(self, region: PhotoPatch) -> np.ndarray:
+        """The encoded words' scores."""
+        alone, within, photo = self._embeddings(region)
+        return self._scorer.of_regions(np.array([alone, within]), np.array([photo] * 2)).min(axis=0)
 
     def _looks(self, region: PhotoPatch) -> dict[str, float]:
         """The measured words that it shows."""
@@ -47,7 +46,7 @@ class Sight:
         """Those of the words that it shows, in their order. They may be any describer's."""
         found, columns = set(self._looks(region)), self._scorer.columns
         if known := [word for word in words if word in columns and word not in MEASURED]:
-            things, _ = self._things(region)
+            things = self._things(region)
             found |= {word for word in known if things[columns[word]] >= _SEEN}
         if others := [word for word in words if word not in columns]:
             scores = self._scorer.of_other_words(self._embeddings(region)[:2], others).min(axis=0)
@@ -58,18 +57,17 @@ class Sight:
         """The word that stands out most. The class's own name says least, and so comes last."""
         if own_only and not self._scorer.own:
             return None
-        (scores, in_photo), kinds = self._things(region), self._scorer.kinds
+        scores, kinds = self._things(region), self._scorer.kinds
         offered = kinds == "own" if own_only else kinds != "object"
-        if not own_only:
-            # A part shows one object. If the photo's main one fits too, either may be a look-alike.
-            best, main = np.where(kinds == "object", [scores, in_photo], -np.inf).argmax(axis=1)
-            offered[best] = best == main or scores[main] < _SEEN
+        if not own_only:  # a part shows one object, and the others that score are its look-alikes
+            offered[np.where(kinds == "object", scores, -np.inf).argmax()] = True
         best_first = (c for c in np.argsort(-scores) if offered[c] and scores[c] >= _SEEN)
         words = [self._scorer.encoded[column].text for column in best_first]
         return min(words, key=lambda word: names_class(word, class_name), default=None)
 
-    def look(self, region: PhotoPatch, meanings: Sequence[str]) -> str | None:
-        """A colour, edge or texture: one of a channel's own meanings if any is there."""
+    def look(self, region: PhotoPatch, meanings: Sequence[str] = ()) -> str | None:
+        """A colour, edge or texture: one of these meanings if it is there, or else a clear one."""
         looks = self._looks(region)
-        clearest = max(looks, key=looks.__getitem__, default=None)
+        clear = {word: score for word, score in looks.items() if score >= _SEEN}
+        clearest = max(clear, key=clear.__getitem__, default=None)
         return next((word for word in meanings if word in looks), clearest)
