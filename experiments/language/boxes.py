@@ -10,6 +10,7 @@ Box = tuple[float, float, float, float]
 WHOLE: Box = (0, 0, 1, 1)
 _HEART = 0.5
 _MARGIN = 1.3
+_LARGEST_CORNER = 0.42
 _PEAK_SIDES = (0.3, 0.45, 0.6)
 _CROP_SIDES = (0.3, 0.45)
 
@@ -94,7 +95,8 @@ def _direction(x: float, y: float) -> str | None:
 
 def box_whereabouts(box: Box) -> str:
     left, top, right, bottom = box
-    return _direction((left + right) / 2, (top + bottom) / 2) or "in the centre"
+    where = _direction((left + right) / 2, (top + bottom) / 2) or "in the centre"
+    return where if right - left < _LARGEST_CORNER else where.removesuffix(" corner")
 
 
 def whereabouts(strengths: list[np.ndarray]) -> str | None:

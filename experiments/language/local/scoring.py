@@ -21,7 +21,7 @@ from .mosaics import Mosaics
 from .pixels import MEASURED
 from .regions import Regions
 
-_BASELINE_PHOTOS, _REGIONS_PER_PHOTO = 96, 8
+_BASELINE_PHOTOS, _REGIONS_PER_PHOTO, _REGIONS_OF_ONE_PHOTO = 96, 8, 64
 _LEAST_COLOUR_SPREAD = 0.15
 # A measured word that is three deviations above its usual level counts as much as a clear thing.
 _MEASURED_SCALE, _PLAIN = 1.5, 3
@@ -100,18 +100,30 @@ class WordScorer:
         cosines = np.asarray(coe_jax.cosine_similarity(regions, words))
         return (cosines - known.mean(axis=1, keepdims=True)) / known.std(axis=1, keepdims=True)
 
-    @functools.cached_property
-    def _baseline(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each measured word's mean and spread over regions that no channel has chosen."""
-        photos = self._context.reference[:_BASELINE_PHOTOS]
-        values = self.regions.measure(_random_regions(photos, _REGIONS_PER_PHOTO))
+    def _baseline(self, regions: Sequence[Patch]) -> tuple[np.ndarray, np.ndarray]:
+        """Each measured word's mean and spread."""
+        values = self.regions.measure(regions)
         colours = np.isin([*MEASURED.values()], ("colour", "colours"))
-        # A colour that the reference lacks must still cover a good part of a patch to be named.
+        # A colour that these regions lack must still cover a good part of a patch to be named.
         least = np.where(colours, _LEAST_COLOUR_SPREAD, 1e-4)
         return values.mean(axis=0), np.maximum(values.std(axis=0), least)
 
-    def of_pixels(self, patches: Sequence[Patch]) -> np.ndarray:
-        """(patches, measured words)."""
-        mean, spread = self._baseline
+    @functools.cached_property
+    def _usual(self) -> tuple[np.ndarray, np.ndarray]:
+        photos = self._context.reference[:_BASELINE_PHOTOS]
+        return self._baseline(_random_regions(photos, _REGIONS_PER_PHOTO))
+
+    def _measured(
+        self, patches: Sequence[Patch], mean: np.ndarray, spread: np.ndarray
+    ) -> np.ndarray:
         deviations = (self.regions.measure(patches) - mean) / spread
         return _MEASURED_SCALE * np.minimum(deviations, _PLAIN)
+
+    def of_pixels(self, patches: Sequence[Patch]) -> np.ndarray:
+        """(patches, measured words), beside regions of the probe photos."""
+        return self._measured(patches, *self._usual)
+
+    def of_pixels_in_photo(self, patch: Patch) -> np.ndarray:
+        """(measured words,), beside other regions of its own photo."""
+        others = _random_regions([patch.image], _REGIONS_OF_ONE_PHOTO)
+        return self._measured([patch], *self._baseline(others))[0]

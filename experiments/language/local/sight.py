@@ -14,6 +14,9 @@ from .scoring import WordScorer
 
 # A crop of one photo has no other patches to agree with, so a word must stand out further.
 _SEEN = 3.0
+# And further still if it goes against the photo: another object than its main one, a scene in a
+# mere crop, or a word that is to stand for a part of the class's own subject.
+_SURE = 3.6
 
 
 class Sight:
@@ -32,10 +35,11 @@ class Sight:
         within, photo = regions.kept(region.patch), regions.wholes([region.patch.image])
         return np.concatenate([alone, within, photo])
 
-    def _things(self, region: PhotoPatch) -> np.ndarray:
-        """The encoded words' scores."""
-        alone, within, photo = self._embeddings(region)
-        return self._scorer.of_regions(np.array([alone, within]), np.array([photo] * 2)).min(axis=0)
+    def _things(self, region: PhotoPatch) -> tuple[np.ndarray, np.ndarray]:
+        """The encoded words' scores in the region, and in its whole photo."""
+        embeddings = self._embeddings(region)
+        alone, within, photo = self._scorer.of_regions(embeddings, embeddings[[2, 2, 2]])
+        return np.minimum(alone, within), photo
 
     def _looks(self, region: PhotoPatch) -> dict[str, float]:
         """The measured words that it shows."""
@@ -46,28 +50,39 @@ class Sight:
         """Those of the words that it shows, in their order. They may be any describer's."""
         found, columns = set(self._looks(region)), self._scorer.columns
         if known := [word for word in words if word in columns and word not in MEASURED]:
-            things = self._things(region)
+            things, _ = self._things(region)
             found |= {word for word in known if things[columns[word]] >= _SEEN}
         if others := [word for word in words if word not in columns]:
             scores = self._scorer.of_other_words(self._embeddings(region)[:2], others).min(axis=0)
             found |= {word for word, score in zip(others, scores, strict=True) if score >= _SEEN}
         return [word for word in words if word in found]
 
-    def thing(self, region: PhotoPatch, class_name: str, own_only: bool = False) -> str | None:
-        """The word that stands out most. The class's own name says least, and so comes last."""
-        if own_only and not self._scorer.own:
+    def own_word(self, region: PhotoPatch) -> str | None:
+        """The user's word that stands out most."""
+        if not self._scorer.own:
             return None
-        scores, kinds = self._things(region), self._scorer.kinds
-        offered = kinds == "own" if own_only else kinds != "object"
-        if not own_only:  # a part shows one object, and the others that score are its look-alikes
-            offered[np.where(kinds == "object", scores, -np.inf).argmax()] = True
-        best_first = (c for c in np.argsort(-scores) if offered[c] and scores[c] >= _SEEN)
-        words = [self._scorer.encoded[column].text for column in best_first]
-        return min(words, key=lambda word: names_class(word, class_name), default=None)
+        scores = np.where(self._scorer.kinds == "own", self._things(region)[0], -np.inf)
+        return self._scorer.encoded[scores.argmax()].text if scores.max() >= _SEEN else None
+
+    def thing(self, region: PhotoPatch, class_name: str) -> str | None:
+        """The word that stands out most. The class's own name says least, so another may do."""
+        (scores, in_photo), kinds = self._things(region), self._scorer.kinds
+        # A part shows one object, and the others that score are its look-alikes.
+        best, main = np.where(kinds == "object", [scores, in_photo], -np.inf).argmax(axis=1)
+        needed = np.select([kinds == "object", kinds == "scene"], [np.inf, _SURE], _SEEN)
+        needed[best] = _SEEN if best == main else _SURE
+        seen = [column for column in np.argsort(-scores) if scores[column] >= needed[column]]
+        words = {self._scorer.encoded[column].text: scores[column] for column in seen}
+        sure = (word for word, score in words.items() if score >= _SURE)
+        others = (word for word in sure if not names_class(word, class_name))
+        return next(others, next(iter(words), None))
 
     def look(self, region: PhotoPatch, meanings: Sequence[str] = ()) -> str | None:
-        """A colour, edge or texture: one of these meanings if it is there, or else a clear one."""
+        """A colour, edge or texture: one of these meanings if it is there, or else one that sets
+        the region apart from the rest of its photo. A mast against the sky is not "blue".
+        """
         looks = self._looks(region)
-        clear = {word: score for word, score in looks.items() if score >= _SEEN}
-        clearest = max(clear, key=clear.__getitem__, default=None)
+        in_photo = dict(zip(MEASURED, self._scorer.of_pixels_in_photo(region.patch), strict=True))
+        apart = {word: min(score, in_photo[word]) for word, score in looks.items()}
+        clearest = max((w for w in apart if apart[w] >= SHOWN), key=apart.__getitem__, default=None)
         return next((word for word in meanings if word in looks), clearest)

@@ -84,7 +84,7 @@ def _meanings(
         synonyms.remove(atoms[leader])
         count, probability = int(merged[leader]), float(probabilities[leader])
         meanings.append(_meaning(atoms[leader], count, probability, synonyms, rows))
-    return meanings
+    return sorted(meanings, key=lambda meaning: -meaning.share)
 
 
 def _foreseen(rows: Atoms) -> Atoms:
@@ -140,12 +140,11 @@ def summarize(
     clustered = coe_jax.cpe(merged, PATCHES_PER_CHANNEL, padded=False).tolist()
     naive = coe_jax.cpe(counts, PATCHES_PER_CHANNEL, padded=False).tolist()
     channels = []
-    for row, (unit, rows, answer) in enumerate(zip(units, atoms, answers, strict=True)):
+    for row, (rows, answer) in enumerate(zip(atoms, answers, strict=True)):
+        layer, channel = units[row]
         meanings = _meanings(rows, merged[row], leaders[row], probabilities[row])
         entropies = (padded[row], clustered[row], naive[row]) if meanings else (None, None, None)
         named, score = _named(meanings, answer.foreseen or _foreseen(rows))
-        name = _name(named, len(rows))
-        channels.append(
-            Channel(*unit, rows, meanings, *entropies, name, score if named else None, named)
-        )
+        name, checked = _name(named, len(rows)), score if named else None
+        channels.append(Channel(layer, channel, rows, meanings, *entropies, name, checked, named))
     return channels

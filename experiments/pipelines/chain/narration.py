@@ -213,8 +213,9 @@ class Narration:
         region, is_late = self._regions[position], self._is_late(position)
         if is_late and self._covered.name in marks.NAMES and self._is_on_focus(position):
             return self._covered.name
-        thing = self._sight.thing(region, prediction, own_only=not is_late)
-        return thing or self._sight.look(region, () if is_late else self._named[position])
+        if is_late:
+            return self._sight.thing(region, prediction) or self._sight.look(region)
+        return self._sight.own_word(region) or self._sight.look(region, self._named[position])
 
     def _focus(self, here: Sequence[str | None], class_names: Sequence[str]) -> Focus:
         """Unless it is a mark or a tint, it is named by the deepest node that acts there."""
