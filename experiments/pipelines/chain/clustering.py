@@ -143,7 +143,9 @@ def summarize(
     for row, (rows, answer) in enumerate(zip(atoms, answers, strict=True)):
         layer, channel = units[row]
         meanings = _meanings(rows, merged[row], leaders[row], probabilities[row])
-        entropies = (padded[row], clustered[row], naive[row]) if meanings else (None, None, None)
+        entropies: tuple[float | None, float | None, float | None] = (None, None, None)
+        if meanings:
+            entropies = (padded[row], clustered[row], naive[row])
         named, score = _named(meanings, answer.foreseen or _foreseen(rows))
         name, checked = _name(named, len(rows)), score if named else None
         channels.append(Channel(layer, channel, rows, meanings, *entropies, name, checked, named))
