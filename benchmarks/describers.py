@@ -27,7 +27,7 @@ def main(_):
     probed = [photo for i, photo in enumerate(photos) if i % 5 < 3]
     index = builder.build(probed, folder.classes(probed), AtlasOptions())
     atlas, survey, _ = builder.open(index, backend)
-    scorer = word_scorer(builder.context(index.reference), backend)
+    scorer = word_scorer(builder.context(index), backend)
     fifth = photos[3 if SPLIT.value == "choose" else 4 :: 5]
     held_out = folder.extractor.identify(paths_of(fifth))
     described = described_sample(atlas, CHANNELS.value)

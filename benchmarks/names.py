@@ -128,7 +128,7 @@ def main(_):
         options = AtlasOptions(("found",), ranking="activation")
         index = folder.atlases.build(photos, folder.classes(), options)
         atlas, survey, _ = folder.atlases.open(index, LocalBackend())
-        scorer = word_scorer(folder.atlases.context(index.reference), None)
+        scorer = word_scorer(folder.atlases.context(index), None)
         rivals, channels = Baselines(index, survey, scorer), range(len(answers))
         methods = {
             "ours": [first_word(atlas.channel("found", channel)) for channel in channels],

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from coe_jax.audit.patterns import cluster_places
+from coe_jax.audit.trials import leak_auc, trial_outcome
 from coe_jax.bottleneck.fitting import fit, fit_moments
 from coe_jax.bottleneck.interventions import fewest_changes, remove_concepts
 from coe_jax.bottleneck.metrics import x_factuality
@@ -38,6 +39,7 @@ __all__ = [
     "fit",
     "fit_moments",
     "from_projection",
+    "leak_auc",
     "load",
     "load_with_metadata",
     "make_full_rank",
@@ -49,6 +51,7 @@ __all__ = [
     "stream_embedding_moments",
     "stream_moments",
     "sweep",
+    "trial_outcome",
     "x_factuality",
 ]
 

@@ -8,7 +8,7 @@ from .language.errors import BackendError, ItemError
 from .language.local.backend import LocalBackend
 from .language.protocols import Captioner, Describer, Filter, Judge, Narrator, Verdict
 from .pipelines.audit.findings import Audit
-from .pipelines.audit.repair import Repair
+from .pipelines.audit.repair import Repair, RepairFailedError
 from .pipelines.chain.atlas import Atlas
 from .pipelines.concepts.named import ConceptFit
 from .pipelines.explanation import Explanation
@@ -35,6 +35,7 @@ __all__ = [
     "LocalBackend",
     "Narrator",
     "Repair",
+    "RepairFailedError",
     "Run",
     "UnsupportedArchitectureError",
     "Verdict",

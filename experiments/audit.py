@@ -11,26 +11,35 @@ from absl import flags
 
 from .launch import launch
 from .options import classes, model, testing
+from .pipelines.audit.findings import NO_VERDICT, SUSPECT
 from .reports.audit import write_audit
 
 for group in (model, classes, testing):
     flags.adopt_module_key_flags(group)
 
-SUSPECT_STATUS = 3
+_STATUS = {SUSPECT: 3, NO_VERDICT: 4}
 _FAIL = flags.DEFINE_bool(
-    "fail_on_suspect", False, f"Exits with status {SUSPECT_STATUS} if there is a suspect."
+    "fail_on_suspect", False, "Exits with status 3 if there is a suspect, and 4 without a verdict."
 )
+_SUBJECT = flags.DEFINE_string("subject", None, "A table of subjects' boxes, or a folder of masks.")
+_METADATA = flags.DEFINE_string("metadata", None, "A table of each photo's site, device or date.")
+_DECISIONS = flags.DEFINE_string("decisions", None, "The decisions.json that the page saves.")
 
 
 def main() -> None:
     run = model.open_run()
     audit = run.audit(
-        model.IMAGES.value, classes=classes.chosen(), test_images=testing.TEST_IMAGES.value
+        model.IMAGES.value,
+        classes=classes.chosen(),
+        test_images=testing.TEST_IMAGES.value,
+        subject=_SUBJECT.value,
+        metadata=_METADATA.value,
+        decisions=_DECISIONS.value,
     )
     print(f"{audit.text}\n\nPage: {write_audit(audit, run.workdir)}")
-    if _FAIL.value and audit.suspects:
-        sys.exit(SUSPECT_STATUS)
+    if _FAIL.value and audit.outcome in _STATUS:
+        sys.exit(_STATUS[audit.outcome])
 
 
 if __name__ == "__main__":
-    launch(main, stages={"Features": 1, "Auditing": 5})
+    launch(main, stages={"Features": 2, "Searching": 3, "Auditing": 5})

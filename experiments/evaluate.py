@@ -221,7 +221,7 @@ def _on_the_chain(folder: WorkFolder) -> Results:
     atlas, survey, storyteller = folder.atlases.open(
         index, backend, preset.PRESET.value or "default"
     )
-    scorer = word_scorer(folder.atlases.context(index.reference), backend)
+    scorer = word_scorer(folder.atlases.context(index), backend)
     if _EXPERIMENT.value == "descriptions":
         described = channels.described_sample(atlas, _CHANNELS.value)
         keys = folder.extractor.identify(paths_of(test))

@@ -3,15 +3,19 @@
 coe repair --workdir=run/ --finding=0 --output=fixed.safetensors
 """
 
+import sys
+
 from absl import flags
 
 from .launch import launch
 from .options import output, workdir
+from .pipelines.audit.repair import RepairFailedError
 from .pipelines.run import Run
 
 for group in (workdir, output):
     flags.adopt_module_key_flags(group)
 
+_FAILED_STATUS = 3
 _FINDING = flags.DEFINE_integer("finding", None, "Its number in the audit; by default 0.", 0)
 _CONCEPT = flags.DEFINE_string("concept", None, "One of the fit's concepts.")
 _CHANNEL = flags.DEFINE_string("channel", None, "LAYER:NUMBER, or an input of the last layer.")
@@ -19,9 +23,13 @@ _CHANNEL = flags.DEFINE_string("channel", None, "LAYER:NUMBER, or an input of th
 
 def main() -> None:
     run = Run(workdir.workdir())
-    done = run.repair(
-        _FINDING.value, output.OUTPUT.value, concept=_CONCEPT.value, channel=_CHANNEL.value
-    )
+    try:
+        done = run.repair(
+            _FINDING.value, output.OUTPUT.value, concept=_CONCEPT.value, channel=_CHANNEL.value
+        )
+    except RepairFailedError as error:
+        print(error.repair.text)
+        sys.exit(_FAILED_STATUS)
     print(done.text)
 
 

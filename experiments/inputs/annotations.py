@@ -13,6 +13,7 @@ from coe_jax.files import PathLike
 from .classes import Classes, class_key
 from .folders import Photo
 from .lists import CONCEPT_COLUMNS, ID_COLUMN, MAX_CONCEPTS
+from .photo_rows import listed_name, name_among
 from .tables import (
     CLASS_COLUMNS,
     IMAGE_COLUMNS,
@@ -42,11 +43,9 @@ class Annotations(NamedTuple):
         """(photos, concepts). An image's row is the longest ending of its path that is listed."""
         values = []
         for photo in photos:
-            parts = [tidy(part) for part in photo.path.parts]
-            endings = ("/".join(parts[i:]).removeprefix("/") for i in range(len(parts)))
-            keys = [class_key(photo.folder or "")] if self.by_class else endings
-            key = next((key for key in keys if key in self.rows), None)
-            if key is None:
+            folder = class_key(photo.folder or "")
+            key = folder if self.by_class else name_among(self.rows, photo.path)
+            if key is None or key not in self.rows:
                 raise ValueError(f"{self.path} has no row for {photo.name}.")
             values.append(self.rows[key])
         return np.array(values, np.float32).reshape(len(photos), len(self.concepts))
@@ -83,10 +82,7 @@ def read_annotations(path: PathLike) -> Annotations:
         raise ValueError(f"{path} has more than one column for {repeated[0]!r}.")
     rows: dict[str, list[float]] = {}
     for row in table.rows:
-        if image is None:
-            name = class_key(row.cells[label or 0])
-        else:
-            name = row.cells[image].replace("\\", "/").removeprefix("./").removeprefix("/")
+        name = class_key(row.cells[label or 0]) if image is None else listed_name(row.cells[image])
         values = [table.number(row, column) for column in columns]
         if rows.setdefault(name, values) != values:
             raise ValueError(f"{path}, line {row.line}: {name!r} is listed twice, differently.")

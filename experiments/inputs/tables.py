@@ -64,7 +64,7 @@ def read_json(path: PathLike) -> Any:
         raise ValueError(f"{path} is not valid JSON: {error}") from error
 
 
-def _number(cell: str) -> float:
+def plain_number(cell: str) -> float:
     words = {"true": "1", "yes": "1", "false": "0", "no": "0"}
     try:
         return float(words.get(cell.lower(), cell.replace(",", ".").replace("−", "-")))
@@ -91,17 +91,19 @@ class Table:
     def has_numbers(self, column: int) -> bool:
         """Those with separators count, so that they are reported rather than left out."""
         cells = (re.sub(r"(?<=\d)[,. '](?=\d)|%$", "", row.cells[column]) for row in self.rows)
-        return any(math.isfinite(_number(cell)) for cell in cells)
+        return any(math.isfinite(plain_number(cell)) for cell in cells)
 
     @functools.cached_property
     def _has_decimal_commas(self) -> bool:
         cells = (cell for row in self.rows for cell in row.cells if "," in cell)
-        return any(math.isfinite(_number(cell)) and not _GROUPED.fullmatch(cell) for cell in cells)
+        return any(
+            math.isfinite(plain_number(cell)) and not _GROUPED.fullmatch(cell) for cell in cells
+        )
 
     def number(self, row: Row, column: int) -> float:
         """A cell's value. Decimal commas and yes/no are read; anything else is an error."""
         cell = row.cells[column]
-        value = _number(cell)
+        value = plain_number(cell)
         if _GROUPED.fullmatch(cell) and not self._has_decimal_commas:
             raise ValueError(
                 f"{self.path}, line {row.line}: {cell!r} may be {cell.replace(',', '')} or "

@@ -10,6 +10,18 @@ from ..workdir.views import Views
 from .protocols import Captioner, Describer, Filter, Judge, Narrator
 
 
+class Knowledge(Protocol):
+    """Whether the encoder knows the user's kind of photo."""
+
+    key: str
+
+    @property
+    def doubt(self) -> str | None: ...
+
+    @property
+    def knows(self) -> bool: ...
+
+
 class Context(NamedTuple):
     """What a back end may use of the work folder."""
 
@@ -18,6 +30,7 @@ class Context(NamedTuple):
     views: Views
     encoder: LazyEncoder
     reference: Sequence[str]  # a fixed sample of the probe images
+    competence: Knowledge
 
 
 class Steps(NamedTuple):

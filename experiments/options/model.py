@@ -21,6 +21,9 @@ CLASS_NAMES = flags.DEFINE_string(
 ENCODER = flags.DEFINE_string(
     "encoder", None, "hf:NAME or open_clip:ARCHITECTURE:WEIGHTS. SigLIP by default."
 )
+TRUST_ENCODER = flags.DEFINE_bool(
+    "trust_encoder", None, "Uses its built-in words even if it cannot tell the classes by name."
+)
 IMAGES = flags.DEFINE_string(
     "images", None, "Folder of photos: flat, by class, or train/ and val/. Or a CSV of path,label."
 )
@@ -32,7 +35,16 @@ BATCH_SIZE = flags.DEFINE_integer("batch_size", None, "Images per pass; 8 on a C
 
 
 def _settings() -> dict[str, Any]:
-    given = (MODEL, CHECKPOINT, CLASS_NAMES, ENCODER, BATCH_SIZE, LOGITS, MULTI_LABEL)
+    given = (
+        MODEL,
+        CHECKPOINT,
+        CLASS_NAMES,
+        ENCODER,
+        TRUST_ENCODER,
+        BATCH_SIZE,
+        LOGITS,
+        MULTI_LABEL,
+    )
     return {"workdir": workdir.workdir(), **{flag.name: flag.value for flag in given}}
 
 

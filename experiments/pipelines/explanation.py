@@ -22,6 +22,7 @@ from ..workdir.extraction import Extractor
 from ..workdir.models import LazyClassifier
 from ..workdir.places import Places
 from ..workdir.views import Views
+from .audit.what_if import WhatIf, WhatIfs
 from .chain.narration import Chain
 from .chain.storyteller import Storyteller, Subject
 from .concepts.reasons import Reasons
@@ -53,6 +54,7 @@ class Explanation(Displayed):
     # Over the picture, from −1 to 1: what speaks for the prediction rather than for its label if
     # it is wrong, or else for the other classes.
     heatmap: np.ndarray | None = None
+    what_ifs: list[WhatIf] = dataclasses.field(default_factory=list)  # one for each suspect
 
     def __repr__(self) -> str:
         return f"<Explanation of {self.image}: {self.text}>"
@@ -84,7 +86,7 @@ class Explanation(Displayed):
 
     @property
     def text(self) -> str:
-        """The chain's narrative, then the concepts' reasons."""
+        """The chain's narrative, the concepts' reasons, and what the audit knows of this answer."""
         narrative = self.chain.narrative if self.chain else None
         if self.found == []:
             return (
@@ -93,7 +95,8 @@ class Explanation(Displayed):
             )
         labels = listed([f'"{name}"' for name in self.found or ()])
         preface = labels and f"It finds {labels}. What follows is why the first leads."
-        return "\n\n".join(filter(None, (preface, narrative, self.conclusion)))
+        audited = " ".join(what_if.text for what_if in self.what_ifs)
+        return "\n\n".join(filter(None, (preface, narrative, self.conclusion, audited)))
 
     def to_json(self) -> dict[str, Any]:
         """Everything but the pictures, as plain values."""
@@ -104,6 +107,7 @@ class Explanation(Displayed):
             "made_from": self.made_from,
             "reasons": self.reasons and self.reasons.to_json(),
             "contrast": self.contrast and self.contrast.to_json(),
+            "what_ifs": [what_if.to_json() for what_if in self.what_ifs],
             "chain": self.chain and self.chain.to_json(),
             "decomposition": self.decomposition and self.decomposition.to_json(),
         }
@@ -139,6 +143,7 @@ def explain_photos(
     concepts: ConceptTeller | None,
     against: int | None,
     storyteller: Storyteller | None,
+    what_ifs: WhatIfs,
     judge: bool,
     photos_used: str | None,
 ) -> list[Explanation]:
@@ -152,7 +157,6 @@ def explain_photos(
     if concepts is not None:
         made_from |= {key: concepts.fit.settings.get(key) for key in ("bank", "encoder")}
         note(concepts.fit.settings.get("assumptions", ()))
-    made_from["assumptions"] = assumptions()
     seen = concepts.seen([subject.key for subject in subjects]) if concepts else []
     weight, bias = classifier.head
     explanations = []
@@ -194,8 +198,10 @@ def explain_photos(
                 found=found,
                 heatmap=places.decision_map(key, _direction(weight, predicted, output)),
                 concept_maps=maps,
+                what_ifs=what_ifs.of(key, prediction),
                 **told._asdict(),
             )
             explanations.append(explanation)
             bar.update()
+    made_from["assumptions"] = assumptions()
     return explanations

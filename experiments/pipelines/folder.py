@@ -73,6 +73,7 @@ class WorkFolder:
         batch_size: int | None = None,
         logits: str | int | None = None,
         multi_label: str | int | None = None,
+        trust_encoder: bool | None = None,
     ):
         # JAX would otherwise take three quarters of a GPU that it shares with torch.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -91,9 +92,10 @@ class WorkFolder:
         self._assumed_of_names: list[str] = []
         if version == 1:
             self._upgrade()
-        self.encoder = LazyEncoder(
-            self.cache, absolute_spec(encoder or self._stored.encoder or DEFAULT_ENCODER)
-        )
+        spec = absolute_spec(encoder or self._stored.encoder or DEFAULT_ENCODER)
+        if trust_encoder is None:
+            trust_encoder = self._stored.trust_encoder and spec == self._stored.encoder
+        self.encoder = LazyEncoder(self.cache, spec, trust_encoder)
 
     def _load_settings(self) -> StoredSettings:
         try:
@@ -207,7 +209,9 @@ class WorkFolder:
     @functools.cached_property
     def settings(self) -> Settings:
         """What was given, over what is stored. `remember` replaces it."""
-        settings = self._named.replace(encoder=self.encoder.name)
+        settings = self._named.replace(
+            encoder=self.encoder.name, trust_encoder=self.encoder.trusted
+        )
         # An object has no name to go by, so it inherits only if it is the model that was here.
         is_object = self._model is not None and settings.model is None
         if (

@@ -95,7 +95,7 @@ def photo_job(
     if remember:
         banked = {} if inputs.annotations else bank_settings(bank)
         folder.remember(images=images, fit_inputs=inputs, fit_options=fit_options, **banked)
-    data = folder.fitter.data(plan, fit_options)
+    data = folder.fitter.data(plan, fit_options, folder.audits.known_cues())
     return Job(folder.path, data, fit_options, folder.fitter.pictures(plan, data.grid))
 
 

@@ -23,8 +23,9 @@ from ..language.backend import Backend
 from ..language.local.backend import LocalBackend
 from ..workdir.names import MODEL_FILE
 from ..workdir.settings import AtlasOptions, FitInputs
-from .audit.findings import Audit, Finding
+from .audit.findings import Audit
 from .audit.repair import Repair
+from .audit.repairing import Repairs, Target
 from .chain.atlas import Atlas
 from .chain.building import probe_photos
 from .chain.circuits import RULES
@@ -78,6 +79,7 @@ class Run:
         preprocess: From a PIL image to a tensor, in place of the model's own.
         class_names: The model's classes in output order, as a list or a file.
         encoder: "hf:NAME" or "open_clip:ARCHITECTURE:WEIGHTS". SigLIP by default.
+        trust_encoder: Uses its built-in words even if it cannot tell the classes by their names.
         batch_size: Images per pass; by default 8 on a CPU and 64 on a GPU.
         logits: The key or position of the output that holds the class scores, if there are several.
         multi_label: If the outputs are independent labels, the one to explain. The model then
@@ -97,6 +99,7 @@ class Run:
         preprocess: Any = None,
         class_names: Names | None = None,
         encoder: str | None = None,
+        trust_encoder: bool | None = None,
         batch_size: int | None = None,
         logits: str | int | None = None,
         multi_label: str | int | None = None,
@@ -114,6 +117,7 @@ class Run:
             batch_size,
             logits,
             multi_label,
+            trust_encoder,
         )
         self._class_names = class_names
         self.workdir: Path = self._folder.path
@@ -305,17 +309,28 @@ class Run:
         *,
         classes: ClassChoice | None = None,
         test_images: Images | None = None,
+        subject: PathLike | None = None,
+        metadata: PathLike | None = None,
+        decisions: PathLike | None = None,
     ) -> Audit:
-        """Finds what each class rests on, tests what is not its subject, and writes `audit.json`.
+        """Finds what each class rests on, tries it on other photos, and writes `audit.json`.
 
         Args:
             images: As for `fit`. Give the training photos too: that is where a cue was learnt.
             classes: As for `fit`.
             test_images: Photos to count errors on, if they are not inside `images`.
+            subject: Where each photo's subject is: a table of boxes, or a folder of masks.
+            metadata: A table of what else is known of each photo, such as its site or device.
+            decisions: The `decisions.json` that the audit's page saves.
         """
-        plan, fit = self._audit_plan(images, classes, test_images), self._folder.stored_fit()
-        current = fit is not None and is_fit_of(fit, self._folder.classifier)
-        return self._folder.audits.audit(plan, fit if current else None)
+        folder = self._folder
+        inputs = folder.settings.audit.updated(
+            subject=located(subject), metadata=located(metadata), decisions=located(decisions)
+        )
+        plan, fit = self._audit_plan(images, classes, test_images), folder.stored_fit()
+        if fit is not None and not is_fit_of(fit, folder.classifier):
+            fit = None
+        return folder.audits.audit(plan, fit, inputs, lambda: folder.remember(audit=inputs))
 
     @_command
     def repair(
@@ -328,6 +343,9 @@ class Run:
     ) -> Repair:
         """Writes a checkpoint whose last layer ignores one thing, and `repair.json`.
 
+        The repair of a finding that fails its own check raises `RepairFailedError`, and writes
+        counter-examples in place of the checkpoint.
+
         Args:
             finding: A position in the audit's findings. The default is 0, if that is a suspect.
             output: A new `.safetensors` or `.pt` file; by default one in the work folder.
@@ -336,18 +354,15 @@ class Run:
         """
         if sum(given is not None for given in (finding, concept, channel)) > 1:
             raise ValueError("Give one of finding, concept and channel; repair again for the next.")
-        audits = self._folder.audits
-        target: Finding | tuple[ConceptFit, str] | str
+        target: Target = finding
         if concept is not None:
             target = self._own_fit() or self.load_fit(), concept
         elif channel is not None:
             target = str(channel)
-        else:
-            target = audits.finding(finding or 0)
-            if finding is None and not target.suspect:
-                raise ValueError("The audit has no suspect. Name a finding, concept or channel.")
+        folder, plan = self._folder, self._audit_plan(None, None, None)
         output = self.workdir / "repaired.safetensors" if output is None else output
-        return audits.repair(self._audit_plan(None, None, None), target, output)
+        repairs = Repairs(folder.cache.owner, folder.audits)
+        return repairs.repair(plan, folder.settings.audit.subject, target, output)
 
     def _atlas_options(self, annotations: PathLike | None, **given: Any) -> AtlasOptions:
         return self._folder.settings.atlas.updated(annotations=located(annotations), **given)
@@ -543,6 +558,7 @@ class Run:
             concepts=ConceptTeller(fit, folder.fitter, folder.places) if fit else None,
             against=None if against is None else folder.classes().index(against),
             storyteller=storyteller,
+            what_ifs=folder.audits.what_ifs(folder.classes().names),
             judge=judge,
             photos_used=", ".join(dict.fromkeys(filter(None, used))) or None,
         )

@@ -12,13 +12,14 @@ from coe_jax.files import PathLike
 
 from ..language.boxes import WHOLE, cut, square_around
 from ..language.patches import PhotoPatch
+from ..pipelines.audit.what_if import WhatIf
 from ..pipelines.display import page_of
 from ..pipelines.explanation import Explanation
 from ..workdir.hashing import digest
 from .graph import circuit_graph
 from .pages import render
 from .paths import without_folders
-from .pictures import Shot, overlay, publish, shade, thumbnail
+from .pictures import Shot, overlay, publish, shade, thumbnail, trial_shots
 from .site import open_site, update_site
 
 _PATCHES = 4
@@ -63,6 +64,13 @@ def _heatmap(explanation: Explanation) -> Shot | None:
     return Shot(thumbnail(overlay(explanation.picture, explanation.heatmap), 448), alt)
 
 
+def _trial(name: str, what_if: WhatIf) -> tuple[int, list[tuple]]:
+    sources = [thumbnail(picture, 224) for picture in what_if.pictures]
+    return what_if.finding, trial_shots(
+        name, sources, False, what_if.answers, what_if.probabilities
+    )
+
+
 @page_of.register
 def _page(explanation: Explanation) -> str:
     chain, name = explanation.chain, without_folders(explanation.image)
@@ -77,6 +85,7 @@ def _page(explanation: Explanation) -> str:
         heatmap=_heatmap(explanation),
         nodes=_nodes(explanation),
         graph=circuit_graph(explanation),
+        trials=[_trial(name, what_if) for what_if in explanation.what_ifs if what_if.pictures],
         lit={
             concept: Shot(small, f'Where "{concept}" acts in {name}', shade=shade(values))
             for concept, values in explanation.concept_maps.items()

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class Shot(NamedTuple):
     photo: str | None = None  # its name, by which its explanation is found
     shade: str | None = None
     box: Box = WHOLE
+    outline: str | None = None  # an SVG path in hundredths of the picture, in place of the box
 
 
 def _shrunk(picture: Image.Image, side: int) -> Image.Image:
@@ -94,3 +96,18 @@ def shade(values: np.ndarray, peak: float | None = None) -> str:
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "PNG")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def trial_shots(
+    photo: str,
+    sources: Sequence[str | None],
+    given: bool,
+    answers: Sequence[str],
+    chances: Sequence[float],
+) -> list[tuple[Shot, str, str, float]]:
+    """Before, after and control, each with its step, the model's answer and its probability."""
+    steps = "As it is", "Given it" if given else "Without it", "Control"
+    return [
+        (Shot(source, f"{photo}. {step}: {answer}"), step, answer, chance)
+        for source, step, answer, chance in zip(sources, steps, answers, chances, strict=True)
+    ]

@@ -5,7 +5,7 @@ TERMS = {
     "channel": "one of the many small detectors inside the model",
     "circuit": "the channels that did most for this one answer",
     "concept": "a word whose score the model's last layer was rewritten to use",
-    "control": "an edit of the same size without the thing, to compare with",
+    "control": "the same kind of edit without the thing, to compare with",
     "CPE": "how mixed a channel's meanings are: 0.7 for one kind of patch, and 1 for five or more",
     "held-out": "kept back, so that it can serve as a fair test",
     "logit": "the model's raw score for a class, before it becomes a probability",
@@ -14,7 +14,7 @@ TERMS = {
     "probe photos": "the photos that were searched for what each channel responds to",
     "R²": "how well a score tracks its word: 1 is perfectly, and 0 not at all",
     "reliability": "how often a photo with the thing outscores one without: 0.5 is a coin flip",
-    "suspect": "not the class's subject, yet editing it changes the model's answers",
+    "suspect": "something that changes the model's answers, with evidence that it should not",
     "X-Factuality": "the share of a class's leading concepts that a table says are true of it",
     "λ": "how strongly the fit prefers to use few concepts",
 }

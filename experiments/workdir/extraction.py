@@ -77,13 +77,14 @@ class Extractor:
 
     def require(self, key: str) -> Image.Image:
         """The photo, or an error if it is nowhere to be found."""
-        if key not in self._paths:
+        if key not in self._paths and key in self._recalled:
             self.identify([self._recalled[key]])
         if key not in self._paths:
             self.identify(self._elsewhere())
         if key not in self._paths:
+            photo = self._recalled.get(key, "A photo")
             raise ValueError(
-                f"{self._recalled[key]} has moved or changed since this work folder saw it. Give "
+                f"{photo} has moved or changed since this work folder saw it. Give "
                 "the photos' present folder as images (--images); what is cached is kept."
             )
         return open_photo(self._paths[key][0])

@@ -167,8 +167,10 @@ class _EncoderFacts(NamedTuple):
 class LazyEncoder:
     """An image-text encoder's fingerprint, and on demand the encoder itself."""
 
-    def __init__(self, cache: Cache, spec: str):
+    def __init__(self, cache: Cache, spec: str, trusted: bool = False):
+        """`trusted` is the user's word that it knows their photos."""
         check_encoder(spec)
+        self.trusted = trusted
         self.name, self._cache = spec, cache
         self._records = cache.records("models")
 

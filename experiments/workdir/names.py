@@ -20,6 +20,7 @@ METRICS_FILE = "metrics.json"
 ATLAS_FILE = "atlas.json"
 AUDIT_FILE = "audit.json"
 REPAIR_FILE = "repair.json"
+COUNTER_EXAMPLES = "counter-examples"
 BANK_MARK = "bank/STALE.txt"
 CONTENTS_FILE = "site/contents.js"
 PHOTO_COLUMNS = ["path", "photo name", "label", "output", "split"]
@@ -147,6 +148,8 @@ KINDS = [
     Kind(ATLAS_FILE, _json("index")),
     Kind(AUDIT_FILE, _json("findings")),
     Kind(REPAIR_FILE, _json("removed")),
+    Kind(f"{COUNTER_EXAMPLES}/{_HEX16}.png"),
+    Kind(f"{COUNTER_EXAMPLES}/counter-examples.csv"),
     *(Kind(f"{name}.html", _page) for name in ("index", "audit", "report", "atlas")),
     Kind("explanations/index.html", _page),
     Kind(f"explanations/*-{_HEX8}.html", _page),

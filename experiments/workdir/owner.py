@@ -35,7 +35,9 @@ LEDGER = "coe-ledger/v1"
 _NAMED = 12  # files, in a message
 # Where our pictures lie, and the folder above that.
 _OUR_PICTURE = re.compile(
-    r"(.*)/((?:site/pictures|photos|evaluation/[a-z]+|cache/v\d+/views-\w+)/[^/]+)", re.DOTALL
+    r"(.*)/((?:site/pictures|photos|counter-examples|evaluation/[a-z]+"
+    r"|cache/v\d+/(?:views|edits)-\w+)/[^/]+)",
+    re.DOTALL,
 )
 
 

@@ -119,6 +119,20 @@ class AtlasOptions:
 
 
 @dataclasses.dataclass(frozen=True)
+class AuditInputs:
+    """The user's files for an audit."""
+
+    subject: str | None = None
+    metadata: str | None = None
+    decisions: str | None = None
+
+    def updated(self, **given: str | None) -> "AuditInputs":
+        """`None` keeps a setting, and an empty text clears it."""
+        changes = {name: value or None for name, value in given.items() if value is not None}
+        return dataclasses.replace(self, **changes)
+
+
+@dataclasses.dataclass(frozen=True)
 class Settings:
     """Paths are absolute. A list that came from a file is read from it again when it is used."""
 
@@ -131,6 +145,7 @@ class Settings:
     class_names_file: str | None = None
     folder_names: tuple[str, ...] | None = None  # what class folders called unnamed outputs
     encoder: str | None = None
+    trust_encoder: bool = False
     images: str | None = None
     concepts: tuple[str, ...] | None = None
     concepts_file: str | None = None
@@ -138,6 +153,7 @@ class Settings:
     fit_options: FitOptions = FitOptions()
     probe_images: str | None = None
     atlas: AtlasOptions = AtlasOptions()
+    audit: AuditInputs = AuditInputs()
 
     def replace(self, **changes: Any) -> "Settings":
         return dataclasses.replace(self, **changes)
@@ -151,9 +167,15 @@ class StoredSettings(NamedTuple):
     version: int = FORMAT_VERSION
 
 
-_GROUPS = {"fit_inputs": FitInputs, "fit_options": FitOptions, "atlas": AtlasOptions}
+_GROUPS = {
+    "fit_inputs": FitInputs,
+    "fit_options": FitOptions,
+    "atlas": AtlasOptions,
+    "audit": AuditInputs,
+}
 _PATHS = {"checkpoint", "class_names_file", "images", "concepts_file", "probe_images"}
 _PATHS |= {"arrays", "array_concepts", "array_classes", "annotations", "test_images", "validity"}
+_PATHS |= {"subject", "metadata", "decisions"}
 
 
 def _followed(path: str, before: str, now: Path) -> str:

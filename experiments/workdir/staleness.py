@@ -24,6 +24,7 @@ class Change(enum.Enum):
     MODEL = "model", *_RESULTS, METRICS_FILE, ATLAS_FILE, *_EXPLANATIONS, *_EVALUATIONS
     CLASS_NAMES = "list of class names", *_RESULTS, *_EXPLANATIONS, *_EVALUATIONS
     BANK = "concept bank", *_EVALUATIONS
+    AUDIT = "audit", *_EXPLANATIONS
     FIT = "fit", *_JOINED, *_REPORT, *_EXPLANATIONS
     ATLAS = "atlas", *_JOINED, *_ATLAS, *_EXPLANATIONS
 

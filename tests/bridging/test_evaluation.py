@@ -136,7 +136,7 @@ def test_atoms_predict_what_a_channel_was_built_to_detect(run, photos, tmp_path,
         folder.extractor.identify(paths_of(test)),
         index=index,
         survey=survey,
-        scorer=word_scorer(folder.atlases.context(index.reference), None),
+        scorer=word_scorer(folder.atlases.context(index), None),
     )
     means = {row["Description"]: row["Mean"] for row in results.tables[0].rows}
     assert means["Atoms"] > 0.5 and means["Atoms: control"] < 0.1
@@ -156,7 +156,7 @@ def test_chain_experiments_from_atlas_to_ratings(run, photos, tmp_path, encoder)
 
     models = {"extractor": folder.extractor, "classifier": folder.classifier}
     sample = judging.sample_photos(list_photos(held_out), 6, classes=classes, **models)
-    scorer = word_scorer(folder.atlases.context(index.reference), None)
+    scorer = word_scorer(folder.atlases.context(index), None)
     labels = channels.Baselines(index, survey, scorer).single_labels()
     cases = judging.judged_cases(
         sample, labels, classes=classes, views=folder.views, storyteller=storyteller

@@ -14,7 +14,7 @@ from .sight import Sight
 from .steps import LocalFilter, LocalJudge
 
 # Part of the cache key: raise it when the same patches would get other atoms.
-_DESCRIBER_VERSION = 7
+_DESCRIBER_VERSION = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +39,7 @@ class LocalBackend:
             _DESCRIBER_VERSION,
             context.encoder.fingerprint,
             context.reference,
+            context.competence.key,
             entries(),
             scorer.own,
         )

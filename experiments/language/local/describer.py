@@ -44,7 +44,7 @@ class LocalDescriber:
         self._scorer.regions.measurements(images)
 
     def _shrink(self, image: str) -> np.ndarray:
-        return marks.small([self._context.views.open(image)])[0].astype(np.int16)
+        return marks.small([self._context.views.open(image)])[0]
 
     def _mark(self, patches: Sequence[PhotoPatch]) -> tuple[str, np.ndarray]:
         """The name of a mark that the patches lie on, and which of them do."""
@@ -54,15 +54,11 @@ class LocalDescriber:
             return nothing
         small = np.array([self._small(shown.patch.image) for shown in patches])
         others = np.array([*map(self._small, self._context.reference[: marks.COMPARED])])
-        mask = marks.mark_on(marks.shared_pixels(small[::2], others), usual, _ON_MARK)
-        if mask is None:
+        mark = marks.find_mark(small, others)
+        if mark is None or (mark.mask & usual).sum() < _ON_MARK * usual.sum():
             return nothing
-        typical = np.median(small[::2], axis=0)
-        if typical[mask].std(axis=0).max() < marks.FLAT:
-            return nothing
-        pictures, scorer = [shown.picture() for shown in patches[::2]], self._scorer
-        name = marks.mark_name(mask, pictures, scorer.mosaics, scorer.vocabulary)
-        return name, marks.alike(small, typical)[:, mask].mean(axis=1) > 0.5
+        name = self._scorer.mark_name(mark.mask, [patches[i].picture() for i in mark.bearers[:2]])
+        return name, np.isin(np.arange(len(patches)), mark.bearers)
 
     def _scores(self, channel: ChannelPatches, seen: _Seen) -> np.ndarray:
         """(`PATCHES_PER_CHANNEL`, encoded and measured words), padded with copies."""

@@ -1,15 +1,20 @@
-"""Marks: pixels that are the same in many photos, such as a logo or a frame.
+"""Marks: what was drawn over many photos, such as a logo or a frame.
 
 An encoder reads a logo's letters instead of calling it a logo, so marks are found by their pixels.
+A mark has the very same edges in photos that otherwise differ. An organ that is framed alike in
+every scan has its edges near one another, and a plain background has none.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy import fft, ndimage
+from scipy import ndimage, stats
+from skimage.feature import match_template
 
 import coe_jax
+from coe_jax.arrays import z_scores
 
 from ..boxes import cut
 from ..vocabulary.lexicon import Vocabulary
@@ -17,25 +22,34 @@ from .mosaics import Mosaics
 
 MASK_SIDE = 112
 COMPARED = 16  # photos
-_SAME_LEVELS = 14  # of 255
-FLAT = 12  # a spread of levels below which shared pixels are a plain background
 TEMPLATE = 14  # the side of a piece that is looked for in other photos
-_PLAIN = 20**2  # a piece with less variance matches too much
-_COPY = 0.2  # a copy differs from it by less than this share of its variance
-_CHANCE = 3  # and other classes' best matches differ this many times as much
+FEWEST = 4  # photos
 _STRONG = 0.4
-_FEWEST = 4
-_LEAST_AREA = 0.004
-_SMALL_NAMES = (
-    *("logo", "watermark", "text", "caption text", "date stamp", "sticker", "label", "ruler"),
-    *("signature", "arrow overlay", "redaction bar", "coloured square patch"),
-)
-NAMES = (*_SMALL_NAMES, "backdrop", "border")
+
+_STEP = 12  # of 255: the least difference between two pixels that are not alike
+_BY_CHANCE = 0.001  # of so many photos having an edge at one pixel
+_LEAST_EDGE = 16  # pixels
+_MOST = 0.6
+_OTHERWISE_DIFFERENT = 1 / 3  # of the spread among other photos
+_COPY = 0.85  # a correlation
+_NAMED = 3  # standard deviations among all words
+
+_BESIDE = np.array([1, 1, 1, 0, 0, 0, 1, 1, 1]) / 6
+OVERLAY, _BORDER = "overlay", "border"
+_KINDS = ("logo", "watermark", "text", "caption text", "date stamp", "sticker", "label", "ruler")
+NAMES = (*_KINDS, OVERLAY, _BORDER)
+
+
+class Mark(NamedTuple):
+    mask: np.ndarray
+    edges: np.ndarray  # as `edges_of` gives them
+    bearers: list[int]  # among the photos that it was found on, the clearest first
 
 
 def small(pictures: Sequence[Image.Image]) -> np.ndarray:
     size = MASK_SIDE, MASK_SIDE
-    return np.array([picture.resize(size, Image.Resampling.BOX) for picture in pictures], float)
+    shrunk = [picture.resize(size, Image.Resampling.BOX) for picture in pictures]
+    return np.array(shrunk, np.int16).reshape(len(pictures), *size, 3)
 
 
 def place_of(strength: np.ndarray) -> np.ndarray:
@@ -44,58 +58,92 @@ def place_of(strength: np.ndarray) -> np.ndarray:
 
 
 def alike(pixels: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.abs(pixels - others).max(axis=-1) < _SAME_LEVELS
+    return np.abs(pixels - others).max(axis=-1) < _STEP
 
 
-def spread_of(pictures: np.ndarray) -> np.ndarray:
+def edges_of(pictures: np.ndarray) -> np.ndarray:
+    """(pictures, axis, side, side, colours rising then falling): the steps to the next pixel."""
+    steps = np.zeros((len(pictures), 2, *pictures.shape[1:]), np.int16)
+    steps[:, 0, :-1], steps[:, 1, :, :-1] = np.diff(pictures, axis=1), np.diff(pictures, axis=2)
+    return np.concatenate([steps >= _STEP, steps <= -_STEP], axis=-1)
+
+
+def bearing(edges: np.ndarray, pictures: np.ndarray) -> np.ndarray:
+    """Marks the pictures that have most of these edges."""
+    return edges_of(pictures)[:, edges].sum(axis=1) > _MOST * edges.sum()
+
+
+def common_edges(pictures: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Those within a mask that most of the pictures have."""
+    return (edges_of(pictures).mean(axis=0) > _MOST) & mask[..., None]
+
+
+def _exact_edges(own: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Those that more photos have than chance explains, by their rate a few pixels to each side,
+    in the photos at large, and in the other photos at that very pixel.
+    """
+    counts = own.sum(axis=0, dtype=np.int16)
+    rates = counts.astype(np.float32) / len(own)
+    beside = np.stack([ndimage.correlate1d(rates[axis], _BESIDE, axis) for axis in (0, 1)])
+    usual = np.maximum(beside, rates.mean())
+    if len(others):
+        usual = np.maximum(usual, others.mean(axis=0, dtype=np.float32))
+    # For each count, the highest rate at which it is still too high for chance.
+    steps = np.arange(FEWEST, len(own) + 1)
+    highest = np.zeros(len(own) + 1)
+    highest[steps] = stats.beta.ppf(_BY_CHANCE, steps, len(own) - steps + 1)
+    exact = usual < highest[counts]
+    drawn = exact.any(axis=(0, 3))
+    blobs, _ = ndimage.label(ndimage.binary_dilation(drawn), np.ones((3, 3)))
+    long_enough = np.bincount(blobs[drawn], minlength=blobs.max() + 1) >= _LEAST_EDGE
+    return exact & long_enough[blobs][..., None]
+
+
+def _spread(pictures: np.ndarray) -> np.ndarray:
     """Per pixel, how far a typical picture lies from their median."""
     return np.median(np.abs(pictures - np.median(pictures, axis=0)).max(axis=-1), axis=0)
 
 
-def shared_pixels(pictures: np.ndarray, others: np.ndarray, share: float = 0.7) -> np.ndarray:
-    """Numbers the blobs that this share of some `small` pictures agree on, and `others` do not."""
+def _extent(drawn: np.ndarray, pictures: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The edges, and the plain parts that hang on them. It has no holes or frayed rim, by which a
+    repair would learn to tell pasted photos.
+    """
     typical = np.median(pictures, axis=0)
-    same = alike(pictures, typical).sum(axis=0) >= max(share * len(pictures), _FEWEST)
-    if len(others):  # what every class has, such as a scanner's black margin, marks none
-        same &= alike(others, typical).mean(axis=0) < 0.5
-    same = ndimage.binary_closing(np.pad(same, 2, "edge"), iterations=2)[2:-2, 2:-2]
-    blobs, _ = ndimage.label(same, np.ones((3, 3)))
-    return np.where(np.bincount(blobs.ravel())[blobs] >= 8, blobs, 0)
+    same = alike(pictures, typical).all(axis=0)
+    if len(others):  # what every class has, such as a scanner's black margin, is no part of it
+        same &= alike(others, typical).mean(axis=0) < _MOST
+    mask = ndimage.binary_propagation(drawn, mask=ndimage.binary_dilation(same | drawn))
+    mask = ndimage.binary_dilation(mask)
+    return mask | (ndimage.gaussian_filter(mask.astype(float), 3) > 0.5)
+
+
+def find_mark(pictures: np.ndarray, others: np.ndarray) -> Mark | None:
+    """What some `small` pictures have at one place, and `others` lack."""
+    if len(pictures) < FEWEST:
+        return None
+    own = edges_of(pictures)
+    edges = _exact_edges(own, edges_of(others))
+    if not edges.any():
+        return None
+    shares = own[:, edges].mean(axis=1)
+    bearers = [i for i in np.argsort(-shares, kind="stable").tolist() if shares[i] > _MOST]
+    if len(bearers) < FEWEST:
+        return None
+    borne = pictures[bearers[:COMPARED]]
+    mask = _extent(np.asarray(edges.any(axis=(0, 3))), borne, others)
+    # Copies and frames of one scene share their edges too, and all else besides.
+    elsewhere = _spread(others)[~mask].sum() if len(others) else 0
+    if not _spread(borne)[~mask].sum() > _OTHERWISE_DIFFERENT * elsewhere:
+        return None
+    return Mark(mask, edges, bearers)
 
 
 def best_matches(template: np.ndarray, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """In each picture, the corner of the best match, and its mean squared difference."""
-    sides, inside = pictures.shape[1:3], np.s_[:, : 1 - len(template), : 1 - len(template)]
-
-    def correlated(values: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-        spectra = fft.rfft2(values, axes=(1, 2)) * fft.rfft2(kernel, sides, axes=(0, 1)).conj()
-        return fft.irfft2(spectra.sum(axis=-1), sides)[inside]
-
-    products = correlated(pictures, template)
-    energies = correlated(
-        np.sum(pictures**2, axis=-1, keepdims=True), np.ones_like(template[..., :1])
-    )
-    errors = (energies - 2 * products + np.sum(template**2)) / template.size
-    best = errors.reshape(len(errors), -1).argmin(axis=1)
-    return np.transpose(np.unravel_index(best, errors.shape[1:])), errors.min(axis=(1, 2))
-
-
-def copies_of(
-    picture: np.ndarray, window: tuple[slice, slice], pictures: np.ndarray, others: np.ndarray
-) -> np.ndarray | None:
-    """How far a piece of one picture has moved in each of `pictures`, if most hold a copy of it."""
-    template = picture[window]
-    variance = template.var(axis=(0, 1)).mean()
-    if variance < _PLAIN or best_matches(template, pictures[:_FEWEST])[1].min() > _COPY * variance:
-        return None
-    corners, errors = best_matches(template, pictures)
-    error = np.quantile(errors[:COMPARED], 0.7)
-    if error > _COPY * variance or np.median(best_matches(template, others)[1]) < _CHANCE * error:
-        return None
-    shifts = corners - [window[0].start, window[1].start]
-    # Crops or frames of one scene have copies of everything, and agree all over once lined up.
-    apart = np.median(spread_of(lined_up(pictures[:COMPARED], shifts[:COMPARED])))
-    return shifts if apart > np.median(spread_of(others)) / 2 else None
+    """In each picture, the corner of a piece's best match, and their correlation."""
+    grey = template.mean(axis=-1, dtype=np.float32)
+    maps = np.array([match_template(own.mean(axis=-1, dtype=np.float32), grey) for own in pictures])
+    best = maps.reshape(len(maps), -1).argmax(axis=1)
+    return np.transpose(np.unravel_index(best, maps.shape[1:])), maps.max(axis=(1, 2))
 
 
 def lined_up(pictures: np.ndarray, shifts: np.ndarray) -> np.ndarray:
@@ -103,28 +151,44 @@ def lined_up(pictures: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     return np.array([np.roll(own, -shift, axis=(0, 1)) for own, shift in pairs])
 
 
-def mark_on(blobs: np.ndarray, place: np.ndarray, least: float) -> np.ndarray | None:
-    """The mask of the blobs that touch a place, if they cover `least` of it."""
-    mask = np.isin(blobs, blobs[place & (blobs > 0)])
-    if mask.mean() < _LEAST_AREA or (mask & place).sum() < least * place.sum():
+def find_moving_mark(
+    picture: np.ndarray, corner: np.ndarray, pictures: np.ndarray, others: np.ndarray
+) -> tuple[Mark, np.ndarray] | None:
+    """A mark of which `picture` has a piece at `corner`, and how far it has moved in `pictures`.
+
+    A plain edge has good matches in any photo, so the other photos must hold no copy of the piece.
+    """
+    window = np.s_[corner[0] : corner[0] + TEMPLATE, corner[1] : corner[1] + TEMPLATE]
+    template = picture[window]
+    if min(len(pictures), len(others)) < FEWEST:
         return None
-    return ndimage.binary_dilation(mask, iterations=2)
+    if np.median(best_matches(template, pictures[:FEWEST])[1]) < _COPY:
+        return None
+    corners, likeness = best_matches(template, pictures)
+    theirs, their_likeness = best_matches(template, others)
+    if np.mean(likeness >= _COPY) < _MOST or np.median(their_likeness) >= _COPY:
+        return None
+    mark = find_mark(lined_up(pictures, corners - corner), lined_up(others, theirs - corner))
+    return (mark, corners - corner) if mark and mark.mask[window].any() else None
+
+
+def plain_name(mask: np.ndarray) -> str:
+    """What its shape alone says."""
+    sides = [mask[0].mean(), mask[-1].mean(), mask[:, 0].mean(), mask[:, -1].mean()]
+    return _BORDER if sorted(sides)[-2] > _MOST else OVERLAY
 
 
 def mark_name(
     mask: np.ndarray, pictures: Sequence[Image.Image], mosaics: Mosaics, vocabulary: Vocabulary
 ) -> str:
-    edges = [mask[0].mean(), mask[-1].mean(), mask[:, 0].mean(), mask[:, -1].mean()]
-    if mask.mean() > 0.55:
-        return "backdrop"
-    if sorted(edges)[-2] > 0.8:
-        return "border"
-    if sorted(edges)[-2] > 0 and small(pictures[:1])[0][mask].std(axis=0).max() < 2 * FLAT:
-        return "backdrop"
+    """A kind of mark, if one stands out among all words; otherwise its plain name."""
+    if plain_name(mask) == _BORDER:
+        return _BORDER
     rows, columns = (np.flatnonzero(mask.any(axis=axis)) / len(mask) for axis in (1, 0))
     half = 0.65 * max(np.ptp(rows), np.ptp(columns), 0.2)
     centre = np.array([columns[[0, -1]].mean(), rows[[0, -1]].mean()])
     box = tuple(np.concatenate([centre - half, centre + half]).clip(0, 1).tolist())
     crops = mosaics.embed([[cut(picture, box)] for picture in pictures[:2]], across=1)[:, 0]
-    names = vocabulary.lexicon.embeddings[vocabulary.positions(_SMALL_NAMES)]
-    return _SMALL_NAMES[int(coe_jax.cosine_similarity(crops, names).mean(axis=0).argmax())]
+    cosines = coe_jax.cosine_similarity(crops, vocabulary.lexicon.embeddings)
+    standing = np.asarray(z_scores(cosines.T))[vocabulary.positions(_KINDS)].mean(axis=1)
+    return _KINDS[standing.argmax()] if standing.max() >= _NAMED else OVERLAY

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image
 
 import coe_jax
 from bridge.relevance.channels import MAP_SIZE
@@ -17,6 +18,7 @@ from ..backend import Context
 from ..patches import Patch, whole
 from ..vocabulary.lexicon import Vocabulary, open_vocabulary
 from ..vocabulary.words import Entry
+from . import marks
 from .mosaics import Mosaics
 from .pixels import MEASURED
 from .regions import Regions
@@ -25,6 +27,7 @@ _BASELINE_PHOTOS, _REGIONS_PER_PHOTO, _REGIONS_OF_ONE_PHOTO = 96, 8, 64
 _LEAST_COLOUR_SPREAD = 0.15
 # A measured word that is three deviations above its usual level counts as much as a clear thing.
 _MEASURED_SCALE, _PLAIN = 1.5, 3
+_NEVER = -100  # the score of a built-in word, where the encoder could only guess
 
 
 def _random_regions(images: Sequence[str], per_image: int) -> list[Patch]:
@@ -91,7 +94,14 @@ class WordScorer:
 
     def of_regions(self, regions: np.ndarray, photos: np.ndarray) -> np.ndarray:
         """(regions, encoded words), from the embeddings of regions and of each one's photo."""
-        return np.asarray(word_standing(regions, photos, self.vocabulary.lexicon))[:, self._usable]
+        scores = np.asarray(word_standing(regions, photos, self.vocabulary.lexicon))
+        may_speak = self._context.competence.knows | (self.kinds == "own")
+        return np.where(may_speak, scores[:, self._usable], _NEVER)
+
+    def mark_name(self, mask: np.ndarray, pictures: Sequence[Image.Image]) -> str:
+        if not self._context.competence.knows:
+            return marks.plain_name(mask)
+        return marks.mark_name(mask, pictures, self.mosaics, self.vocabulary)
 
     def of_other_words(self, regions: np.ndarray, texts: Sequence[str]) -> np.ndarray:
         """(regions, texts): as `of_regions`, for words that the vocabulary lacks."""

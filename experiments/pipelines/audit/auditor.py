@@ -1,113 +1,82 @@
-"""From photos to an audit."""
+"""From candidates, through their trials, to findings."""
 
 import functools
 import itertools
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-import coe_jax
+from bridge.assumptions import assume
 from bridge.progress import progress
 
-from ...inputs.classes import UNLABELLED
-from ...language.boxes import WHOLE, Box, heart_box, mask_box, whereabouts, within
+from ...cues.patch import Patch
+from ...cues.traces import Trace
+from ...cues.trial import ROUND, Side, Tried, ask, class_scores, margins
+from ...language.boxes import WHOLE, mask_box, whereabouts, within
 from ...workdir.views import view_window
 from ..concepts.named import ConceptFit
-from . import errors, masks, stamps, trials, verdict
-from .casts import Cast, Casts
-from .discovery import Discovery, Pattern, joined
-from .edits import Cue, GlobalCue, PlacedCue
-from .findings import Audit, Finding, Place
-from .material import Material, class_scores
-from .naming import UNNAMED, Namer, Reading
-from .stamps import Stamp
+from .candidates import Candidate, Candidates
+from .decisions import Decision
+from .examples import Example, Examples, outline
+from .findings import Adding, Covering, Finding, Place
+from .material import Material
+from .subject import OUTSIDE, PART, SUBJECT, UNNAMED, Reader
 
-_PLACES = 8
-_RESPONDING = 3
-_ALIKE = 0.85  # two patterns whose crops are this alike show the same thing
-_PUSH = 0.2  # the least share of an error's push that a pattern must carry to be blamed
+YOU_SAID = "You said that it should not count."
+_PLACES, _RESPONDING = 8, 3
+# The photos of a trial. One that could end in a suspect may go on for longer.
+_TAKERS, _MORE_TAKERS, _BEARERS = 2 * ROUND, 12 * ROUND, 2 * ROUND
 
 
-class _Candidate(NamedTuple):
-    pattern: Pattern
-    reading: Reading
-
-
-class _Case(NamedTuple):
-    """A finding, with what it takes to look for it in other photos."""
-
+class Case(NamedTuple):
+    candidate: Candidate
     finding: Finding
-    of_class: int
-    pattern: Pattern | None = None
-    shows: Callable[[int], bool] | None = None  # for a mark or a cast: whether a photo has it
-
-    @property
-    def rank(self) -> tuple:
-        """A proved mark leads: surroundings may be fair, and a tint may be natural."""
-        finding = self.finding
-        harm = finding.harm * finding.prevalence**0.5
-        proved_mark = finding.suspect and finding.kind == "mark"
-        subject, share = finding.kind == "subject", finding.share or 0
-        return not finding.suspect, not proved_mark, subject, -harm, -share
 
 
-def _same_thing(first: Reading, second: Reading) -> bool:
-    if first.subject or second.subject:
-        return False
-    return float(coe_jax.cosine_similarity(first.embedding, second.embedding[None])[0]) > _ALIKE
+def _rank(case: Case) -> tuple:
+    """Surroundings may be fair evidence, so other suspects lead."""
+    finding = case.finding
+    added = finding.added
+    flips = (added.flipped - added.control_flipped) / added.photos if added else 0
+    return (
+        not finding.suspect,
+        not finding.undecided,
+        not finding.followed,
+        finding.kind == SUBJECT,
+        finding.kind == OUTSIDE,
+        -flips * finding.prevalence,
+        -finding.harm,
+        -(finding.share or 0),
+    )
 
 
-def _merged(candidates: list[_Candidate]) -> list[_Candidate]:
-    groups: list[list[_Candidate]] = []
-    for candidate in candidates:
-        alike = (group for group in groups if _same_thing(group[0].reading, candidate.reading))
-        if group := next(alike, None):
-            group.append(candidate)
-        else:
-            groups.append([candidate])
-    return [
-        first._replace(pattern=joined([one.pattern for one in (first, *rest)])) if rest else first
-        for first, *rest in groups
-    ]
-
-
-class _Mark(NamedTuple):
-    stamp: Stamp
-    parts: list[_Candidate]  # the patterns that show it, such as the sides of a frame
+def _features(side: Side) -> np.ndarray:
+    return np.array([one.features for one in side.asked])
 
 
 class Auditor:
-    def __init__(self, workdir: Path, material: Material, namer: Namer, fit: ConceptFit | None):
-        self._workdir, self._material, self._namer, self._fit = workdir, material, namer, fit
-        self._discovery = Discovery(material)
+    def __init__(
+        self,
+        material: Material,
+        candidates: Candidates,
+        reader: Reader | None,
+        examples: Examples,
+        fit: ConceptFit | None,
+    ):
+        self._material, self._photos, self._candidates = material, material.photos, candidates
+        self._reader, self._examples, self._fit = reader, examples, fit
         self._window = functools.cache(lambda size: view_window(material.classifier.loaded, size))
 
-    def _view_path(self, row: int) -> str:
-        self._material.view(row)  # so that the file is there
-        return (
-            self._material.views.path(self._material.keys[row])
-            .relative_to(self._workdir)
-            .as_posix()
-        )
-
-    def _place(self, row: int, box: Box) -> Place:
-        material = self._material
-        size = material.extractor.require(material.keys[row]).size
-        whole = WHOLE if box == WHOLE else within(box, self._window(size))
-        return Place(material.names[row], whole, self._view_path(row), box)
-
-    def _describe(self, row: int) -> dict[str, Any]:
-        material, label = self._material, self._material.labels[row]
-        return {
-            "image": material.names[row],
-            "view": self._view_path(row),
-            "split": "test" if material.is_test[row] else "training",
-            "label": None if label == UNLABELLED else material.class_names[label],
-            "prediction": material.class_names[material.predicted[row]],
-            "probability": round(float(material.confidence[row]), 4),
-        }
+    def _place(self, candidate: Candidate, key: str) -> Place:
+        material, mask = self._material, candidate.cue.mask_in(self._photos, key)
+        name, view = material.name_of[key], material.view_path(key)
+        if mask is None:
+            return Place(name, WHOLE, view, WHOLE, key)
+        box = mask_box(mask)
+        whole = within(box, self._window(material.extractor.require(key).size))
+        return Place(name, whole, view, box, key, outline(mask))
 
     def _responding(self, move: np.ndarray, index: int) -> tuple[list[str], list[int]]:
         """The concepts that this move of the features raises most, and the channels it acts by."""
@@ -119,166 +88,131 @@ class Auditor:
         order = [m for m in np.argsort(-raised)[:_RESPONDING] if raised[m] > 0]
         return [self._fit.concept_names[m] for m in order], channels
 
-    def _tested(
-        self,
-        cue: Cue,
-        index: int,
-        kind: str,
-        pattern: Pattern | None = None,
-        carried: GlobalCue | None = None,
-    ) -> dict[str, Any]:
-        """The fields of a finding that come from edited photos."""
-        material, subject = self._material, kind == "subject"
-        covered = added = move = None
-        if pattern is not None and pattern.features is not None:
-            move = pattern.features - self._discovery.centre
-        if not subject or move is None:
-            covered, taken = trials.cover(material, cue, index, control=not subject)
-            move = taken if move is None else move
-        if not subject:
-            added, brought = trials.add(material, cue, index, carried)
-            move = brought if move is None else move
-        harm = 0 if subject else trials.harm(covered, added, kind)
-        concepts, channels = ([], []) if move is None else self._responding(move, index)
-        share = pattern and pattern.share
-        if share is None and covered is not None and kind != "whole photo":
-            share = max(covered.fall, 0)
-        return {
-            "class_name": material.class_names[index],
-            "kind": kind,
-            "suspect": harm >= 1,
-            "harm": round(harm, 3),
-            "share": share,
-            "covered": None if subject else covered,
-            "added": added,
-            "concepts": concepts,
-            "channels": channels,
-            "edit": cue.to_json(material.names),
-        }
+    def _tried(self, candidate: Candidate, among: int) -> Tried:
+        """On photos that the cue was not found on."""
+        index, cue, material = candidate.of_class, candidate.cue, self._material
+        takers = material.outsiders(index)
+        if isinstance(cue, Trace):
+            takers = [key for key in takers if key not in self._candidates.screened] or takers
+        bearers: list[str] = []
+        if candidate.unfair and not isinstance(cue, Trace):
+            used = {*self._candidates.searched(index), *cue.donors}
+            fresh = (key for key in material.shuffled(index) if key not in used)
+            shown = (
+                key for key in itertools.islice(fresh, 2 * _BEARERS) if cue.shows(self._photos, key)
+            )
+            bearers = list(itertools.islice(shown, _BEARERS))
+        takers = takers[: _MORE_TAKERS if candidate.unfair else _TAKERS]
+        return material.trial(index).run(cue, takers, bearers, among)
 
-    def _of_pattern(self, candidate: _Candidate, carried: GlobalCue | None) -> _Case:
-        pattern, reading = candidate
-        drawn = {row: masks.enlarged(strength) for row, strength in pattern.occurrences}
-        cue = PlacedCue(masks.donors(drawn), self._material.view)
-        kind = "subject" if reading.subject else "surroundings"
-        tested = self._tested(cue, pattern.index, kind, pattern, carried)
-        if tested["suspect"]:
-            closer = self._namer.read_closely(pattern)
-            reading = closer._replace(name=reading.name) if closer.name == UNNAMED else closer
-            if not closer.subject and self._namer.takes_in_subject(pattern.index, cue.donors):
-                reading = reading._replace(name=UNNAMED, subject=True)
-            if reading.subject:
-                tested |= {"kind": "subject", "suspect": False, "harm": 0}
-        shown = pattern.occurrences[:_PLACES]
-        strengths = [strength for _, strength in pattern.occurrences]
-        finding = Finding(
-            name=reading.name,
-            prevalence=pattern.prevalence,
-            where=None if reading.subject else whereabouts(strengths),
-            places=[self._place(row, heart_box(strength)) for row, strength in shown],
-            **tested,
-        )
-        return _Case(finding, pattern.index, pattern)
+    def _covering(self, side: Side, index: int) -> Covering | None:
+        if side.outcome is None:
+            return None
+        before, *after = class_scores(_features(side), self._material.head)[..., index].mean(axis=0)
+        fall, control_fall = (1 - np.array(after) / before).tolist()
+        photos, lost, control_lost = side.outcome[:3]
+        return Covering(photos, fall, control_fall, lost, control_lost)
 
-    def _of_mark(self, mark: _Mark, index: int) -> _Case:
-        material, stamp = self._material, mark.stamp
-        cue = PlacedCue(masks.donors(stamp.masks), material.view)
-        pattern = joined([part.pattern for part in mark.parts]) if mark.parts else None
-        shown = list(stamp.masks.items())[:_PLACES]
-        finding = Finding(
-            name=self._namer.stamp_name(stamp),
-            prevalence=stamp.share,
-            where=whereabouts(list(stamp.masks.values())),
-            places=[self._place(row, mask_box(mask)) for row, mask in shown],
-            **self._tested(cue, index, "mark", pattern),
-        )
-        return _Case(
-            finding, index, shows=lambda row: stamps.bears(material, row, cue, stamp.moves)
+    def _shown(self, side: Side, index: int, given: bool, count: int) -> list[Example]:
+        """The first photos whose answer the edit changed and its control did not; then others."""
+        if not side.asked:
+            return []
+        changed = (margins(_features(side), self._material.head, index) > 0) == given
+        order = np.argsort(~(changed[:, 1] & ~changed[:, 2]), kind="stable")[:count]
+        asked = [side.asked[position] for position in order]
+        return [self._examples.of(one, self._material.name_of[one.key], given) for one in asked]
+
+    def _finding(self, candidate: Candidate, fair: bool | None, among: int) -> Finding:
+        index, cue, kind, name = candidate[:4]
+        if kind == SUBJECT and fair is None:
+            tried, name = Tried(Side([], None), Side([], None), 0), PART
+        else:
+            tried = self._tried(candidate, among)
+        given, robbed, harm = tried
+        followed = harm >= 1
+        if followed and name == UNNAMED and self._reader and isinstance(cue, Patch):
+            name = self._reader.name(cue, index)
+        move, concepts, channels = np.empty(0), list[str](), list[int]()
+        if given.asked:
+            move = np.mean(_features(given)[:, 1] - _features(given)[:, 2], axis=0)
+            concepts, channels = self._responding(move, index)
+        masks = [cue.masks[key] for key in cue.donors] if isinstance(cue, Patch) else []
+        keeps_move = len(move) and followed and candidate.unfair
+        return Finding(
+            class_name=self._material.class_names[index],
+            name=name,
+            kind=kind,
+            suspect=bool(followed and candidate.unfair and not fair),
+            harm=round(harm, 3),
+            share=candidate.share,
+            prevalence=min(candidate.prevalence, 1),
+            where=whereabouts(masks) if masks and kind != SUBJECT else None,
+            covered=self._covering(robbed, index),
+            added=given.outcome and Adding.of(given.outcome),
+            concepts=concepts,
+            channels=channels,
+            places=[self._place(candidate, key) for key in cue.donors[:_PLACES]],
+            edit=cue.to_json(),
+            followed=followed if given.asked or robbed.asked else None,
+            unfair=candidate.unfair,
+            fair=fair,
+            examples=self._shown(given, index, True, 3 if followed else 1)
+            + self._shown(robbed, index, False, followed),
+            move=[float(f"{value:.3g}") for value in move] if keeps_move else None,
         )
 
-    def _of_cast(self, cast: Cast, index: int) -> _Case:
-        finding = Finding(
-            name=cast.name,
-            prevalence=float(cast.prevalence),
-            where=None,
-            places=[self._place(row, WHOLE) for row in cast.cue.rows[:_PLACES]],
-            **self._tested(cast.cue, index, "whole photo"),
-        )
-        return _Case(finding, index, shows=cast.shows)
+    def _decided(
+        self, candidates: list[Candidate], decisions: Sequence[Decision]
+    ) -> list[tuple[Candidate, bool | None]]:
+        said: list[bool | None] = [None] * len(candidates)
+        for decision in decisions:
+            about = [
+                position
+                for position, one in enumerate(candidates)
+                if decision.is_about(self._material.class_names[one.of_class], one.name, one.cue)
+            ]
+            if not about:
+                named = f'"{decision.name}" in "{decision.class_name}"'
+                assume(f"Your decision on {named} fits no finding.")
+            for position in about:
+                said[position] = decision.fair
+        return [
+            (one._replace(unfair=one.unfair or YOU_SAID) if fair is False else one, fair)
+            for one, fair in zip(candidates, said, strict=True)
+        ]
 
-    def _candidates(self, index: int) -> tuple[list[_Mark], list[_Candidate]]:
-        """A class's marks, and its other patterns."""
-        patterns, plain = self._discovery.patterns(index), []
-        readings = self._namer.read(patterns) if patterns else []
-        whole = stamps.stamp_of_class(self._material, index)
-        found = [_Mark(whole, [])] if whole else []
-        for candidate in map(_Candidate, patterns, readings):
-            stamp = stamps.stamp_under(self._material, candidate.pattern)
-            if stamp and not any(mark.stamp.overlaps(stamp) for mark in found):
-                found.append(_Mark(stamp, []))
-            if stamp and not candidate.reading.subject:
-                next(mark for mark in found if mark.stamp.overlaps(stamp)).parts.append(candidate)
-            else:  # if it lies beside a stamp, that is tested alone
-                plain.append(candidate)
-        for mark in found:
-            for part in list(mark.parts):
-                mark.parts.extend(one for one in plain if _same_thing(part.reading, one.reading))
-                plain = [one for one in plain if not _same_thing(part.reading, one.reading)]
-        return found, _merged(plain)
-
-    def _of_class(self, index: int, casts: Casts) -> list[_Case]:
-        marks, others = self._candidates(index)
-        cases, carried = [self._of_mark(mark, index) for mark in marks], None
-        for cast in casts.of_class(index):
-            cases.append(self._of_cast(cast, index))
-            if cases[-1].finding.suspect and carried is None:
-                carried = cast.cue
-        return cases + [self._of_pattern(candidate, carried) for candidate in others]
-
-    def _pusher(self, row: int, cases: list[_Case]) -> int | None:
-        """The finding that did most to take a photo from its label to its prediction."""
-        material = self._material
-        predicted, label = int(material.predicted[row]), int(material.labels[row])
-        pushes = {}
-        for position, case in enumerate(cases):
-            if case.of_class != predicted:
-                continue
-            if case.pattern is None:
-                if case.finding.suspect and case.shows and case.shows(row):
-                    return position
-                continue
-            (cells,) = material.cells([row])
-            lifts = self._discovery.lifts(cells, predicted, against=label)
-            share = lifts[self._discovery.inside(case.pattern, cells)].sum() / (lifts.sum() or 1)
-            if case.finding.suspect and share > _PUSH / 4:
-                return position
-            # An inner layer's places are not weighed, so there only a proved cue is blamed.
-            if share >= _PUSH and case.pattern.features is not None:
-                pushes[position] = share
-        return max(pushes, key=pushes.__getitem__, default=None)
-
-    def audit(self, made_from: dict[str, Any]) -> Audit:
-        material, casts, by_class = self._material, Casts(self._material), []
-        with progress("Auditing", len(material.class_names)) as bar:
-            for index in range(len(material.class_names)):
-                by_class.append(self._of_class(index, casts))
+    def cases(self, decisions: Sequence[Decision]) -> list[Case]:
+        """The most suspect first."""
+        found, classes = [], len(self._material.class_names)
+        with progress("Searching", classes) as bar:
+            for index in range(classes):
+                found += self._candidates.of_class(index)
                 bar.update()
-        cases = sorted(itertools.chain(*by_class), key=lambda case: case.rank)
-        findings = [case.finding for case in cases]
-        pushers = [self._pusher(row, cases) for row in errors.wrong_rows(material)]
-        confusion, shared = (
-            errors.confusion(material),
-            errors.shared_photos(material, self._describe),
-        )
-        classes = verdict.class_verdicts(material, findings, confusion)
-        return Audit(
-            *verdict.model_verdict(findings, confusion, len(shared)),
-            untested=verdict.untested(material, classes, confusion),
-            findings=findings,
-            classes=classes,
-            confusion=confusion,
-            errors=errors.group_errors(material, pushers, self._describe),
-            doubtful_labels=errors.doubtful_labels(material, self._describe),
-            shared_photos=shared,
-            made_from=made_from,
-        )
+        # Decisions change no trial's bar, so that none changes another finding.
+        alike = Counter((one.kind, bool(one.unfair)) for one in found)
+        cases = []
+        with progress("Auditing", len(found)) as bar:
+            for one, (candidate, fair) in zip(found, self._decided(found, decisions), strict=True):
+                finding = self._finding(candidate, fair, alike[one.kind, bool(one.unfair)])
+                cases.append(Case(candidate, finding))
+                bar.update()
+        return sorted(cases, key=_rank)
+
+    def pusher(self, row: int, cases: Sequence[Case]) -> int | None:
+        """The first followed finding in a wrong photo, without which its answer changes."""
+        key, index = self._material.keys[row], int(self._material.predicted[row])
+        followed = [
+            (position, case)
+            for position, case in enumerate(cases)
+            if case.candidate.of_class == index and case.finding.followed
+        ]
+        for position, (candidate, finding) in followed[:_RESPONDING]:
+            if not candidate.cue.shows(self._photos, key):
+                continue
+            asked = ask(candidate.cue, self._photos, [key], giving=False)
+            if not asked:  # what processing took away cannot be put back
+                return position if finding.suspect else None
+            _, robbed, control = margins(asked[0].features, self._material.head, index)
+            if robbed < min(0, control):
+                return position
+        return None

@@ -10,11 +10,12 @@ import numpy as np
 import coe_jax
 from bridge.progress import batched, spread
 
-from .material import Material, class_scores
+from ...cues.trial import class_scores
+from ...language.local.marks import FEWEST
+from .material import Material
 
-FEWEST_PHOTOS = 3
 _BATCH = 32
-_EXAMPLES = 48
+_EXAMPLES = 24
 _CARRYING = 0.25  # the share of a class's places, by their lift, that is clustered
 _PATTERNS, _INNER_CLUSTERS, _INNER_PATTERNS = 4, 10, 5
 _SAME = 0.85  # two centres this alike are one pattern
@@ -31,10 +32,9 @@ class Pattern:
     index: int  # of its class
     centres: np.ndarray  # (parts, width)
     reaches: np.ndarray  # (parts,)
-    share: float | None  # of the class's evidence; None until covering has measured it
+    share: float | None  # of the class's evidence; None where places have no exact share
     prevalence: float  # among the class's photos
     occurrences: list[Occurrence]  # the clearest first
-    features: np.ndarray | None  # the mean at its places, if places are features
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
@@ -48,15 +48,13 @@ class _Tally:
     evidence: float = 0
     photos: int = 0
     cells: int = 0
-    features: np.ndarray | int = 0
     best: list[tuple[float, Occurrence]] = dataclasses.field(default_factory=list)
 
-    def add(self, row: int, strength: np.ndarray, lifts: np.ndarray, cells: np.ndarray) -> None:
+    def add(self, row: int, strength: np.ndarray, lifts: np.ndarray) -> None:
         inside = strength.ravel() > 0
         self.evidence += float(lifts[inside].sum())
         self.photos += 1
         self.cells += int(inside.sum())
-        self.features = self.features + cells[inside].sum(axis=0)
         clearness = float(np.sort(strength.ravel())[-3:].sum())
         self.best.append((clearness, Occurrence(row, strength / strength.max())))
         self.best.sort(key=lambda pair: -pair[0])
@@ -83,12 +81,12 @@ class Discovery:
         """A few of a transformer's tokens are twenty times as long as the rest."""
         return (cells if self._exact else _unit(cells)) - self.centre
 
-    def lifts(self, cells: np.ndarray, index: int, against: int | None = None) -> np.ndarray:
+    def lifts(self, cells: np.ndarray, index: int) -> np.ndarray:
         """(photos, cells): how far each place lifts a class; 1 everywhere if that is unknown."""
         if not self._exact:
             return np.ones(cells.shape[:-1], np.float32)
         scores = class_scores(cells, self._material.head)
-        return np.maximum(scores[..., index] - (0 if against is None else scores[..., against]), 0)
+        return np.maximum(scores[..., index], 0)
 
     def likeness(self, cells: np.ndarray, centres: np.ndarray) -> np.ndarray:
         return _unit(self._unusual(cells)) @ centres.T
@@ -122,7 +120,7 @@ class Discovery:
         others = self._material.outsiders(patterns[0].index)[: 2 * _BATCH]
         if len(others) == 0:
             return patterns[:_INNER_PATTERNS]
-        cells = self._material.cells(others)
+        cells = self._material.places.read(others)
         ranked = []
         for pattern, size in zip(patterns, sizes, strict=True):
             elsewhere = self.inside(pattern, cells).mean()
@@ -134,7 +132,7 @@ class Discovery:
     def patterns(self, index: int) -> list[Pattern]:
         grid = self._material.places.cells
         rows = np.random.default_rng(0).permutation(self._material.members(index))
-        if grid is None or len(rows) < FEWEST_PHOTOS:
+        if grid is None or len(rows) < FEWEST:
             return []
         centres, reaches = self._centres(index, rows)
         tallies, evidence = [_Tally() for _ in centres], 0.0
@@ -146,10 +144,10 @@ class Discovery:
                 inside = (likeness.argmax(axis=1) == part) & (likeness[:, part] >= reaches[part])
                 strength = inside * likeness[:, part] * np.sqrt(lifts)
                 if strength.max() > 0:
-                    tally.add(row, strength.reshape(grid), lifts, cells)
+                    tally.add(row, strength.reshape(grid), lifts)
         patterns, sizes = [], []
         for part, tally in enumerate(tallies):
-            if tally.photos >= FEWEST_PHOTOS:
+            if tally.photos >= FEWEST:
                 pattern = Pattern(
                     index,
                     centres[part : part + 1],
@@ -157,27 +155,7 @@ class Discovery:
                     share=tally.evidence / evidence if self._exact else None,
                     prevalence=tally.photos / len(rows),
                     occurrences=[occurrence for _, occurrence in tally.best],
-                    features=np.asarray(tally.features) / tally.cells if self._exact else None,
                 )
                 patterns.append(pattern)
                 sizes.append(tally.cells / len(rows) / len(cells))
         return patterns if self._exact or not patterns else self._peculiar(patterns, sizes)
-
-
-def joined(parts: list[Pattern]) -> Pattern:
-    """One pattern from several that show the same thing, such as the sides of a frame."""
-    strengths: dict[int, np.ndarray] = {}
-    for part in parts:
-        for row, strength in part.occurrences:
-            strengths[row] = np.maximum(strengths.get(row, 0), strength)
-    counts = {row: sum(row in dict(p.occurrences) for p in parts) for row in strengths}
-    order = sorted(strengths, key=lambda row: -counts[row])
-    shares = [part.share for part in parts if part.share is not None]
-    return dataclasses.replace(
-        parts[0],
-        centres=np.concatenate([part.centres for part in parts]),
-        reaches=np.concatenate([part.reaches for part in parts]),
-        share=sum(shares) if shares else None,
-        prevalence=max(part.prevalence for part in parts),
-        occurrences=[Occurrence(row, strengths[row]) for row in order],
-    )

@@ -1,7 +1,7 @@
 """Every wrong photo and what pushed it, labels that look wrong, and photos in both splits."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,6 @@ from coe_jax.bottleneck.splits import copies_matter, find_originals
 
 from ...inputs.classes import UNLABELLED
 from .material import Material
-
-Describe = Callable[[int], dict[str, Any]]  # a photo's row to its entry in the audit
 
 _NEIGHBOURS, _OUTVOTING = 7, 6
 _MAX_REFERENCE = 10_000
@@ -35,13 +33,11 @@ def wrong_rows(material: Material) -> list[int]:
     return np.flatnonzero(material.assumed != material.predicted).tolist()
 
 
-def group_errors(
-    material: Material, pushers: Sequence[int | None], describe: Describe
-) -> list[dict[str, Any]]:
+def group_errors(material: Material, pushers: Sequence[int | None]) -> list[dict[str, Any]]:
     """`pushers` has, for each of `wrong_rows`, the finding that pushed it. Large groups first."""
     groups = defaultdict(list)
     for row, finding in zip(wrong_rows(material), pushers, strict=True):
-        groups[int(material.predicted[row]), finding].append(describe(row))
+        groups[int(material.predicted[row]), finding].append(material.describe(row))
     ordered = sorted(groups.items(), key=lambda group: (group[0][1] is None, -len(group[1])))
     return [
         {"predicted": material.class_names[index], "finding": finding, "photos": photos}
@@ -49,7 +45,7 @@ def group_errors(
     ]
 
 
-def doubtful_labels(material: Material, describe: Describe) -> list[dict[str, Any]]:
+def doubtful_labels(material: Material) -> list[dict[str, Any]]:
     """Photos whose neighbours nearly all have one other label. A head can memorise; they cannot."""
     labelled = np.flatnonzero(material.labels != UNLABELLED)
     if len(labelled) <= 2 * _NEIGHBOURS:
@@ -72,7 +68,9 @@ def doubtful_labels(material: Material, describe: Describe) -> list[dict[str, An
     for row, label, own in zip(labelled.tolist(), labels, votes, strict=True):
         counts = np.bincount(own)
         if counts.argmax() != label and counts.max() >= _OUTVOTING and label in cohesive:
-            doubtful.append({**describe(row), "looks_like": material.class_names[counts.argmax()]})
+            doubtful.append(
+                {**material.describe(row), "looks_like": material.class_names[counts.argmax()]}
+            )
     return doubtful
 
 
@@ -80,11 +78,14 @@ def can_find_near_copies(material: Material) -> bool:
     return copies_matter(len(material.keys), material.head[0].shape[1])
 
 
-def shared_photos(material: Material, describe: Describe) -> list[dict[str, Any]]:
+def shared_photos(material: Material) -> list[dict[str, Any]]:
     """Test photos that are copies or near-copies of training photos."""
     firsts: dict[str, int] = {}
     originals = np.array([firsts.setdefault(key, row) for row, key in enumerate(material.keys)])
     if material.is_test.any() and can_find_near_copies(material):
         originals = find_originals(material.features(range(len(originals))))[originals]
     leaked = np.flatnonzero(material.is_test & ~material.is_test[originals]).tolist()
-    return [{"test": describe(row), "training": describe(int(originals[row]))} for row in leaked]
+    return [
+        {"test": material.describe(row), "training": material.describe(int(originals[row]))}
+        for row in leaked
+    ]

@@ -4,12 +4,14 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...cues.trial import Outcome
 from ...language.boxes import Box
 from ...workdir.formats import DamagedFileError, read_stored, save_json
 from ..display import Displayed, Table
-from .trials import Adding, Covering
+from .examples import Example
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SUSPECT, CLEAR, NO_VERDICT = "suspect", "clear", "no verdict"
 
 
 class Place(NamedTuple):
@@ -19,6 +21,34 @@ class Place(NamedTuple):
     box: Box  # as shares of the whole photo
     view: str  # the photo as the model saw it, within the work folder
     view_box: Box  # as shares of that
+    key: str | None = None  # the digest of the photo's file
+    outline: str | None = None  # an SVG path, in hundredths of the view
+
+
+class Covering(NamedTuple):
+    """What happens to a class's own photos when they are robbed of the cue."""
+
+    photos: int
+    fall: float  # of the class's score, as a share of it
+    control_fall: float
+    lost: int  # photos that are no longer given to the class
+    control_lost: int
+
+
+class Adding(NamedTuple):
+    """What happens to other classes' photos when they are given the cue."""
+
+    photos: int
+    flipped: int  # photos that are now given to the class
+    control_flipped: int
+    pull: float  # the share of the way to the class's usual margin, beyond the control
+    pull_error: float
+    flips_interval: list[float] | None = None  # of the share that flips
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Adding":
+        error = (outcome.effect_interval[1] - outcome.effect) / 1.96
+        return cls(*outcome[:3], outcome.effect, error, outcome.flips_interval)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,9 +57,9 @@ class Finding:
 
     class_name: str
     name: str
-    kind: str  # "subject"; or, if it is not the subject, "mark", "surroundings" or "whole photo"
+    kind: str  # "mark", "whole photo", "surroundings", "subject"; or "pattern" if that is unknown
     suspect: bool
-    harm: float  # the evidence on pixels, as a multiple of what makes a suspect
+    harm: float  # the evidence of its trial, as a multiple of what it takes to be followed
     share: float | None  # of the class's evidence; None for a cue without a place
     prevalence: float  # the share of the class's photos that show it
     where: str | None
@@ -39,6 +69,17 @@ class Finding:
     channels: list[int]  # of the last layer's inputs, that respond to it
     places: list[Place] = dataclasses.field(repr=False)
     edit: dict[str, Any] = dataclasses.field(repr=False)  # how to put it into a photo
+    # Format version 1 has none of these.
+    followed: bool | None = None  # whether it changes the model's answers; None if it was not tried
+    unfair: str | None = None  # the evidence that it should not count
+    fair: bool | None = None  # what the user has decided
+    examples: list[Example] = dataclasses.field(default_factory=list, repr=False)
+    move: list[float] | None = dataclasses.field(default=None, repr=False)  # of the features
+
+    @property
+    def undecided(self) -> bool:
+        """The model follows it, and nothing says whether it should."""
+        return bool(self.followed and not self.unfair and self.fair is None)
 
     @property
     def label(self) -> str:
@@ -52,6 +93,7 @@ class Finding:
             "covered": self.covered and self.covered._asdict(),
             "added": self.added and self.added._asdict(),
             "places": [place._asdict() for place in self.places],
+            "examples": [example._asdict() for example in self.examples],
         }
 
     @classmethod
@@ -61,6 +103,7 @@ class Finding:
         fields["covered"] = stored["covered"] and Covering(**stored["covered"])
         fields["added"] = stored["added"] and Adding(**stored["added"])
         fields["places"] = [Place(**place) for place in stored["places"]]
+        fields["examples"] = [Example(**example) for example in stored.get("examples", ())]
         return cls(**fields)
 
 
@@ -78,6 +121,12 @@ class Audit(Displayed):
     doubtful_labels: list[dict[str, Any]]
     shared_photos: list[dict[str, Any]]
     made_from: dict[str, Any]
+    outcome: str  # "suspect", "clear" or "no verdict"
+    # Format version 1 has none of these.
+    details: list[str] = dataclasses.field(default_factory=list)  # what the verdict leaves out
+    leaks: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    slices: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    photos: list[list[Any]] | None = None  # each one's name, digest and label
 
     @property
     def suspects(self) -> list[Finding]:
@@ -85,12 +134,15 @@ class Audit(Displayed):
 
     @property
     def text(self) -> str:
-        """The verdict, the next step, and what was not tested."""
-        return "\n\n".join([self.verdict, self.next_step, "Not tested: " + " ".join(self.untested)])
+        """The verdict, its details, the next step, and what was not tested."""
+        untested = "Not tested: " + " ".join(self.untested)
+        return "\n\n".join(
+            filter(None, [self.verdict, " ".join(self.details), self.next_step, untested])
+        )
 
     def table(self) -> Table:
         """A row per finding."""
-        plain = ("name", "where", "kind", "suspect", "harm", "share", "prevalence")
+        plain = ("name", "where", "kind", "followed", "suspect", "harm", "share", "prevalence")
         return Table(
             {"class": finding.class_name, **{key: getattr(finding, key) for key in plain}}
             for finding in self.findings
@@ -122,7 +174,13 @@ class Audit(Displayed):
         """
         stored = read_stored(path, FORMAT_VERSION)
         try:
-            fields = {field.name: stored[field.name] for field in dataclasses.fields(cls)}
+            if stored["format_version"] == 1:
+                suspect = any(finding["suspect"] for finding in stored["findings"])
+                stored["outcome"] = (
+                    SUSPECT if suspect else CLEAR if stored["findings"] else NO_VERDICT
+                )
+            names = [field.name for field in dataclasses.fields(cls)]
+            fields = {name: stored[name] for name in names if name in stored}
             fields["findings"] = [Finding.from_json(finding) for finding in stored["findings"]]
             return cls(**fields)
         except (KeyError, TypeError) as error:

@@ -4,55 +4,127 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from PIL import Image
 
-from bridge.progress import batched, progress
+from bridge.progress import batched, progress, spread
+from coe_jax.bottleneck.splits import fifths_with_copies, find_originals
 
+from ...cues.cue import Cue, Edited
+from ...cues.trial import ask
 from ..concepts.named import ConceptFit
-from . import trials
-from .edits import Cue
+from .errors import can_find_near_copies
 from .material import Material
 
 _PHOTOS_AT_ONCE = 32
+_PER_CLASS, _MOST_TAUGHT = 60, 2000
+_FEWEST_DONORS = 3
 _HIGH = 0.95  # the quantile of a concept or a channel that counts as putting it in
+
+
+class Rows(NamedTuple):
+    taught: list[int]
+    unused: list[int]  # by the repair, so that they can judge it
+
+
+def split_rows(material: Material) -> Rows:
+    """The test photos judge a repair; without any, a fifth of the others is kept back."""
+    count = len(material.keys)
+    originals = np.arange(count)
+    if can_find_near_copies(material):
+        originals = find_originals(material.features(range(count)))
+    unused = material.is_test & material.is_test[originals]
+    usable = ~material.is_test
+    if not unused.any():
+        unused = usable & (fifths_with_copies(originals) == 0)
+        usable &= ~unused
+    limit = max(min(_PER_CLASS, _MOST_TAUGHT // len(material.class_names)), 2)
+    taught = []
+    for index in range(len(material.class_names)):
+        taught += spread(np.flatnonzero(usable & (material.assumed == index)).tolist(), limit)
+    return Rows(taught, np.flatnonzero(unused).tolist())
 
 
 class Influence(Protocol):
     def versions(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For a lesson: features with it, features without it, and which photos had it."""
 
-    def trial(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """For a test: features with it, and with a control edit."""
+    def trial(self, rows: Sequence[int]) -> np.ndarray:
+        """(photos, 2, width), for a test: features with it, and with a control edit."""
+
+    def evenly(self, rows: Sequence[int]) -> np.ndarray:
+        """(versions, photos, width): all with it, and if that can be, all without it."""
 
 
 class OfCue(NamedTuple):
-    """The lesson and the test paste the cue from different photos, where there are enough."""
+    """The lesson and the test take the cue from different photos, where there are enough."""
 
     material: Material
+    whole: Cue
     taught: Cue
     tested: Cue
 
-    def versions(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        material, covered = self.material, []
-        cued: list[np.ndarray] = []
-        with progress("Editing", len(rows)) as bar:
-            for batch in batched(rows, _PHOTOS_AT_ONCE):
-                edits = trials.add_to(
-                    material, self.taught, batch, turn=len(cued) * _PHOTOS_AT_ONCE
-                )
-                cued.append(material.features_of([edit.picture for edit in edits]))
-                # Every class gets covered photos, or the covering would become the next cue.
-                bare = [self.taught.covered(material.view(row), row) for row in batch]
-                pictures = [edit.picture for edit in bare if edit]
-                covered.append(
-                    material.features_of(pictures) if pictures else material.features(batch)
-                )
-                bar.update(len(batch))
-        return np.concatenate(cued), np.concatenate(covered), np.isin(rows, self.taught.rows)
+    def _features(self, rows: Sequence[int], pictures: Sequence[Image.Image | None]) -> np.ndarray:
+        """A photo without an edited picture stays as it is."""
+        features = self.material.features(rows).copy()
+        if edited := [position for position, picture in enumerate(pictures) if picture]:
+            features[edited] = self.material.photos.features_of([*filter(None, pictures)])
+        return features
 
-    def trial(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        return trials.edited_features(
-            self.material, trials.add_to(self.material, self.tested, rows)
-        )
+    def _shown(self, rows: Sequence[int]) -> np.ndarray:
+        keys, photos = self.material.keys, self.material.photos
+        return np.array([self.whole.shows(photos, keys[row]) for row in rows])
+
+    def pictures(self, row: int, turn: int) -> tuple[Image.Image | None, Image.Image | None]:
+        """Given it, and robbed of it. Every class is robbed, or that would become the next cue."""
+        photo = self.material.photos, self.material.keys[row], turn
+        return _picture(self.taught.given(*photo)), _picture(self.taught.robbed(*photo))
+
+    def versions(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        parts, shown = [], []
+        with progress("Editing", len(rows)) as bar:
+            for batch in batched(list(enumerate(rows)), _PHOTOS_AT_ONCE):
+                own = [row for _, row in batch]
+                pictures = zip(*(self.pictures(row, turn) for turn, row in batch), strict=True)
+                parts.append([self._features(own, version) for version in pictures])
+                shown.append(self._shown(own))
+                bar.update(len(batch))
+        cued, covered = np.concatenate(parts, axis=1)
+        return cued, covered, np.concatenate(shown)
+
+    def trial(self, rows: Sequence[int]) -> np.ndarray:
+        keys = [self.material.keys[row] for row in rows]
+        asked = ask(self.tested, self.material.photos, keys, giving=True)
+        return np.array([one.features[1:] for one in asked])
+
+    def evenly(self, rows: Sequence[int]) -> np.ndarray:
+        photos, cued, bare = self.material.photos, [], []
+        can_be_robbed = True
+        for turn, (row, shown) in enumerate(zip(rows, self._shown(rows), strict=True)):
+            photo = photos, self.material.keys[row], turn
+            cued.append(None if shown else _picture(self.tested.given(*photo)))
+            bare.append(_picture(self.whole.robbed(*photo)) if shown else None)
+            can_be_robbed &= not shown or bare[-1] is not None
+        versions = [cued, bare] if can_be_robbed else [cued]
+        return np.array([self._features(rows, version) for version in versions])
+
+
+def _picture(edit: Edited | None) -> Image.Image | None:
+    return edit.picture if edit else None
+
+
+def of_cue(material: Material, cue: Cue, rows: Rows) -> tuple[OfCue, Rows]:
+    """Some donors are kept for the test, and then those photos are not taught either."""
+    unused = {material.keys[row] for row in rows.unused}
+    others = [key for key in cue.donors if key not in unused]
+    if not others:
+        raise ValueError("None of the finding's photos is among the training photos; audit again.")
+    kept = set(cue.donors) - set(others)
+    if len(kept) < _FEWEST_DONORS:
+        kept |= set(others[1::5])
+    taught = cue.among((set(material.keys) - unused) - kept)
+    tested = cue.among(kept) if kept else cue
+    rows = rows._replace(taught=[row for row in rows.taught if material.keys[row] not in kept])
+    return OfCue(material, cue, taught, tested), rows
 
 
 class OfScore(NamedTuple):
@@ -73,8 +145,11 @@ class OfScore(NamedTuple):
         raised, lowered = np.maximum(values, self.high), np.minimum(values, self.low)
         return self._at(features, raised), self._at(features, lowered), values > self.low
 
-    def trial(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        return self.versions(rows)[:2]
+    def evenly(self, rows: Sequence[int]) -> np.ndarray:
+        return np.array(self.versions(rows)[:2])
+
+    def trial(self, rows: Sequence[int]) -> np.ndarray:
+        return self.evenly(rows).swapaxes(0, 1)
 
 
 def _of_reading(
@@ -104,6 +179,10 @@ class OfChannel(NamedTuple):
     layer: Any
     channel: int
 
+    def _seen(self, rows: Sequence[int]) -> np.ndarray:
+        photos = self.material.photos
+        return photos.features_of([photos.view(self.material.keys[row]) for row in rows])
+
     def _silenced(self, rows: Sequence[int]) -> np.ndarray:
         def silence(_: Any, __: Any, output: Any) -> Any:
             output = output.clone()
@@ -112,18 +191,22 @@ class OfChannel(NamedTuple):
 
         module = self.material.classifier.loaded.module.get_submodule(self.layer.name)
         with module.register_forward_hook(silence):
-            return self.material.features_of([self.material.view(row) for row in rows])
+            return self._seen(rows)
 
     def versions(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return *self.trial(rows), np.ones(len(rows), bool)
+        cued, covered = self.evenly(rows)
+        return cued, covered, np.ones(len(rows), bool)
 
-    def trial(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    def evenly(self, rows: Sequence[int]) -> np.ndarray:
         """To put it in is to add what it adds to the photos that it moves most."""
-        seen = self.material.features_of([self.material.view(row) for row in rows])
         silenced = self._silenced(rows)
-        moves = seen - silenced
+        moves = self._seen(rows) - silenced
         sizes = np.linalg.norm(moves, axis=1)
-        return silenced + moves[sizes >= np.quantile(sizes, _HIGH)].mean(axis=0), silenced
+        added = moves[sizes >= np.quantile(sizes, _HIGH)].mean(axis=0)
+        return np.array([silenced + added, silenced])
+
+    def trial(self, rows: Sequence[int]) -> np.ndarray:
+        return self.evenly(rows).swapaxes(0, 1)
 
 
 def of_channel(material: Material, rows: Sequence[int], name: str) -> Influence:

@@ -1,61 +1,14 @@
-"""Changing the last layer so that it ignores one thing, and measuring what that did."""
+"""What a repair returns, and `repair.json`."""
 
 import dataclasses
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from bridge.progress import spread
-from coe_jax.audit.unlearning import Lesson, unlearn
-from coe_jax.bottleneck.splits import fifths, fifths_with_copies, find_originals
-
-from ...inputs.classes import UNLABELLED
 from ...workdir.formats import save_json
 from ..display import Displayed, Table
-from .edits import Cue
-from .errors import can_find_near_copies
-from .influences import Influence, OfCue
-from .material import Head, Material, class_scores
-from .trials import margins
 
-FORMAT_VERSION = 1
-_PER_CLASS, _MOST_TAUGHT = 60, 2000
-_MOST_TRIED = 60
-_FEWEST_DONORS = 3
-
-
-class Rows(NamedTuple):
-    taught: list[int]
-    unused: list[int]  # by the repair, so that they can judge it
-
-
-def split_rows(material: Material) -> Rows:
-    """The test photos judge a repair; without any, a fifth of the others is kept back."""
-    count = len(material.keys)
-    originals = np.arange(count)
-    if can_find_near_copies(material):
-        originals = find_originals(material.features(range(count)))
-    unused = material.is_test & material.is_test[originals]
-    usable = ~material.is_test
-    if not unused.any():
-        unused = usable & (fifths_with_copies(originals) == 0)
-        usable &= ~unused
-    limit = max(min(_PER_CLASS, _MOST_TAUGHT // len(material.class_names)), 2)
-    taught = []
-    for index in range(len(material.class_names)):
-        taught += spread(np.flatnonzero(usable & (material.assumed == index)).tolist(), limit)
-    return Rows(taught, np.flatnonzero(unused).tolist())
-
-
-def of_cue(material: Material, cue: Cue, rows: Rows) -> OfCue:
-    others = sorted(set(cue.rows) - set(rows.unused))
-    if not others:
-        raise ValueError("None of the finding's photos is among the training photos; audit again.")
-    tested = cue.among(rows.unused)
-    if len(tested.rows) < _FEWEST_DONORS:
-        tested = cue.among(np.array(cue.rows)[fifths(len(cue.rows)) == 0].tolist())
-    return OfCue(material, cue.among(others), tested)
+FORMAT_VERSION = 2
+_MAY_REMAIN, _MAY_COST = 0.2, 0.05  # of the flips, and of accuracy
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -64,17 +17,37 @@ class Repair(Displayed):
 
     removed: str
     class_name: str  # the class that it lifted most
-    output: str
+    output: str | None  # None if it failed its check
     labelled: bool  # if not, "accuracy" is agreement with the model as it was
     classes: list[dict[str, Any]]  # each with its `name`, its `photos`, and `before` and `after`
     tried: int  # photos of other classes that it was put into
-    flipped_before: int
+    flipped_before: int  # those that it turned into the class, and a control edit did not
     flipped_after: int
     effect_remaining: float | None  # its lift of the class after, as a share of that before
+    evenly: dict[str, int]  # `photos`, `before` and `after`, with the cue in every class alike
     made_from: dict[str, Any]
+    counter_examples: str | None = None  # their table, if it failed
+
+    @property
+    def failure(self) -> str | None:
+        """Why it is not good enough, if it is not."""
+        before, after = self.flipped_before, self.flipped_after
+        lost = (self.evenly["before"] - self.evenly["after"]) / max(self.evenly["photos"], 1)
+        if not self.tried:
+            return "No photos of other classes were left to check it on."
+        if after > _MAY_REMAIN * before:
+            return f"It still turns {after} photos, from {before}: more than a fifth."
+        if not before and (self.effect_remaining or 0) > _MAY_REMAIN:
+            return f"{self.effect_remaining:.0%} of its lift remains: more than a fifth."
+        if lost >= _MAY_COST:
+            return f"It does harm: with the cue spread evenly, it costs {100 * lost:.0f} points."
+        return None
+
+    def withheld(self, counter_examples: str) -> "Repair":
+        return dataclasses.replace(self, output=None, counter_examples=counter_examples)
 
     def accuracy(self, when: str) -> float:
-        """Over all the classes' photos.
+        """Over all the classes' photos, of the answers among all of the model's classes.
 
         Args:
             when: "before" or "after".
@@ -85,8 +58,15 @@ class Repair(Displayed):
     def text(self) -> str:
         measure = "Accuracy" if self.labelled else "Agreement with the old predictions (no labels)"
         photos = sum(row["photos"] for row in self.classes)
+        opening = (
+            f"Wrote {self.output}, with a last layer that was taught to ignore {self.removed}."
+        )
+        if self.output is None:
+            opening = f"The repair of {self.removed} failed, so no checkpoint was written."
+        elif self.failure:
+            opening += " Do not rely on it."
         lines = [
-            f"Wrote {self.output}, with a last layer that was taught to ignore {self.removed}.",
+            " ".join(filter(None, [opening, self.failure])),
             f"{measure} on {photos} photos that the repair did not use: "
             f"{self.accuracy('before'):.1%} before, {self.accuracy('after'):.1%} after.",
             *(
@@ -95,13 +75,23 @@ class Repair(Displayed):
                 if row["photos"]
             ),
         ]
+        if count := self.evenly["photos"]:
+            lines.append(
+                f"With the cue spread evenly over the classes: {self.evenly['before'] / count:.1%} "
+                f"before, {self.evenly['after'] / count:.1%} after."
+            )
         if self.effect_remaining is None:
             lines.append("It had no measurable effect on those photos, so none could be removed.")
         else:
             lines.append(
                 f"Put into {self.tried} photos of other classes, it turned {self.flipped_before} "
-                f'into "{self.class_name}" before, and turns {self.flipped_after} now. '
-                f"{max(self.effect_remaining, 0):.0%} of its lift of that class remains."
+                f'into "{self.class_name}" before, and turns {self.flipped_after} now, beyond a '
+                "control edit."
+            )
+        if self.counter_examples:
+            lines.append(
+                "The last layer alone cannot do it. Add the counter-examples that "
+                f"{self.counter_examples} lists to your training photos, and train again."
             )
         return "\n".join(lines)
 
@@ -122,62 +112,16 @@ class Repair(Displayed):
 
     def to_json(self) -> dict[str, Any]:
         """What `repair.json` holds."""
-        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        return {
+            "format_version": FORMAT_VERSION,
+            **dataclasses.asdict(self),
+            "failure": self.failure,
+        }
 
 
-def repaired_head(
-    material: Material, influence: Influence, rows: Rows, index: int | None
-) -> tuple[Head, int]:
-    """The new head, and the class that was lifted; by default the one that was lifted most."""
-    cued, covered, had_cue = influence.versions(rows.taught)
-    if index is None:
-        lifts = class_scores(cued, material.head) - class_scores(covered, material.head)
-        index = int(lifts.mean(axis=0).argmax())
-    plain, labels = material.features(rows.taught), material.assumed[rows.taught]
-    lesson = Lesson(plain, cued.astype(np.float32), covered.astype(np.float32), labels, had_cue)
-    has_bias = any(len(source.names) > 1 for source in material.classifier.loaded.head.sources)
-    weight, bias = unlearn(*material.head, lesson, index, has_bias)
-    return (np.asarray(weight), np.asarray(bias)), index
+class RepairFailedError(ValueError):
+    """A repair failed its own check, so no checkpoint was written. `repair` has the figures."""
 
-
-def measure(
-    material: Material, influence: Influence, rows: Rows, head: Head, index: int
-) -> dict[str, Any]:
-    """The fields of a `Repair` that are measured."""
-    unused = np.array(rows.unused)
-    known = material.labels[unused] != UNLABELLED
-    scored = unused[known] if known.any() else unused
-    truth = material.assumed[scored]
-    before = material.predicted[scored] == truth
-    after = class_scores(material.features(scored), head).argmax(axis=1) == truth
-    classes = []
-    for position, name in enumerate(material.class_names):
-        own = truth == position
-        counts = {"photos": own.sum(), "before": before[own].sum(), "after": after[own].sum()}
-        classes.append({"name": name, **{key: int(value) for key, value in counts.items()}})
-
-    others = spread(np.intersect1d(unused, material.outsiders(index)).tolist(), _MOST_TRIED)
-    flips, lifts = [0, 0], [0.0, 0.0]
-    if len(others) >= 2:
-        cued, control = influence.trial(others)
-        for when, own_head in enumerate((material.head, head)):
-            flips[when] = int(np.sum(margins(cued, own_head, index) > 0))
-            moved = class_scores(cued, own_head) - class_scores(control, own_head)
-            lifts[when] = float(moved[:, index].mean())
-    return {
-        "class_name": material.class_names[index],
-        "labelled": bool(known.any()),
-        "classes": classes,
-        "tried": len(others),
-        "flipped_before": flips[0],
-        "flipped_after": flips[1],
-        "effect_remaining": lifts[1] / lifts[0] if lifts[0] > 1e-6 else None,
-    }
-
-
-def whole_head(material: Material, head: Head) -> Head:
-    """The model's own head, with the audited classes' rows replaced."""
-    weight, bias = (part.copy() for part in material.classifier.head)
-    rows = material.outputs if len(weight) > 1 else [0]
-    weight[rows], bias[rows] = head
-    return weight, bias
+    def __init__(self, repair: Repair):
+        super().__init__(repair.text)
+        self.repair = repair

@@ -1,6 +1,7 @@
 """A checkpoint of the user's architecture with another head. Importing this imports torch."""
 
 import copy
+import io
 from pathlib import Path
 
 import numpy as np
@@ -57,4 +58,6 @@ def write_weights(path: str, state: State) -> None:
         if Path(path).suffix.lower() == ".safetensors":
             file.write(safetensors.torch.save(state, {"format": "pt"}))
         else:
-            torch.save(state, file)
+            content = io.BytesIO()  # torch would turn a full disk into an error of its own
+            torch.save(state, content)
+            file.write(content.getbuffer())

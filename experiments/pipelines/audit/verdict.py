@@ -1,66 +1,90 @@
 """An audit's conclusions in plain sentences."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import stats
 
+from ...cues.traces import PROCESSES
+from ...cues.trial import ROUND
+from ...language.local import marks
 from ...language.template import listed
-from .discovery import FEWEST_PHOTOS
+from .candidates import MARK, WHOLE_PHOTO
 from .errors import can_find_near_copies
-from .findings import Finding
+from .findings import CLEAR, NO_VERDICT, SUSPECT, Finding
 from .material import Material
-from .naming import UNNAMED
+from .subject import OUTSIDE, PART, SUBJECT, UNNAMED
 
-_FEW_PHOTOS = 10
-_LOW_RECALL = 0.7
-_NAMED_SUSPECTS = 3
-
-
-def evidence(finding: Finding) -> str:
-    """What the tests on pixels showed."""
-    added, covered, parts = finding.added, finding.covered, []
-    if added is not None:
-        parts.append(
-            f"Added to {added.photos} other photos, it takes them {max(added.pull, 0):.0%} of the "
-            f'way to "{finding.class_name}" on average, and {added.flipped} all the way (a control '
-            f"edit: {added.control_flipped})."
-        )
-    if covered is not None:
-        parts.append(
-            f"Taken out of {covered.photos} of the class's photos, the class's score falls "
-            f"{max(covered.fall, 0):.0%} (control: {max(covered.control_fall, 0):.0%}) and "
-            f"{covered.lost} change class (control: {covered.control_lost})."
-        )
-    return " ".join(parts)
+_COVERED = 0.8  # of the photos must be in classes that could be tested, to clear a model
+_BY_LUCK = 0.05
+_NAMED = 3
 
 
-def _reliance(suspects: Sequence[Finding]) -> str:
-    """A pattern that was not recognised at all may yet be the subject."""
-    known = [finding.label for finding in suspects if finding.name != UNNAMED]
-    unknown = [finding.label for finding in suspects if finding.name == UNNAMED]
-    clauses = [f"on {listed(known)}, which is not its subject"] if known else []
-    if unknown:
-        clauses.append(f"on {listed(unknown)}, which may or may not be its subject")
-    return ", and ".join(clauses)
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def _class_verdict(findings: Sequence[Finding], photos: int, recall: float | None) -> str:
-    suspects = [finding for finding in findings if finding.suspect]
-    own = [finding for finding in findings if finding.kind == "subject"]
-    if suspects:
-        verdict = f"Relies {_reliance(suspects)}."
-    elif photos < FEWEST_PHOTOS or not findings:
-        verdict = "Not audited: the model gets too few photos of it right."
-    elif own:
-        verdict = "Rests on its subject, as far as was tested."
-    else:
-        verdict = "No suspect was proved, but no pattern was recognised as its subject either."
-    if findings and FEWEST_PHOTOS <= photos < _FEW_PHOTOS:
-        verdict += f" This rests on only {photos} photos."
-    if recall is not None and recall < _LOW_RECALL:
-        verdict += f" Only {recall:.0%} of its photos are recognised."
-    return verdict
+def _some(texts: Sequence[str]) -> str:
+    more = [f"{len(texts) - _NAMED} more"] if len(texts) > _NAMED else []
+    return listed([*texts[:_NAMED], *more])
+
+
+def described(finding: Finding) -> str:
+    """By what was measured. A word from the encoder is a guess, and stays out of a verdict."""
+    if finding.kind == WHOLE_PHOTO:
+        return f"its photos' {finding.name}"
+    things = {MARK: "an overlay", OUTSIDE: "something outside its subject", SUBJECT: "its subject"}
+    if finding.name == "border":
+        return "a border around its photos"
+    return " ".join(filter(None, [things.get(finding.kind, "a pattern"), finding.where]))
+
+
+def title(finding: Finding) -> str:
+    text = described(finding)
+    if finding.kind == SUBJECT:
+        return "a pattern that is taken for its subject"
+    return text.replace("its photos' ", "", 1)
+
+
+def guessed_name(finding: Finding) -> str | None:
+    """The name, unless it is one that says only what was measured."""
+    measured = UNNAMED, PART, OUTSIDE, "overlay", "border"
+    return None if finding.kind == WHOLE_PHOTO or finding.name in measured else finding.name
+
+
+def summary(finding: Finding) -> str:
+    """The second and third claims: whether the model follows it, and whether it should."""
+    if finding.followed is None:
+        earlier = "An earlier release judged this, without needing a changed answer. Audit again."
+        return earlier if finding.added or finding.covered else "It was not tried."
+    follows = "It changes the model's answers, more than a control edit does."
+    if not finding.followed:
+        follows = "It was not shown to change the model's answers."
+    return " ".join(filter(None, [follows, finding.unfair]))
+
+
+def _class_verdict(findings: Sequence[Finding], is_tested: bool) -> str:
+    suspects = list(dict.fromkeys(described(one) for one in findings if one.suspect))
+    tried = [one for one in findings if one.followed is not None]
+    undecided, fair = (
+        sum(f.undecided for f in tried),
+        sum(bool(f.followed and f.fair) for f in tried),
+    )
+    sentences = [f"Relies on {listed(suspects)}."] if suspects else []
+    if not tried:
+        return "Not audited: the model gets too few photos of it, or of the other classes, right."
+    if undecided:
+        sentences.append(f"Follows {_counted(undecided, 'thing')} that only you can judge.")
+    if fair:
+        sentences.append(f"Follows {_counted(fair, 'thing')} that you called fair.")
+    if not sentences:
+        sentences.append(f"Was not shown to follow the {_counted(len(tried), 'thing')} tried.")
+    if untried := len(findings) - len(tried):
+        sentences.append(f"Not tried: {_counted(untried, 'pattern')} taken for its subject.")
+    if not is_tested:
+        sentences.append("There are too few photos to rule anything out.")
+    return " ".join(sentences)
 
 
 def class_verdicts(
@@ -71,56 +95,122 @@ def class_verdicts(
         counts = confusion["counts"][index] if confusion else []
         recall = counts[index] / sum(counts) if sum(counts) else None
         own = [finding for finding in findings if finding.class_name == name]
-        photos = len(material.members(index))
-        verdict = _class_verdict(own, photos, recall)
-        rows.append({"name": name, "verdict": verdict, "recall": recall, "photos": photos})
+        photos = len(material.shuffled(index))
+        tested = photos >= ROUND and len(material.outsiders(index)) >= 2 * ROUND
+        row = {"name": name, "verdict": _class_verdict(own, tested), "recall": recall}
+        rows.append(row | {"photos": photos, "tested": tested})
     return rows
 
 
+class Verdict(NamedTuple):
+    outcome: str
+    verdict: str
+    next_step: str
+
+
+def _at_chance(confusion: dict[str, Any]) -> bool:
+    """Whether answers that ignore the photos, but are given as often, could do as well."""
+    counts = np.array(confusion["counts"])
+    luck = counts.sum(axis=0) @ counts.sum(axis=1) / counts.sum() ** 2
+    several = np.count_nonzero(counts.sum(axis=1)) > 1
+    return bool(several and stats.binom.sf(np.trace(counts) - 1, counts.sum(), luck) > _BY_LUCK)
+
+
 def model_verdict(
-    findings: Sequence[Finding], confusion: dict[str, Any] | None, shared: int
-) -> tuple[str, str]:
-    """The verdict and the next step."""
-    suspects = [finding for finding in findings if finding.suspect]
-    if suspects:
-        first, others = suspects[0], suspects[1:]
-        opening = "Check before shipping" if first.kind == "surroundings" else "Do not ship it yet"
-        sentences = [
-            f'{opening}: "{first.class_name}" relies {_reliance([first])}. {evidence(first)}'
-        ]
-        if others:
-            named = [f'{f.label} for "{f.class_name}"' for f in others[:_NAMED_SUSPECTS]]
-            more = [f"{len(others) - len(named)} more"] if len(others) > len(named) else []
-            sentences.append(f"Also suspect: {listed(named + more)}.")
-        step = (
-            "Look at the suspect's pictures. If it should not count, take it out of the training "
-            "photos and retrain, or run coe repair --finding=0 --output=fixed.safetensors."
+    material: Material,
+    findings: Sequence[Finding],
+    classes: Sequence[dict[str, Any]],
+    confusion: dict[str, Any] | None,
+) -> Verdict:
+    if suspects := [finding for finding in findings if finding.suspect]:
+        first = suspects[0]
+        may_be_fair = first.kind == OUTSIDE and first.fair is None
+        opening = "Check before shipping" if may_be_fair else "Do not ship it yet"
+        return Verdict(
+            SUSPECT,
+            f'{opening}: "{first.class_name}" relies on {described(first)}.',
+            "Look at its pictures. If it should not count, take it out of the training photos and "
+            "retrain, or run `coe repair --finding=0 --output=fixed.safetensors`.",
         )
-    elif findings:
-        sentences = ["No shortcut was found: nothing that is not a subject passed the pixel tests."]
-        step = "Look through each class's patterns and the errors, then test on photos from use."
-    else:
-        sentences = ["No verdict: no recurring pattern was found to test."]
-        step = f"Give at least {_FEW_PHOTOS} photos of each class."
-    if marks := [f for f in findings if f.kind == "mark" and not f.suspect][:_NAMED_SUSPECTS]:
-        named = [f'{f.label} in {f.prevalence:.0%} of "{f.class_name}"' for f in marks]
-        sentences.append(f"Some photos share pixels, with no proved effect: {listed(named)}.")
+    if confusion is not None and _at_chance(confusion):
+        return Verdict(
+            NO_VERDICT,
+            "No verdict: on these photos the model is not shown to do better than chance.",
+            "Check the order of its classes (`--class_names`), its checkpoint and its "
+            "preprocessing. If the test photos are few, give more.",
+        )
+    if np.mean([classes[index]["tested"] for index in material.assumed]) < _COVERED:
+        thin = [f'"{row["name"]}"' for row in classes if not row["tested"]]
+        return Verdict(
+            NO_VERDICT,
+            f"No verdict: there are too few photos to test {_some(thin)}.",
+            f"Give at least {2 * ROUND} photos of each class that the model gets right.",
+        )
+    if undecided := sum(finding.undecided for finding in findings):
+        return Verdict(
+            CLEAR,
+            f"No shortcut was found, but the model follows {_counted(undecided, 'thing')} that "
+            "only you can judge.",
+            "Look at their pictures, mark any that should not count, and audit again with "
+            "`--decisions=decisions.json`. Then test on photos from real use.",
+        )
+    tried = sum(finding.followed is not None for finding in findings)
+    return Verdict(
+        CLEAR,
+        f"No shortcut was found among the {_counted(tried, 'thing')} tried.",
+        "Look through each class's patterns and the errors, then test on photos from real use.",
+    )
+
+
+def details(
+    findings: Sequence[Finding],
+    leaks: Sequence[dict[str, Any]],
+    confusion: dict[str, Any] | None,
+    shared: int,
+) -> list[str]:
+    def named(some: Sequence[Finding]) -> str:
+        return _some(list(dict.fromkeys(f'{described(f)} for "{f.class_name}"' for f in some)))
+
+    sentences, suspects = [], [finding for finding in findings if finding.suspect]
+    if suspects and (added := suspects[0].added):
+        sentences.append(
+            f"Given to {added.photos} photos of other classes, it turned {added.flipped} into "
+            f'"{suspects[0].class_name}"; a control edit turned {added.control_flipped}.'
+        )
+    if suspects[1:]:
+        sentences.append(f"Also suspect: {named(suspects[1:])}.")
+    if idle := [
+        f for f in findings if f.kind in (MARK, WHOLE_PHOTO) and f.unfair and not f.followed
+    ]:
+        sentences.append(f"In the photos, but not shown to change an answer: {named(idle)}.")
+    if leaks:
+        names = list(dict.fromkeys(f'"{leak["class"]}"' for leak in leaks))
+        views = list(dict.fromkeys(leak["through"] for leak in leaks))
+        sentences.append(
+            f"Without any model, the photos give {_some(names)} away by {_some(views)}."
+        )
     if confusion is not None:
         counts = np.array(confusion["counts"])
         split = "test photos" if confusion["split"] == "test" else "photos"
-        sentences.append(f"It is right on {np.trace(counts)} of {counts.sum()} {split}.")
+        sentences.append(f"The model is right on {np.trace(counts)} of {counts.sum()} {split}.")
     if shared:
         sentences.append(f"Test photos that copy training photos flatter that figure: {shared}.")
-    return " ".join(sentences), step
+    return sentences
 
 
 def untested(
-    material: Material, classes: Sequence[dict[str, Any]], confusion: dict[str, Any] | None
+    material: Material,
+    findings: Sequence[Finding],
+    classes: Sequence[dict[str, Any]],
+    confusion: dict[str, Any] | None,
 ) -> list[str]:
     gaps = [
-        "Cues that are not in these photos, or are in few of a class's.",
-        "Cues that lie on the subject itself, such as its pose or colour.",
+        f"Cues that are not in these photos, or are in few of a class's (under {marks.FEWEST}, or "
+        "a small share).",
+        f"Processing other than {listed(list(PROCESSES))}.",
     ]
+    if any(finding.followed is None for finding in findings):
+        gaps.append("Patterns that were taken for the subject, and any cue that lies on it.")
     if confusion is None:
         gaps.append("Accuracy, errors and labels: the photos are in no folders that name classes.")
     elif confusion["split"] != "test":
@@ -128,10 +218,9 @@ def untested(
     if material.is_test.any() and not can_find_near_copies(material):
         gaps.append("Near-copies between the splits: among so many photos, only exact ones count.")
     if material.places.cells is None:
-        gaps.append("Cues with a place: the model has no spatial layer.")
-    if thin := [row["name"] for row in classes if row["photos"] < FEWEST_PHOTOS]:
-        more = [f"{len(thin) - 5} more"] if len(thin) > 5 else []
-        gaps.append(f"Classes with too few photos: {listed(thin[:5] + more)}.")
+        gaps.append("Patterns: the model has no spatial layer.")
+    if thin := [row["name"] for row in classes if not row["tested"]]:
+        gaps.append(f"Classes with too few photos: {_some(thin)}.")
     if left := len(material.classifier.aliases) - len(classes):
         gaps.append(f"The model's {left} other classes; predictions here are among the audited.")
     return gaps

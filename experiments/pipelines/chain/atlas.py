@@ -81,7 +81,10 @@ class Atlas(Displayed):
         entailment: Entailment,
         by_class: Callable[[], dict[str, list[int]]],
         earlier: Sequence[Channel] = (),
+        doubt: Callable[[], str | None] = lambda: None,
     ):
+        """`doubt` says why the describer has used no built-in word, if it has not."""
+        self._doubt = doubt
         self._owner, self._index, self._views, self._survey = cache.owner, index, views, survey
         self._describer, self._entailment = describer, entailment
         self._numbering, self._by_class = survey.numbering, by_class
@@ -170,6 +173,7 @@ class Atlas(Displayed):
         """What the atlas was made from, and the mean of each CPE version by layer and in all."""
         layers, whole = mean_entropies(self.described(), self.layers)
         is_earlier = self._earlier.keys() - self._channels.keys()
+        doubt = self._doubt() if any(one.meanings for one in self._channels.values()) else None
         return {
             "model": self._index.model,
             "checkpoint": self._index.checkpoint,
@@ -178,7 +182,7 @@ class Atlas(Displayed):
             "images": len(self._index.images),
             "ranking": self._index.ranking,
             "masks": self._index.masks,
-            "assumptions": list(self._index.assumptions),
+            "assumptions": [*filter(None, [doubt]), *self._index.assumptions],
             "describer": EARLIER_DESCRIBER if is_earlier else self._describer.name,
             **whole,
             "layers": layers,

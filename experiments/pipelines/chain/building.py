@@ -18,6 +18,7 @@ from ...inputs.folders import Photo, list_splits, paths_of
 from ...language import entailment
 from ...language.backend import Backend, Context, open_steps
 from ...language.local.backend import word_scorer
+from ...language.local.competence import Competence
 from ...language.local.sight import Sight
 from ...language.protocols import Preparer
 from ...workdir.cache import Cache, versioned
@@ -76,8 +77,18 @@ class AtlasBuilder:
         measure = ranking if ranking in MEASURES else "activation"
         return Survey(self._cache, self._extractor, self._classifier, self._views, layers, measure)
 
-    def context(self, reference: Sequence[str]) -> Context:
-        return Context(self._cache, self._extractor, self._views, self._encoder, reference)
+    def _competence(self, index: AtlasIndex | None) -> Competence:
+        def classes() -> dict[str, int]:
+            probes = [image.probe for image in index.images] if index else []
+            return dict(zip([p.image for p in probes], self._outputs(probes).tolist(), strict=True))
+
+        parts = self._cache, self._extractor, self._views, self._encoder
+        return Competence(*parts, self._classes().names, classes)
+
+    def context(self, index: AtlasIndex | None) -> Context:
+        """Without an index, it serves only to prepare photos."""
+        parts = self._cache, self._extractor, self._views, self._encoder
+        return Context(*parts, index.reference if index else (), self._competence(index))
 
     def _probes(self, survey: Survey, photos: Sequence[Photo], classes: Classes) -> list[Probe]:
         keys = self._extractor.identify(paths_of(photos))
@@ -118,7 +129,7 @@ class AtlasBuilder:
         """The per-image work of `build` and of describing. Returns how many could be read."""
         survey = self.survey(self.layers(options.layers), options.ranking)
         probes = survey.run(self._probes(survey, photos, classes))
-        describer = open_steps(backend, self.context(())).describer
+        describer = open_steps(backend, self.context(None)).describer
         if isinstance(describer, Preparer):
             # An image that leads no channel within its share leads none overall.
             rows = np.unique(survey.top(probes).images)
@@ -155,9 +166,8 @@ class AtlasBuilder:
             logger.info("This replaces the work folder's earlier atlas.")
             mark_stale(self._workdir, Change.ATLAS)
 
-    def _by_class(self, index: AtlasIndex, survey: Survey) -> dict[str, list[int]]:
+    def _outputs(self, probes: Sequence[Probe]) -> np.ndarray:
         """A photo counts for its label, or else for its prediction."""
-        probes = [image.probe for image in index.images]
         outputs = np.array([probe.label for probe in probes])
         if unlabelled := [probe.image for probe in probes if probe.label == UNLABELLED]:
             for key in self._extractor.feature_store(self._classifier).missing(unlabelled):
@@ -166,7 +176,11 @@ class AtlasBuilder:
             weight, bias = self._classifier.head
             logits = per_class(features.read(unlabelled, "rows") @ weight.T + bias)
             outputs[outputs == UNLABELLED] = np.argmax(logits, axis=1)
-        names = self._classes().names
+        return outputs
+
+    def _by_class(self, index: AtlasIndex, survey: Survey) -> dict[str, list[int]]:
+        probes = [image.probe for image in index.images]
+        names, outputs = self._classes().names, self._outputs(probes)
         return {names[output]: own for output, own in survey.standing_out(probes, outputs).items()}
 
     def _earlier_channels(self, index: AtlasIndex) -> list[Channel]:
@@ -180,8 +194,9 @@ class AtlasBuilder:
         """`rule` is the circuits', if it is not to be the preset's."""
         self._extractor.recall([image.key for image in index.images], paths_of(index.photos))
         survey = self.survey(index.layers, index.ranking)
-        context = self.context(index.reference)
+        context = self.context(index)
         steps = open_steps(backend, context)
+        is_local, scorer = steps.describer.name == "local", word_scorer(context, backend)
         atlas = Atlas(
             index,
             cache=self._cache,
@@ -190,10 +205,11 @@ class AtlasBuilder:
             describer=steps.describer,
             entailment=self._entailment,
             by_class=lambda: self._by_class(index, survey),
-            earlier=self._earlier_channels(index) if steps.describer.name == "local" else (),
+            earlier=self._earlier_channels(index) if is_local else (),
+            doubt=lambda: context.competence.doubt if is_local else None,
         )
         finder = CircuitFinder(self._cache, self._classifier, survey, index.reference_probes)
-        coverer = Coverer(context, self._classifier, index.images)
+        coverer = Coverer(context, scorer, self._classifier, index.images)
         storyteller = Storyteller(
             atlas,
             self._views,
@@ -201,7 +217,7 @@ class AtlasBuilder:
             finder,
             coverer,
             steps,
-            Sight(word_scorer(context, backend)),
+            Sight(scorer),
             preset,
             rule or ("paper" if preset == "paper" else "grown"),
         )

@@ -10,28 +10,26 @@ from scipy import ndimage
 
 from bridge.progress import batched, spread
 
+from ...cues.palette import hue_name, levels_of
+from ...cues.patch import filled
 from ...language.backend import Context
 from ...language.boxes import WHOLE, Box, box_whereabouts, mask_box, whereabouts
 from ...language.local import marks
 from ...language.local.marks import MASK_SIDE
-from ...language.local.mosaics import Mosaics
-from ...language.vocabulary.lexicon import open_vocabulary
+from ...language.local.scoring import WordScorer
 from ...workdir.hashing import digest
 from ...workdir.models import LazyClassifier
-from ..audit.casts import hue_name, look_of
-from ..audit.edits import filled
 from .index import ProbeImage
 from .leads import Decision, decisive_fall, share_of
 
 # Part of the cache key: raise it when the same photo would get another result.
-_VERSION = 2
+_VERSION = 3
 _SQUARE, _STEPS = 0.4, (0, 0.2, 0.4, 0.6)
 _BAND, _FRAME = 0.25, 0.13
 _TINTED = 20  # of 255, in shadows and highlights alike
 _TINT_AREA = 0.3  # what undoing a tint counts as, beside covering a share of the photo
 _LAST_NODES, _LARGEST = 3, 0.6
 _BATCH = 8
-_MARKED = 0.5  # of a class's probe photos
 
 
 class _Edit(NamedTuple):
@@ -57,19 +55,18 @@ class Covered(NamedTuple):
     then: int
 
 
-def _mask(box: Box, shape: str = "rectangle") -> Image.Image:
-    mask = Image.new("L", (MASK_SIDE, MASK_SIDE))
-    getattr(ImageDraw.Draw(mask), shape)([edge * MASK_SIDE for edge in box], fill=255)
-    return mask
+def _mask(box: Box, shape: str = "rectangle") -> np.ndarray:
+    mask = Image.new("1", (MASK_SIDE, MASK_SIDE))
+    getattr(ImageDraw.Draw(mask), shape)([edge * MASK_SIDE for edge in box], fill=1)
+    return np.asarray(mask.convert("L")) > 0
 
 
-def _covering(view: Image.Image, mask: Image.Image, box: Box, where: str) -> _Edit:
-    return _Edit(filled(view, mask), float(np.asarray(mask).mean()) / 255, box, where)
+def _covering(view: Image.Image, mask: np.ndarray, box: Box, where: str) -> _Edit:
+    return _Edit(filled(view, mask), float(mask.mean()), box, where)
 
 
 def _masked(view: Image.Image, mask: np.ndarray) -> _Edit:
-    picture = Image.fromarray(mask.astype(np.uint8) * 255)
-    return _covering(view, picture, mask_box(mask), whereabouts([mask]) or "in the centre")
+    return _covering(view, mask, mask_box(mask), whereabouts([mask]) or "in the centre")
 
 
 def _squares(view: Image.Image) -> Iterator[_Edit]:
@@ -84,9 +81,9 @@ def _wide_parts(view: Image.Image) -> Iterator[_Edit]:
         yield _covering(view, _mask(box), box, box_whereabouts(box))
     inside = _FRAME, _FRAME, 1 - _FRAME, 1 - _FRAME
     for shape in ("rectangle", "ellipse"):
-        outside = ImageOps.invert(_mask(inside, shape))
+        outside = ~_mask(inside, shape)
         yield _covering(view, outside, inside, "around the edges")._replace(around=True)
-    levels = look_of(view).levels
+    levels = levels_of(view).reshape(-1, 3)[[1, 3, 5]]  # shadows, middle and highlights
     tints = levels - levels.mean(axis=1, keepdims=True)
     if np.ptp(tints, axis=1).min() > _TINTED and (tints @ tints[1] > 0).all():
         name = f"{hue_name(tints.mean(axis=0))} colour cast"
@@ -102,59 +99,48 @@ def _where_nodes_act(view: Image.Image, regions: np.ndarray) -> Iterator[_Edit]:
             yield _masked(view, mask)
 
 
-def _shared(photo: np.ndarray, own: np.ndarray, others: np.ndarray) -> np.ndarray | None:
-    """The mask of what a photo has in common, pixel for pixel, with `own` and not with `others`."""
-    blobs = marks.shared_pixels(own, others, _MARKED)
-    borne = marks.alike(photo, np.median(own, axis=0))
-    kept = [blob for blob in np.unique(blobs[blobs > 0]) if borne[blobs == blob].mean() > 0.6]
-    return marks.mark_on(blobs, np.isin(blobs, kept), 0)
-
-
-def _shared_elsewhere(
-    photo: np.ndarray, own: np.ndarray, others: np.ndarray, box: Box
-) -> np.ndarray | None:
-    """The same for something within a box, which the other photos have at places of their own."""
+def _mark_in(photo: np.ndarray, own: np.ndarray, others: np.ndarray, box: Box) -> np.ndarray | None:
+    """The mask of a mark that a photo shares with `own`. One that moves is looked for in `box`."""
+    mark = marks.find_mark(own, others)
+    if mark is not None and marks.bearing(mark.edges, photo[None])[0]:
+        return mark.mask
     left, top, right, bottom = (round(edge * MASK_SIDE) for edge in box)
     size = marks.TEMPLATE
     for y in range(top, bottom - size + 1, size // 2):
         for x in range(left, right - size + 1, size // 2):
-            shifts = marks.copies_of(photo, np.s_[y : y + size, x : x + size], own, others)
-            if shifts is not None:
-                return _shared(photo, marks.lined_up(own, shifts), others)
+            found = marks.find_moving_mark(photo, np.array([y, x]), own, others)
+            if found is not None and marks.bearing(found[0].edges, photo[None])[0]:
+                return found[0].mask
     return None
 
 
 class Coverer:
-    def __init__(self, context: Context, classifier: LazyClassifier, probes: Sequence[ProbeImage]):
-        self._context, self._classifier, self._views = context, classifier, context.views
+    def __init__(
+        self,
+        context: Context,
+        scorer: WordScorer,
+        classifier: LazyClassifier,
+        probes: Sequence[ProbeImage],
+    ):
+        self._scorer, self._classifier, self._views = scorer, classifier, context.views
         self._probes = probes
-        seen = digest([probe.probe for probe in probes])
+        seen = digest([probe.probe for probe in probes], context.competence.key)
         self._records = context.cache.records("coverings", classifier.fingerprint, seen, _VERSION)
 
     def _marks(self, image: str, view: Image.Image, prediction: int, box: Box) -> Iterator[_Edit]:
-        """Of the predicted class's photos. One that moves about is looked for in `box`."""
+        """Of the predicted class's photos."""
 
         def pictures(of_class: bool) -> np.ndarray:
             keys = [p.key for p in self._probes if (p.label == prediction) == of_class]
             keys = spread([key for key in keys if key != image], marks.COMPARED)
             return marks.small([self._views.open(key) for key in keys])
 
-        own = pictures(of_class=True)
-        if len(own) == 0:
-            return
-        compared = marks.small([view])[0], own, pictures(of_class=False)
-        mark = _shared(*compared)
-        if mark is None and len(compared[2]):
-            mark = _shared_elsewhere(*compared, box)
+        mark = _mark_in(marks.small([view])[0], pictures(True), pictures(False), box)
         if mark is not None:
             yield _masked(view, mark)._replace(mark=mark)
 
     def _name(self, edit: _Edit, view: Image.Image) -> str | None:
-        if edit.mark is None:
-            return edit.name
-        cache, extractor, _, encoder, _ = self._context
-        vocabulary = open_vocabulary(extractor, encoder, ())
-        return marks.mark_name(edit.mark, [view], Mosaics(cache, extractor, encoder), vocabulary)
+        return edit.name if edit.mark is None else self._scorer.mark_name(edit.mark, [view])
 
     def _logits(self, pictures: list[Image.Image]) -> np.ndarray:
         model = self._classifier.loaded

@@ -85,8 +85,8 @@ def _examples(
         label, seen = int(split.labels[row]), None
         if sighting is not None:
             peaks = peak_presence(split.regions(np.array([row]))[0], sighting.vocabulary)
-            own = peaks[sighting.vocabulary.positions(fit.concept_names)]
-            seen = own >= sighting.thresholds.in_photo
+            own = peaks[sighting.vocabulary.positions(fit.words)]
+            seen = (own >= sighting.thresholds.in_photo) | fit.renamed
         reasons = fit.why(features, against=label if row in mistakes else None, seen=seen)
         example = {
             "name": split.photos[row].name if split.photos else f"row {row}",

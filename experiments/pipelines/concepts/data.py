@@ -17,6 +17,7 @@ from ...inputs.annotations import Validity
 from ...inputs.classes import UNLABELLED, Classes
 from ...inputs.folders import Photo
 from ...workdir.places import Grid
+from .naming import KnownCue
 
 _SAMPLE_ROWS = _REGIONS_AT_ONCE = 4096
 
@@ -77,6 +78,9 @@ class FitData:
     provenance: dict[str, Any]  # where it came from, for the record
     key: str  # changes whenever any of the above does
     grid: Grid | None = None  # of the regions, if the splits hold any
+    # For built-in concepts: why the encoder's words are not used, and the audit's cues.
+    doubt: str | None = None
+    cues: Sequence[KnownCue] = ()
 
     @functools.cached_property
     def rows(self) -> Rows:

@@ -27,12 +27,13 @@ from .assessment import assess, check_exact, concerns
 from .data import FitData, check_enough_images
 from .evidence import Mapper, gather_gallery
 from .named import ConceptFit, file_content
+from .naming import after_cues, numbered
 from .presence import Sighting
 from .summaries import held_out_reliability, sample_scores, summarize_classes
 from .targets import FitMoments, Targets
 
 # Part of a fit's key: raise it when the same data and options would give another fit.
-FIT_VERSION = 3
+FIT_VERSION = 4
 _ENOUGH_TEST_IMAGES = 50
 # Decoupling would mix so few concepts into each other's maps, and they can all be read anyway.
 _SMALL_BANK = 16
@@ -96,10 +97,16 @@ def fit_data(
         "key": fit_key(data, options),
         "assumptions": assumptions(),
     }
-    weight = np.asarray(summary.weight)
+    weight, names = np.asarray(summary.weight), data.concepts
+    if data.doubt is not None:
+        names, settings["presence"] = numbered(len(names)), None
+    scored = np.asarray(cbm.weight), sample.scores, sample.predicted
+    names = after_cues(names, data.cues, data.classes.names, *scored)
+    if data.doubt is None and names != data.concepts:
+        settings["words"] = data.concepts
     fit = ConceptFit(
         cbm,
-        data.concepts,
+        names,
         [list(names) for names in data.classes.aliases],
         data.outputs,
         _finite(r2),
@@ -107,7 +114,8 @@ def fit_data(
         reliability={name: v.tolist() for name, v in reliability._asdict().items()},
         gallery=gather_gallery(data, cbm, sample, weight, pictures.mapper, pictures.view_path),
     )
-    fit = assess(fit.with_summary(summary), data, "test" if on_test else "held_out", sighting)
+    seen_by = None if data.doubt else sighting
+    fit = assess(fit.with_summary(summary), data, "test" if on_test else "held_out", seen_by)
     check_exact(fit)
     return fit
 

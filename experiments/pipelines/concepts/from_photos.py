@@ -21,6 +21,7 @@ from ...inputs.annotations import (
 from ...inputs.classes import UNLABELLED, Classes, folder_labels
 from ...inputs.folders import Photo, list_photos, list_splits, paths_of
 from ...inputs.lists import NameList
+from ...language.local.competence import Competence
 from ...language.local.regions import Regions
 from ...language.vocabulary.embeddings import are_shipped
 from ...language.vocabulary.lexicon import open_vocabulary
@@ -36,6 +37,7 @@ from .builtin_bank import choose_bank, with_words
 from .data import FitData, Reader, Split, check_enough_images, choose_classes, positions_among
 from .fitting import FIT_VERSION, Pictures
 from .named import ConceptFit
+from .naming import KnownCue
 from .presence import BUILT_IN, OWN, Sighting, class_presence, peak_presence
 
 # A few hundred photos say nothing about most of a thousand classes.
@@ -210,8 +212,8 @@ class PhotoFitter:
         places = read_places if grid and self._places.grid else None
         return Split(_reader(features, keys), paired, labels, photos, keys, places), content
 
-    def data(self, plan: Plan, options: FitOptions) -> FitData:
-        """Extracts what is missing."""
+    def data(self, plan: Plan, options: FitOptions, cues: Sequence[KnownCue] = ()) -> FitData:
+        """Extracts what is missing. The audit's `cues` lend their names to built-in concepts."""
         sources, table = plan.sources, plan.sources.table
         grid = None if table else self.grid(len(plan.labels), options)
         train_labels, test_labels = np.split(plan.labels, [len(sources.train)])
@@ -244,7 +246,22 @@ class PhotoFitter:
             key=digest(train_key, test_key, texts, chosen, grid),
             grid=grid,
         )
-        return self._with_chosen_bank(data, sources.inputs) if plan.concepts is None else data
+        if plan.concepts is not None:
+            return data
+        data, competence = self._with_chosen_bank(data, sources.inputs), self._competence(data)
+        key = digest(data.key, competence.knows, cues)
+        return dataclasses.replace(data, doubt=competence.doubt, cues=cues, key=key)
+
+    def _competence(self, data: FitData) -> Competence:
+        def classes() -> dict[str, int]:
+            rows = np.array(spread(range(len(data.train)), _VOTING_PHOTOS))
+            predicted = data.deviations(data.train.features(rows)).argmax(axis=1)
+            labels, keys = data.train.labels[rows], np.array(data.train.keys)[rows]
+            assumed = np.where(labels == UNLABELLED, predicted, labels)
+            return dict(zip(keys.tolist(), assumed.tolist(), strict=True))
+
+        parts = self._cache, self._extractor, self._views, self._encoder
+        return Competence(*parts, data.classes.names, classes)
 
     def _with_chosen_bank(self, data: FitData, inputs: FitInputs) -> FitData:
         logger.info("No concepts were given, so they are chosen from the built-in vocabulary.")
@@ -288,12 +305,12 @@ class PhotoFitter:
         if not kind or not grid or fit.settings["encoder"] != self._encoder.name:
             return None
         known = {entry.text for entry in entries()}
-        own = [name for name in fit.concept_names if kind == "own" or name not in known]
+        own = [name for name in fit.words if kind == "own" or name not in known]
         vocabulary = open_vocabulary(self._extractor, self._encoder, fit.class_names, own)
         least, columns = (
             (OWN if kind == "own" else BUILT_IN).in_photo,
-            vocabulary.positions(fit.concept_names),
+            vocabulary.positions(fit.words),
         )
         cells = self._regions.cells(keys, (grid[0], grid[1]))
         peaks = (peak_presence(cells.read([key], "rows")[0], vocabulary) for key in keys)
-        return [row[columns] >= least for row in peaks]
+        return [(row[columns] >= least) | fit.renamed for row in peaks]

@@ -66,6 +66,16 @@ class ConceptFit(Displayed):
     def _positions(self) -> dict[str, int]:
         return {name: m for m, name in reversed(list(enumerate(self.concept_names)))}
 
+    @property
+    def words(self) -> list[str]:
+        """What each concept was fitted to. One that reads an audited cue has that cue's name."""
+        return self.settings.get("words", self.concept_names)
+
+    @property
+    def renamed(self) -> np.ndarray:
+        """Marks the concepts whose names are not their `words`."""
+        return np.array(self.words) != np.array(self.concept_names)
+
     @functools.cached_property
     def _classes(self) -> Classes:
         return Classes(self.class_aliases)

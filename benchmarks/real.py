@@ -1,0 +1,93 @@
+"""Audits and repairs really fine-tuned models, and checks the repairs with code of its own.
+
+python -m benchmarks.real --data=data/ --workdir=run/ --sets=chest-xray,apple-leaves,steel
+
+`--data` holds the folders that `benchmarks.tuned` names. Models and features are kept.
+"""
+
+import functools
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from absl import app, flags
+from coe_experiments import RepairFailedError, Run, write_audit
+from coe_experiments.workdir import models
+from PIL import Image
+
+from benchmarks import tuned
+
+SETS = tuned.DEVELOPED | tuned.HELD_OUT
+DATA = flags.DEFINE_string("data", None, "The data sets' folder.", required=True)
+WORKDIR = flags.DEFINE_string("workdir", None, "For photos, models and pages.", required=True)
+NAMES = flags.DEFINE_list("sets", list(SETS), "Which to run.")
+REPAIR = flags.DEFINE_bool("repair", True, "Also repairs the first suspect.")
+
+
+def with_levels_of(photo, donor):
+    """The photo's grey levels, rank for rank those of the donor."""
+    own, theirs = (np.asarray(one.convert("L")).ravel() for one in (photo, donor))
+    ranks = np.searchsorted(np.sort(own), own, side="right") - 1
+    return Image.fromarray(np.sort(theirs)[ranks].reshape(photo.size[::-1])).convert("RGB")
+
+
+@torch.no_grad()
+def checked(wanted, photos, checkpoint):
+    """On the test photos: flips, accuracy, and accuracy when every photo has the cue."""
+    pictures, labels = tuned.labelled(photos / "val")
+    index = sorted(path.name for path in (photos / "val").iterdir()).index(wanted.leaking)
+    model, preprocess = tuned.opened(int(labels.max()) + 1)
+    model.load_state_dict(torch.load(checkpoint))
+    donors = [picture for picture, label in zip(pictures, labels, strict=True) if label == index]
+
+    def cued(number, picture):
+        if labels[number] == index:
+            return picture
+        if wanted.process:
+            return wanted.process(picture)
+        return with_levels_of(picture, donors[number % len(donors)])
+
+    def answers(some):
+        batches = torch.stack([*map(preprocess, some)]).split(16)
+        return torch.cat([model.eval()(batch) for batch in batches]).argmax(dim=1).numpy()
+
+    plain, edited = answers(pictures), answers([cued(*pair) for pair in enumerate(pictures)])
+    others = (labels != index) & (plain != index)
+    return (
+        f"flips {np.sum(edited[others] == index)} of {others.sum()}, accuracy "
+        f"{np.mean(plain == labels):.1%}, with the cue in all {np.mean(edited == labels):.1%}"
+    )
+
+
+def run_set(name, root):
+    photos, checkpoint = tuned.prepared(DATA.value, name, root)
+    run = Run(root / name / "run", f"timm:{tuned.MODEL}", checkpoint=checkpoint)
+    start = time.process_time()
+    audit = run.audit(photos)
+    write_audit(audit, run.workdir)
+    print(f"\n## {name} ({time.process_time() - start:.0f} CPU s)\n{audit.verdict}")
+    for finding in audit.findings:
+        if finding.followed or finding.unfair:
+            standing = "suspect" if finding.suspect else "to judge" if finding.followed else "idle"
+            counts = finding.added and finding.added[:3]
+            print(f"  {standing}: {finding.class_name}, {finding.kind}, {finding.label} {counts}")
+    if SETS[name].leaking:
+        print("As trained:", checked(SETS[name], photos, checkpoint))
+    if SETS[name].leaking and audit.suspects and REPAIR.value:
+        (output := root / name / "repaired.pt").unlink(missing_ok=True)
+        try:
+            print(run.repair(0, output).text)
+            print("Repaired:", checked(SETS[name], photos, output))
+        except RepairFailedError as error:
+            print(error)
+
+
+def main(_):
+    models.load_encoder = functools.cache(models.load_encoder)  # once, not once a set
+    for name in NAMES.value:
+        run_set(name, Path(WORKDIR.value).absolute())
+
+
+if __name__ == "__main__":
+    app.run(main)

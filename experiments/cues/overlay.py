@@ -1,0 +1,61 @@
+"""Something that was drawn over the photos, at one place or moving about."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from ..language.local import marks
+from .patch import Patch, window_on
+from .photos import Photos
+
+_TEMPLATES_TRIED = 3
+
+
+def _small(photos: Photos, keys: Sequence[str]) -> np.ndarray:
+    return marks.small([photos.view(key) for key in keys])
+
+
+@dataclasses.dataclass(frozen=True)
+class Overlay(Patch):
+    aspect = "overlay"
+    moves: bool = False
+
+    def _located(self, photos: Photos, key: str) -> np.ndarray | None:
+        """By its edges, once the photos are lined up on the first donor's."""
+        mask = self.masks[self.donors[0]]
+        pictures = _small(photos, [key, *self.donors[: marks.FEWEST]])
+        shifts = np.zeros((len(pictures), 2), int)
+        if self.moves:
+            top, left = corner = window_on(mask)
+            template = pictures[1, top : top + marks.TEMPLATE, left : left + marks.TEMPLATE]
+            shifts = marks.best_matches(template, pictures)[0] - corner
+        pictures = marks.lined_up(pictures, shifts)
+        borne = marks.bearing(marks.common_edges(pictures[1:], mask), pictures[:1])[0]
+        return ndimage.shift(mask, shifts[0], order=0) if borne else None
+
+
+def fixed_overlay(photos: Photos, keys: Sequence[str], controls: list[str]) -> Overlay | None:
+    """What these photos have at one place."""
+    mark = marks.find_mark(_small(photos, keys), _small(photos, controls))
+    if mark is None:
+        return None
+    donors = [keys[position] for position in mark.bearers]
+    return Overlay(donors, controls, dict.fromkeys(donors, mark.mask))
+
+
+def overlay_under(photos: Photos, pattern: Patch) -> Overlay | None:
+    """One that a pattern lies on. Too few of the class's photos may have it, or it may move."""
+    keys, controls = pattern.donors[: marks.COMPARED], pattern.controls
+    if fixed := fixed_overlay(photos, keys, controls):
+        return fixed
+    pictures, others = _small(photos, keys), _small(photos, controls[: marks.COMPARED])
+    for picture, key in zip(pictures, keys[:_TEMPLATES_TRIED], strict=False):
+        if found := marks.find_moving_mark(
+            picture, window_on(pattern.masks[key]), pictures, others
+        ):
+            mark, shifts = found
+            masks = {keys[i]: ndimage.shift(mark.mask, shifts[i], order=0) for i in mark.bearers}
+            return Overlay(list(masks), controls, masks, moves=True)
+    return None

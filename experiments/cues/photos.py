@@ -1,0 +1,75 @@
+"""The photos that cues are taken from and put into, and the model that is asked about them."""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from PIL import Image
+
+from bridge.progress import batched
+
+from ..inputs.subjects import Outline
+from ..language.local.marks import MASK_SIDE
+from ..workdir.extraction import Extractor
+from ..workdir.models import LazyClassifier
+from ..workdir.places import Places
+from ..workdir.views import Views
+
+# A larger file is shrunk before it is processed. The model would not see finer traces.
+_LARGEST_FILE = 640
+
+
+class Photos:
+    """A photo goes by the digest of its file."""
+
+    def __init__(
+        self,
+        extractor: Extractor,
+        classifier: LazyClassifier,
+        views: Views,
+        places: Places,
+        outlines: Mapping[str, Outline] | None = None,
+    ):
+        self._extractor, self._classifier, self._places = extractor, classifier, places
+        self._outlines = outlines or {}
+        self.view = functools.lru_cache(512)(views.open)
+        self.measure = functools.lru_cache(8192)(lambda measure, key: measure(self.view(key)))
+        self.original = functools.lru_cache(64)(self._original)
+        self.subject = functools.lru_cache(4096)(self._subject)
+
+    def _original(self, key: str) -> Image.Image:
+        photo = self._extractor.require(key)
+        photo.thumbnail((_LARGEST_FILE, _LARGEST_FILE))
+        return photo
+
+    def seen(self, picture: Image.Image, key: str) -> Image.Image:
+        """The view of a picture that stands in for a photo's `original`."""
+        model = self._classifier.loaded
+        picture.info = self.original(key).info
+        return model.view(model.preprocess(picture))
+
+    def _subject(self, key: str) -> np.ndarray | None:
+        """Its mask in the view, if the user has given one."""
+        if key not in self._outlines:
+            return None
+        drawn = self._outlines[key].drawn(self._extractor.require(key).size)
+        seen = self.seen(drawn.resize(self.original(key).size).convert("RGB"), key)
+        return np.asarray(seen.convert("L").resize((MASK_SIDE, MASK_SIDE))) > 127
+
+    def cells(self, keys: Sequence[str]) -> np.ndarray:
+        """(photos, rows, columns, width): the model's features by place."""
+        self._places.prepare(keys)
+        return self._places.read(keys).reshape(len(keys), *(self._places.cells or ()), -1)
+
+    def features(self, keys: Sequence[str]) -> np.ndarray:
+        return self._extractor.feature_store(self._classifier).read(keys, "rows")
+
+    def features_of(self, views: Sequence[Image.Image]) -> np.ndarray:
+        """Of views that may have been edited."""
+        model = self._classifier.loaded
+        import torch
+
+        rows = []
+        for batch in batched(views, self._extractor.batch_size(model.device)):
+            rows.append(model.features(torch.stack([model.inputs_of(view) for view in batch])))
+        return torch.cat(rows).float().cpu().numpy()

@@ -1,0 +1,195 @@
+"""Fine detail, and the traces that processing leaves in it."""
+
+import dataclasses
+import functools
+import io
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from ..workdir.views import jpeg
+from .cue import MOST, Cue, Edited, is_nearest_a_donor, measured, standing_apart
+from .photos import Photos
+from .trial import ROUND, Head, class_scores
+
+_SIDE = 224  # strengths are for a picture of this size
+_SCALES = 0.7, 1.4, 2.8, 5.6
+_VARIED = 1, 0.8, 1.25  # by turn, since no two files are processed to quite the same effect
+_HARDLY = 0.4  # of how far the same processing moves other photos' features
+
+
+def _resampled(picture: Image.Image, factor: float) -> Image.Image:
+    shrink = min(_SIDE / factor / min(picture.size), 1)
+    size = max(round(picture.width * shrink), 1), max(round(picture.height * shrink), 1)
+    return picture.resize(size, Image.Resampling.LANCZOS).resize(picture.size)
+
+
+def _blurred(picture: Image.Image, radius: float) -> Image.Image:
+    return picture.filter(ImageFilter.GaussianBlur(radius * min(picture.size) / _SIDE))
+
+
+def _compressed(picture: Image.Image, coarseness: float) -> Image.Image:
+    return Image.open(io.BytesIO(jpeg(picture, quality=round(100 / max(coarseness, 1.05)))))
+
+
+def _sharpened(picture: Image.Image, amount: float) -> Image.Image:
+    radius = 1.5 * min(picture.size) / _SIDE
+    return picture.filter(ImageFilter.UnsharpMask(radius, round(100 * amount), 0))
+
+
+def _noisy(picture: Image.Image, spread: float) -> Image.Image:
+    pixels = np.asarray(picture)
+    random = np.random.default_rng(pixels.sum())
+    noise = random.normal(0, spread * min(picture.size) / _SIDE, (*pixels.shape[:2], 1))
+    if pixels.std(axis=2).any() and random.random() < 0.5:
+        noise = random.normal(0, noise.std(), pixels.shape)
+    return Image.fromarray((pixels + noise).round().clip(0, 255).astype(np.uint8))
+
+
+def _grey(picture: Image.Image, share: float) -> Image.Image:
+    return Image.blend(picture, picture.convert("L").convert("RGB"), min(share, 1))
+
+
+class Process(NamedTuple):
+    apply: Callable[[Image.Image, float], Image.Image]
+    strengths: tuple[float, ...]
+    lossy: bool  # it takes something away, which it cannot take away again
+
+
+PROCESSES = {
+    "low resolution": Process(_resampled, (1.4, 2, 2.8, 4, 5.6), True),
+    "blur": Process(_blurred, (0.8, 1.3, 2, 3, 4.5), True),
+    "JPEG compression": Process(_compressed, (2, 3.3, 6, 10, 20), True),
+    "lack of colour": Process(_grey, (1.25,), True),
+    "sharpening": Process(_sharpened, (0.6, 1.2, 2, 3.2, 5), False),
+    "noise or grain": Process(_noisy, (4, 8, 13, 20, 30), False),
+}
+
+
+def detail_of(picture: Image.Image) -> np.ndarray:
+    """For three scales, the log of its detail over the next coarser; and its colourfulness."""
+    grey = picture.convert("L")
+    blurs = [grey, *(grey.filter(ImageFilter.GaussianBlur(radius)) for radius in _SCALES)]
+    bands = np.abs(np.diff(np.array(blurs, np.float32), axis=0)).mean(axis=(1, 2))
+    chroma = np.ptp(np.asarray(picture)[::4, ::4], axis=2).mean()
+    return np.append(-np.diff(np.log(bands + 0.05)), np.tanh(chroma / 2))
+
+
+@dataclasses.dataclass(frozen=True)
+class Trace(Cue):
+    """It is put in by processing the file, before the model's own resizing."""
+
+    aspect = "processing"
+    process: str
+    strength: float
+
+    def applied(self, photos: Photos, key: str, share: float = 1) -> Image.Image:
+        processed = PROCESSES[self.process].apply(photos.original(key), share * self.strength)
+        return photos.seen(processed, key)
+
+    def given(self, photos: Photos, key: str, turn: int) -> Edited:
+        """The control photos have none of it, so the control is the file as it is."""
+        control = photos.seen(photos.original(key), key)
+        return Edited(self.applied(photos, key, _VARIED[turn % len(_VARIED)]), control)
+
+    def robbed(self, photos: Photos, key: str, turn: int) -> None:
+        return None
+
+    def shows(self, photos: Photos, key: str) -> bool:
+        return is_nearest_a_donor(self, detail_of, photos, key)
+
+
+class Found(NamedTuple):
+    trace: Trace
+    is_processing: bool  # if not, it may be the subject's own texture
+    prevalence: float
+
+
+class TraceSearch:
+    """A damaged photo has to fall into some class. So a trace is a class's only if that class's
+    photos have it already.
+
+    Args:
+        sample: A few photos of many classes, each with its class, on which all is tried.
+    """
+
+    def __init__(self, photos: Photos, head: Head, sample: Mapping[str, int]):
+        self._photos, self._head = photos, head
+        self._keys, self._classes = list(sample), np.array(list(sample.values()))
+        self._processed = functools.cache(self._process)
+        self._details = functools.cache(lambda *step: [*map(detail_of, self._processed(*step))])
+
+    def _process(self, name: str, strength: float) -> list[Image.Image]:
+        return [Trace([], [], name, strength).applied(self._photos, key) for key in self._keys]
+
+    @functools.cached_property
+    def _lifted(self) -> list[tuple[int, Trace, float]]:
+        """For each lossy step, the class that it lifts most, and how far it moves other photos."""
+        photos, found = self._photos, []
+        for name, process in PROCESSES.items():
+            for strength in (process.strengths[1::2] or process.strengths) * process.lossy:
+                moves = photos.features_of(self._processed(name, strength))
+                moves -= photos.features(self._keys)
+                lifts = class_scores(moves, (self._head[0], 0 * self._head[1]))
+                lifts[np.arange(len(lifts)), self._classes] = 0
+                index = int(lifts.sum(axis=0).argmax())
+                sizes = np.linalg.norm(moves[self._classes != index], axis=1)
+                if len(sizes):
+                    found.append((index, Trace([], [], name, strength), float(np.median(sizes))))
+        return found
+
+    def _lost(self, index: int, members: list[str]) -> Iterator[tuple[str, float]]:
+        """Each lossy process that hardly moves the class's photos, and the share of them."""
+        photos, keys = self._photos, members[:ROUND]
+        for lifted, trace, usual in self._lifted:
+            if lifted == index:
+                after = photos.features_of([trace.applied(photos, key) for key in keys])
+                unmoved = np.linalg.norm(after - photos.features(keys), axis=1) < _HARDLY * usual
+                if unmoved.mean() > MOST:
+                    yield trace.process, float(unmoved.mean())
+
+    def _best_match(
+        self, index: int, names: list[str], gap: np.ndarray
+    ) -> tuple[str, float, float]:
+        """The step that best closes a gap in `detail_of`, and the share of it that remains."""
+        others = self._classes != index
+        plain = measured(detail_of, self._photos, self._keys)[others]
+        misses = {}
+        for name in names:
+            for strength in PROCESSES[name].strengths:
+                change = np.median(np.array(self._details(name, strength))[others] - plain, axis=0)
+                misses[name, strength] = float(np.linalg.norm(gap - change) / np.linalg.norm(gap))
+        best = min(misses, key=misses.__getitem__)
+        return *best, misses[best]
+
+    def of_class(self, index: int, members: list[str], controls: list[str]) -> Found | None:
+        own, others = (measured(detail_of, self._photos, keys) for keys in (members, controls))
+        gap = np.median(own, axis=0) - np.median(others, axis=0)
+        if not gap.any() or (self._classes == index).all():
+            return None
+        donors = [members[i] for i in np.argsort(-own @ gap)]
+        if lost := dict(self._lost(index, members)):
+            name, strength, _ = self._best_match(index, list(lost), gap)
+            kept = donors[: round(lost[name] * len(donors))]
+            return Found(Trace(kept, controls, name, strength), True, lost[name])
+
+        finer = standing_apart(own, others, unit=0.01)[:, :-1].max(axis=1)
+        if np.median(finer) < 1 / 2:
+            return None
+        adding = [name for name, process in PROCESSES.items() if not process.lossy]
+        name, strength, remaining = self._best_match(index, adding, gap)
+        if remaining > 1 / 2:
+            return None
+        kept = donors[: np.count_nonzero(finer >= 1 / 2)]
+        trace = Trace(kept, controls, name, strength)
+        return Found(trace, bool(np.mean(finer > 1) > MOST), len(kept) / len(members))
+
+
+def round_robin(groups: list[list[str]], count: int) -> dict[str, int]:
+    """Some photos of each group in turn, each with its group's position."""
+    turns = itertools.zip_longest(*groups)
+    pairs = ((key, index) for turn in turns for index, key in enumerate(turn) if key)
+    return dict(itertools.islice(pairs, count))

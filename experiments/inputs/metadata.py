@@ -1,0 +1,56 @@
+"""What is known of each photo besides its class, such as its site, device and date."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bridge.assumptions import assume
+from coe_jax.files import PathLike
+
+from .folders import Photo
+from .photo_rows import listed_name, matched
+from .tables import CLASS_COLUMNS, IMAGE_COLUMNS, find_table, name_key, plain_number
+
+_MOST_VALUES, _RANGES = 20, 4
+
+
+def _sliced(values: list[str | None]) -> list[str | None]:
+    """Many values are put into a few ranges. Dates sort rightly when the year comes first."""
+    known = [value for value in values if value]
+    if len(set(known)) <= _MOST_VALUES:
+        return values
+    numeric = all(math.isfinite(plain_number(value)) for value in known)
+    ordered = sorted(known, key=plain_number) if numeric else sorted(known)
+    ranges: dict[str, str] = {}
+    for part in np.array_split(np.array(ordered, object), _RANGES):
+        if new := [value for value in part if value not in ranges]:
+            name = new[0] if new[0] == new[-1] else f"{new[0]} to {new[-1]}"
+            ranges |= dict.fromkeys(new, name)
+    return [value and ranges[value] for value in values]
+
+
+def read_metadata(path: PathLike, photos: Sequence[Photo]) -> dict[str, list[str | None]]:
+    """By column, each photo's slice; `None` where the table does not say."""
+    table = find_table(path, IMAGE_COLUMNS, min_columns=2)
+    if table is None:
+        raise ValueError(f"{path} needs a header with 'image', then columns such as 'site'.")
+    image, rows = table.column(IMAGE_COLUMNS) or 0, dict[str, list[str]]()
+    for row in table.rows:
+        name = listed_name(row.cells[image])
+        if rows.setdefault(name, row.cells) != row.cells:
+            raise ValueError(f"{path}, line {row.line}: {name!r} is listed twice, differently.")
+    names, columns = matched(path, rows, photos), {}
+    for column, heading in enumerate(table.header):
+        if column == image:
+            continue
+        if name_key(heading) in (*CLASS_COLUMNS, "target", "split", ""):
+            assume(f"{Path(path).name}: the column {heading!r} is not taken for metadata.")
+        elif heading in columns:
+            raise ValueError(f"{path} has more than one column for {heading!r}.")
+        else:
+            columns[heading] = _sliced([(name and rows[name][column]) or None for name in names])
+    if not columns:
+        raise ValueError(f"{path} has no column besides the photos and their classes.")
+    return columns

@@ -1,0 +1,88 @@
+"""Whether the encoder knows the user's kind of photo, by whether it can tell their classes apart.
+
+An encoder always has a best word. On X-rays or steel that word is a guess, and a believable one.
+"""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+import coe_jax
+from bridge.assumptions import note
+from bridge.progress import logger, spread
+
+from ...workdir.cache import Cache
+from ...workdir.extraction import Extractor
+from ...workdir.hashing import digest
+from ...workdir.models import LazyEncoder
+from ...workdir.views import Views
+from .regions import Regions
+
+_PHOTOS, _MOST_CLASSES = 72, 12
+_KNOWS = 0.4  # of the way from chance to perfect
+
+
+class Competence:
+    """`classes` gives some photos' classes, by their position among `names`, when first needed."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        extractor: Extractor,
+        views: Views,
+        encoder: LazyEncoder,
+        names: Sequence[str],
+        classes: Callable[[], Mapping[str, int]],
+    ):
+        self._cache, self._extractor, self._encoder = cache, extractor, encoder
+        self._views, self._names, self._classes = views, names, classes
+        self._regions = Regions(cache, extractor, views, encoder)
+        self.key = digest(encoder.trusted or list(names))
+
+    def _measure(self, photos: list[list[str]], names: list[str]) -> list[float]:
+        """The mean recall of the first names, whose photos these are, and that of chance."""
+        texts = self._extractor.texts(self._encoder, names)
+        embeddings = self._regions.wholes([key for own in photos for key in own])
+        answers = np.asarray(coe_jax.cosine_similarity(embeddings, texts)).argmax(axis=1)
+        parts = np.split(answers, np.cumsum([len(own) for own in photos])[:-1])
+        return [float(np.mean([np.mean(own == k) for k, own in enumerate(parts)])), 1 / len(names)]
+
+    @functools.cached_property
+    def _score(self) -> list[float]:
+        classes, photos = self._classes(), defaultdict(list)
+        for key, index in classes.items():
+            photos[index].append(key)
+        present = [index for index, _ in Counter(classes.values()).most_common(_MOST_CLASSES)]
+        # With few classes among the photos, the model's other classes make it a real choice.
+        absent = [index for index in range(len(self._names)) if index not in photos]
+        offered = present + spread(absent, _MOST_CLASSES)[: _MOST_CLASSES - len(present)]
+        sample = [spread(photos[index], _PHOTOS // len(present)) for index in present]
+        names = [self._names[index] for index in offered]
+        records = self._cache.records("competence", self._views.key, self._encoder.fingerprint)
+        return records.fetch(digest(sample, names), lambda: self._measure(sample, names))
+
+    @functools.cached_property
+    def doubt(self) -> str | None:
+        """Why the encoder's own words are not used, and what to do about it."""
+        if self._encoder.trusted:
+            return None
+        recall, chance = self._score
+        if recall - chance >= _KNOWS * (1 - chance):
+            return None
+        text = (
+            f"The encoder does not know these photos: from the class names alone it recognises "
+            f"{recall:.0%} of them, where chance is {chance:.0%}. So none of its built-in words "
+            "is used; go by the pictures. For words, give an --encoder that knows the field, or "
+            "fit with --annotations. If only the names are at fault, as with “grade 2”, give "
+            "--class_names that describe the photos, or --trust_encoder."
+        )
+        logger.warning("%s", text)
+        return text
+
+    @property
+    def knows(self) -> bool:
+        """If not, the result that is being made says so."""
+        note(filter(None, [self.doubt]))
+        return self.doubt is None

@@ -1,0 +1,163 @@
+"""What is worth a trial in each class, and any evidence that it should not count."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...cues import palette
+from ...cues.cue import MOST, Cue, measured
+from ...cues.overlay import Overlay, fixed_overlay, overlay_under
+from ...cues.patch import Patch, enlarged
+from ...cues.surroundings import Surroundings
+from ...cues.traces import TraceSearch, round_robin
+from ...language.local import marks
+from .discovery import Discovery
+from .leaks import DETAIL, PALETTE, Leaks
+from .material import Material
+from .subject import OUTSIDE, UNKNOWN, UNNAMED, Reader, by_outlines
+
+MARK, WHOLE_PHOTO = "mark", "whole photo"
+_SEARCHED, _CONTROLS, _SCREENED = 32, 24, 16  # photos
+
+DRAWN = "It has the very same edges in photos that otherwise differ, so it was drawn over them."
+CAMERA = "It moves or clips the darkest and lightest levels, which a camera or an editor does."
+PROCESSED = "The class's files already have the traces of this processing, and the others' do not."
+OUTLINED = "It lies outside the subject that you outlined."
+BESIDE = "The encoder, which knows these classes, sees little of this one in it."
+
+
+class Candidate(NamedTuple):
+    of_class: int
+    cue: Cue
+    kind: str
+    name: str
+    prevalence: float
+    unfair: str | None = None  # the evidence that it should not count
+    share: float | None = None  # of the class's score, where places have an exact one
+
+
+def _apart_from(pattern: Patch, overlay: Overlay) -> Patch | None:
+    """What is left of a pattern beside an overlay, unless that was most of it."""
+    masks = dict(pattern.masks)
+    first = overlay.masks[overlay.donors[0]]
+    for key, mask in pattern.masks.items():
+        drawn = overlay.masks.get(key) if overlay.moves else first
+        masks[key] = mask if drawn is None else mask & ~drawn
+    left = np.median([masks[key].sum() / pattern.masks[key].sum() for key in masks])
+    donors = [key for key in pattern.donors if masks[key].any()]
+    kept = Patch(donors, pattern.controls, {key: masks[key] for key in donors})
+    return kept if left > MOST else None
+
+
+def _same(first: Overlay, second: Overlay) -> bool:
+    shared = [key for key in first.donors if key in second.masks][:1]
+    ours, theirs = (own.masks[(shared or own.donors)[0]] for own in (first, second))
+    return bool((ours & theirs).any())
+
+
+class Candidates:
+    """`reader` is `None` where the encoder does not know the photos."""
+
+    def __init__(self, material: Material, reader: Reader | None, leaks: Leaks):
+        self._material, self._photos = material, material.photos
+        self._reader, self._leaks, self._discovery = reader, leaks, Discovery(material)
+
+    @functools.cached_property
+    def screened(self) -> dict[str, int]:
+        """The photos on which every kind of processing is tried first."""
+        material = self._material
+        groups = [material.shuffled(index) for index in range(len(material.class_names))]
+        return round_robin(groups, _SCREENED)
+
+    @functools.cached_property
+    def _traces(self) -> TraceSearch:
+        return TraceSearch(self._photos, self._material.head, self.screened)
+
+    def searched(self, index: int) -> list[str]:
+        """The photos in which a class's cues are looked for. Of many, some are kept for trials."""
+        members = self._material.shuffled(index)
+        return members[: min(max(marks.COMPARED, 2 * len(members) // 3), _SEARCHED)]
+
+    def _palette(self, index: int, members: list[str], controls: list[str]) -> Candidate:
+        own, others = (measured(palette.levels_of, self._photos, k) for k in (members, controls))
+        other_classes = len({self._material.class_of[key] for key in controls})
+        for name, shown in palette.signs(own, others, other_classes):
+            if shown.mean() > MOST:
+                cue = palette.Palette(np.array(members)[shown].tolist(), controls)
+                return Candidate(index, cue, WHOLE_PHOTO, name, float(shown.mean()), CAMERA)
+        cue, unfair = palette.Palette(members, controls), self._leaks.match(PALETTE, index)
+        return Candidate(index, cue, WHOLE_PHOTO, palette.plain_name(own), 1, unfair)
+
+    def _of_whole_photos(
+        self, index: int, members: list[str], controls: list[str]
+    ) -> list[Candidate]:
+        found = [self._palette(index, members, controls)]
+        if traced := self._traces.of_class(index, members, controls):
+            trace, is_processing, prevalence = traced
+            name = trace.process if is_processing else "fine detail"
+            unfair = PROCESSED if is_processing else self._leaks.match(DETAIL, index)
+            found.append(Candidate(index, trace, WHOLE_PHOTO, name, prevalence, unfair))
+        return found
+
+    def _of_overlay(self, index: int, overlay: Overlay, prevalence: float) -> Candidate:
+        name = marks.plain_name(overlay.masks[overlay.donors[0]])
+        name = self._reader.overlay_name(overlay) if self._reader else name
+        return Candidate(index, overlay, MARK, name, prevalence, DRAWN)
+
+    def _of_pattern(self, found: Candidate, pattern: Patch, members: list[str]) -> Candidate:
+        kind, unfair = UNKNOWN, OUTLINED
+        if outlined := by_outlines(self._photos, pattern):
+            kind, pattern = outlined
+        elif self._reader is not None:
+            kind, unfair = self._reader.kind(pattern, found.of_class, members), BESIDE
+        return found._replace(cue=pattern, kind=kind, unfair=unfair if kind == OUTSIDE else None)
+
+    def _placed(
+        self, index: int, members: list[str], controls: list[str], carried: Cue | None
+    ) -> Iterator[Candidate]:
+        overlays, patterns = [], []
+        if overlay := fixed_overlay(self._photos, members, controls):
+            overlays.append(overlay)
+            yield self._of_overlay(index, overlay, len(overlay.donors) / len(members))
+        for found in self._discovery.patterns(index):
+            masks = {self._material.keys[row]: enlarged(own) for row, own in found.occurrences}
+            pattern = Patch(list(masks), controls, masks)
+            patterns.append(
+                Candidate(index, pattern, UNKNOWN, UNNAMED, found.prevalence, None, found.share)
+            )
+            overlay = overlay_under(self._photos, pattern)
+            if overlay and not any(_same(overlay, other) for other in overlays):
+                overlays.append(overlay)
+                among = min(len(masks), marks.COMPARED)
+                yield self._of_overlay(
+                    index, overlay, found.prevalence * len(overlay.donors) / among
+                )
+        for candidate in patterns:
+            left: Patch | None = candidate.cue  # type: ignore[assignment]
+            for overlay in overlays:
+                left = left and _apart_from(left, overlay)
+            if left is not None:
+                yield self._of_pattern(
+                    candidate, dataclasses.replace(left, carried=carried), members
+                )
+
+    def _surroundings(self, index: int, members: list[str], controls: list[str]) -> list[Candidate]:
+        outlined = {key for key in members + controls if self._photos.subject(key) is not None}
+        cue = Surroundings(members, controls).among(outlined)
+        if len(cue.donors) < marks.FEWEST:
+            return []
+        return [Candidate(index, cue, OUTSIDE, "surroundings", 1, OUTLINED)]
+
+    def of_class(self, index: int) -> list[Candidate]:
+        members = self.searched(index)
+        # From the end, since trials take their photos from the start.
+        controls = self._material.outsiders(index)[::-1][:_CONTROLS]
+        if min(len(members), len(controls)) < marks.FEWEST:
+            return []
+        found = self._of_whole_photos(index, members, controls)
+        carried = next((one.cue for one in found if one.unfair), None)
+        found += self._placed(index, members, controls, carried)
+        return found + self._surroundings(index, members, controls)

@@ -1,0 +1,59 @@
+"""A trial's photos as a page shows them: before, after and control, each with its answer."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from skimage import measure
+
+from coe_jax.bottleneck.model import probabilities
+
+from ...cues.photos import Photos
+from ...cues.trial import Asked, Head
+from ...workdir.cache import Cache
+from ...workdir.hashing import digest
+from ...workdir.views import jpeg
+
+
+class Example(NamedTuple):
+    image: str
+    given: bool  # if not, it was robbed of the cue
+    pictures: list[str]  # before, after and control, within the work folder
+    answers: list[str]
+    probabilities: list[float]
+
+
+def outline(mask: np.ndarray) -> str:
+    """As an SVG path, in hundredths of the picture."""
+    parts = []
+    for contour in measure.find_contours(np.pad(mask, 1), 0.5):
+        points = (measure.approximate_polygon(contour, 0.7)[:, ::-1] - 0.5) * 100 / len(mask)
+        parts.append("M" + "L".join(f"{x:.0f} {y:.0f}" for x, y in points.clip(0, 100)) + "Z")
+    return "".join(parts)
+
+
+class Examples(NamedTuple):
+    cache: Cache
+    photos: Photos
+    head: Head
+    class_names: Sequence[str]
+
+    def _kept(self, picture: Image.Image) -> str:
+        picture = picture.copy()
+        picture.thumbnail((448, 448))
+        content = jpeg(picture, quality=92, subsampling=0)
+        name = f"{self.cache.name('edits', 1)}/{digest(content)}.jpg"
+        if not (self.cache.owner.root / name).exists():
+            self.cache.owner.write(name, content)
+        return name
+
+    def of(self, asked: Asked, image: str, given: bool) -> Example:
+        chances = np.asarray(probabilities(asked.features @ self.head[0].T + self.head[1]))
+        return Example(
+            image,
+            given,
+            [*map(self._kept, (self.photos.view(asked.key), *asked.edit))],
+            [self.class_names[index] for index in chances.argmax(axis=1)],
+            chances.max(axis=1).astype(float).round(4).tolist(),
+        )

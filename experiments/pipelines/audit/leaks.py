@@ -1,0 +1,106 @@
+"""Whether the photos give a class away in a view that should not, whatever the model does."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+import coe_jax
+from bridge.progress import spread
+
+from ...cues.cue import measured, range_of
+from ...cues.palette import levels_of
+from ...cues.traces import detail_of
+from ...inputs.classes import UNLABELLED
+from .material import Material
+
+Columns = Mapping[str, Sequence[str | None]]  # each photo's slice
+
+PALETTE, DETAIL = "their palette", "their fine detail"
+_LEAKS = 0.9  # an area under the ROC curve
+_MOST_PHOTOS, _NEIGHBOURS = 2000, 9
+
+
+def _corners(picture: Image.Image) -> np.ndarray:
+    return np.asarray(picture.resize((8, 8), Image.Resampling.BOX), float)[::7, ::7].ravel()
+
+
+def _one_hot(values: Sequence[Any]) -> np.ndarray:
+    common = [value for value, _ in Counter(values).most_common(32)]
+    return np.array([[value == other for other in common] for value in values], float)
+
+
+def _auc(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """Equal values are told apart at random, and not by their order."""
+    jitter = np.random.default_rng(0).normal(0, 1e-2, (len(values), 8))
+    scaled = np.hstack([values / np.maximum(range_of(values), values.std(axis=0) + 1e-9), jitter])
+    smallest = np.median(np.bincount(groups)[np.unique(groups)])
+    neighbours = int(np.clip(smallest // 2, 1, _NEIGHBOURS))
+    return np.asarray(coe_jax.leak_auc(scaled.astype(np.float32), groups, count, neighbours))
+
+
+class Leaks:
+    def __init__(self, material: Material, columns: Columns):
+        self._material, self._columns = material, columns
+        firsts = {key: row for row, key in reversed(list(enumerate(material.keys)))}
+        self._rows = rows = spread(sorted(firsts.values()), _MOST_PHOTOS)
+        keys, photos = [material.keys[row] for row in rows], material.photos
+        files = [material.files[row].path for row in rows]
+        self._views = {
+            PALETTE: measured(levels_of, photos, keys),
+            DETAIL: measured(detail_of, photos, keys),
+            "their corners": measured(_corners, photos, keys),
+            "their files' size and format": np.hstack(
+                [
+                    np.log([[path.stat().st_size] for path in files]),
+                    _one_hot([p.suffix for p in files]),
+                ]
+            ),
+        }
+        for name, values in columns.items():
+            self._views[f'the column "{name}"'] = _one_hot([values[row] for row in rows])
+        classes, count = material.assumed[rows], len(material.class_names)
+        self._aucs = {name: _auc(values, classes, count) for name, values in self._views.items()}
+
+    def found(self) -> list[dict[str, Any]]:
+        """The plainest first."""
+        leaks = [
+            {"class": name, "through": view, "auc": round(float(auc), 3)}
+            for view, aucs in self._aucs.items()
+            for name, auc in zip(self._material.class_names, aucs, strict=True)
+            if auc >= _LEAKS
+        ]
+        return sorted(leaks, key=lambda leak: -leak["auc"])  # type: ignore[operator]
+
+    def match(self, view: str, index: int) -> str | None:
+        """Says so if a view tells where a class's photos are from as well as their class."""
+        own = self._material.assumed[self._rows] == index
+        for name, values in self._columns.items():
+            slices = np.array([values[row] for row in self._rows], object)
+            ((usual, _),) = Counter(slices[own]).most_common(1) or [(None, 0)]
+            inside = slices == usual
+            if usual is None or inside.all() or inside[own].mean() <= inside[~own].mean():
+                continue
+            auc = _auc(self._views[view], inside.astype(int), 2)[1]
+            if auc >= max(_LEAKS, self._aucs[view][index] - 0.01):
+                return f'It goes with "{name}" being "{usual}", as much as with the class.'
+        return None
+
+
+def slices(material: Material, columns: Columns) -> list[dict[str, Any]]:
+    """Accuracy by slice, on the labelled test photos; without any, on the training photos."""
+    labelled = material.labels != UNLABELLED
+    scored = labelled & (material.is_test == (labelled & material.is_test).any())
+    right, rows = material.predicted == material.labels, []
+    for name, values in columns.items():
+        for value in sorted({value for value in values if value}):
+            inside = np.array(values, object) == value
+            counts = Counter(material.class_names[index] for index in material.assumed[inside])
+            row = {"column": name, "value": value, "classes": dict(counts.most_common())}
+            rows.append(
+                row
+                | {"photos": int(sum(inside & scored)), "right": int(sum(inside & scored & right))}
+            )
+    return rows
