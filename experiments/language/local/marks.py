@@ -62,10 +62,17 @@ def alike(pixels: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def edges_of(pictures: np.ndarray) -> np.ndarray:
-    """(pictures, axis, side, side, colours rising then falling): the steps to the next pixel."""
+    """(pictures, axis, side, side, colours rising then falling): sharp steps to the next pixel.
+
+    A slope is no edge: it is wide, so photos that are only roughly aligned would share it.
+    """
     steps = np.zeros((len(pictures), 2, *pictures.shape[1:]), np.int16)
     steps[:, 0, :-1], steps[:, 1, :, :-1] = np.diff(pictures, axis=1), np.diff(pictures, axis=2)
-    return np.concatenate([steps >= _STEP, steps <= -_STEP], axis=-1)
+    rises = np.concatenate([steps, -steps], axis=-1).clip(0)
+    for axis in (0, 1):
+        own = rises[:, axis]
+        own -= np.maximum(np.roll(own, 2, axis + 1), np.roll(own, -2, axis + 1))
+    return rises >= _STEP
 
 
 def bearing(edges: np.ndarray, pictures: np.ndarray) -> np.ndarray:
@@ -99,6 +106,19 @@ def _exact_edges(own: np.ndarray, others: np.ndarray) -> np.ndarray:
     return exact & long_enough[blobs][..., None]
 
 
+def _merely_aligned(edges: np.ndarray, others: np.ndarray) -> bool:
+    """Whether other photos have these `edges_of` too, a little to one side."""
+    axes, rows, columns, colours = np.nonzero(edges)
+
+    def borne(down: int, right: int) -> np.ndarray:
+        moved = others[:, axes, (rows + down) % MASK_SIDE, (columns + right) % MASK_SIDE, colours]
+        return moved.mean(axis=1) > _MOST
+
+    nearby = range(-TEMPLATE // 2, TEMPLATE // 2 + 1)
+    shifted = np.any([borne(down, right) for down in nearby for right in nearby], axis=0)
+    return np.count_nonzero(shifted & ~borne(0, 0)) > 1
+
+
 def _spread(pictures: np.ndarray) -> np.ndarray:
     """Per pixel, how far a typical picture lies from their median."""
     return np.median(np.abs(pictures - np.median(pictures, axis=0)).max(axis=-1), axis=0)
@@ -121,13 +141,13 @@ def find_mark(pictures: np.ndarray, others: np.ndarray) -> Mark | None:
     """What some `small` pictures have at one place, and `others` lack."""
     if len(pictures) < FEWEST:
         return None
-    own = edges_of(pictures)
-    edges = _exact_edges(own, edges_of(others))
+    own, theirs = edges_of(pictures), edges_of(others)
+    edges = _exact_edges(own, theirs)
     if not edges.any():
         return None
     shares = own[:, edges].mean(axis=1)
     bearers = [i for i in np.argsort(-shares, kind="stable").tolist() if shares[i] > _MOST]
-    if len(bearers) < FEWEST:
+    if len(bearers) < FEWEST or _merely_aligned(edges, theirs):
         return None
     borne = pictures[bearers[:COMPARED]]
     mask = _extent(np.asarray(edges.any(axis=(0, 3))), borne, others)
