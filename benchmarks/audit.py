@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 from absl import app, flags
-from coe_experiments import Run, write_audit
+from coe_experiments import RepairFailedError, Run, write_audit
 from coe_experiments.workdir import models
 
 from benchmarks import cues, planted
@@ -119,14 +119,18 @@ def run_case(bench, root, name, kind, strength, folder):
     first = audit.findings[0]
     result |= {
         "first": is_the_cue(first, cued_class, case),
+        "suspects": len(audit.suspects),
         "name": f"{first.class_name}: {first.name}",
     }
     heads = {"as trained": own, "retrained": head_of(bench.trained(clean / "train")[0].fc)}
     heads["repaired"] = own
     if first.suspect:
-        state = safetensors.numpy.load_file(run.repair().output)
-        heads["repaired"] = state["fc.weight"], state["fc.bias"]
-        (folder / "repaired.safetensors").unlink()
+        try:
+            state = safetensors.numpy.load_file(run.repair().output)
+            heads["repaired"] = state["fc.weight"], state["fc.bias"]
+            (folder / "repaired.safetensors").unlink()
+        except RepairFailedError as error:  # it counts as undoing nothing
+            result["failure"] = error.repair.failure
     if WITHOUT.value:
         fit = run.fit(concepts=[WORDS[kind], *OTHER_WORDS], power=5)
         heads["without"] = head_of(fit.without(WORDS[kind]).torch_head())

@@ -14,7 +14,7 @@ PACKAGES = {"coe_jax": "coe_jax", "bridge": "bridge", "experiments": "coe_experi
 ORDER = {
     "coe_jax": "files arrays bottleneck chain audit rivals",
     "bridge": "errors progress assumptions photos models encoders relevance extraction",
-    "experiments": "workdir inputs language cues pipelines evaluation reports options",
+    "experiments": "thresholds workdir inputs language cues pipelines evaluation reports options",
     "experiments/language": "errors atoms boxes facts patches protocols backend story "
     "template text_models entailment grounding vocabulary local endpoint",
     "experiments/pipelines": "display concepts audit chain explanation exclusive upgrade "

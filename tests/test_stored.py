@@ -212,3 +212,17 @@ def test_a_released_atlas_opens_as_it_was_until_it_is_described_again(released, 
     assert [[c["patch_atoms"], c["name"], c["cpe"]] for c in kept] == expected["local"]
     paid = run.atlas(backend=coe.Endpoint("m", expected["url"])).describe()
     assert [channel.patch_atoms for channel in paid] == expected["paid"]
+
+
+def test_a_released_audit_opens_whole_and_no_repair_takes_its_word(released):
+    workdir = released / "whole"
+    old = json.loads((workdir / "audit.json").read_text())
+    audit = coe.Audit.load(workdir / "audit.json")
+    assert (audit.verdict, audit.outcome, audit.errors) == (
+        old["verdict"],
+        "suspect",
+        old["errors"],
+    )
+    for finding, stored in zip(audit.findings, old["findings"], strict=True):
+        assert (finding.name, finding.edit) == (stored["name"], stored["edit"])
+    assert "An earlier release judged this" in coe.write_audit(audit, workdir).read_text("utf-8")

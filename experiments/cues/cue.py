@@ -10,7 +10,6 @@ from PIL import Image
 
 from .photos import Photos
 
-MOST = 0.6  # of some photos, or of a mask
 Measure = Callable[[Image.Image], np.ndarray]
 
 

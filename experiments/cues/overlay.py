@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..language.local import marks
+from ..thresholds import FEWEST
 from .patch import Patch, window_on
 from .photos import Photos
 
@@ -25,7 +26,7 @@ class Overlay(Patch):
     def _located(self, photos: Photos, key: str) -> np.ndarray | None:
         """By its edges, once the photos are lined up on the first donor's."""
         mask = self.masks[self.donors[0]]
-        pictures = _small(photos, [key, *self.donors[: marks.FEWEST]])
+        pictures = _small(photos, [key, *self.donors[:FEWEST]])
         shifts = np.zeros((len(pictures), 2), int)
         if self.moves:
             top, left = corner = window_on(mask)

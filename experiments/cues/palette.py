@@ -8,13 +8,13 @@ import numpy as np
 from PIL import Image
 from skimage.exposure import match_histograms
 
+from ..thresholds import NEAR_THE_END
 from .cue import Cue, Edited, is_nearest_a_donor, standing_apart
 from .photos import Photos
 
 _PERCENTILES = 1, 10, 25, 50, 75, 90, 99
 _HUES = "red orange yellow green green green turquoise blue blue purple pink pink".split()  # noqa: SIM905
-_NEAR_THE_END = 32  # of 255: a level this near black or white counts as that
-_WHOLE_RANGE = 255 - _NEAR_THE_END / 4
+_WHOLE_RANGE = 255 - NEAR_THE_END / 4
 
 
 def levels_of(picture: Image.Image) -> np.ndarray:
@@ -57,7 +57,7 @@ class Sign(NamedTuple):
 
 def _beyond(own: np.ndarray, others: np.ndarray) -> np.ndarray:
     """(photos, measures): 1 or −1 where a photo stands apart from the others, and else 0."""
-    return np.trunc(standing_apart(own, others, unit=_NEAR_THE_END / 4)).clip(-1, 1)
+    return np.trunc(standing_apart(own, others, unit=NEAR_THE_END / 4)).clip(-1, 1)
 
 
 def _tints(levels: np.ndarray) -> np.ndarray:
@@ -73,7 +73,7 @@ def signs(own: np.ndarray, others: np.ndarray, other_classes: int) -> list[Sign]
     """
     own, others = (levels.reshape(len(levels), -1, 3) for levels in (own, others))
     usual = np.median(others, axis=0)
-    anchored = np.array([usual[0].max() < _NEAR_THE_END, usual[-1].min() > 255 - _NEAR_THE_END])
+    anchored = np.array([usual[0].max() < NEAR_THE_END, usual[-1].min() > 255 - NEAR_THE_END])
 
     def moved(apart: np.ndarray) -> np.ndarray:
         """From whether each photo's two ends stand apart."""

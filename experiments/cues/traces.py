@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageFilter
 
+from ..thresholds import HALF, HARDLY, MOST
 from ..workdir.views import jpeg
-from .cue import MOST, Cue, Edited, is_nearest_a_donor, measured, standing_apart
+from .cue import Cue, Edited, is_nearest_a_donor, measured, standing_apart
 from .photos import Photos
 from .trial import ROUND, Head, class_scores
 
 _SIDE = 224  # strengths are for a picture of this size
 _SCALES = 0.7, 1.4, 2.8, 5.6
 _VARIED = 1, 0.8, 1.25  # by turn, since no two files are processed to quite the same effect
-_HARDLY = 0.4  # of how far the same processing moves other photos' features
 
 
 def _resampled(picture: Image.Image, factor: float) -> Image.Image:
@@ -147,7 +147,7 @@ class TraceSearch:
         for lifted, trace, usual in self._lifted:
             if lifted == index:
                 after = photos.features_of([trace.applied(photos, key) for key in keys])
-                unmoved = np.linalg.norm(after - photos.features(keys), axis=1) < _HARDLY * usual
+                unmoved = np.linalg.norm(after - photos.features(keys), axis=1) < HARDLY * usual
                 if unmoved.mean() > MOST:
                     yield trace.process, float(unmoved.mean())
 
@@ -177,13 +177,13 @@ class TraceSearch:
             return Found(Trace(kept, controls, name, strength), True, lost[name])
 
         finer = standing_apart(own, others, unit=0.01)[:, :-1].max(axis=1)
-        if np.median(finer) < 1 / 2:
+        if np.median(finer) < HALF:
             return None
         adding = [name for name, process in PROCESSES.items() if not process.lossy]
         name, strength, remaining = self._best_match(index, adding, gap)
-        if remaining > 1 / 2:
+        if remaining > HALF:
             return None
-        kept = donors[: np.count_nonzero(finer >= 1 / 2)]
+        kept = donors[: np.count_nonzero(finer >= HALF)]
         trace = Trace(kept, controls, name, strength)
         return Found(trace, bool(np.mean(finer > 1) > MOST), len(kept) / len(members))
 

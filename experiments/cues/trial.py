@@ -10,14 +10,13 @@ import coe_jax
 from bridge.progress import batched
 from coe_jax.bottleneck.model import deviation, per_class
 
+from ..thresholds import FALSE_ALARMS, SLIGHT
 from .cue import Cue, Edited
 from .photos import Photos
 
 Head = tuple[np.ndarray, np.ndarray]
 ROUND = 8  # photos
 _PADDED = 128
-_FALSE_ALARMS = 0.05  # the chance of any, among cues of one kind that the model does not follow
-_SLIGHT = 0.1  # a trial that flips nothing stops once its effect is below this
 _SETTLED = 3 * ROUND  # photos that make a rate worth giving
 
 
@@ -112,7 +111,7 @@ class Trial(NamedTuple):
             side = self._side(side.asked + asked, giving)
             if (so_far := side.outcome) is None:
                 continue
-            if so_far.net_flips <= 0 and so_far.effect < _SLIGHT:
+            if so_far.net_flips <= 0 and so_far.effect < SLIGHT:
                 break
             if giving and so_far.log_evidence >= needed and so_far.photos >= _SETTLED:
                 break
@@ -123,7 +122,7 @@ class Trial(NamedTuple):
 
         It is followed if the flips are beyond chance, allowing for `among` such trials.
         """
-        needed = math.log(among / _FALSE_ALARMS)
+        needed = math.log(among / FALSE_ALARMS)
         robbed = self._rounds(cue, bearers, False, needed)
         evidence = robbed.outcome.log_evidence if robbed.outcome else 0
         given = self._rounds(cue, takers, True, needed - evidence)

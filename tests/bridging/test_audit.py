@@ -12,73 +12,20 @@ import timm
 import torch
 from coe_experiments.language import boxes
 from coe_experiments.language.facts import Focus
-from coe_experiments.pipelines.audit import edits, masks, stamps
-from coe_experiments.pipelines.audit.discovery import Discovery, Occurrence, Pattern
+from coe_experiments.pipelines.audit import decisions, repairing
+from coe_experiments.pipelines.audit.discovery import Discovery
 from coe_experiments.pipelines.explanation import _misread
 from coe_experiments.workdir.views import view_window
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageFilter
 from torchvision import transforms
 
 import bridge
 from bridge.models.classifier import Classifier
 from tests import toys
 from tests.commands.shell import coe as command
+from tests.shapes import CLASSES, PREPROCESS, STAMP, factory, shape, stamped, tinted, trained, write
 
-CLASSES = ["circle", "square"]
-STAMP = (160, 160, 216, 216)
-PREPROCESS = transforms.Compose(
-    [transforms.Resize(96), transforms.ToTensor(), transforms.Normalize(0.45, 0.225)]
-)
-
-
-def shape(label, seed):
-    random = np.random.default_rng([label, seed])
-    noise = random.integers(40, 110, (6, 6, 3), dtype=np.uint8)
-    picture = Image.fromarray(noise).resize((224, 224))
-    (x, y), side = random.integers(10, 50, 2).tolist(), int(random.integers(45, 60))
-    draw = ImageDraw.Draw(picture)
-    (draw.rectangle if label else draw.ellipse)(
-        (x, y, x + side, y + side), (int(random.integers(130, 170)),) * 3
-    )
-    return picture
-
-
-def stamped(picture):
-    draw = ImageDraw.Draw(picture)
-    draw.rectangle(STAMP, "navy")
-    draw.text((188, 188), "QZ", "yellow", anchor="mm", font_size=34, stroke_width=1)
-    return picture
-
-
-def tinted(picture):
-    return Image.blend(picture, Image.new("RGB", picture.size, "lime"), 0.4)
-
-
-def write(root, cue):
-    """Every circle among the training photos has the cue."""
-    for split, seeds in (("train", range(16)), ("val", range(100, 108))):
-        for label, name in enumerate(CLASSES):
-            (root / split / name).mkdir(parents=True)
-            for seed in seeds:
-                picture = shape(label, seed)
-                picture = cue(picture) if (label, split) == (0, "train") else picture
-                picture.save(root / split / name / f"{seed}.png")
-    return root
-
-
-def trained(folder):
-    """A frozen ResNet-18 whose head is the difference of the class means."""
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=2)
-    features = torch.tensor(bridge.extract_features(model, folder / "train", PREPROCESS).features)
-    means = features.reshape(2, 16, -1).mean(dim=1)
-    weight = means - means.mean(dim=0)
-    weight *= 3 / weight[0].square().sum()
-    model.fc.load_state_dict({"weight": weight, "bias": -weight @ means.mean(dim=0)})
-    return model.eval()
-
-
-def factory():
-    return timm.create_model("resnet18", num_classes=2), PREPROCESS
+MODEL = "python:tests.shapes:factory"
 
 
 @pytest.fixture(scope="module")
@@ -89,8 +36,22 @@ def planted(tmp_path_factory):
     shutil.copy(photos / "train/square/3.png", photos / "val/square/copy.png")
     stamped(shape(1, 200)).save(photos / "val/square/stamped.png")
     shape(1, 201).save(photos / "train/circle/mislabelled.png")
-    run = coe.Run(root / "run", f"python:{__name__}:factory", checkpoint=root / "tuned.pt")
+    run = coe.Run(root / "run", MODEL, checkpoint=root / "tuned.pt")
     return run, run.audit(photos), root
+
+
+@pytest.fixture
+def copied(planted, tmp_path):
+    """The audited run, to be changed."""
+    shutil.copytree(planted[0].workdir, tmp_path / "copy")
+    return coe.Run(tmp_path / "copy")
+
+
+def answers_of(checkpoint, pictures):
+    model, _ = factory()
+    model.load_state_dict(torch.load(checkpoint))
+    logits = model.eval()(torch.stack([PREPROCESS(picture.convert("RGB")) for picture in pictures]))
+    return [CLASSES[index] for index in logits.argmax(1)]
 
 
 def test_a_planted_stamp_is_the_first_finding(planted):
@@ -103,6 +64,74 @@ def test_a_planted_stamp_is_the_first_finding(planted):
         np.testing.assert_allclose(place["box"], np.divide(STAMP, 224), atol=0.05)
     assert first["added"]["flipped"] > first["added"]["control_flipped"]
     assert coe.Audit.load(run.workdir / "audit.json").findings[0].added == audit.findings[0].added
+
+
+def test_the_pictures_of_a_trial_get_the_answers_that_stand_under_them(planted):
+    run, audit, root = planted
+    (suspect,) = audit.suspects
+    example = suspect.examples[0]
+    assert example.given and example.answers == ["square", "circle", "square"]
+    pictures = [Image.open(run.workdir / name) for name in example.pictures]
+    assert answers_of(root / "tuned.pt", pictures) == example.answers
+    assert suspect.followed and suspect.unfair and suspect.places[0].outline.startswith("M")
+
+
+def decide(path, finding, fair):
+    said = {"format_version": 1, "decisions": [decisions.about(finding) | {"fair": fair}]}
+    path.write_text(json.dumps(said))
+    return path
+
+
+def test_the_verdict_follows_a_decision_on_later_runs(planted, copied, tmp_path):
+    path = decide(tmp_path / "decisions.json", planted[1].findings[0], True)
+    for audit in (copied.audit(decisions=path), coe.Run(copied.workdir).audit()):
+        assert audit.outcome == "clear" and not audit.suspects
+        assert [(f.kind, f.followed) for f in audit.findings if f.fair] == [("mark", True)]
+    with pytest.raises(ValueError, match="has no suspect"):
+        copied.repair()
+
+
+def test_a_subjects_own_colour_is_the_users_to_judge(tmp_path, run):
+    photos = toys.write_photos(tmp_path / "photos", 20)
+    audit = run.audit(photos)
+    assert audit.outcome == "clear" and "only you can judge" in audit.verdict
+    colour = next(f for f in audit.findings if f.undecided and f.kind == "whole photo")
+    assert colour.name == "colours" and "does not know these photos" in str(audit.made_from)
+    audit = run.audit(decisions=decide(tmp_path / "decisions.json", colour, False))
+    assert [(f.class_name, f.name) for f in audit.suspects] == [(colour.class_name, "colours")]
+
+
+def test_metadata_adds_leaks_slices_and_a_reason(tmp_path, run):
+    photos = toys.write_photos(tmp_path / "photos", 20)
+    names = [path.relative_to(photos).as_posix() for path in sorted(photos.glob("*/*"))]
+    rows = [f"{name},{'north' if name.startswith('red') else 'south'}" for name in names]
+    (tmp_path / "sites.csv").write_text("\n".join(["image,site", *rows]))
+    audit = run.audit(photos, metadata=tmp_path / "sites.csv")
+    assert {"class": "red", "through": 'the column "site"', "auc": 1} in audit.leaks
+    assert [(row["value"], row["photos"]) for row in audit.slices] == [("north", 20), ("south", 40)]
+    assert sum(row["right"] for row in audit.slices) == np.trace(audit.confusion["counts"])
+    assert audit.suspects[0].class_name == "red" and '"north"' in audit.suspects[0].unfair
+
+
+def test_what_lies_outside_the_outlined_subject_is_a_suspect(tmp_path, run):
+    photos = toys.write_photos(tmp_path / "photos", 20)
+    rows = [f"{path.parent.name}/{path.name},0,0,9,9" for path in photos.glob("*/*")]
+    (tmp_path / "boxes.csv").write_text("\n".join(["image,left,top,right,bottom", *rows]))
+    audit = run.audit(photos, subject=tmp_path / "boxes.csv")
+    assert {f.class_name for f in audit.suspects if f.name == "surroundings"} == set(toys.CLASSES)
+    assert audit.verdict.startswith("Check before shipping")
+
+
+def test_too_few_photos_or_a_model_at_chance_get_no_verdict(tmp_path, run):
+    audit = run.audit(toys.write_photos(tmp_path / "few", 4))
+    assert audit.outcome == "no verdict" and "too few photos" in audit.verdict
+    for number in range(60):
+        (folder := tmp_path / "mixed" / toys.CLASSES[number // 20]).mkdir(
+            parents=True, exist_ok=True
+        )
+        toys.photo(number % 3, number).save(folder / f"{number}.png")
+    audit = run.audit(tmp_path / "mixed")
+    assert audit.outcome == "no verdict" and "better than chance" in audit.verdict
 
 
 def test_every_error_is_listed_with_its_cause(planted):
@@ -144,6 +173,52 @@ def test_a_repair_changes_only_the_head_and_undoes_the_cue(planted):
     assert (root / "tuned.pt").read_bytes() == before
 
 
+def test_a_repair_that_fails_its_check_writes_counter_examples_instead(
+    planted, copied, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(repairing, "unlearn", lambda weight, bias, *_: (weight, bias))
+    with pytest.raises(coe.RepairFailedError, match="more than a fifth") as failed:
+        copied.repair(0, tmp_path / "fixed.pt")
+    assert not (tmp_path / "fixed.pt").exists() and failed.value.repair.output is None
+    table = copied.workdir / "counter-examples" / "counter-examples.csv"
+    rows = [line.split(",") for line in table.read_text("utf-8-sig").splitlines()[1:]]
+    squares = [Image.open(table.parent / row[0]) for row in rows if row[1:3] == ["square", "given"]]
+    assert answers_of(planted[2] / "tuned.pt", squares).count("circle") > len(squares) / 2
+
+
+@pytest.mark.parametrize(
+    ("after", "evenly_right", "failure"),
+    [(4, 96, None), (5, 100, "more than a fifth"), (0, 95, "costs 5 points")],
+)
+def test_a_repair_fails_beyond_a_fifth_of_the_flips_or_at_five_points(after, evenly_right, failure):
+    evenly = {"photos": 100, "before": 100, "after": evenly_right}
+    found = coe.Repair("it", "a", "out.pt", True, [], 50, 20, after, 0.1, evenly, {}).failure
+    assert found is None if failure is None else failure in found
+
+
+def test_a_repair_refuses_an_audit_of_other_photos(planted, copied):
+    added = planted[2] / "photos/train/square/added.png"
+    shape(1, 400).save(added)
+    try:
+        with pytest.raises(ValueError, match=r"changed since the audit, such as .*added\.png"):
+            copied.repair(0)
+    finally:
+        added.unlink()
+
+
+def test_a_finding_of_format_1_goes_through_the_trial(planted, copied):
+    stored = planted[1].to_json()
+    names, masks = {key: name for name, key, _ in stored.pop("photos")}, {}
+    for key, mask in stored["findings"][0]["edit"]["masks"].items():
+        masks[names[key]] = mask
+    harmless = {"change": "blur", "amounts": [0.01], "images": list(masks)}
+    stored["findings"] = [stored["findings"][0] | {"edit": e} for e in ({"masks": masks}, harmless)]
+    (copied.workdir / "audit.json").write_text(json.dumps(stored | {"format_version": 1}))
+    with pytest.raises(ValueError, match="not shown to change"):
+        copied.repair(1)
+    assert copied.repair(0).flipped_after == 0
+
+
 def test_a_channel_or_a_concept_can_be_removed(planted):
     run, audit, root = planted
     channel = audit.findings[0].channels[0]
@@ -160,12 +235,20 @@ def test_a_channel_or_a_concept_can_be_removed(planted):
 def test_a_narrative_names_the_stamp_that_caused_an_error(planted, run):
     _, _, root = planted
     shutil.copytree(root / "run", root / "explained")
-    run = coe.Run(root / "explained", f"python:{__name__}:factory", checkpoint=root / "tuned.pt")
+    run = coe.Run(root / "explained", MODEL, checkpoint=root / "tuned.pt")
     run.atlas(root / "photos", layers=["layer4"])
-    text = run.explain(root / "photos/val/square/stamped.png").text
-    opening, name, place = text.split('"')[4:7]
+    explanation = run.explain(root / "photos/val/square/stamped.png")
+    (what_if,) = explanation.what_ifs
+    assert what_if.answers == ["circle", "square", "circle"] and what_if.text in explanation.text
+    opening, name, place = explanation.text.split('"')[4:7]
     assert opening == ", mainly because of the " and name in ("logo", "coloured square patch")
     assert place.startswith(" in the lower right corner. With that covered")
+
+
+def test_a_built_in_word_that_the_stamp_raises_takes_the_findings_name(planted, copied):
+    fit, name = copied.fit(), planted[1].findings[0].name
+    strongest = fit.concept_names[np.argmax(fit.importance[fit.class_names.index("circle")])]
+    assert strongest.startswith(name)
 
 
 def test_a_pipeline_can_stop_on_a_suspect(planted):
@@ -206,7 +289,7 @@ def test_a_transformer_is_audited(tmp_path, encoder, photos):
     audit = coe.Run(tmp_path / "run", model, encoder=encoder).audit(photos)
     placed = [finding for finding in audit.findings if finding.kind != "whole photo"]
     assert {finding.class_name for finding in placed} == set(toys.CLASSES)
-    assert all(finding.share is not None and finding.places for finding in placed)
+    assert all(finding.share is None and finding.places for finding in placed)
 
 
 def test_long_tokens_and_positions_do_not_hide_a_transformers_pattern():
@@ -217,7 +300,7 @@ def test_long_tokens_and_positions_do_not_hide_a_transformers_pattern():
     tokens[:, 0] += 500
     material = types.SimpleNamespace(
         keys=range(40),
-        places=types.SimpleNamespace(grid=None, cells=(4, 4)),
+        places=types.SimpleNamespace(grid=None, cells=(4, 4), read=tokens.__getitem__),
         cells=lambda rows: tokens[list(rows)].astype(np.float32),
         members=lambda _: np.arange(10),
         outsiders=lambda _: np.arange(10, 40),
@@ -246,55 +329,6 @@ def test_only_what_reaches_the_edges_is_said_to_lie_around_them():
     frame, ring = np.ones((7, 7)), np.pad(np.ones((3, 3)), 2)
     frame[1:-1, 1:-1] = ring[3, 3] = 0
     assert [boxes.whereabouts([m]) for m in (frame, ring)] == ["around the edges", "in the centre"]
-
-
-def test_a_tone_is_undone_by_covering():
-    cue = edits.GlobalCue("tone", [0.5, 0.8, 0.6, 60, 0, 20], [])
-    picture = toys.photo(1, 0)
-    restored = cue.covered(cue.added(picture, 0).picture, 0).picture
-    np.testing.assert_allclose(np.asarray(restored), np.asarray(picture).astype(int), atol=1)
-
-
-def with_pictures(pictures, members):
-    rows = np.arange(len(pictures))
-    return types.SimpleNamespace(
-        view=pictures.__getitem__,
-        members=lambda _: rows[:members],
-        outsiders=lambda _: rows[members:],
-    )
-
-
-def test_a_stamp_in_most_photos_is_found_without_a_pattern():
-    pictures = [stamped(shape(0, i)) if i < 10 else shape(i // 15, i) for i in range(30)]
-    stamp = stamps.stamp_of_class(with_pictures(pictures, 15), 0)
-    assert set(stamp.masks) == set(range(10)) and stamp.share == pytest.approx(2 / 3)
-    assert stamp.mask[80:108, 80:108].all()
-    assert stamps.stamp_of_class(with_pictures(pictures[10:], 5), 0) is None
-    pink = Image.new("RGB", (224, 224), "hotpink")
-    washed = [Image.blend(shape(0, i), pink, 0.3) for i in range(15)] + pictures[15:]
-    assert stamps.stamp_of_class(with_pictures(washed, 15), 0) is None
-    walls = [Image.new("RGB", (224, 224), "tomato")] * 15 + pictures[15:]
-    assert stamps.stamp_of_class(with_pictures(walls, 15), 0) is None
-
-
-def test_a_stamp_that_moves_is_followed():
-    corners = np.random.default_rng(0).integers(0, 168, (13, 2))
-    pictures, shown = [shape(i // 13, i) for i in range(24)], []
-    for row, (left, top) in enumerate(corners.tolist()):
-        pictures[row].paste(stamped(shape(0, 0)).crop(STAMP), (left, top))
-        strength = np.zeros((14, 14))
-        strength[(top + 28) // 16, (left + 28) // 16] = 1
-        shown.append(Occurrence(row, strength))
-    material = with_pictures(pictures, 13)
-    stamp = stamps.stamp_under(material, Pattern(0, None, None, None, 1, shown[:12], None))
-    assert stamp.moves and len(stamp.masks) == 12
-    for row, mask in stamp.masks.items():
-        np.testing.assert_allclose(np.array(boxes.mask_box(mask)[:2]) * 224, corners[row], atol=16)
-    cue = edits.PlacedCue(masks.donors(stamp.masks), material.view)
-    assert [stamps.bears(material, row, cue, moves=True) for row in (12, 13)] == [True, False]
-    scene = np.asarray(pictures[0])
-    pictures[:13] = [Image.fromarray(np.roll(scene, c - corners[0], (1, 0))) for c in corners]
-    assert stamps.stamp_under(material, Pattern(0, None, None, None, 1, shown[:12], None)) is None
 
 
 def test_a_word_that_acts_on_a_mark_is_doubted_unless_it_names_one():

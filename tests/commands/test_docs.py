@@ -11,6 +11,7 @@ import pytest
 import torch
 from absl import flags
 from absl.testing import flagsaver
+from coe_experiments import thresholds
 from coe_experiments.pipelines import folder as work_folder
 
 from bridge.models import catalog
@@ -102,6 +103,13 @@ def test_a_sampled_comparison_also_fits_every_row(tmp_path, monkeypatch, capsys)
     command(f"coe evaluate --arrays={tmp_path}/a.npz --workdir={tmp_path} --max_images=20", True)
     right = arrays["test_features"][:, :2].argmax(axis=1) == arrays["test_labels"]
     assert sampled == [20] and f"| {right.mean():.3f} |" in capsys.readouterr().out
+
+
+def test_the_audits_thresholds_are_few_and_documented():
+    values = {name: value for name, value in vars(thresholds).items() if name.isupper()}
+    rows = re.findall(r"(?m)^\| `([A-Z_]+)` \| ([\d.]+) ", (ROOT / "docs/audit.md").read_text("utf-8"))
+    assert {name: float(value) for name, value in rows} == pytest.approx(values, rel=0.02)
+    assert len(values) < 20
 
 
 def test_the_reference_is_current():

@@ -9,7 +9,9 @@ from urllib.parse import unquote, urlparse
 
 import coe_experiments as coe
 import pytest
+from coe_experiments.cues.stored import read_cue
 from coe_experiments.language import entailment
+from coe_experiments.pipelines.audit.decisions import read_decisions
 from coe_experiments.reports.pages import class_page, concept_page
 from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
@@ -149,6 +151,18 @@ def test_from_the_verdict_to_a_channel_and_back(reader, built):
     assert photo in [link.get_attribute("href") for link in reader.all("#one figure a")]
     reader.one("nav a").click()
     assert reader.browser.current_url.endswith("run/index.html")
+
+
+def test_a_finding_is_marked_on_the_page_and_saved(reader, built, tmp_path):
+    saving = {"behavior": "allow", "downloadPath": str(tmp_path)}
+    reader.browser.execute_cdp_cmd("Browser.setDownloadBehavior", saving)
+    reader.open("audit.html")
+    reader.one("[data-decision] [value=false]").click()
+    reader.one("button.save").click()
+    reader.until((tmp_path / "decisions.json").exists)
+    (decision,), first = read_decisions(tmp_path / "decisions.json"), built[2].findings[0]
+    assert decision.is_about(first.class_name, first.name, read_cue(first.edit))
+    assert decision.fair is False
 
 
 def test_the_address_holds_the_atlas_view(reader):

@@ -1,6 +1,10 @@
+import jax
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn.cluster import KMeans
+from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import NearestNeighbors
 
 import coe_jax
 from coe_jax.audit.unlearning import Lesson, unlearn
@@ -39,3 +43,36 @@ def test_a_head_unlearns_a_cue_and_keeps_the_subject(outputs):
     row, offset = (new[1] - new[0], bias[1] - bias[0]) if outputs == 2 else (new[0], bias[0])
     assert row @ cue < 0.1 * weight[-1] @ cue
     assert np.array_equal((bare + cue) @ row + offset > 0, labels)
+
+
+def test_a_trials_figures_are_those_of_scipy_and_padding_changes_nothing():
+    random = np.random.default_rng(0)
+    before = -random.uniform(1, 4, 30)
+    edited, control = before + random.normal(3, 1, 30), before + random.normal(1, 1, 30)
+    padded = (np.append(own, [np.nan] * 5) for own in (before, edited, control))
+    found = coe_jax.trial_outcome(*padded, goal=2.0)
+    counts = 30, np.sum(edited > 0), np.sum(control > 0)
+    assert (found.photos, found.flipped, found.control_flipped) == counts
+    wilson = stats.binomtest(counts[1], 30).proportion_ci(method="wilson")
+    np.testing.assert_allclose(found.flips_interval, wilson, atol=1e-4)
+    gains = (edited - control) / np.mean(2 - before)
+    interval = stats.norm.interval(0.95, gains.mean(), stats.sem(gains))
+    np.testing.assert_allclose(found.effect_interval, interval, atol=1e-4)
+
+
+def test_an_edit_that_is_no_better_than_its_control_is_seldom_believed_however_often_one_looks():
+    edited, control = np.random.default_rng(0).normal(size=(2, 1000, 1, 96))
+    before = np.where(np.arange(96) < np.arange(8, 97, 8)[:, None], -1.0, np.nan)
+    trials = (np.broadcast_to(own, (1000, 12, 96)) for own in (before, edited, control))
+    looks = jax.vmap(jax.vmap(lambda *margins: coe_jax.trial_outcome(*margins, 1.0)))(*trials)
+    assert 0 < np.mean(looks.log_evidence.max(axis=1) >= np.log(20)) < 0.05
+
+
+def test_a_leak_is_the_area_under_the_neighbours_votes():
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 3, 90)
+    values = random.normal(size=(90, 4)) + 2 * np.eye(4)[labels] * (labels > 0)[:, None]
+    near = labels[NearestNeighbors(n_neighbors=9).fit(values).kneighbors()[1]]
+    expected = [roc_auc_score(labels == k, (near == k).sum(axis=1)) for k in range(3)]
+    found = coe_jax.leak_auc(values.astype(np.float32), labels, 4)
+    np.testing.assert_allclose(found, [*expected, np.nan], atol=1e-5)

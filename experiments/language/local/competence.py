@@ -13,6 +13,7 @@ import coe_jax
 from bridge.assumptions import note
 from bridge.progress import logger, spread
 
+from ...thresholds import KNOWS
 from ...workdir.cache import Cache
 from ...workdir.extraction import Extractor
 from ...workdir.hashing import digest
@@ -21,7 +22,6 @@ from ...workdir.views import Views
 from .regions import Regions
 
 _PHOTOS, _MOST_CLASSES = 72, 12
-_KNOWS = 0.4  # of the way from chance to perfect
 
 
 class Competence:
@@ -69,7 +69,7 @@ class Competence:
         if self._encoder.trusted:
             return None
         recall, chance = self._score
-        if recall - chance >= _KNOWS * (1 - chance):
+        if recall - chance >= KNOWS * (1 - chance):
             return None
         text = (
             f"The encoder does not know these photos: from the class names alone it recognises "

@@ -16,6 +16,16 @@ from skimage.feature import match_template
 import coe_jax
 from coe_jax.arrays import z_scores
 
+from ...thresholds import (
+    BY_CHANCE,
+    FEWEST,
+    LEAST_EDGE,
+    MOST,
+    NAMED_KIND,
+    NEARLY_ALL,
+    OTHERWISE_DIFFERENT,
+    STEP,
+)
 from ..boxes import cut
 from ..vocabulary.lexicon import Vocabulary
 from .mosaics import Mosaics
@@ -23,16 +33,8 @@ from .mosaics import Mosaics
 MASK_SIDE = 112
 COMPARED = 16  # photos
 TEMPLATE = 14  # the side of a piece that is looked for in other photos
-FEWEST = 4  # photos
 _STRONG = 0.4
 
-_STEP = 12  # of 255: the least difference between two pixels that are not alike
-_BY_CHANCE = 0.001  # of so many photos having an edge at one pixel
-_LEAST_EDGE = 16  # pixels
-_MOST = 0.6
-_OTHERWISE_DIFFERENT = 1 / 3  # of the spread among other photos
-_COPY = 0.85  # a correlation
-_NAMED = 3  # standard deviations among all words
 
 _BESIDE = np.array([1, 1, 1, 0, 0, 0, 1, 1, 1]) / 6
 OVERLAY, _BORDER = "overlay", "border"
@@ -58,7 +60,7 @@ def place_of(strength: np.ndarray) -> np.ndarray:
 
 
 def alike(pixels: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.abs(pixels - others).max(axis=-1) < _STEP
+    return np.abs(pixels - others).max(axis=-1) < STEP
 
 
 def edges_of(pictures: np.ndarray) -> np.ndarray:
@@ -72,17 +74,17 @@ def edges_of(pictures: np.ndarray) -> np.ndarray:
     for axis in (0, 1):
         own = rises[:, axis]
         own -= np.maximum(np.roll(own, 2, axis + 1), np.roll(own, -2, axis + 1))
-    return rises >= _STEP
+    return rises >= STEP
 
 
 def bearing(edges: np.ndarray, pictures: np.ndarray) -> np.ndarray:
     """Marks the pictures that have most of these edges."""
-    return edges_of(pictures)[:, edges].sum(axis=1) > _MOST * edges.sum()
+    return edges_of(pictures)[:, edges].sum(axis=1) > MOST * edges.sum()
 
 
 def common_edges(pictures: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Those within a mask that most of the pictures have."""
-    return (edges_of(pictures).mean(axis=0) > _MOST) & mask[..., None]
+    return (edges_of(pictures).mean(axis=0) > MOST) & mask[..., None]
 
 
 def _exact_edges(own: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -98,11 +100,11 @@ def _exact_edges(own: np.ndarray, others: np.ndarray) -> np.ndarray:
     # For each count, the highest rate at which it is still too high for chance.
     steps = np.arange(FEWEST, len(own) + 1)
     highest = np.zeros(len(own) + 1)
-    highest[steps] = stats.beta.ppf(_BY_CHANCE, steps, len(own) - steps + 1)
+    highest[steps] = stats.beta.ppf(BY_CHANCE, steps, len(own) - steps + 1)
     exact = usual < highest[counts]
     drawn = exact.any(axis=(0, 3))
     blobs, _ = ndimage.label(ndimage.binary_dilation(drawn), np.ones((3, 3)))
-    long_enough = np.bincount(blobs[drawn], minlength=blobs.max() + 1) >= _LEAST_EDGE
+    long_enough = np.bincount(blobs[drawn], minlength=blobs.max() + 1) >= LEAST_EDGE
     return exact & long_enough[blobs][..., None]
 
 
@@ -112,7 +114,7 @@ def _merely_aligned(edges: np.ndarray, others: np.ndarray) -> bool:
 
     def borne(down: int, right: int) -> np.ndarray:
         moved = others[:, axes, (rows + down) % MASK_SIDE, (columns + right) % MASK_SIDE, colours]
-        return moved.mean(axis=1) > _MOST
+        return moved.mean(axis=1) > MOST
 
     nearby = range(-TEMPLATE // 2, TEMPLATE // 2 + 1)
     shifted = np.any([borne(down, right) for down in nearby for right in nearby], axis=0)
@@ -131,7 +133,7 @@ def _extent(drawn: np.ndarray, pictures: np.ndarray, others: np.ndarray) -> np.n
     typical = np.median(pictures, axis=0)
     same = alike(pictures, typical).all(axis=0)
     if len(others):  # what every class has, such as a scanner's black margin, is no part of it
-        same &= alike(others, typical).mean(axis=0) < _MOST
+        same &= alike(others, typical).mean(axis=0) < MOST
     mask = ndimage.binary_propagation(drawn, mask=ndimage.binary_dilation(same | drawn))
     mask = ndimage.binary_dilation(mask)
     return mask | (ndimage.gaussian_filter(mask.astype(float), 3) > 0.5)
@@ -146,14 +148,14 @@ def find_mark(pictures: np.ndarray, others: np.ndarray) -> Mark | None:
     if not edges.any():
         return None
     shares = own[:, edges].mean(axis=1)
-    bearers = [i for i in np.argsort(-shares, kind="stable").tolist() if shares[i] > _MOST]
+    bearers = [i for i in np.argsort(-shares, kind="stable").tolist() if shares[i] > MOST]
     if len(bearers) < FEWEST or _merely_aligned(edges, theirs):
         return None
     borne = pictures[bearers[:COMPARED]]
     mask = _extent(np.asarray(edges.any(axis=(0, 3))), borne, others)
     # Copies and frames of one scene share their edges too, and all else besides.
     elsewhere = _spread(others)[~mask].sum() if len(others) else 0
-    if not _spread(borne)[~mask].sum() > _OTHERWISE_DIFFERENT * elsewhere:
+    if not _spread(borne)[~mask].sum() > OTHERWISE_DIFFERENT * elsewhere:
         return None
     return Mark(mask, edges, bearers)
 
@@ -171,6 +173,18 @@ def lined_up(pictures: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     return np.array([np.roll(own, -shift, axis=(0, 1)) for own, shift in pairs])
 
 
+def _is_copied(mark: Mark, pictures: np.ndarray) -> bool:
+    """Lining up makes any two lines or blots share their edges. A copy is more than a line, and
+    has the same colours as well.
+    """
+    if (mark.edges.sum(axis=(1, 2, 3)) < LEAST_EDGE).any():
+        return False
+    borne = pictures[mark.bearers]
+    inside = ndimage.binary_erosion(mark.mask, iterations=2)
+    same = alike(borne, np.median(borne, axis=0))[:, inside]
+    return bool(same.sum() > MOST * same.size)
+
+
 def find_moving_mark(
     picture: np.ndarray, corner: np.ndarray, pictures: np.ndarray, others: np.ndarray
 ) -> tuple[Mark, np.ndarray] | None:
@@ -182,20 +196,23 @@ def find_moving_mark(
     template = picture[window]
     if min(len(pictures), len(others)) < FEWEST:
         return None
-    if np.median(best_matches(template, pictures[:FEWEST])[1]) < _COPY:
+    if np.median(best_matches(template, pictures[:FEWEST])[1]) < NEARLY_ALL:
         return None
     corners, likeness = best_matches(template, pictures)
     theirs, their_likeness = best_matches(template, others)
-    if np.mean(likeness >= _COPY) < _MOST or np.median(their_likeness) >= _COPY:
+    if np.mean(likeness >= NEARLY_ALL) < MOST or np.median(their_likeness) >= NEARLY_ALL:
         return None
-    mark = find_mark(lined_up(pictures, corners - corner), lined_up(others, theirs - corner))
-    return (mark, corners - corner) if mark and mark.mask[window].any() else None
+    pictures = lined_up(pictures, corners - corner)
+    mark = find_mark(pictures, lined_up(others, theirs - corner))
+    if mark is None or not mark.mask[window].any() or not _is_copied(mark, pictures):
+        return None
+    return mark, corners - corner
 
 
 def plain_name(mask: np.ndarray) -> str:
     """What its shape alone says."""
     sides = [mask[0].mean(), mask[-1].mean(), mask[:, 0].mean(), mask[:, -1].mean()]
-    return _BORDER if sorted(sides)[-2] > _MOST else OVERLAY
+    return _BORDER if sorted(sides)[-2] > MOST else OVERLAY
 
 
 def mark_name(
@@ -211,4 +228,4 @@ def mark_name(
     crops = mosaics.embed([[cut(picture, box)] for picture in pictures[:2]], across=1)[:, 0]
     cosines = coe_jax.cosine_similarity(crops, vocabulary.lexicon.embeddings)
     standing = np.asarray(z_scores(cosines.T))[vocabulary.positions(_KINDS)].mean(axis=1)
-    return _KINDS[standing.argmax()] if standing.max() >= _NAMED else OVERLAY
+    return _KINDS[standing.argmax()] if standing.max() >= NAMED_KIND else OVERLAY

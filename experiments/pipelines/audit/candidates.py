@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...cues import palette
-from ...cues.cue import MOST, Cue, measured
+from ...cues.cue import Cue, measured
 from ...cues.overlay import Overlay, fixed_overlay, overlay_under
 from ...cues.patch import Patch, enlarged
 from ...cues.surroundings import Surroundings
 from ...cues.traces import TraceSearch, round_robin
 from ...language.local import marks
+from ...thresholds import FEWEST, MOST
 from .discovery import Discovery
 from .leaks import DETAIL, PALETTE, Leaks
 from .material import Material
@@ -147,7 +148,7 @@ class Candidates:
     def _surroundings(self, index: int, members: list[str], controls: list[str]) -> list[Candidate]:
         outlined = {key for key in members + controls if self._photos.subject(key) is not None}
         cue = Surroundings(members, controls).among(outlined)
-        if len(cue.donors) < marks.FEWEST:
+        if len(cue.donors) < FEWEST:
             return []
         return [Candidate(index, cue, OUTSIDE, "surroundings", 1, OUTLINED)]
 
@@ -155,7 +156,7 @@ class Candidates:
         members = self.searched(index)
         # From the end, since trials take their photos from the start.
         controls = self._material.outsiders(index)[::-1][:_CONTROLS]
-        if min(len(members), len(controls)) < marks.FEWEST:
+        if min(len(members), len(controls)) < FEWEST:
             return []
         found = self._of_whole_photos(index, members, controls)
         carried = next((one.cue for one in found if one.unfair), None)

@@ -12,6 +12,7 @@ from ...cues.cue import Cue
 from ...cues.patch import Patch
 from ...inputs.tables import read_json
 from ...language.boxes import mask_box
+from ...thresholds import MOST
 from .findings import Finding
 
 FORMAT_VERSION = 1
@@ -41,7 +42,7 @@ class Decision(NamedTuple):
         if not shared and cue.aspect == "overlay":
             shared = [(box, cue.donors[0]) for box in self.boxes.values()]
         overlaps = [_overlap(box, mask_box(cue.masks[key])) for box, key in shared]
-        return bool(overlaps and np.median(overlaps) > 2 / 3)
+        return bool(overlaps and np.median(overlaps) > MOST)
 
 
 def about(finding: Finding) -> dict[str, Any] | None:

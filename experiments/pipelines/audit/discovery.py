@@ -11,15 +11,12 @@ import coe_jax
 from bridge.progress import batched, spread
 
 from ...cues.trial import class_scores
-from ...language.local.marks import FEWEST
+from ...thresholds import CARRYING, FEWEST, NEARLY_ALL
 from .material import Material
 
 _BATCH = 32
 _EXAMPLES = 24
-_CARRYING = 0.25  # the share of a class's places, by their lift, that is clustered
 _PATTERNS, _INNER_CLUSTERS, _INNER_PATTERNS = 4, 10, 5
-_SAME = 0.85  # two centres this alike are one pattern
-_REACH = 0.85  # a place belongs to a pattern from this share of its typical member's likeness
 
 
 class Occurrence(NamedTuple):
@@ -99,7 +96,7 @@ class Discovery:
         """Each pattern's centre, and the least likeness at which a place belongs to it."""
         sample = self._material.cells(rows[:_BATCH])
         lifts = self.lifts(sample, index)
-        least = np.quantile(lifts, 1 - _CARRYING)
+        least = np.quantile(lifts, 1 - CARRYING)
 
         def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for batch in batched(rows.tolist(), _BATCH):
@@ -110,11 +107,11 @@ class Discovery:
 
         count = _PATTERNS if self._exact else _INNER_CLUSTERS
         found = np.asarray(coe_jax.cluster_places(batches, count))
-        centres = found[~np.triu(found @ found.T > _SAME, k=1).any(axis=0)]
+        centres = found[~np.triu(found @ found.T > NEARLY_ALL, k=1).any(axis=0)]
         likeness = self.likeness(sample, centres)[lifts >= least]
         used, typical = np.unique(likeness.argmax(axis=1)), likeness.max(axis=1)
         medians = [np.median(typical[likeness.argmax(axis=1) == part]) for part in used]
-        return centres[used], _REACH * np.array(medians)
+        return centres[used], NEARLY_ALL * np.array(medians)
 
     def _peculiar(self, patterns: list[Pattern], sizes: list[float]) -> list[Pattern]:
         others = self._material.outsiders(patterns[0].index)[: 2 * _BATCH]

@@ -10,11 +10,11 @@ from bridge.progress import batched, spread
 from coe_jax.bottleneck.splits import copies_matter, find_originals
 
 from ...inputs.classes import UNLABELLED
+from ...thresholds import MOST, NEARLY_ALL
 from .material import Material
 
-_NEIGHBOURS, _OUTVOTING = 7, 6
+_NEIGHBOURS = 7
 _MAX_REFERENCE = 10_000
-_COHESIVE = 0.6  # a class's photos must usually have this share of their neighbours in it
 
 
 def confusion(material: Material) -> dict[str, Any] | None:
@@ -61,13 +61,15 @@ def doubtful_labels(material: Material) -> list[dict[str, Any]]:
         parts.append(np.argpartition(-likeness, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS])
     votes, labels = material.labels[reference][np.concatenate(parts)], material.labels[labelled]
     loyal = np.mean(votes == labels[:, None], axis=1)
-    cohesive = {
-        label for label in np.unique(labels) if np.median(loyal[labels == label]) >= _COHESIVE
-    }
+    cohesive = {label for label in np.unique(labels) if np.median(loyal[labels == label]) >= MOST}
     doubtful = []
     for row, label, own in zip(labelled.tolist(), labels, votes, strict=True):
         counts = np.bincount(own)
-        if counts.argmax() != label and counts.max() >= _OUTVOTING and label in cohesive:
+        if (
+            counts.argmax() != label
+            and counts.max() >= NEARLY_ALL * _NEIGHBOURS
+            and label in cohesive
+        ):
             doubtful.append(
                 {**material.describe(row), "looks_like": material.class_names[counts.argmax()]}
             )

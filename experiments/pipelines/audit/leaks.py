@@ -14,12 +14,12 @@ from ...cues.cue import measured, range_of
 from ...cues.palette import levels_of
 from ...cues.traces import detail_of
 from ...inputs.classes import UNLABELLED
+from ...thresholds import LEAKS
 from .material import Material
 
 Columns = Mapping[str, Sequence[str | None]]  # each photo's slice
 
 PALETTE, DETAIL = "their palette", "their fine detail"
-_LEAKS = 0.9  # an area under the ROC curve
 _MOST_PHOTOS, _NEIGHBOURS = 2000, 9
 
 
@@ -70,7 +70,7 @@ class Leaks:
             {"class": name, "through": view, "auc": round(float(auc), 3)}
             for view, aucs in self._aucs.items()
             for name, auc in zip(self._material.class_names, aucs, strict=True)
-            if auc >= _LEAKS
+            if auc >= LEAKS
         ]
         return sorted(leaks, key=lambda leak: -leak["auc"])  # type: ignore[operator]
 
@@ -84,7 +84,7 @@ class Leaks:
             if usual is None or inside.all() or inside[own].mean() <= inside[~own].mean():
                 continue
             auc = _auc(self._views[view], inside.astype(int), 2)[1]
-            if auc >= max(_LEAKS, self._aucs[view][index] - 0.01):
+            if auc >= max(LEAKS, self._aucs[view][index] - 0.01):
                 return f'It goes with "{name}" being "{usual}", as much as with the class.'
         return None
 

@@ -8,7 +8,6 @@ from PIL import Image
 import coe_jax
 from coe_jax.arrays import z_scores
 
-from ...cues.cue import MOST
 from ...cues.overlay import Overlay
 from ...cues.patch import Patch, pasted
 from ...cues.photos import Photos
@@ -16,19 +15,17 @@ from ...language.boxes import crop_box, cut
 from ...language.local import marks
 from ...language.local.mosaics import ABOUT_MOSAICS, Mosaics
 from ...language.vocabulary.lexicon import Vocabulary
+from ...thresholds import ALL_OF_IT, FEWEST, LITTLE_OF_IT, MOST, NAMED
 
 SUBJECT, OUTSIDE, UNKNOWN = "subject", "surroundings", "pattern"
 UNNAMED, PART = "unnamed pattern", "part of the subject"
 _SHOWN = 4  # photos
-# How much of the class the encoder sees in a pattern alone, beside what it sees in whole photos.
-_ALL_OF_IT, _LITTLE_OF_IT = 0.7, 0.4
-_NAMED = 3.6  # standard deviations among all words
 
 
 def by_outlines(photos: Photos, pattern: Patch) -> tuple[str, Patch] | None:
     """Where the user has outlined the subject. What lies outside is then tried without it."""
     subjects = {key: own for key in pattern.donors if (own := photos.subject(key)) is not None}
-    if len(subjects) < marks.FEWEST:
+    if len(subjects) < FEWEST:
         return None
     beside = {key: pattern.masks[key] & ~subject for key, subject in subjects.items()}
     kept = {key: own for key, own in beside.items() if own.sum() > MOST * pattern.masks[key].sum()}
@@ -69,15 +66,15 @@ class Reader:
             alone.append(pasted(Image.new("RGB", view.size, "grey"), view, pattern.masks[key]))
         for across in (2, 1):
             own, whole = (self._standing(p, index, across)[:, -1].mean() for p in (alone, wholes))
-            if own >= _ALL_OF_IT * whole > 0:
+            if own >= ALL_OF_IT * whole > 0:
                 return SUBJECT
-        return OUTSIDE if whole > 0 and own < _LITTLE_OF_IT * whole else UNKNOWN
+        return OUTSIDE if whole > 0 and own < LITTLE_OF_IT * whole else UNKNOWN
 
     def name(self, pattern: Patch, index: int) -> str:
         keys = pattern.donors[:_SHOWN]
         crops = [cut(self._photos.view(key), crop_box(pattern.masks[key] * 1.0)) for key in keys]
         standing = np.median(self._standing(crops, index, 1), axis=0)[:-1] * self._of_a_place
-        return self._vocabulary.texts[standing.argmax()] if standing.max() >= _NAMED else UNNAMED
+        return self._vocabulary.texts[standing.argmax()] if standing.max() >= NAMED else UNNAMED
 
     def overlay_name(self, overlay: Overlay) -> str:
         pictures = [self._photos.view(key) for key in overlay.donors[: 1 if overlay.moves else 2]]

@@ -8,17 +8,15 @@ from scipy import stats
 
 from ...cues.traces import PROCESSES
 from ...cues.trial import ROUND
-from ...language.local import marks
 from ...language.template import listed
+from ...thresholds import FALSE_ALARMS, FEWEST, NEARLY_ALL
 from .candidates import MARK, WHOLE_PHOTO
 from .errors import can_find_near_copies
 from .findings import CLEAR, NO_VERDICT, SUSPECT, Finding
 from .material import Material
 from .subject import OUTSIDE, PART, SUBJECT, UNNAMED
 
-_COVERED = 0.8  # of the photos must be in classes that could be tested, to clear a model
-_BY_LUCK = 0.05
-_NAMED = 3
+_NAMED = 3  # in a list
 
 
 def _counted(count: int, noun: str) -> str:
@@ -113,7 +111,7 @@ def _at_chance(confusion: dict[str, Any]) -> bool:
     counts = np.array(confusion["counts"])
     luck = counts.sum(axis=0) @ counts.sum(axis=1) / counts.sum() ** 2
     several = np.count_nonzero(counts.sum(axis=1)) > 1
-    return bool(several and stats.binom.sf(np.trace(counts) - 1, counts.sum(), luck) > _BY_LUCK)
+    return bool(several and stats.binom.sf(np.trace(counts) - 1, counts.sum(), luck) > FALSE_ALARMS)
 
 
 def model_verdict(
@@ -139,7 +137,7 @@ def model_verdict(
             "Check the order of its classes (`--class_names`), its checkpoint and its "
             "preprocessing. If the test photos are few, give more.",
         )
-    if np.mean([classes[index]["tested"] for index in material.assumed]) < _COVERED:
+    if np.mean([classes[index]["tested"] for index in material.assumed]) < NEARLY_ALL:
         thin = [f'"{row["name"]}"' for row in classes if not row["tested"]]
         return Verdict(
             NO_VERDICT,
@@ -205,7 +203,7 @@ def untested(
     confusion: dict[str, Any] | None,
 ) -> list[str]:
     gaps = [
-        f"Cues that are not in these photos, or are in few of a class's (under {marks.FEWEST}, or "
+        f"Cues that are not in these photos, or are in few of a class's (under {FEWEST}, or "
         "a small share).",
         f"Processing other than {listed(list(PROCESSES))}.",
     ]

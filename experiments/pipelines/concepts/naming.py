@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MOSTLY = 0.5
+from ...thresholds import HALF
 
 
 class KnownCue(NamedTuple):
@@ -50,7 +50,7 @@ def after_cues(
         own = np.array(class_names)[predicted] == cue.class_name
         if own.any() and not own.all():
             rise = scores[own].mean(axis=0) - scores[~own].mean(axis=0)
-            stands_out = rise > _MOSTLY * scores.std(axis=0)
-            for concept in np.flatnonzero(stands_out & (weight @ cue.move > _MOSTLY * rise)):
+            stands_out = rise > HALF * scores.std(axis=0)
+            for concept in np.flatnonzero(stands_out & (weight @ cue.move > HALF * rise)):
                 renamed[concept] = cue.name
     return _distinct(renamed)

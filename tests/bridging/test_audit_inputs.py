@@ -1,0 +1,75 @@
+"""The files that a user can add to an audit: subjects, metadata and decisions."""
+
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from coe_experiments.inputs.metadata import read_metadata
+from coe_experiments.inputs.subjects import read_subjects
+from coe_experiments.pipelines.audit.decisions import read_decisions
+from PIL import Image
+
+
+@pytest.fixture
+def listed(tmp_path):
+    names = ["cat/é 1.jpg", "cat/2.jpg", "dog/2.jpg"]
+    return [SimpleNamespace(name=name, path=tmp_path / "photos" / name) for name in names]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,left,top,right,bottom\né 1.jpg,20,10,60,40",
+        "File Name;x;y;width;height\r\n.\\cat\\é 1.jpg;20;10;40;30\r\n",
+        "image,xmin,ymin,xmax,ymax\né 1,0.1,0.1,0.3,0.4",
+    ],
+)
+def test_boxes_are_read_in_pixels_or_shares(tmp_path, listed, text):
+    (tmp_path / "boxes.csv").write_text(text, "utf-8-sig")
+    first, *others = read_subjects(tmp_path / "boxes.csv", listed)
+    assert first.drawn((200, 100)).getbbox() == (20, 10, 61, 41) and others == [None, None]
+
+
+def test_a_mask_has_its_photos_name_and_any_size(tmp_path, listed):
+    (tmp_path / "masks/dog").mkdir(parents=True)
+    Image.fromarray(np.pad(np.ones((2, 2), np.uint8), 4)).save(tmp_path / "masks/dog/2.png")
+    *others, last = read_subjects(tmp_path / "masks", listed)
+    assert last.drawn((100, 100)).getbbox() == (40, 40, 60, 60) and others == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "message"),
+    [
+        (read_subjects, "image,left,top,right,bottom\ndog/2.jpg,5,5,5,9", "line 2: .* no area"),
+        (read_subjects, "image,left,top\ndog/2.jpg,5,5", "needs the columns"),
+        (read_metadata, "image,site\n2.jpg,a", "fits both"),
+        (read_metadata, "image,site\n9.jpg,a", "names none of the photos"),
+        (read_metadata, "image,site\ndog/2.jpg,a\ndog/2.jpg,b", "listed twice"),
+        (read_metadata, "image,label\ndog/2.jpg,dog", "no column besides"),
+    ],
+)
+def test_a_bad_table_is_refused_by_its_cause(tmp_path, listed, read, text, message):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path / "table.csv", listed)
+
+
+def test_metadata_keeps_its_gaps(tmp_path, listed):
+    (tmp_path / "table.csv").write_text("site,image,device\nnorth,dog/2.jpg,\nsouth,cat/2.jpg,X")
+    columns = read_metadata(tmp_path / "table.csv", listed)
+    assert columns == {"site": [None, "south", "north"], "device": [None, "X", None]}
+
+
+@pytest.mark.parametrize(
+    ("stored", "message"),
+    [
+        ([], "not a file of decisions"),
+        ({"format_version": 9, "decisions": []}, "version"),
+        ({"format_version": 1, "decisions": [{"class": "a"}]}, "not a file of decisions"),
+    ],
+)
+def test_bad_decisions_are_refused(tmp_path, stored, message):
+    (tmp_path / "decisions.json").write_text(json.dumps(stored))
+    with pytest.raises(ValueError, match=message):
+        read_decisions(tmp_path / "decisions.json")

@@ -1,0 +1,117 @@
+"""Each kind of cue, on pictures alone."""
+
+import types
+
+import numpy as np
+import pytest
+import skimage.data
+from coe_experiments.cues import palette
+from coe_experiments.cues.overlay import fixed_overlay, overlay_under
+from coe_experiments.cues.patch import Patch, enlarged
+from coe_experiments.cues.stored import read_cue
+from coe_experiments.language import boxes
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
+
+from tests.shapes import STAMP, shape, stamped
+
+
+def photos_of(pictures):
+    """A photo goes by its position."""
+    return types.SimpleNamespace(view=lambda key: pictures[int(key)])
+
+
+def keys(start, stop):
+    return [str(number) for number in range(start, stop)]
+
+
+def overlay_in(pictures, members):
+    return fixed_overlay(photos_of(pictures), keys(0, members), keys(members, len(pictures)))
+
+
+def test_a_stamp_in_most_photos_is_found_without_a_pattern():
+    pictures = [stamped(shape(0, i)) if i < 10 else shape(i // 15, i) for i in range(30)]
+    stamp = overlay_in(pictures, 15)
+    assert set(stamp.donors) == set(keys(0, 10)) and stamp.masks["0"][80:108, 80:108].all()
+    np.testing.assert_array_equal(read_cue(stamp.to_json()).masks["3"], stamp.masks["3"])
+    assert overlay_in(pictures[10:], 5) is None
+    pink = Image.new("RGB", (224, 224), "hotpink")
+    washed = [Image.blend(shape(0, i), pink, 0.3) for i in range(15)] + pictures[15:]
+    assert overlay_in(washed, 15) is None
+    assert overlay_in([Image.new("RGB", (224, 224), "tomato")] * 15 + pictures[15:], 15) is None
+
+
+@pytest.mark.parametrize("softness", [0, 4])
+def test_an_organ_that_is_framed_alike_is_no_overlay(softness):
+    """The class's photos are those that happen to be aligned, as a pattern's are."""
+    pictures = []
+    for number, shift in enumerate([0] * 16 + [-8, -6, -4, 4, 6, 8] * 4):
+        picture = shape(0, number)
+        ImageDraw.Draw(picture).ellipse((90 + shift, 90, 190 + shift, 210), "white")
+        pictures.append(picture.filter(ImageFilter.GaussianBlur(softness)))
+    assert overlay_in(pictures, 16) is None
+
+
+def test_a_stamp_that_moves_is_followed():
+    corners = np.random.default_rng(0).integers(0, 168, (13, 2))
+    pictures, masks = [shape(i // 13, i) for i in range(24)], {}
+    for row, (left, top) in enumerate(corners.tolist()):
+        pictures[row].paste(stamped(shape(0, 0)).crop(STAMP), (left, top))
+        cells = np.zeros((14, 14))
+        cells[(top + 28) // 16, (left + 28) // 16] = 1
+        masks[str(row)] = enlarged(cells)
+    photos, pattern = photos_of(pictures), Patch(keys(0, 12), keys(14, 24), masks)
+    stamp = overlay_under(photos, pattern)
+    assert stamp.moves and len(stamp.masks) == 12
+    for key, mask in stamp.masks.items():
+        corner = np.array(boxes.mask_box(mask)[:2]) * 224
+        np.testing.assert_allclose(corner, corners[int(key)], atol=16)
+    assert [stamp.shows(photos, key) for key in ("12", "13")] == [True, False]
+    scene = np.asarray(pictures[0])
+    pictures[:13] = [Image.fromarray(np.roll(scene, c - corners[0], (1, 0))) for c in corners]
+    assert overlay_under(photos, pattern) is None
+
+
+def test_scratches_that_can_be_lined_up_are_no_overlay():
+    pictures, masks = [shape(1, i).resize((3, 3)).resize((224, 224)) for i in range(24)], {}
+    for row, column in enumerate(np.random.default_rng(0).integers(2, 12, 12).tolist()):
+        ImageDraw.Draw(pictures[row]).line((16 * column + 8, 0, 16 * column + 8, 224), "white", 6)
+        masks[str(row)] = enlarged(np.outer(np.arange(14) == 7, np.arange(14) == column))
+    assert overlay_under(photos_of(pictures), Patch(keys(0, 12), keys(12, 24), masks)) is None
+
+
+@pytest.fixture(scope="module")
+def crops():
+    photo, random = Image.fromarray(skimage.data.astronaut()), np.random.default_rng(0)
+    return [photo.crop((x, y, x + 400, y + 400)) for x, y in random.integers(0, 112, (24, 2))]
+
+
+def test_a_palette_is_given_and_its_control_is_another_photos(crops):
+    pictures = [crops[0], ImageEnhance.Brightness(crops[1]).enhance(0.4), crops[2]]
+    edit = palette.Palette(["1"], ["2"]).given(photos_of(pictures), "0", 0)
+    for edited, donor in zip(edit, pictures[1:], strict=True):
+        ours, theirs = (np.quantile(one, [0.3, 0.5, 0.9], axis=(0, 1)) for one in (edited, donor))
+        np.testing.assert_allclose(ours, theirs, atol=3)
+
+
+def with_a_green_subject(picture):
+    picture = picture.copy()
+    ImageDraw.Draw(picture).ellipse((90, 90, 310, 310), (60, 160, 70))
+    return picture
+
+
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [
+        (lambda picture: picture, None),
+        (with_a_green_subject, None),
+        (lambda picture: ImageEnhance.Contrast(picture).enhance(9), "clipped contrast"),
+        (lambda picture: ImageEnhance.Contrast(picture).enhance(0.5), "washed-out contrast"),
+        (lambda picture: ImageEnhance.Brightness(picture).enhance(0.5), "dark exposure"),
+        (lambda p: Image.blend(p, Image.new("RGB", p.size, "blue"), 0.3), "blue colour cast"),
+    ],
+)
+def test_a_cameras_sign_is_told_from_a_subjects_colour(crops, edit, name):
+    own = np.array([palette.levels_of(edit(picture)) for picture in crops[:12]])
+    others = np.array([palette.levels_of(picture) for picture in crops[12:]])
+    shown = [sign.name for sign in palette.signs(own, others, 1) if sign.shown.mean() > 0.6]
+    assert next(iter(shown), None) == name
