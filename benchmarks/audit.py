@@ -6,6 +6,7 @@ python -m benchmarks.audit --data=data/ --workdir=run/ --models=resnet,vit
 """
 
 import functools
+import hashlib
 import itertools
 import json
 import shutil
@@ -15,6 +16,7 @@ import numpy as np
 import safetensors.numpy
 from absl import app, flags
 from coe_experiments import RepairFailedError, Run, write_audit
+from coe_experiments.cues.photos import Photos
 from coe_experiments.workdir import models
 
 from benchmarks import cues, planted
@@ -75,6 +77,19 @@ def is_the_cue(finding, cued_class, case):
     return bool(np.mean(hits) > 0.5)
 
 
+def remembering(features_of):
+    """The cases of one backbone make many of the same edits."""
+    known = {}
+
+    def remembered(photos, views):
+        keys = [hashlib.sha1(view.tobytes()).digest() for view in views]
+        if new := {key: view for key, view in zip(keys, views, strict=True) if key not in known}:
+            known.update(zip(new, features_of(photos, list(new.values())), strict=True))
+        return np.array([known[key] for key in keys])
+
+    return remembered
+
+
 def run_case(bench, root, name, kind, strength, folder):
     clean = root / name / "clean"
     cued_class = planted.write_clean(DATA.value, name, clean)
@@ -85,7 +100,9 @@ def run_case(bench, root, name, kind, strength, folder):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     (folder / "cache").symlink_to(root / "cache")
-    run = Run(folder, model, preprocess=bench.preprocess, class_names=classes.tolist())
+    run = Run(
+        folder, model, preprocess=bench.preprocess, class_names=classes.tolist(), batch_size=4
+    )
     if kind == "none":
         audit = run.audit(case.images)
         write_audit(audit, folder)
@@ -165,7 +182,9 @@ def report(results):
 def main(_):
     models.load_encoder = functools.cache(models.load_encoder)  # once, not once a case
     root, results = Path(WORKDIR.value).absolute(), {}
+    features_of = Photos.features_of
     for model in MODELS.value:
+        Photos.features_of = remembering(features_of)
         bench = planted.Bench(model, root)
         for strength, name, kind in itertools.product(STRENGTHS.value, SETS.value, KINDS.value):
             if kind == "none" and strength != "strong":

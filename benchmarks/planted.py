@@ -44,7 +44,7 @@ STRENGTHS = {"strong": (1, 1), "weak": (0.4, 0.75)}
 
 
 class SmallViT(nn.Module):
-    """ViT-B/16 on 128 pixels and in bfloat16, which takes a seventh of the time on a recent CPU."""
+    """ViT-B/16 on 128 pixels and in bfloat16 where the CPU is built for that."""
 
     def __init__(self):
         from transformers import AutoModelForImageClassification
@@ -52,9 +52,10 @@ class SmallViT(nn.Module):
         super().__init__()
         whole = AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
         self.vit, self.fc = whole.vit, whole.classifier
+        self._reduced = torch.cpu._is_avx512_bf16_supported()
 
     def forward(self, pixels):
-        with torch.autocast(pixels.device.type, torch.bfloat16):
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self._reduced):
             tokens = self.vit(pixels, interpolate_pos_encoding=True).last_hidden_state
         return self.fc(tokens[:, 0].float())
 
@@ -68,6 +69,7 @@ def backbone(name):
         ]
         return SmallViT(), transforms.Compose(steps)
     model = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    model.to(memory_format=torch.channels_last)
     return model, timm.data.create_transform(**timm.data.resolve_model_data_config(model))
 
 
@@ -119,7 +121,7 @@ class Bench:
     def __init__(self, name, workdir):
         self._model, self.preprocess = backbone(name)
         cache = Cache(workdir)
-        self._extractor = Extractor(cache)
+        self._extractor = Extractor(cache, batch_size=4)
         self._classifier = LazyClassifier(cache, self._model, None, self.preprocess)
         views = Views(cache, self._extractor, self._classifier)
         self._places = Places(cache, self._extractor, self._classifier, views)

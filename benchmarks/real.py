@@ -62,7 +62,7 @@ def checked(wanted, photos, checkpoint):
 
 def run_set(name, root):
     photos, checkpoint = tuned.prepared(DATA.value, name, root)
-    run = Run(root / name / "run", f"timm:{tuned.MODEL}", checkpoint=checkpoint)
+    run = Run(root / name / "run", f"timm:{tuned.MODEL}", checkpoint=checkpoint, batch_size=4)
     start = time.process_time()
     audit = run.audit(photos)
     write_audit(audit, run.workdir)

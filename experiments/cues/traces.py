@@ -120,36 +120,40 @@ class TraceSearch:
         self._photos, self._head = photos, head
         self._keys, self._classes = list(sample), np.array(list(sample.values()))
         self._processed = functools.cache(self._process)
+        self._moves = functools.cache(self._move)
         self._details = functools.cache(lambda *step: [*map(detail_of, self._processed(*step))])
 
     def _process(self, name: str, strength: float) -> list[Image.Image]:
         return [Trace([], [], name, strength).applied(self._photos, key) for key in self._keys]
 
-    @functools.cached_property
-    def _lifted(self) -> list[tuple[int, Trace, float]]:
-        """For each lossy step, the class that it lifts most, and how far it moves other photos."""
-        photos, found = self._photos, []
+    def _move(self, name: str, strength: float) -> np.ndarray:
+        """Of each sample photo's features."""
+        after = self._photos.features_of(self._processed(name, strength))
+        return after - self._photos.features(self._keys)
+
+    def _lifts_most(self, name: str, strength: float) -> int:
+        lifts = class_scores(self._moves(name, strength), (self._head[0], 0 * self._head[1]))
+        lifts[np.arange(len(lifts)), self._classes] = 0
+        return int(lifts.sum(axis=0).argmax())
+
+    def _stillness(self, index: int, keys: list[str], name: str, strength: float) -> np.ndarray:
+        """By how much each of a class's photos falls short of more than hardly moving.
+
+        That grows with the strength for as long as the photos have lost as much already.
+        """
+        photos, trace = self._photos, Trace([], [], name, strength)
+        usual = np.linalg.norm(self._moves(name, strength)[self._classes != index], axis=1)
+        after = photos.features_of([trace.applied(photos, key) for key in keys])
+        return HARDLY * np.median(usual) - np.linalg.norm(after - photos.features(keys), axis=1)
+
+    def _lost(self, index: int, keys: list[str]) -> Iterator[tuple[str, float]]:
+        """Each lossy process that lifts the class and hardly moves its photos, and their share."""
         for name, process in PROCESSES.items():
             for strength in (process.strengths[1::2] or process.strengths) * process.lossy:
-                moves = photos.features_of(self._processed(name, strength))
-                moves -= photos.features(self._keys)
-                lifts = class_scores(moves, (self._head[0], 0 * self._head[1]))
-                lifts[np.arange(len(lifts)), self._classes] = 0
-                index = int(lifts.sum(axis=0).argmax())
-                sizes = np.linalg.norm(moves[self._classes != index], axis=1)
-                if len(sizes):
-                    found.append((index, Trace([], [], name, strength), float(np.median(sizes))))
-        return found
-
-    def _lost(self, index: int, members: list[str]) -> Iterator[tuple[str, float]]:
-        """Each lossy process that hardly moves the class's photos, and the share of them."""
-        photos, keys = self._photos, members[:ROUND]
-        for lifted, trace, usual in self._lifted:
-            if lifted == index:
-                after = photos.features_of([trace.applied(photos, key) for key in keys])
-                unmoved = np.linalg.norm(after - photos.features(keys), axis=1) < HARDLY * usual
-                if unmoved.mean() > MOST:
-                    yield trace.process, float(unmoved.mean())
+                if self._lifts_most(name, strength) == index:
+                    share = np.mean(self._stillness(index, keys, name, strength) > 0)
+                    if share > MOST:
+                        yield name, float(share)
 
     def _best_match(
         self, index: int, names: list[str], gap: np.ndarray
@@ -171,8 +175,13 @@ class TraceSearch:
         if not gap.any() or (self._classes == index).all():
             return None
         donors = [members[i] for i in np.argsort(-own @ gap)]
-        if lost := dict(self._lost(index, members)):
-            name, strength, _ = self._best_match(index, list(lost), gap)
+        if lost := dict(self._lost(index, members[:ROUND])):
+            name, strength, remaining = self._best_match(index, list(lost), gap)
+            if remaining > HALF:  # the subject's own detail hides it, as it does compression
+                name, strength = max(
+                    ((name, strength) for name in lost for strength in PROCESSES[name].strengths),
+                    key=lambda step: np.median(self._stillness(index, members[:ROUND], *step)),
+                )
             kept = donors[: round(lost[name] * len(donors))]
             return Found(Trace(kept, controls, name, strength), True, lost[name])
 
@@ -185,7 +194,9 @@ class TraceSearch:
             return None
         kept = donors[: np.count_nonzero(finer >= HALF)]
         trace = Trace(kept, controls, name, strength)
-        return Found(trace, bool(np.mean(finer > 1) > MOST), len(kept) / len(members))
+        # It takes several other classes to show how far subjects' textures differ.
+        beyond = np.mean(finer > 1) > MOST and len(set(self._classes.tolist()) - {index}) > 1
+        return Found(trace, bool(beyond), len(kept) / len(members))
 
 
 def round_robin(groups: list[list[str]], count: int) -> dict[str, int]:

@@ -6,18 +6,21 @@ import numpy as np
 import pytest
 import skimage.data
 from coe_experiments.cues import palette
+from coe_experiments.cues.backdrop import backdrop
 from coe_experiments.cues.overlay import fixed_overlay, overlay_under
 from coe_experiments.cues.patch import Patch, enlarged
 from coe_experiments.cues.stored import read_cue
 from coe_experiments.language import boxes
-from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
 from tests.shapes import STAMP, shape, stamped
 
 
 def photos_of(pictures):
     """A photo goes by its position."""
-    return types.SimpleNamespace(view=lambda key: pictures[int(key)])
+    return types.SimpleNamespace(
+        view=lambda key: pictures[int(key)], measure=lambda how, key: how(pictures[int(key)])
+    )
 
 
 def keys(start, stop):
@@ -77,6 +80,18 @@ def test_scratches_that_can_be_lined_up_are_no_overlay():
         ImageDraw.Draw(pictures[row]).line((16 * column + 8, 0, 16 * column + 8, 224), "white", 6)
         masks[str(row)] = enlarged(np.outer(np.arange(14) == 7, np.arange(14) == column))
     assert overlay_under(photos_of(pictures), Patch(keys(0, 12), keys(12, 24), masks)) is None
+
+
+def test_a_backdrop_is_one_cue_and_leaves_out_what_it_surrounds():
+    pictures = [shape(i // 12, i) for i in range(24)]
+    assert backdrop(photos_of(pictures), keys(0, 12), keys(12, 24)) is None
+    for row in range(9):
+        pictures[row] = ImageOps.expand(pictures[row].resize((128, 128)), 48, (200, 90 + row, 60))
+    found = backdrop(photos_of(pictures), keys(0, 12), keys(12, 24))
+    assert sorted(found.donors) == keys(0, 9)
+    np.testing.assert_allclose(
+        boxes.mask_box(~found.masks["0"]), np.array([48, 48, 176, 176]) / 224, atol=0.02
+    )
 
 
 @pytest.fixture(scope="module")

@@ -107,7 +107,8 @@ def test_a_sampled_comparison_also_fits_every_row(tmp_path, monkeypatch, capsys)
 
 def test_the_audits_thresholds_are_few_and_documented():
     values = {name: value for name, value in vars(thresholds).items() if name.isupper()}
-    rows = re.findall(r"(?m)^\| `([A-Z_]+)` \| ([\d.]+) ", (ROOT / "docs/audit.md").read_text("utf-8"))
+    manual = (ROOT / "docs" / "audit.md").read_text("utf-8")
+    rows = re.findall(r"(?m)^\| `([A-Z_]+)` \| ([\d.]+) ", manual)
     assert {name: float(value) for name, value in rows} == pytest.approx(values, rel=0.02)
     assert len(values) < 20
 

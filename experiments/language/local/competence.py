@@ -13,7 +13,7 @@ import coe_jax
 from bridge.assumptions import note
 from bridge.progress import logger, spread
 
-from ...thresholds import KNOWS
+from ...thresholds import KNOWS, NEARLY_ALL
 from ...workdir.cache import Cache
 from ...workdir.extraction import Extractor
 from ...workdir.hashing import digest
@@ -42,6 +42,11 @@ class Competence:
         self.key = digest(encoder.trusted or list(names))
 
     def _measure(self, photos: list[list[str]], names: list[str]) -> list[float]:
+        """A third of the photos is enough, if nearly all of those are recognised."""
+        first = self._recall([own[::3] for own in photos], names)
+        return first if first[0] >= NEARLY_ALL else self._recall(photos, names)
+
+    def _recall(self, photos: list[list[str]], names: list[str]) -> list[float]:
         """The mean recall of the first names, whose photos these are, and that of chance."""
         texts = self._extractor.texts(self._encoder, names)
         embeddings = self._regions.wholes([key for own in photos for key in own])

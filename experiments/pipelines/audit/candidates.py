@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...cues import palette
+from ...cues.backdrop import backdrop
 from ...cues.cue import Cue, measured
 from ...cues.overlay import Overlay, fixed_overlay, overlay_under
 from ...cues.patch import Patch, enlarged
@@ -27,7 +28,7 @@ DRAWN = "It has the very same edges in photos that otherwise differ, so it was d
 CAMERA = "It moves or clips the darkest and lightest levels, which a camera or an editor does."
 PROCESSED = "The class's files already have the traces of this processing, and the others' do not."
 OUTLINED = "It lies outside the subject that you outlined."
-BESIDE = "The encoder, which knows these classes, sees little of this one in it."
+BESIDE = "The encoder, which knows these classes, does not take it for a part of this one."
 
 
 class Candidate(NamedTuple):
@@ -40,12 +41,12 @@ class Candidate(NamedTuple):
     share: float | None = None  # of the class's score, where places have an exact one
 
 
-def _apart_from(pattern: Patch, overlay: Overlay) -> Patch | None:
-    """What is left of a pattern beside an overlay, unless that was most of it."""
+def _apart_from(pattern: Patch, found: Patch) -> Patch | None:
+    """What is left of a pattern beside something that was found, unless that was most of it."""
     masks = dict(pattern.masks)
-    first = overlay.masks[overlay.donors[0]]
+    moves = isinstance(found, Overlay) and found.moves
     for key, mask in pattern.masks.items():
-        drawn = overlay.masks.get(key) if overlay.moves else first
+        drawn = found.masks.get(key if moves else found.donors[0])
         masks[key] = mask if drawn is None else mask & ~drawn
     left = np.median([masks[key].sum() / pattern.masks[key].sum() for key in masks])
     donors = [key for key in pattern.donors if masks[key].any()]
@@ -53,7 +54,13 @@ def _apart_from(pattern: Patch, overlay: Overlay) -> Patch | None:
     return kept if left > MOST else None
 
 
-def _same(first: Overlay, second: Overlay) -> bool:
+def _beside(pattern: Patch | None, found: Sequence[Patch]) -> Patch | None:
+    for one in found:
+        pattern = pattern and _apart_from(pattern, one)
+    return pattern
+
+
+def _same(first: Patch, second: Patch) -> bool:
     shared = [key for key in first.donors if key in second.masks][:1]
     ours, theirs = (own.masks[(shared or own.donors)[0]] for own in (first, second))
     return bool((ours & theirs).any())
@@ -108,42 +115,44 @@ class Candidates:
         name = self._reader.overlay_name(overlay) if self._reader else name
         return Candidate(index, overlay, MARK, name, prevalence, DRAWN)
 
-    def _of_pattern(self, found: Candidate, pattern: Patch, members: list[str]) -> Candidate:
-        kind, unfair = UNKNOWN, OUTLINED
+    def _judged(
+        self, found: Candidate, pattern: Patch, carried: Cue | None, surrounds: bool = False
+    ) -> Candidate:
+        kind, unfair, index = UNKNOWN, OUTLINED, found.of_class
         if outlined := by_outlines(self._photos, pattern):
             kind, pattern = outlined
         elif self._reader is not None:
-            kind, unfair = self._reader.kind(pattern, found.of_class, members), BESIDE
-        return found._replace(cue=pattern, kind=kind, unfair=unfair if kind == OUTSIDE else None)
+            kind = self._reader.kind(pattern, index, self.searched(index), surrounds)
+            unfair = BESIDE
+        cue = dataclasses.replace(pattern, carried=carried)
+        return found._replace(cue=cue, kind=kind, unfair=unfair if kind == OUTSIDE else None)
 
     def _placed(
         self, index: int, members: list[str], controls: list[str], carried: Cue | None
     ) -> Iterator[Candidate]:
-        overlays, patterns = [], []
+        """A place belongs to the first of these that has it: an overlay, a backdrop, a pattern."""
+        overlays, behind, patterns = list[Patch](), list[Patch](), []
         if overlay := fixed_overlay(self._photos, members, controls):
             overlays.append(overlay)
             yield self._of_overlay(index, overlay, len(overlay.donors) / len(members))
-        for found in self._discovery.patterns(index):
-            masks = {self._material.keys[row]: enlarged(own) for row, own in found.occurrences}
-            pattern = Patch(list(masks), controls, masks)
-            patterns.append(
-                Candidate(index, pattern, UNKNOWN, UNNAMED, found.prevalence, None, found.share)
-            )
+        if around := _beside(backdrop(self._photos, members, controls), overlays):
+            behind.append(around)
+            found = Candidate(index, around, UNKNOWN, UNNAMED, len(around.donors) / len(members))
+            yield self._judged(found, around, carried, surrounds=True)
+        for one in self._discovery.patterns(index):
+            masks = {self._material.keys[row]: enlarged(own) for row, own in one.occurrences}
+            if (pattern := _beside(Patch(list(masks), controls, masks), behind)) is None:
+                continue
+            found = Candidate(index, pattern, UNKNOWN, UNNAMED, one.prevalence, None, one.share)
+            patterns.append((found, pattern))
             overlay = overlay_under(self._photos, pattern)
-            if overlay and not any(_same(overlay, other) for other in overlays):
+            if overlay and not any(_same(overlay, other) for other in overlays + behind):
                 overlays.append(overlay)
-                among = min(len(masks), marks.COMPARED)
-                yield self._of_overlay(
-                    index, overlay, found.prevalence * len(overlay.donors) / among
-                )
-        for candidate in patterns:
-            left: Patch | None = candidate.cue  # type: ignore[assignment]
-            for overlay in overlays:
-                left = left and _apart_from(left, overlay)
-            if left is not None:
-                yield self._of_pattern(
-                    candidate, dataclasses.replace(left, carried=carried), members
-                )
+                borne = len(overlay.donors) / min(len(masks), marks.COMPARED)
+                yield self._of_overlay(index, overlay, one.prevalence * borne)
+        for found, pattern in patterns:
+            if left := _beside(pattern, overlays):
+                yield self._judged(found, left, carried)
 
     def _surroundings(self, index: int, members: list[str], controls: list[str]) -> list[Candidate]:
         outlined = {key for key in members + controls if self._photos.subject(key) is not None}

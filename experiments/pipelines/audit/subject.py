@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 import coe_jax
 from coe_jax.arrays import z_scores
@@ -15,7 +16,7 @@ from ...language.boxes import crop_box, cut
 from ...language.local import marks
 from ...language.local.mosaics import ABOUT_MOSAICS, Mosaics
 from ...language.vocabulary.lexicon import Vocabulary
-from ...thresholds import ALL_OF_IT, FEWEST, LITTLE_OF_IT, MOST, NAMED
+from ...thresholds import ALL_OF_IT, FEWEST, LITTLE_OF_IT, MOST, NAMED, NAMED_KIND
 
 SUBJECT, OUTSIDE, UNKNOWN = "subject", "surroundings", "pattern"
 UNNAMED, PART = "unnamed pattern", "part of the subject"
@@ -39,13 +40,12 @@ class Reader:
 
     def __init__(self, photos: Photos, mosaics: Mosaics, vocabulary: Vocabulary):
         self._photos, self._mosaics, self._vocabulary = photos, mosaics, vocabulary
+        overlays = np.isin(vocabulary.texts, marks.NAMES)
         # A crop has its photo's tint, and enlarging it adds blur and blocks.
-        self._of_a_place = np.array(
-            [
-                entry.kind not in ("colour", "artefact") and entry.text not in ABOUT_MOSAICS
-                for entry in vocabulary.entries
-            ]
-        )
+        of_a_crop = np.isin([entry.kind for entry in vocabulary.entries], ["colour", "artefact"])
+        self._of_a_place = overlays | ~(of_a_crop | np.isin(vocabulary.texts, [*ABOUT_MOSAICS]))
+        things = vocabulary.lexicon.things & ~vocabulary.names_a_class
+        self._other_things = overlays | (things & self._of_a_place)
 
     def _standing(self, pictures: Sequence[Image.Image], index: int, across: int) -> np.ndarray:
         """(pictures, words + 1): how far each word, and last the class's name, stands out."""
@@ -57,23 +57,49 @@ class Reader:
         texts = np.vstack([lexicon.embeddings, lexicon.subjects[index]])
         return np.asarray(z_scores(coe_jax.cosine_similarity(tiles, texts).T)).T
 
-    def kind(self, pattern: Patch, index: int, members: Sequence[str]) -> str:
-        """Mosaics settle what is plainly the subject. The rest get a pass for each picture."""
+    def _seen(self, pictures: Sequence[Image.Image], index: int, members: Sequence[str]) -> float:
+        """How much of the class it sees in these, as a share of what it sees in whole photos."""
         wholes = [self._photos.view(key) for key in members[:_SHOWN]]
+        own, whole = (self._standing(some, index, 2)[:, -1].mean() for some in (pictures, wholes))
+        return float(own / whole) if whole > 0 else np.nan
+
+    def _crops(self, pattern: Patch) -> list[Image.Image]:
+        depths = {
+            k: ndimage.distance_transform_edt(pattern.masks[k]) for k in pattern.donors[:_SHOWN]
+        }
+        return [cut(self._photos.view(key), crop_box(depth)) for key, depth in depths.items()]
+
+    def _words(self, pattern: Patch, index: int, across: int) -> np.ndarray:
+        return np.median(self._standing(self._crops(pattern), index, across), axis=0)[:-1]
+
+    def _is_another_thing(self, pattern: Patch, index: int) -> bool:
+        """A mosaic rules most out. The rest get a pass for each picture."""
+        return all(
+            self._words(pattern, index, across)[self._other_things].max() >= needed
+            for across, needed in ((2, NAMED_KIND), (1, NAMED))
+        )
+
+    def kind(self, pattern: Patch, index: int, members: Sequence[str], surrounds: bool) -> str:
+        """Little of a class shows in a piece of its fur, too. So what lies outside the subject
+        must also be recognised as another thing, unless it `surrounds` photos that differ.
+        """
         alone = []
         for key in pattern.donors[:_SHOWN]:
             view = self._photos.view(key)
             alone.append(pasted(Image.new("RGB", view.size, "grey"), view, pattern.masks[key]))
-        for across in (2, 1):
-            own, whole = (self._standing(p, index, across)[:, -1].mean() for p in (alone, wholes))
-            if own >= ALL_OF_IT * whole > 0:
-                return SUBJECT
-        return OUTSIDE if whole > 0 and own < LITTLE_OF_IT * whole else UNKNOWN
+        in_it = self._seen(alone, index, members)
+        if in_it >= ALL_OF_IT:
+            return SUBJECT
+        if surrounds:
+            return OUTSIDE if in_it < LITTLE_OF_IT else UNKNOWN
+        if self._seen(self._crops(pattern), index, members) >= ALL_OF_IT:
+            return SUBJECT if in_it >= LITTLE_OF_IT else UNKNOWN
+        return (
+            OUTSIDE if in_it < LITTLE_OF_IT and self._is_another_thing(pattern, index) else UNKNOWN
+        )
 
     def name(self, pattern: Patch, index: int) -> str:
-        keys = pattern.donors[:_SHOWN]
-        crops = [cut(self._photos.view(key), crop_box(pattern.masks[key] * 1.0)) for key in keys]
-        standing = np.median(self._standing(crops, index, 1), axis=0)[:-1] * self._of_a_place
+        standing = self._words(pattern, index, 1) * self._of_a_place
         return self._vocabulary.texts[standing.argmax()] if standing.max() >= NAMED else UNNAMED
 
     def overlay_name(self, overlay: Overlay) -> str:
