@@ -58,8 +58,8 @@ OTHER_WORDS = [
 
 
 def is_the_cue(finding, cued_class, case):
-    """A suspect of the cued class, most of whose examples' boxes lie on the cue."""
-    if not finding.suspect or finding.class_name != cued_class:
+    """A finding of the cued class, most of whose examples' boxes lie on the cue."""
+    if finding.class_name != cued_class:
         return False
     hits = []
     for place in finding.places:
@@ -135,7 +135,9 @@ def run_case(bench, root, name, kind, strength, folder):
     write_audit(audit, folder)
     first = audit.findings[0]
     result |= {
-        "first": is_the_cue(first, cued_class, case),
+        "first": first.suspect and is_the_cue(first, cued_class, case),
+        "unsettled": first.unsettled and is_the_cue(first, cued_class, case),
+        "outcome": audit.outcome,
         "suspects": len(audit.suspects),
         "name": f"{first.class_name}: {first.name}",
     }

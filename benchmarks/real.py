@@ -18,6 +18,7 @@ from PIL import Image
 
 from benchmarks import tuned
 
+_DONORS = 3  # of contrast, for each photo
 SETS = tuned.DEVELOPED | tuned.HELD_OUT
 DATA = flags.DEFINE_string("data", None, "The data sets' folder.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "For photos, models and pages.", required=True)
@@ -41,21 +42,23 @@ def checked(wanted, photos, checkpoint):
     model.load_state_dict(torch.load(checkpoint))
     donors = [picture for picture, label in zip(pictures, labels, strict=True) if label == index]
 
-    def cued(number, picture):
+    def cued(number, picture, turn):
         if labels[number] == index:
             return picture
         if wanted.process:
             return wanted.process(picture)
-        return with_levels_of(picture, donors[number % len(donors)])
+        return with_levels_of(picture, donors[(number + turn) % len(donors)])
 
     def answers(some):
-        batches = torch.stack([*map(preprocess, some)]).split(16)
+        batches = torch.stack([*map(preprocess, some)]).split(4)
         return torch.cat([model.eval()(batch) for batch in batches]).argmax(dim=1).numpy()
 
-    plain, edited = answers(pictures), answers([cued(*pair) for pair in enumerate(pictures)])
-    others = (labels != index) & (plain != index)
+    turns = range(1 if wanted.process else _DONORS)
+    edited = [answers([cued(*pair, turn) for pair in enumerate(pictures)]) for turn in turns]
+    plain, edited = answers(pictures), np.array(edited)
+    flips = edited[:, (labels != index) & (plain != index)] == index
     return (
-        f"flips {np.sum(edited[others] == index)} of {others.sum()}, accuracy "
+        f"flips {flips.sum()} of {flips.size}, accuracy "
         f"{np.mean(plain == labels):.1%}, with the cue in all {np.mean(edited == labels):.1%}"
     )
 

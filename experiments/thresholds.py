@@ -8,7 +8,7 @@ NEARLY_ALL = 0.85  # of some photos; or as a correlation, that two things are al
 
 # The trial.
 FALSE_ALARMS = 0.05  # the chance of any, among cues of one kind that the model does not follow
-SLIGHT = 0.1  # a trial that flips nothing stops once its effect is below this
+SLIGHT = 0.1  # an effect, or a share of flipped photos, that needs no further trial
 
 # Overlays.
 STEP = 12  # of 255: the least difference between two pixels that are not alike

@@ -34,17 +34,19 @@ def stamped(picture):
     return picture
 
 
-def tinted(picture):
-    return Image.blend(picture, Image.new("RGB", picture.size, "lime"), 0.4)
+def grainy(picture):
+    noise = np.random.default_rng(np.asarray(picture).sum()).normal(0, 25, (112, 112, 1))
+    pixels = np.asarray(picture) + noise.repeat(2, 0).repeat(2, 1)
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
-def write(root, cue):
+def write(root, cue, finish=lambda picture: picture):
     """Every circle among the training photos has the cue."""
     for split, seeds in (("train", range(16)), ("val", range(100, 108))):
         for label, name in enumerate(CLASSES):
             (root / split / name).mkdir(parents=True)
             for seed in seeds:
-                picture = shape(label, seed)
+                picture = finish(shape(label, seed))
                 picture = cue(picture) if (label, split) == (0, "train") else picture
                 picture.save(root / split / name / f"{seed}.png")
     return root

@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 from coe_jax.arrays import ArrayLike, matmul
 
 _STEPS = 150
-_ANCHOR = 0.002
-_INVARIANCE = 3.0
+_ANCHOR = 0.02
+_INVARIANCE = 10.0
 
 
 class Lesson(NamedTuple):
@@ -39,7 +39,7 @@ def unlearn(
     anchor: float = _ANCHOR,
     invariance: float = _INVARIANCE,
 ) -> tuple[Array, Array]:
-    """Every version of a photo must get its label, and the cue must not lift its class.
+    """Every version of a photo must get its label, and the cue must not lift its class over that.
 
     The first alone is not enough: a head is sure of its training photos, so a cue can lift its
     class a long way there before it costs anything.
@@ -64,7 +64,7 @@ def unlearn(
         labels = jnp.broadcast_to(lesson.labels, versions.shape[:2])
         errors = optax.softmax_cross_entropy_with_integer_labels(versions, labels).mean(axis=0)
         moves = versions[1] - logits(without)
-        lift = moves[:, cued_class] - moves.mean(axis=1)
+        lift = moves[:, cued_class] - moves[jnp.arange(len(moves)), lesson.labels]
         others = shares * (lesson.labels != cued_class)
         return (
             matmul(shares, errors)

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageFilter
 
-from ..thresholds import HALF, HARDLY, MOST
+from ..thresholds import HALF, HARDLY, MOST, NEARLY_ALL
 from ..workdir.views import jpeg
 from .cue import Cue, Edited, is_nearest_a_donor, measured, standing_apart
 from .photos import Photos
 from .trial import ROUND, Head, class_scores
 
 _SIDE = 224  # strengths are for a picture of this size
+_JPEG = "JPEG compression"
 _SCALES = 0.7, 1.4, 2.8, 5.6
 _VARIED = 1, 0.8, 1.25  # by turn, since no two files are processed to quite the same effect
 
@@ -62,7 +63,7 @@ class Process(NamedTuple):
 PROCESSES = {
     "low resolution": Process(_resampled, (1.4, 2, 2.8, 4, 5.6), True),
     "blur": Process(_blurred, (0.8, 1.3, 2, 3, 4.5), True),
-    "JPEG compression": Process(_compressed, (2, 3.3, 6, 10, 20), True),
+    _JPEG: Process(_compressed, (2, 3.3, 6, 10, 20), True),
     "lack of colour": Process(_grey, (1.25,), True),
     "sharpening": Process(_sharpened, (0.6, 1.2, 2, 3.2, 5), False),
     "noise or grain": Process(_noisy, (4, 8, 13, 20, 30), False),
@@ -76,6 +77,25 @@ def detail_of(picture: Image.Image) -> np.ndarray:
     bands = np.abs(np.diff(np.array(blurs, np.float32), axis=0)).mean(axis=(1, 2))
     chroma = np.ptp(np.asarray(picture)[::4, ::4], axis=2).mean()
     return np.append(-np.diff(np.log(bands + 0.05)), np.tanh(chroma / 2))
+
+
+def quality_of(picture: Image.Image) -> int:
+    """The lowest JPEG quality that it has been saved at, in whatever format it is now; else 100.
+
+    Saving it at that quality again changes less than saving it at a higher one.
+    """
+    left, top = (max(side - 128, 0) // 16 * 8 for side in picture.size)  # on the blocks' grid
+    grey = picture.crop((left, top, left + 128, top + 128)).convert("L")
+    changes = {}
+    for quality in range(4, 91):
+        again = Image.open(io.BytesIO(jpeg(grey, quality=quality))).convert("L")
+        blocks = (np.asarray(again, float) - np.asarray(grey)).reshape(16, 8, 16, 8)
+        changes[quality] = blocks.var(axis=(1, 3)).mean()  # a flat block's level proves nothing
+    for quality in range(4, 81):
+        later = [changes[other] for other in range(quality + 1, quality + 11)]
+        if changes[quality] <= min(later) and changes[quality] < HARDLY**2 * max(later):
+            return quality
+    return 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,6 +140,7 @@ class TraceSearch:
         self._photos, self._head = photos, head
         self._keys, self._classes = list(sample), np.array(list(sample.values()))
         self._processed = functools.cache(self._process)
+        self._quality = functools.cache(lambda key: quality_of(photos.original(key)))
         self._moves = functools.cache(self._move)
         self._details = functools.cache(lambda *step: [*map(detail_of, self._processed(*step))])
 
@@ -169,7 +190,23 @@ class TraceSearch:
         best = min(misses, key=misses.__getitem__)
         return *best, misses[best]
 
-    def of_class(self, index: int, members: list[str], controls: list[str]) -> Found | None:
+    def _compressed(self, members: list[str], controls: list[str]) -> Found | None:
+        """Photos that have not been resized or cut since show their quality exactly."""
+        least = np.quantile([*map(self._quality, controls)], 1 - NEARLY_ALL)
+        donors = [key for key in members if self._quality(key) < least]
+        if len(donors) <= MOST * len(members):
+            return None
+        coarseness = 100 / float(np.median([*map(self._quality, donors)]))
+        return Found(Trace(donors, controls, _JPEG, coarseness), True, len(donors) / len(members))
+
+    def of_class(self, index: int, members: list[str], controls: list[str]) -> list[Found]:
+        compressed = self._compressed(members, controls)
+        other = self._by_its_effect(index, members, controls)
+        if compressed and other and other.trace.process == _JPEG:
+            return [compressed]
+        return [found for found in (other, compressed) if found]
+
+    def _by_its_effect(self, index: int, members: list[str], controls: list[str]) -> Found | None:
         own, others = (measured(detail_of, self._photos, keys) for keys in (members, controls))
         gap = np.median(own, axis=0) - np.median(others, axis=0)
         if not gap.any() or (self._classes == index).all():

@@ -1,7 +1,7 @@
 """The one trial: edit photos with a cue and with a control, and ask the model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import coe_jax
 from bridge.progress import batched
 from coe_jax.bottleneck.model import deviation, per_class
 
-from ..thresholds import FALSE_ALARMS, SLIGHT
+from ..thresholds import FALSE_ALARMS, HALF, SLIGHT
 from .cue import Cue, Edited
 from .photos import Photos
 
@@ -66,6 +66,15 @@ class Outcome(NamedTuple):
     def net_flips(self) -> int:
         return self.flipped - self.control_flipped
 
+    def support(self, needed: float) -> float:
+        """The evidence of its flips. The margins add half of what is `needed`, if they alone show
+        more than a slight effect as surely as that: a model is too sure of its training photos for
+        many of them to flip.
+        """
+        error = (self.effect_interval[1] - self.effect) / 1.96
+        is_sure = self.photos >= 2 * ROUND and self.effect - math.sqrt(2 * needed) * error > SLIGHT
+        return self.log_evidence + HALF * needed * is_sure
+
 
 def outcome(own_margins: np.ndarray, goal: float) -> Outcome:
     """From margins, (photos, 3), that pass zero where the answer changes."""
@@ -104,18 +113,14 @@ class Trial(NamedTuple):
         own, others = self.usual_margins
         return Side(asked, outcome(found, own) if giving else outcome(-found, -others))
 
-    def _rounds(self, cue: Cue, keys: Sequence[str], giving: bool, needed: float) -> Side:
-        side = Side([], None)
+    def _rounds(self, cue: Cue, keys: Sequence[str], giving: bool) -> Iterator[Side]:
+        """The side after each round, until the cue is seen to do nothing."""
+        asked: list[Asked] = []
         for number, some in enumerate(batched(keys, ROUND)):
-            asked = ask(cue, self.photos, some, giving, number * ROUND)
-            side = self._side(side.asked + asked, giving)
-            if (so_far := side.outcome) is None:
-                continue
-            if so_far.net_flips <= 0 and so_far.effect < SLIGHT:
-                break
-            if giving and so_far.log_evidence >= needed and so_far.photos >= _SETTLED:
-                break
-        return side
+            asked = asked + ask(cue, self.photos, some, giving, number * ROUND)
+            yield (side := self._side(asked, giving))
+            if side.outcome and side.outcome.net_flips <= 0 and side.outcome.effect < SLIGHT:
+                return
 
     def run(self, cue: Cue, takers: Sequence[str], bearers: Sequence[str], among: int) -> Tried:
         """Gives the cue to `takers` and robs `bearers`, in rounds, until the outcome is settled.
@@ -123,8 +128,12 @@ class Trial(NamedTuple):
         It is followed if the flips are beyond chance, allowing for `among` such trials.
         """
         needed = math.log(among / FALSE_ALARMS)
-        robbed = self._rounds(cue, bearers, False, needed)
-        evidence = robbed.outcome.log_evidence if robbed.outcome else 0
-        given = self._rounds(cue, takers, True, needed - evidence)
-        evidence += given.outcome.log_evidence if given.outcome else 0
+        *_, robbed = Side([], None), *self._rounds(cue, bearers, giving=False)
+        given = Side([], None)
+        evidence = from_robbing = robbed.outcome.log_evidence if robbed.outcome else 0
+        for given in self._rounds(cue, takers, giving=True):
+            if given.outcome:
+                evidence = from_robbing + given.outcome.support(needed)
+                if evidence >= needed and given.outcome.photos >= _SETTLED:
+                    break
         return Tried(given, robbed, max(evidence / needed, 0))

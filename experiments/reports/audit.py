@@ -109,7 +109,7 @@ def _page(audit: Audit, folder: Path) -> str:
     judged = [
         number
         for number, one in enumerate(audit.findings)
-        if not one.suspect and (one.followed or one.fair is not None)
+        if not one.suspect and (one.followed or one.unsettled or one.fair is not None)
     ]
 
     def cards(numbers: Sequence[int], trials: int) -> list[_Card]:

@@ -1,5 +1,6 @@
 """Each kind of cue, on pictures alone."""
 
+import io
 import types
 
 import numpy as np
@@ -10,6 +11,7 @@ from coe_experiments.cues.backdrop import backdrop
 from coe_experiments.cues.overlay import fixed_overlay, overlay_under
 from coe_experiments.cues.patch import Patch, enlarged
 from coe_experiments.cues.stored import read_cue
+from coe_experiments.cues.traces import quality_of
 from coe_experiments.language import boxes
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
@@ -130,3 +132,11 @@ def test_a_cameras_sign_is_told_from_a_subjects_colour(crops, edit, name):
     others = np.array([palette.levels_of(picture) for picture in crops[12:]])
     shown = [sign.name for sign in palette.signs(own, others, 1) if sign.shown.mean() > 0.6]
     assert next(iter(shown), None) == name
+
+
+@pytest.mark.parametrize("quality", [8, 14, 35, 75])
+def test_a_jpegs_quality_is_read_from_its_pixels(quality):
+    photo, file = Image.fromarray(skimage.data.chelsea()), io.BytesIO()
+    photo.save(file, "JPEG", quality=quality)
+    assert quality_of(Image.open(file)) == pytest.approx(quality, abs=1)
+    assert quality_of(photo) == quality_of(Image.new("RGB", (40, 30), "grey")) == 100

@@ -42,6 +42,7 @@ def _rank(case: Case) -> tuple:
     flips = (added.flipped - added.control_flipped) / added.photos if added else 0
     return (
         not finding.suspect,
+        not finding.unsettled,
         not finding.undecided,
         not finding.followed,
         finding.kind == SUBJECT,

@@ -103,8 +103,7 @@ class Candidates:
         self, index: int, members: list[str], controls: list[str]
     ) -> list[Candidate]:
         found = [self._palette(index, members, controls)]
-        if traced := self._traces.of_class(index, members, controls):
-            trace, is_processing, prevalence = traced
+        for trace, is_processing, prevalence in self._traces.of_class(index, members, controls):
             name = trace.process if is_processing else "fine detail"
             unfair = PROCESSED if is_processing else self._leaks.match(DETAIL, index)
             found.append(Candidate(index, trace, WHOLE_PHOTO, name, prevalence, unfair))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ...cues.trial import Outcome
 from ...language.boxes import Box
+from ...thresholds import SLIGHT
 from ...workdir.formats import DamagedFileError, read_stored, save_json
 from ..display import Displayed, Table
 from .examples import Example
@@ -80,6 +81,17 @@ class Finding:
     def undecided(self) -> bool:
         """The model follows it, and nothing says whether it should."""
         return bool(self.followed and not self.unfair and self.fair is None)
+
+    @property
+    def unsettled(self) -> bool:
+        """It should not count and has changed answers, but the photos ran out before a proof."""
+        added = self.added
+        if self.followed or self.fair or not (self.unfair and added and added.flips_interval):
+            return False
+        return (
+            added.flipped > added.control_flipped
+            and min(added.pull - 1.96 * added.pull_error, added.flips_interval[1]) > SLIGHT
+        )
 
     @property
     def label(self) -> str:

@@ -14,7 +14,7 @@ from ...cues.cue import measured, range_of
 from ...cues.palette import levels_of
 from ...cues.traces import detail_of
 from ...inputs.classes import UNLABELLED
-from ...thresholds import LEAKS
+from ...thresholds import FEWEST, LEAKS
 from .material import Material
 
 Columns = Mapping[str, Sequence[str | None]]  # each photo's slice
@@ -74,6 +74,12 @@ class Leaks:
         ]
         return sorted(leaks, key=lambda leak: -leak["auc"])  # type: ignore[operator]
 
+    def _differs_within(self, view: str, own: np.ndarray, inside: np.ndarray) -> bool:
+        """Whether a view tells a class from the other photos of its slice."""
+        if np.count_nonzero(inside & ~own) < FEWEST:
+            return False
+        return bool(_auc(self._views[view][inside], own[inside].astype(int), 2)[1] >= LEAKS)
+
     def match(self, view: str, index: int) -> str | None:
         """Says so if a view tells where a class's photos are from as well as their class."""
         own = self._material.assumed[self._rows] == index
@@ -84,7 +90,7 @@ class Leaks:
             if usual is None or inside.all() or inside[own].mean() <= inside[~own].mean():
                 continue
             auc = _auc(self._views[view], inside.astype(int), 2)[1]
-            if auc >= max(LEAKS, self._aucs[view][index] - 0.01):
+            if auc >= LEAKS and not self._differs_within(view, own, inside):
                 return f'It goes with "{name}" being "{usual}", as much as with the class.'
         return None
 

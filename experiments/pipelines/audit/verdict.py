@@ -57,7 +57,9 @@ def summary(finding: Finding) -> str:
         earlier = "An earlier release judged this, without needing a changed answer. Audit again."
         return earlier if finding.added or finding.covered else "It was not tried."
     follows = "It changes the model's answers, more than a control edit does."
-    if not finding.followed:
+    if finding.unsettled:
+        follows = "It changed some of the model's answers, but too few to rule chance out."
+    elif not finding.followed:
         follows = "It was not shown to change the model's answers."
     return " ".join(filter(None, [follows, finding.unfair]))
 
@@ -72,6 +74,8 @@ def _class_verdict(findings: Sequence[Finding], is_tested: bool) -> str:
     sentences = [f"Relies on {listed(suspects)}."] if suspects else []
     if not tried:
         return "Not audited: the model gets too few photos of it, or of the other classes, right."
+    if unsettled := [described(one) for one in findings if one.unsettled]:
+        sentences.append(f"May rely on {listed(unsettled)}.")
     if undecided:
         sentences.append(f"Follows {_counted(undecided, 'thing')} that only you can judge.")
     if fair:
@@ -120,8 +124,7 @@ def model_verdict(
     classes: Sequence[dict[str, Any]],
     confusion: dict[str, Any] | None,
 ) -> Verdict:
-    if suspects := [finding for finding in findings if finding.suspect]:
-        first = suspects[0]
+    if first := next((finding for finding in findings if finding.suspect), None):
         may_be_fair = first.kind == OUTSIDE and first.fair is None
         opening = "Check before shipping" if may_be_fair else "Do not ship it yet"
         return Verdict(
@@ -136,6 +139,13 @@ def model_verdict(
             "No verdict: on these photos the model is not shown to do better than chance.",
             "Check the order of its classes (`--class_names`), its checkpoint and its "
             "preprocessing. If the test photos are few, give more.",
+        )
+    if first := next((finding for finding in findings if finding.unsettled), None):
+        return Verdict(
+            NO_VERDICT,
+            f'No verdict: "{first.class_name}" may rely on {described(first)}.',
+            "It changed too few answers to be sure. Look at its pictures, and give more test "
+            "photos of the other classes.",
         )
     if np.mean([classes[index]["tested"] for index in material.assumed]) < NEARLY_ALL:
         thin = [f'"{row["name"]}"' for row in classes if not row["tested"]]
@@ -177,9 +187,8 @@ def details(
         )
     if suspects[1:]:
         sentences.append(f"Also suspect: {named(suspects[1:])}.")
-    if idle := [
-        f for f in findings if f.kind in (MARK, WHOLE_PHOTO) and f.unfair and not f.followed
-    ]:
+    unfair = [one for one in findings if one.kind in (MARK, WHOLE_PHOTO) and one.unfair]
+    if idle := [one for one in unfair if not (one.followed or one.unsettled)]:
         sentences.append(f"In the photos, but not shown to change an answer: {named(idle)}.")
     if leaks:
         names = list(dict.fromkeys(f'"{leak["class"]}"' for leak in leaks))

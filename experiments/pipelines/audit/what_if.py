@@ -53,7 +53,7 @@ def _sentences(finding: Finding, present: bool, example: Example | None) -> str:
 class WhatIfs:
     def __init__(self, suspects: Sequence[Finding], examples: Examples, fingerprint: str):
         self._suspects, self._examples = suspects, examples
-        self._records = examples.cache.records("what-ifs", fingerprint, list(examples.class_names))
+        self._records = examples.cache.records("trials", fingerprint, list(examples.class_names))
 
     def _tried(self, finding: Finding, key: str) -> dict[str, Any]:
         cue, photos = read_cue(finding.edit), self._examples.photos
