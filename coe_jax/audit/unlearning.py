@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 from coe_jax.arrays import ArrayLike, matmul
 
 _STEPS = 150
-_ANCHOR = 0.02
-_INVARIANCE = 10.0
+_ANCHOR = 0.002
+_INVARIANCE = 1.5
 
 
 class Lesson(NamedTuple):

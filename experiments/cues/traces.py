@@ -199,15 +199,20 @@ class TraceSearch:
         coarseness = 100 / float(np.median([*map(self._quality, donors)]))
         return Found(Trace(donors, controls, _JPEG, coarseness), True, len(donors) / len(members))
 
-    def of_class(self, index: int, members: list[str], controls: list[str]) -> list[Found]:
+    def of_class(
+        self, index: int, members: list[str], controls: list[str], others: np.ndarray
+    ) -> list[Found]:
+        """`others` has the `detail_of` each control."""
         compressed = self._compressed(members, controls)
-        other = self._by_its_effect(index, members, controls)
+        other = self._by_its_effect(index, members, controls, others)
         if compressed and other and other.trace.process == _JPEG:
             return [compressed]
         return [found for found in (other, compressed) if found]
 
-    def _by_its_effect(self, index: int, members: list[str], controls: list[str]) -> Found | None:
-        own, others = (measured(detail_of, self._photos, keys) for keys in (members, controls))
+    def _by_its_effect(
+        self, index: int, members: list[str], controls: list[str], others: np.ndarray
+    ) -> Found | None:
+        own = measured(detail_of, self._photos, members)
         gap = np.median(own, axis=0) - np.median(others, axis=0)
         if not gap.any() or (self._classes == index).all():
             return None

@@ -13,15 +13,15 @@ from ...cues.cue import Cue, measured
 from ...cues.overlay import Overlay, fixed_overlay, overlay_under
 from ...cues.patch import Patch, enlarged
 from ...cues.surroundings import Surroundings
-from ...cues.traces import TraceSearch, round_robin
+from ...cues.traces import TraceSearch, detail_of, round_robin
 from ...language.local import marks
 from ...thresholds import FEWEST, MOST
 from .discovery import Discovery
+from .findings import MARK, WHOLE_PHOTO
 from .leaks import DETAIL, PALETTE, Leaks
 from .material import Material
 from .subject import OUTSIDE, UNKNOWN, UNNAMED, Reader, by_outlines
 
-MARK, WHOLE_PHOTO = "mark", "whole photo"
 _SEARCHED, _CONTROLS, _SCREENED = 32, 24, 16  # photos
 
 DRAWN = "It has the very same edges in photos that otherwise differ, so it was drawn over them."
@@ -89,8 +89,10 @@ class Candidates:
         members = self._material.shuffled(index)
         return members[: min(max(marks.COMPARED, 2 * len(members) // 3), _SEARCHED)]
 
-    def _palette(self, index: int, members: list[str], controls: list[str]) -> Candidate:
-        own, others = (measured(palette.levels_of, self._photos, k) for k in (members, controls))
+    def _palette(
+        self, index: int, members: list[str], controls: list[str], others: np.ndarray
+    ) -> Candidate:
+        own = measured(palette.levels_of, self._photos, members)
         other_classes = len({self._material.class_of[key] for key in controls})
         for name, shown in palette.signs(own, others, other_classes):
             if shown.mean() > MOST:
@@ -100,10 +102,19 @@ class Candidates:
         return Candidate(index, cue, WHOLE_PHOTO, palette.plain_name(own), 1, unfair)
 
     def _of_whole_photos(
-        self, index: int, members: list[str], controls: list[str]
+        self, index: int, members: list[str], controls: list[str], overlay: Overlay | None
     ) -> list[Candidate]:
-        found = [self._palette(index, members, controls)]
-        for trace, is_processing, prevalence in self._traces.of_class(index, members, controls):
+        """An overlay brings colours and detail of its own, so the controls are given it too."""
+        pictures = [
+            overlay.given(self._photos, key, turn).picture if overlay else self._photos.view(key)
+            for turn, key in enumerate(controls)
+        ]
+        levels, details = (
+            np.array([*map(how, pictures)]) for how in (palette.levels_of, detail_of)
+        )
+        found = [self._palette(index, members, controls, levels)]
+        traces = self._traces.of_class(index, members, controls, details)
+        for trace, is_processing, prevalence in traces:
             name = trace.process if is_processing else "fine detail"
             unfair = PROCESSED if is_processing else self._leaks.match(DETAIL, index)
             found.append(Candidate(index, trace, WHOLE_PHOTO, name, prevalence, unfair))
@@ -127,11 +138,12 @@ class Candidates:
         return found._replace(cue=cue, kind=kind, unfair=unfair if kind == OUTSIDE else None)
 
     def _placed(
-        self, index: int, members: list[str], controls: list[str], carried: Cue | None
+        self, index: int, controls: list[str], overlay: Overlay | None, carried: Cue | None
     ) -> Iterator[Candidate]:
         """A place belongs to the first of these that has it: an overlay, a backdrop, a pattern."""
         overlays, behind, patterns = list[Patch](), list[Patch](), []
-        if overlay := fixed_overlay(self._photos, members, controls):
+        members = self.searched(index)
+        if overlay:
             overlays.append(overlay)
             yield self._of_overlay(index, overlay, len(overlay.donors) / len(members))
         if around := _beside(backdrop(self._photos, members, controls), overlays):
@@ -166,7 +178,8 @@ class Candidates:
         controls = self._material.outsiders(index)[::-1][:_CONTROLS]
         if min(len(members), len(controls)) < FEWEST:
             return []
-        found = self._of_whole_photos(index, members, controls)
+        overlay = fixed_overlay(self._photos, members, controls)
+        found = self._of_whole_photos(index, members, controls, overlay)
         carried = next((one.cue for one in found if one.unfair), None)
-        found += self._placed(index, members, controls, carried)
+        found += self._placed(index, controls, overlay, carried)
         return found + self._surroundings(index, members, controls)

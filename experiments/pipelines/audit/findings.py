@@ -12,6 +12,7 @@ from ..display import Displayed, Table
 from .examples import Example
 
 FORMAT_VERSION = 2
+MARK, WHOLE_PHOTO = "mark", "whole photo"
 SUSPECT, CLEAR, NO_VERDICT = "suspect", "clear", "no verdict"
 
 
@@ -88,10 +89,10 @@ class Finding:
         added = self.added
         if self.followed or self.fair or not (self.unfair and added and added.flips_interval):
             return False
-        return (
-            added.flipped > added.control_flipped
-            and min(added.pull - 1.96 * added.pull_error, added.flips_interval[1]) > SLIGHT
-        )
+        least_effect, most_flips = added.pull - 1.96 * added.pull_error, added.flips_interval[1]
+        # An overlay is never fair, however slight its effect.
+        matters = least_effect > 0 if self.kind == MARK else min(least_effect, most_flips) > SLIGHT
+        return matters and added.flipped > added.control_flipped
 
     @property
     def label(self) -> str:

@@ -10,9 +10,8 @@ from ...cues.traces import PROCESSES
 from ...cues.trial import ROUND
 from ...language.template import listed
 from ...thresholds import FALSE_ALARMS, FEWEST, NEARLY_ALL
-from .candidates import MARK, WHOLE_PHOTO
 from .errors import can_find_near_copies
-from .findings import CLEAR, NO_VERDICT, SUSPECT, Finding
+from .findings import CLEAR, MARK, NO_VERDICT, SUSPECT, WHOLE_PHOTO, Finding
 from .material import Material
 from .subject import OUTSIDE, PART, SUBJECT, UNNAMED
 
