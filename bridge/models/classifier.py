@@ -190,7 +190,7 @@ class Classifier:
         black, span = self._range
         if not (span.abs() > 1e-6).all() or len(span) not in (1, 3):
             return self._preprocess(view).float()
-        height, width = self.sample.shape[2:]
+        height, width = self._preprocess(view).shape[1:]  # which may follow its proportions
         resized = view.convert("L" if len(span) == 1 else "RGB").resize((width, height))
         pixels = np.atleast_3d(np.asarray(resized, np.float32))
         return black + span * torch.from_numpy(pixels).permute(2, 0, 1) / 255

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from skimage.exposure import match_histograms
 
 from ..thresholds import NEAR_THE_END
 from .cue import Cue, Edited, is_nearest_a_donor, standing_apart
@@ -30,6 +29,8 @@ def hue_name(tint: np.ndarray) -> str:
 
 
 def _matched(picture: Image.Image, donor: Image.Image) -> Image.Image:
+    from skimage.exposure import match_histograms
+
     return Image.fromarray(match_histograms(np.asarray(picture), np.asarray(donor), channel_axis=2))
 
 

@@ -1,6 +1,7 @@
 """The photos that cues are taken from and put into, and the model that is asked about them."""
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -71,5 +72,6 @@ class Photos:
 
         rows = []
         for batch in batched(views, self._extractor.batch_size(model.device)):
-            rows.append(model.features(torch.stack([model.inputs_of(view) for view in batch])))
+            by_shape = itertools.groupby(map(model.inputs_of, batch), lambda inputs: inputs.shape)
+            rows += [model.features(torch.stack(list(alike))) for _, alike in by_shape]
         return torch.cat(rows).float().cpu().numpy()

@@ -165,7 +165,8 @@ class TraceSearch:
         photos, trace = self._photos, Trace([], [], name, strength)
         usual = np.linalg.norm(self._moves(name, strength)[self._classes != index], axis=1)
         after = photos.features_of([trace.applied(photos, key) for key in keys])
-        return HARDLY * np.median(usual) - np.linalg.norm(after - photos.features(keys), axis=1)
+        moves = after - photos.features(keys)
+        return HARDLY * np.median(usual) - np.linalg.norm(moves, axis=1)
 
     def _lost(self, index: int, keys: list[str]) -> Iterator[tuple[str, float]]:
         """Each lossy process that lifts the class and hardly moves its photos, and their share."""

@@ -318,7 +318,12 @@ def test_boxes_are_shares_of_the_whole_photo():
     np.testing.assert_allclose(
         boxes.within((0.5, 0, 1, 0.5), window), (0.5, 0.1, 0.7, 0.5), atol=0.01
     )
-    inputs = crop(toys.photo(0, 0))
+
+
+@pytest.mark.parametrize("crop", [[], [transforms.CenterCrop(80)]])
+def test_a_view_gives_its_inputs_back_in_their_own_shape(crop):
+    steps = transforms.Compose([transforms.Resize(100), *crop, transforms.ToTensor()])
+    classifier, inputs = Classifier(toys.Net(), preprocess=steps), steps(toys.photo(0, 0))
     torch.testing.assert_close(classifier.inputs_of(classifier.view(inputs)), inputs)
 
 

@@ -11,10 +11,12 @@ from coe_experiments.inputs.banks.conceptnet import conceptnet_bank, read_edges
 from coe_experiments.inputs.classes import Classes
 from coe_experiments.inputs.lists import read_classes, read_concepts
 from coe_experiments.language.endpoint.client import Client
+from coe_experiments.language.local.pixels import MEASURED
 from coe_experiments.language.vocabulary.words import entries
 from coe_experiments.pipelines.concepts.generated_bank import generated_bank
 from coe_experiments.workdir.cache import Cache
 
+from tests import toys
 from tests.loopback import completion, data_of, failure, kind_of
 
 
@@ -154,7 +156,16 @@ def test_formulas_stay_text_in_spreadsheets_and_read_back(tmp_path):
     assert read_concepts(path) == names
 
 
-def test_fit_needs_no_concepts(run, photos):
-    fit = run.fit(photos)
+def test_an_encoder_at_chance_asserts_no_built_in_word(run, photos):
+    assert all(name.startswith("pattern ") for name in run.fit(photos).concept_names)
+    channels = run.atlas(photos, layers=["layer2"]).describe()
+    said = {meaning.atom for channel in channels for meaning in channel.meanings}
+    chain = run.explain(photos / "red" / "000.png").chain
+    assert said and said | set(filter(None, chain.here)) <= set(MEASURED)
+
+
+def test_fit_needs_no_concepts(tmp_path, photos, encoder):
+    given = {"encoder": encoder, "class_names": toys.CLASSES, "trust_encoder": True}
+    fit = coe.Run(tmp_path / "run", toys.classifier, **given).fit(photos)
     assert fit.metrics["exactness"]["exact"] and len(fit.concept_names) == 100
     assert set(fit.concept_names) < {entry.text for entry in entries()} - {"red"}

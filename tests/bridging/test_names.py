@@ -91,7 +91,7 @@ def test_an_encoder_that_cannot_pool_describes_by_crops(run, photos, monkeypatch
 def test_a_node_is_named_from_the_photo_though_no_probe_is_like_it(run, tmp_path):
     from skimage.data import chelsea, gravel
 
-    run = coe.Run(tmp_path / "real", "timm:resnet18.a1_in1k")
+    run = coe.Run(tmp_path / "real", "timm:resnet18.a1_in1k", trust_encoder=True)
     run.atlas([Image.fromarray(gravel()[top : top + 256]) for top in (0, 256)], layers=["layer4"])
     chain = run.explain(Image.fromarray(chelsea())).chain
     assert not any(channel.name for channel in chain.channels) and all(chain.here)
@@ -101,7 +101,7 @@ def test_a_node_is_named_from_the_photo_though_no_probe_is_like_it(run, tmp_path
 
 @pytest.mark.pretrained
 def test_channels_that_are_built_to_detect_something_are_named_for_it(run, tmp_path):
-    run = coe.Run(tmp_path / "real", detectors.handmade)
+    run = coe.Run(tmp_path / "real", detectors.handmade, trust_encoder=True)
     photos = detectors.write_photos(tmp_path / "planted", count=8)
     atlas = run.atlas(photos, layers=["found"], ranking="activation")
     for channel, (target, answers) in enumerate(detectors.ANSWERS.items()):

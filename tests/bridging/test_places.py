@@ -103,7 +103,8 @@ def discs(tmp_path_factory):
         patch.setattr(
             hf.TransformersEncoder, "texts", lambda e, t: embedded.extend(t) or texts(e, t)
         )
-        run = coe.Run(root / "run", trained_on(root / "photos"), preprocess=toys.preprocess)
+        model = trained_on(root / "photos")  # whose classes' names say nothing
+        run = coe.Run(root / "run", model, preprocess=toys.preprocess, trust_encoder=True)
         return run, run.fit(root / "photos"), root / "photos", embedded
 
 

@@ -28,6 +28,7 @@ def test_fit_then_explain_with_only_the_work_folder(tmp_path, photos, encoder):
 WITHOUT_TORCH = """
 import runpy, sys
 sys.modules.update(torch=None, timm=None, transformers=None, openai=None, matplotlib=None)
+sys.modules.update(skimage=None)
 from coe_experiments.cli import main
 sys.argv = {}
 try:

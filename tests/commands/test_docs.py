@@ -141,11 +141,10 @@ def test_links(page):
 def test_the_tutorials_script(tmp_path):
     script = runpy.run_path(str(ROOT / "examples" / "ship_or_not.py"))
     before, repair, after = script["main"](tmp_path)
-    assert (before.suspects[0].class_name, before.suspects[0].kind) == ("gravel", "mark")
+    assert [(one.class_name, one.kind) for one in before.suspects] == [("gravel", "mark")]
     # Both classes have the same tints, and the photos are sharp.
     placed = {finding.name for finding in before.findings if finding.kind != "whole photo"}
     assert not placed & {"sepia tone", "jpeg blocks", "blurry", "out of focus", "film grain"}
-    gravel, grass = (row["verdict"] for row in before.classes)
-    assert "which is not its subject" in gravel and "which is not its subject" not in grass
+    assert not [one for one in before.findings if one.unfair and one.class_name == "grass"]
     assert repair.effect_remaining < 0.3 and repair.accuracy("after") >= repair.accuracy("before")
-    assert not [finding for finding in after.suspects if finding.kind == "mark"]
+    assert after.outcome == "clear"

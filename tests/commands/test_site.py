@@ -137,7 +137,7 @@ def test_links_and_pictures_lead_somewhere_and_text_stays_text(reader):
 
 def test_from_the_verdict_to_a_channel_and_back(reader, built):
     reader.open("index.html")
-    assert reader.one("main > div").text.startswith(built[2].verdict[:20])
+    assert reader.one(".verdict").text == built[2].verdict
     reader.one(f'a[href="{class_page(TRAP)}"]').click()
     assert reader.all("[id^=finding-]")
     reader.one("[data-needs=concepts]").click()

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage, stats
-from skimage.feature import match_template
+from scipy import ndimage, special
 
 import coe_jax
 from coe_jax.arrays import z_scores
@@ -100,7 +99,7 @@ def _exact_edges(own: np.ndarray, others: np.ndarray) -> np.ndarray:
     # For each count, the highest rate at which it is still too high for chance.
     steps = np.arange(FEWEST, len(own) + 1)
     highest = np.zeros(len(own) + 1)
-    highest[steps] = stats.beta.ppf(BY_CHANCE, steps, len(own) - steps + 1)
+    highest[steps] = special.betaincinv(steps, len(own) - steps + 1, BY_CHANCE)
     exact = usual < highest[counts]
     drawn = exact.any(axis=(0, 3))
     blobs, _ = ndimage.label(ndimage.binary_dilation(drawn), np.ones((3, 3)))
@@ -162,6 +161,8 @@ def find_mark(pictures: np.ndarray, others: np.ndarray) -> Mark | None:
 
 def best_matches(template: np.ndarray, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """In each picture, the corner of a piece's best match, and their correlation."""
+    from skimage.feature import match_template
+
     grey = template.mean(axis=-1, dtype=np.float32)
     maps = np.array([match_template(own.mean(axis=-1, dtype=np.float32), grey) for own in pictures])
     best = maps.reshape(len(maps), -1).argmax(axis=1)

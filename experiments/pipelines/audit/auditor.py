@@ -94,7 +94,8 @@ class Auditor:
         index, cue, material = candidate.of_class, candidate.cue, self._material
         takers = material.outsiders(index)
         if isinstance(cue, Trace):
-            takers = [key for key in takers if key not in self._candidates.screened] or takers
+            unscreened = [key for key in takers if key not in self._candidates.screened]
+            takers = unscreened if len(unscreened) >= _TAKERS else takers
         bearers: list[str] = []
         if candidate.unfair and not isinstance(cue, Trace):
             used = {*self._candidates.searched(index), *cue.donors}

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...cues import palette
 from ...cues.backdrop import backdrop
-from ...cues.cue import Cue, measured
+from ...cues.cue import Cue, Measure, measured
 from ...cues.overlay import Overlay, fixed_overlay, overlay_under
 from ...cues.patch import Patch, enlarged
 from ...cues.surroundings import Surroundings
@@ -104,21 +104,26 @@ class Candidates:
     def _of_whole_photos(
         self, index: int, members: list[str], controls: list[str], overlay: Overlay | None
     ) -> list[Candidate]:
-        """An overlay brings colours and detail of its own, so the controls are given it too."""
-        pictures = [
-            overlay.given(self._photos, key, turn).picture if overlay else self._photos.view(key)
-            for turn, key in enumerate(controls)
-        ]
-        levels, details = (
-            np.array([*map(how, pictures)]) for how in (palette.levels_of, detail_of)
-        )
-        found = [self._palette(index, members, controls, levels)]
-        traces = self._traces.of_class(index, members, controls, details)
-        for trace, is_processing, prevalence in traces:
-            name = trace.process if is_processing else "fine detail"
-            unfair = PROCESSED if is_processing else self._leaks.match(DETAIL, index)
+        """An overlay alters the detail, and both alter the palette. So that neither passes for a
+        second cue, the controls are given what has been found.
+        """
+
+        def of_controls(measure: Measure, cue: Cue | None) -> np.ndarray:
+            if cue is None:
+                return measured(measure, self._photos, controls)
+            edits = (cue.given(self._photos, key, turn) for turn, key in enumerate(controls))
+            return np.array([measure(edit.picture) for edit in edits if edit])
+
+        found, details = [], of_controls(detail_of, overlay)
+        for trace, processed, prevalence in self._traces.of_class(
+            index, members, controls, details
+        ):
+            name = trace.process if processed else "fine detail"
+            unfair = PROCESSED if processed else self._leaks.match(DETAIL, index)
             found.append(Candidate(index, trace, WHOLE_PHOTO, name, prevalence, unfair))
-        return found
+        known = overlay or next((one.cue for one in found if one.unfair), None)
+        levels = of_controls(palette.levels_of, known)
+        return [self._palette(index, members, controls, levels), *found]
 
     def _of_overlay(self, index: int, overlay: Overlay, prevalence: float) -> Candidate:
         name = marks.plain_name(overlay.masks[overlay.donors[0]])

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from skimage import measure
 
 from coe_jax.bottleneck.model import probabilities
 
@@ -26,6 +25,8 @@ class Example(NamedTuple):
 
 def outline(mask: np.ndarray) -> str:
     """As an SVG path, in hundredths of the picture."""
+    from skimage import measure
+
     parts = []
     for contour in measure.find_contours(np.pad(mask, 1), 0.5):
         points = (measure.approximate_polygon(contour, 0.7)[:, ::-1] - 0.5) * 100 / len(mask)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from ...cues.traces import PROCESSES
 from ...cues.trial import ROUND
@@ -114,7 +114,7 @@ def _at_chance(confusion: dict[str, Any]) -> bool:
     counts = np.array(confusion["counts"])
     luck = counts.sum(axis=0) @ counts.sum(axis=1) / counts.sum() ** 2
     several = np.count_nonzero(counts.sum(axis=1)) > 1
-    return bool(several and stats.binom.sf(np.trace(counts) - 1, counts.sum(), luck) > FALSE_ALARMS)
+    return bool(several and special.bdtrc(np.trace(counts) - 1, counts.sum(), luck) > FALSE_ALARMS)
 
 
 def model_verdict(
