@@ -1,6 +1,8 @@
 """What is known of each photo besides its class, such as its site, device and date."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,14 +16,22 @@ from .photo_rows import listed_name, matched
 from .tables import CLASS_COLUMNS, IMAGE_COLUMNS, find_table, name_key, plain_number
 
 _MOST_VALUES, _RANGES = 20, 4
+_YEAR_FIRST = re.compile(r"\d{4}\W\d\d\b")
 
 
-def _sliced(values: list[str | None]) -> list[str | None]:
-    """Many values are put into a few ranges. Dates sort rightly when the year comes first."""
+def _sliced(heading: str, values: list[str | None]) -> list[str | None]:
+    """Many numbers or dates are put into a few ranges. Of many other values, the commonest stay."""
     known = [value for value in values if value]
     if len(set(known)) <= _MOST_VALUES:
         return values
     numeric = all(math.isfinite(plain_number(value)) for value in known)
+    if not numeric and not all(map(_YEAR_FIRST.match, known)):
+        common = dict(Counter(known).most_common(_MOST_VALUES))
+        assume(
+            f"Only the {_MOST_VALUES} commonest values of {heading!r} are used. For ranges of "
+            "dates, write them as 2024-01-31."
+        )
+        return [value if value in common else None for value in values]
     ordered = sorted(known, key=plain_number) if numeric else sorted(known)
     ranges: dict[str, str] = {}
     for part in np.array_split(np.array(ordered, object), _RANGES):
@@ -50,7 +60,8 @@ def read_metadata(path: PathLike, photos: Sequence[Photo]) -> dict[str, list[str
         elif heading in columns:
             raise ValueError(f"{path} has more than one column for {heading!r}.")
         else:
-            columns[heading] = _sliced([(name and rows[name][column]) or None for name in names])
+            values = [(name and rows[name][column]) or None for name in names]
+            columns[heading] = _sliced(heading, values)
     if not columns:
         raise ValueError(f"{path} has no column besides the photos and their classes.")
     return columns

@@ -73,3 +73,12 @@ def test_bad_decisions_are_refused(tmp_path, stored, message):
     (tmp_path / "decisions.json").write_text(json.dumps(stored))
     with pytest.raises(ValueError, match=message):
         read_decisions(tmp_path / "decisions.json")
+
+
+def test_only_what_has_an_order_is_cut_into_ranges(tmp_path):
+    photos = [SimpleNamespace(name=f"{n}.png", path=tmp_path / f"{n}.png") for n in range(1, 25)]
+    rows = [f"{n}.png,{n},2024-01-{n:02},{n}/01/2024" for n in range(1, 25)]
+    (tmp_path / "table.csv").write_text("\n".join(["image,age,date,day", *rows]))
+    columns = read_metadata(tmp_path / "table.csv", photos)
+    assert (columns["age"][8], columns["date"][8]) == ("7 to 12", "2024-01-07 to 2024-01-12")
+    assert (columns["day"][8], columns["day"][-1]) == ("9/01/2024", None)

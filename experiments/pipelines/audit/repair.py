@@ -36,7 +36,7 @@ class Repair(Displayed):
         if not self.tried:
             return "No photos of other classes were left to check it on."
         if after > _MAY_REMAIN * before:
-            return f"It still turns {after} photos, from {before}: more than a fifth."
+            return f"Of {before} flipped photos, it leaves {after}: more than a fifth."
         if not before and (self.effect_remaining or 0) > _MAY_REMAIN:
             return f"{self.effect_remaining:.0%} of its lift remains: more than a fifth."
         if lost >= _MAY_COST:

@@ -45,7 +45,7 @@ class Reader:
         of_a_crop = np.isin([entry.kind for entry in vocabulary.entries], ["colour", "artefact"])
         self._of_a_place = overlays | ~(of_a_crop | np.isin(vocabulary.texts, [*ABOUT_MOSAICS]))
         things = vocabulary.lexicon.things & ~vocabulary.names_a_class
-        self._other_things = overlays | (things & self._of_a_place)
+        self._other_things = overlays | things
 
     def _standing(self, pictures: Sequence[Image.Image], index: int, across: int) -> np.ndarray:
         """(pictures, words + 1): how far each word, and last the class's name, stands out."""
@@ -69,15 +69,18 @@ class Reader:
         }
         return [cut(self._photos.view(key), crop_box(depth)) for key, depth in depths.items()]
 
-    def _words(self, pattern: Patch, index: int, across: int) -> np.ndarray:
-        return np.median(self._standing(self._crops(pattern), index, across), axis=0)[:-1]
+    def _word(self, pattern: Patch, index: int, across: int, needed: float) -> int | None:
+        """The best word for its crops, if that stands out enough."""
+        standing = np.median(self._standing(self._crops(pattern), index, across), axis=0)[:-1]
+        best = int(np.argmax(standing * self._of_a_place))
+        return best if standing[best] >= needed else None
 
     def _is_another_thing(self, pattern: Patch, index: int) -> bool:
         """A mosaic rules most out. The rest get a pass for each picture."""
-        return all(
-            self._words(pattern, index, across)[self._other_things].max() >= needed
-            for across, needed in ((2, NAMED_KIND), (1, NAMED))
-        )
+        if self._word(pattern, index, 2, NAMED_KIND) is None:
+            return False
+        word = self._word(pattern, index, 1, NAMED)
+        return word is not None and bool(self._other_things[word])
 
     def kind(self, pattern: Patch, index: int, members: Sequence[str], surrounds: bool) -> str:
         """Little of a class shows in a piece of its fur, too. So what lies outside the subject
@@ -99,8 +102,8 @@ class Reader:
         )
 
     def name(self, pattern: Patch, index: int) -> str:
-        standing = self._words(pattern, index, 1) * self._of_a_place
-        return self._vocabulary.texts[standing.argmax()] if standing.max() >= NAMED else UNNAMED
+        word = self._word(pattern, index, 1, NAMED)
+        return UNNAMED if word is None else self._vocabulary.texts[word]
 
     def overlay_name(self, overlay: Overlay) -> str:
         pictures = [self._photos.view(key) for key in overlay.donors[: 1 if overlay.moves else 2]]
