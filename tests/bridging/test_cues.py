@@ -20,9 +20,7 @@ from tests.shapes import STAMP, shape, stamped
 
 def photos_of(pictures):
     """A photo goes by its position."""
-    return types.SimpleNamespace(
-        view=lambda key: pictures[int(key)], measure=lambda how, key: how(pictures[int(key)])
-    )
+    return types.SimpleNamespace(view=lambda key: pictures[int(key)])
 
 
 def keys(start, stop):

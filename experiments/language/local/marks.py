@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy import ndimage, special
 
 import coe_jax
@@ -25,7 +25,7 @@ from ...thresholds import (
     OTHERWISE_DIFFERENT,
     STEP,
 )
-from ..boxes import cut
+from ..boxes import cut, mask_box
 from ..vocabulary.lexicon import Vocabulary
 from .mosaics import Mosaics
 
@@ -33,12 +33,13 @@ MASK_SIDE = 112
 COMPARED = 16  # photos
 TEMPLATE = 14  # the side of a piece that is looked for in other photos
 _STRONG = 0.4
+_MARGIN = 0.03  # of the photo, round a mark that is to be named
 
 
 _BESIDE = np.array([1, 1, 1, 0, 0, 0, 1, 1, 1]) / 6
-OVERLAY, _BORDER = "overlay", "border"
+OVERLAY, BACKDROP, _BORDER = "overlay", "backdrop", "border"
 _KINDS = ("logo", "watermark", "text", "caption text", "date stamp", "sticker", "label", "ruler")
-NAMES = (*_KINDS, OVERLAY, _BORDER)
+NAMES = (*_KINDS, OVERLAY, BACKDROP, _BORDER)
 
 
 class Mark(NamedTuple):
@@ -222,11 +223,12 @@ def mark_name(
     """A kind of mark, if one stands out among all words; otherwise its plain name."""
     if plain_name(mask) == _BORDER:
         return _BORDER
-    rows, columns = (np.flatnonzero(mask.any(axis=axis)) / len(mask) for axis in (1, 0))
-    half = 0.65 * max(np.ptp(rows), np.ptp(columns), 0.2)
-    centre = np.array([columns[[0, -1]].mean(), rows[[0, -1]].mean()])
-    box = tuple(np.concatenate([centre - half, centre + half]).clip(0, 1).tolist())
-    crops = mosaics.embed([[cut(picture, box)] for picture in pictures[:2]], across=1)[:, 0]
+    # Only its own box, padded: a square round a line of text would show mostly the subject.
+    box = (np.array(mask_box(mask)) + _MARGIN * np.array([-1, -1, 1, 1])).clip(0, 1)
+    alone = [
+        ImageOps.pad(cut(picture, tuple(box)), (224, 224), color="grey") for picture in pictures[:2]
+    ]
+    crops = mosaics.embed([[picture] for picture in alone], across=1)[:, 0]
     cosines = coe_jax.cosine_similarity(crops, vocabulary.lexicon.embeddings)
     standing = np.asarray(z_scores(cosines.T))[vocabulary.positions(_KINDS)].mean(axis=1)
     return _KINDS[standing.argmax()] if standing.max() >= NAMED_KIND else OVERLAY

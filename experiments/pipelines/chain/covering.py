@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from bridge.progress import batched, spread
 
+from ...cues.backdrop import find_backdrop
 from ...cues.palette import hue_name, levels_of
 from ...cues.patch import filled
 from ...language.backend import Context
@@ -23,13 +24,14 @@ from .index import ProbeImage
 from .leads import Decision, decisive_fall, share_of
 
 # Part of the cache key: raise it when the same photo would get another result.
-_VERSION = 3
+_VERSION = 4
 _SQUARE, _STEPS = 0.4, (0, 0.2, 0.4, 0.6)
 _BAND, _FRAME = 0.25, 0.13
 _TINTED = 20  # of 255, in shadows and highlights alike
 _TINT_AREA = 0.3  # what undoing a tint counts as, beside covering a share of the photo
 _LAST_NODES, _LARGEST = 3, 0.6
 _BATCH = 8
+_AROUND = "around the edges"
 
 
 class _Edit(NamedTuple):
@@ -82,7 +84,7 @@ def _wide_parts(view: Image.Image) -> Iterator[_Edit]:
     inside = _FRAME, _FRAME, 1 - _FRAME, 1 - _FRAME
     for shape in ("rectangle", "ellipse"):
         outside = ~_mask(inside, shape)
-        yield _covering(view, outside, inside, "around the edges")._replace(around=True)
+        yield _covering(view, outside, inside, _AROUND)._replace(around=True)
     levels = levels_of(view).reshape(-1, 3)[[1, 3, 5]]  # shadows, middle and highlights
     tints = levels - levels.mean(axis=1, keepdims=True)
     if np.ptp(tints, axis=1).min() > _TINTED and (tints @ tints[1] > 0).all():
@@ -135,9 +137,14 @@ class Coverer:
             keys = spread([key for key in keys if key != image], marks.COMPARED)
             return marks.small([self._views.open(key) for key in keys])
 
-        mark = _mark_in(marks.small([view])[0], pictures(True), pictures(False), box)
-        if mark is not None:
+        photo, own, others = marks.small([view]), pictures(True), pictures(False)
+        if (mark := _mark_in(photo[0], own, others, box)) is not None:
             yield _masked(view, mark)._replace(mark=mark)
+            if marks.plain_name(mark) != marks.OVERLAY:
+                return
+        if (found := find_backdrop(np.concatenate([photo, own]), others)) and 0 in found[1]:
+            edit = _covering(view, found[0], mask_box(~found[0]), _AROUND)
+            yield edit._replace(around=True, name=marks.BACKDROP)
 
     def _name(self, edit: _Edit, view: Image.Image) -> str | None:
         return edit.name if edit.mark is None else self._scorer.mark_name(edit.mark, [view])
@@ -174,7 +181,12 @@ class Coverer:
         best = ranks.index(max(ranks))
         edit, shares = edits[best], (share_of(falls[best], lead), share_of(control, lead))
         then = int(answers[best])
-        name = self._name(edit, view) if decisive[best] else None
+        # What lies all round the photo is its frame or its backdrop, if it is known to have one.
+        rims = [
+            own for own, named in zip(edits, known, strict=True) if named and own.where == _AROUND
+        ]
+        named = rims[0] if rims and edit.around and not known[best] else edit
+        name = self._name(named, view) if decisive[best] else None
         return Covered(name, edit.where, edit.box, edit.around, *shares, bool(decisive[best]), then)
 
     def focus(self, image: str, decision: Decision, regions: np.ndarray) -> Covered:

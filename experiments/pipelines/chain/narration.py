@@ -218,9 +218,11 @@ class Narration:
         return self._sight.own_word(region) or self._sight.look(region, self._named[position])
 
     def _focus(self, here: Sequence[str | None], class_names: Sequence[str]) -> Focus:
-        """Unless it is a mark or a tint, it is named by the deepest node that acts there."""
+        """Unless it is a mark or a tint, it is named by the deepest node that acts there. A node's
+        crop takes in the subject, so its word cannot name what lies around that.
+        """
         covered, name = self._covered, self._covered.name
-        if name is None and covered.decisive:
+        if name is None and covered.decisive and not covered.around:
             prediction = class_names[self.circuit.decision.prediction]
             there = [
                 (self._units[position].layer, word)
