@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from coe_experiments.language.atoms import Description, folds, names_class
 from coe_experiments.language.boxes import WHOLE, peak_box
+from coe_experiments.language.local.competence import Competence
 from coe_experiments.pipelines.chain.clustering import summarize
 from PIL import Image
 
@@ -106,3 +107,23 @@ def test_channels_that_are_built_to_detect_something_are_named_for_it(run, tmp_p
     atlas = run.atlas(photos, layers=["found"], ranking="activation")
     for channel, (target, answers) in enumerate(detectors.ANSWERS.items()):
         assert atlas.channel("found", channel).named[0].atom in answers, target
+
+
+@pytest.mark.pretrained
+def test_without_class_names_the_encoder_speaks_only_of_everyday_things(tmp_path):
+    from skimage import data
+
+    folder = coe.Run(tmp_path, toys.classifier)._folder
+
+    def doubt(*pictures):
+        paths = [tmp_path / f"{picture.__name__}.png" for picture in pictures]
+        for picture, path in zip(pictures, paths, strict=True):
+            Image.fromarray(np.asarray(picture() * 1.0 / picture().max() * 255, np.uint8)).save(
+                path
+            )
+        classes = dict.fromkeys(folder.extractor.identify(paths), 0)
+        parts = folder.cache, folder.extractor, folder.views, folder.encoder
+        return Competence(*parts, ["class 0", "class 1"], lambda: classes).doubt
+
+    assert doubt(data.chelsea, data.coffee, data.rocket) is None
+    assert "without names" in doubt(data.shepp_logan_phantom, data.retina, data.microaneurysms)

@@ -4,6 +4,7 @@ An encoder always has a best word. On X-rays or steel that word is a guess, and 
 """
 
 import functools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
@@ -13,15 +14,19 @@ import coe_jax
 from bridge.assumptions import note
 from bridge.progress import logger, spread
 
-from ...thresholds import KNOWS, NEARLY_ALL
-from ...workdir.cache import Cache
+from ...thresholds import KNOWS, MOST, NEARLY_ALL
+from ...workdir.cache import Cache, RecordStore
 from ...workdir.extraction import Extractor
 from ...workdir.hashing import digest
 from ...workdir.models import LazyEncoder
 from ...workdir.views import Views
+from ..vocabulary.embeddings import vocabulary_embeddings
+from ..vocabulary.words import entries
 from .regions import Regions
 
 _PHOTOS, _MOST_CLASSES = 72, 12
+_PLACEHOLDER = re.compile(r"(class|label|output|[a-z])?[ _-]?\d+", re.IGNORECASE)
+_NOT_EVERYDAY = "medicine", "industry", "aerial", "general"  # topics
 
 
 class Competence:
@@ -39,7 +44,12 @@ class Competence:
         self._cache, self._extractor, self._encoder = cache, extractor, encoder
         self._views, self._names, self._classes = views, names, classes
         self._regions = Regions(cache, extractor, views, encoder)
+        self.has_names = not all(map(_PLACEHOLDER.fullmatch, names))
         self.key = digest(encoder.trusted or list(names))
+
+    @property
+    def _records(self) -> RecordStore:
+        return self._cache.records("competence", self._views.key, self._encoder.fingerprint)
 
     def _measure(self, photos: list[list[str]], names: list[str]) -> list[float]:
         """A third of the photos is enough, if nearly all of those are recognised."""
@@ -65,20 +75,37 @@ class Competence:
         offered = present + spread(absent, _MOST_CLASSES)[: _MOST_CLASSES - len(present)]
         sample = [spread(photos[index], _PHOTOS // len(present)) for index in present]
         names = [self._names[index] for index in offered]
-        records = self._cache.records("competence", self._views.key, self._encoder.fingerprint)
-        return records.fetch(digest(sample, names), lambda: self._measure(sample, names))
+        return self._records.fetch(digest(sample, names), lambda: self._measure(sample, names))
+
+    def _share_of_everyday(self, keys: list[str]) -> float:
+        """Of these photos, those whose best word is for an everyday thing or one of its parts."""
+        words = vocabulary_embeddings(self._extractor, self._encoder)
+        cosines = np.asarray(coe_jax.cosine_similarity(self._regions.wholes(keys), words))
+        of_content = [entry.kind not in ("colour", "artefact") for entry in entries()]
+        best = np.where(of_content, cosines, -1).argmax(axis=1)
+        return float(np.mean([entries()[word].topic not in _NOT_EVERYDAY for word in best]))
+
+    def _reason(self) -> str | None:
+        if not self.has_names:
+            keys = spread(list(self._classes()), _PHOTOS // 3)
+            if self._records.fetch(digest(keys), lambda: self._share_of_everyday(keys)) > MOST:
+                return None
+            return "it cannot be tested on classes without names, and sees few everyday things"
+        recall, chance = self._score
+        if recall - chance >= KNOWS * (1 - chance):
+            return None
+        return (
+            f"from the class names alone it recognises {recall:.0%} of them, where chance is "
+            f"{chance:.0%}"
+        )
 
     @functools.cached_property
     def doubt(self) -> str | None:
         """Why the encoder's own words are not used, and what to do about it."""
-        if self._encoder.trusted:
-            return None
-        recall, chance = self._score
-        if recall - chance >= KNOWS * (1 - chance):
+        if self._encoder.trusted or (reason := self._reason()) is None:
             return None
         text = (
-            f"The encoder does not know these photos: from the class names alone it recognises "
-            f"{recall:.0%} of them, where chance is {chance:.0%}. So none of its built-in words "
+            f"The encoder does not know these photos: {reason}. So none of its built-in words "
             "is used; go by the pictures. For words, give an --encoder that knows the field, or "
             "fit with --annotations. If only the names are at fault, as with “grade 2”, give "
             "--class_names that describe the photos, or --trust_encoder."

@@ -65,7 +65,8 @@ class Audits:
 
     def _reader(self, material: Material) -> Reader | None:
         parts = self._cache, self._extractor, self._views, self._encoder
-        if not Competence(*parts, material.class_names, lambda: material.class_of).knows:
+        competence = Competence(*parts, material.class_names, lambda: material.class_of)
+        if not (competence.knows and competence.has_names):  # a subject is known by its name
             return None
         vocabulary = open_vocabulary(self._extractor, self._encoder, material.class_names)
         mosaics = Mosaics(self._cache, self._extractor, self._encoder)
