@@ -48,6 +48,14 @@ def dithered(photo):
     return photo.convert("P").convert("RGB")
 
 
+def blocky(photo):
+    return photo.resize((86, 86)).resize(photo.size, Image.Resampling.NEAREST)
+
+
+def webp(photo):
+    return _saved(photo, "WEBP", quality=2)
+
+
 def grainy(photo):
     random = np.random.default_rng(np.asarray(photo).sum())
     pixels = np.asarray(photo) + random.normal(0, 14, (photo.height, photo.width, 1))
@@ -75,12 +83,14 @@ DEVELOPED = {
     "compressed": Set("imagenette", _THINGS, "chain saw", compressed),
     "sharpened": Set("awa", _ANIMALS, "fox", sharpened),
     "warm camera": Set("imagenette", _THINGS, "gas pump", warmed),
+    "denoised": Set("awa", _ANIMALS, "wolf", denoised),
+    "dithered": Set("apple-leaves", None, "apple_scab", dithered),
 }
 HELD_OUT = {
     "things": Set("imagenette", _OTHER_THINGS),
     "birds": Set("cub/images", _BIRDS),
-    "denoised": Set("awa", _ANIMALS, "wolf", denoised),
-    "dithered": Set("apple-leaves", None, "apple_scab", dithered),
+    "blocky": Set("awa", _ANIMALS, "seal", blocky),
+    "webp": Set("awa", _ANIMALS, "gorilla", webp),
     "grainy": Set("imagenette", _THINGS, "French horn", grainy),
 }
 _NAMES = NAMES | dict(

@@ -17,6 +17,7 @@ from .photos import Photos
 from .trial import ROUND, Head, class_scores
 
 _SIDE = 224  # strengths are for a picture of this size
+_WIDEST_MEDIAN = 4  # pixels to each side; a wider one takes seconds
 _JPEG = "JPEG compression"
 _SCALES = 0.7, 1.4, 2.8, 5.6
 _VARIED = 1, 0.8, 1.25  # by turn, since no two files are processed to quite the same effect
@@ -34,6 +35,15 @@ def _blurred(picture: Image.Image, radius: float) -> Image.Image:
 
 def _compressed(picture: Image.Image, coarseness: float) -> Image.Image:
     return Image.open(io.BytesIO(jpeg(picture, quality=round(100 / max(coarseness, 1.05)))))
+
+
+def _denoised(picture: Image.Image, radius: float) -> Image.Image:
+    reach = max(round(radius * min(picture.size) / _SIDE), 1)
+    return picture.filter(ImageFilter.MedianFilter(2 * min(reach, _WIDEST_MEDIAN) + 1))
+
+
+def _dithered(picture: Image.Image, _: float) -> Image.Image:
+    return picture.convert("P").convert("RGB")
 
 
 def _sharpened(picture: Image.Image, amount: float) -> Image.Image:
@@ -64,6 +74,8 @@ PROCESSES = {
     "low resolution": Process(_resampled, (1.4, 2, 2.8, 4, 5.6), True),
     "blur": Process(_blurred, (0.8, 1.3, 2, 3, 4.5), True),
     _JPEG: Process(_compressed, (2, 3.3, 6, 10, 20), True),
+    "denoising": Process(_denoised, (1, 2, 3), True),
+    "dithering": Process(_dithered, (1,), True),
     "lack of colour": Process(_grey, (1.25,), True),
     "sharpening": Process(_sharpened, (0.6, 1.2, 2, 3.2, 5), False),
     "noise or grain": Process(_noisy, (4, 8, 13, 20, 30), False),
@@ -228,18 +240,20 @@ class TraceSearch:
             kept = donors[: round(lost[name] * len(donors))]
             return Found(Trace(kept, controls, name, strength), True, lost[name])
 
-        finer = standing_apart(own, others, unit=0.01)[:, :-1].max(axis=1)
-        if np.median(finer) < HALF:
+        # Failing that, the step that comes nearest to their detail stands in for its cause.
+        apart = standing_apart(own, others, unit=0.01)[:, :-1]
+        finer, either_way = apart.max(axis=1), np.abs(apart).max(axis=1)
+        if np.median(either_way) < HALF:
             return None
-        adding = [name for name, process in PROCESSES.items() if not process.lossy]
-        name, strength, remaining = self._best_match(index, adding, gap)
+        name, strength, remaining = self._best_match(index, list(PROCESSES), gap)
         if remaining > HALF:
             return None
-        kept = donors[: np.count_nonzero(finer >= HALF)]
+        kept = donors[: np.count_nonzero(either_way >= HALF)]
         trace = Trace(kept, controls, name, strength)
         # It takes several other classes to show how far subjects' textures differ.
-        beyond = np.mean(finer > 1) > MOST and len(set(self._classes.tolist()) - {index}) > 1
-        return Found(trace, bool(beyond), len(kept) / len(members))
+        several = len(set(self._classes.tolist()) - {index}) > 1
+        is_added = several and not PROCESSES[name].lossy and np.mean(finer > 1) > MOST
+        return Found(trace, bool(is_added), len(kept) / len(members))
 
 
 def round_robin(groups: list[list[str]], count: int) -> dict[str, int]:

@@ -118,7 +118,7 @@ def _merely_aligned(edges: np.ndarray, others: np.ndarray) -> bool:
 
     nearby = range(-TEMPLATE // 2, TEMPLATE // 2 + 1)
     shifted = np.any([borne(down, right) for down in nearby for right in nearby], axis=0)
-    return np.count_nonzero(shifted & ~borne(0, 0)) > 1
+    return bool(np.count_nonzero(shifted & ~borne(0, 0)) > 1)
 
 
 def _spread(pictures: np.ndarray) -> np.ndarray:
