@@ -85,12 +85,12 @@ DEVELOPED = {
     "warm camera": Set("imagenette", _THINGS, "gas pump", warmed),
     "denoised": Set("awa", _ANIMALS, "wolf", denoised),
     "dithered": Set("apple-leaves", None, "apple_scab", dithered),
+    "blocky": Set("awa", _ANIMALS, "seal", blocky),
+    "webp": Set("awa", _ANIMALS, "gorilla", webp),
 }
 HELD_OUT = {
     "things": Set("imagenette", _OTHER_THINGS),
     "birds": Set("cub/images", _BIRDS),
-    "blocky": Set("awa", _ANIMALS, "seal", blocky),
-    "webp": Set("awa", _ANIMALS, "gorilla", webp),
     "grainy": Set("imagenette", _THINGS, "French horn", grainy),
 }
 _NAMES = NAMES | dict(

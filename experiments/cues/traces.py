@@ -1,4 +1,4 @@
-"""Fine detail, and the traces that processing leaves in it."""
+"""The traces that known kinds of processing leave in a photo."""
 
 import dataclasses
 import functools
@@ -75,10 +75,10 @@ PROCESSES = {
     "blur": Process(_blurred, (0.8, 1.3, 2, 3, 4.5), True),
     _JPEG: Process(_compressed, (2, 3.3, 6, 10, 20), True),
     "denoising": Process(_denoised, (1, 2, 3), True),
-    "dithering": Process(_dithered, (1,), True),
     "lack of colour": Process(_grey, (1.25,), True),
     "sharpening": Process(_sharpened, (0.6, 1.2, 2, 3.2, 5), False),
     "noise or grain": Process(_noisy, (4, 8, 13, 20, 30), False),
+    "dithering": Process(_dithered, (1,), False),
 }
 
 
@@ -136,7 +136,6 @@ class Trace(Cue):
 
 class Found(NamedTuple):
     trace: Trace
-    is_processing: bool  # if not, it may be the subject's own texture
     prevalence: float
 
 
@@ -210,7 +209,7 @@ class TraceSearch:
         if len(donors) <= MOST * len(members):
             return None
         coarseness = 100 / float(np.median([*map(self._quality, donors)]))
-        return Found(Trace(donors, controls, _JPEG, coarseness), True, len(donors) / len(members))
+        return Found(Trace(donors, controls, _JPEG, coarseness), len(donors) / len(members))
 
     def of_class(
         self, index: int, members: list[str], controls: list[str], others: np.ndarray
@@ -238,22 +237,16 @@ class TraceSearch:
                     key=lambda step: np.median(self._stillness(index, members[:ROUND], *step)),
                 )
             kept = donors[: round(lost[name] * len(donors))]
-            return Found(Trace(kept, controls, name, strength), True, lost[name])
+            return Found(Trace(kept, controls, name, strength), lost[name])
 
-        # Failing that, the step that comes nearest to their detail stands in for its cause.
-        apart = standing_apart(own, others, unit=0.01)[:, :-1]
-        finer, either_way = apart.max(axis=1), np.abs(apart).max(axis=1)
-        if np.median(either_way) < HALF:
-            return None
-        name, strength, remaining = self._best_match(index, list(PROCESSES), gap)
-        if remaining > HALF:
-            return None
-        kept = donors[: np.count_nonzero(either_way >= HALF)]
-        trace = Trace(kept, controls, name, strength)
         # It takes several other classes to show how far subjects' textures differ.
-        several = len(set(self._classes.tolist()) - {index}) > 1
-        is_added = several and not PROCESSES[name].lossy and np.mean(finer > 1) > MOST
-        return Found(trace, bool(is_added), len(kept) / len(members))
+        finer = standing_apart(own, others, unit=0.01)[:, :-1].max(axis=1) > 1
+        if finer.mean() <= MOST or len(set(self._classes.tolist()) - {index}) < 2:
+            return None
+        adding = [name for name, process in PROCESSES.items() if not process.lossy]
+        name, strength, remaining = self._best_match(index, adding, gap)
+        trace = Trace(donors[: finer.sum()], controls, name, strength)
+        return Found(trace, float(finer.mean())) if remaining <= HALF else None
 
 
 def round_robin(groups: list[list[str]], count: int) -> dict[str, int]:

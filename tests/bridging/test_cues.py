@@ -8,6 +8,7 @@ import pytest
 import skimage.data
 from coe_experiments.cues import palette
 from coe_experiments.cues.backdrop import backdrop
+from coe_experiments.cues.detail import Detail
 from coe_experiments.cues.overlay import fixed_overlay, overlay_under
 from coe_experiments.cues.patch import Patch, enlarged
 from coe_experiments.cues.stored import read_cue
@@ -138,3 +139,12 @@ def test_a_jpegs_quality_is_read_from_its_pixels(quality):
     photo.save(file, "JPEG", quality=quality)
     assert quality_of(Image.open(file)) == pytest.approx(quality, abs=1)
     assert quality_of(photo) == quality_of(Image.new("RGB", (40, 30), "grey")) == 100
+
+
+def test_a_photo_takes_a_donors_fine_detail_and_keeps_its_own_shapes():
+    checks = (np.indices((224, 224)).sum(axis=0) % 2 * 40 + 108).astype(np.uint8)
+    pictures = [shape(0, 0), Image.fromarray(checks).convert("RGB"), Image.new("RGB", (99, 99))]
+    given, control = Detail(["1"], ["2"]).given(photos_of(pictures), "0", 0)
+    added = np.asarray(given, int) - np.asarray(control)
+    np.testing.assert_allclose(added[8:-8, 8:-8, 0], checks[8:-8, 8:-8] - 128.0, atol=2)
+    assert np.abs(np.asarray(control, int) - np.asarray(pictures[0])).mean() < 2

@@ -10,6 +10,7 @@ import numpy as np
 from ...cues import palette
 from ...cues.backdrop import backdrop
 from ...cues.cue import Cue, Measure, measured
+from ...cues.detail import Detail
 from ...cues.overlay import Overlay, fixed_overlay, overlay_under
 from ...cues.patch import Patch, enlarged
 from ...cues.surroundings import Surroundings
@@ -114,15 +115,16 @@ class Candidates:
             edits = (cue.given(self._photos, key, turn) for turn, key in enumerate(controls))
             return np.array([measure(edit.picture) for edit in edits if edit])
 
-        found, details = [], of_controls(detail_of, overlay)
-        for trace, processed, prevalence in self._traces.of_class(
-            index, members, controls, details
-        ):
-            name = trace.process if processed else "fine detail"
-            unfair = PROCESSED if processed else self._leaks.match(DETAIL, index)
-            found.append(Candidate(index, trace, WHOLE_PHOTO, name, prevalence, unfair))
-        known = overlay or next((one.cue for one in found if one.unfair), None)
+        traces = self._traces.of_class(index, members, controls, of_controls(detail_of, overlay))
+        found = [
+            Candidate(index, trace, WHOLE_PHOTO, trace.process, prevalence, PROCESSED)
+            for trace, prevalence in traces
+        ]
+        known = overlay or next((one.cue for one in found), None)
         levels = of_controls(palette.levels_of, known)
+        if known is None:  # a donor's detail would bring a known cue along
+            detail, unfair = Detail(members, controls), self._leaks.match(DETAIL, index)
+            found.append(Candidate(index, detail, WHOLE_PHOTO, "fine detail", 1, unfair))
         return [self._palette(index, members, controls, levels), *found]
 
     def _of_overlay(self, index: int, overlay: Overlay, prevalence: float) -> Candidate:

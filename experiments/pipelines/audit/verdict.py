@@ -153,12 +153,12 @@ def model_verdict(
             f"No verdict: there are too few photos to test {_some(thin)}.",
             f"Give at least {2 * ROUND} photos of each class that the model gets right.",
         )
-    if undecided := sum(finding.undecided for finding in findings):
+    if first := next((finding for finding in findings if finding.undecided), None):
         return Verdict(
             CLEAR,
-            f"No shortcut was found, but the model follows {_counted(undecided, 'thing')} that "
+            f'No shortcut was proved, but "{first.class_name}" relies on {described(first)}, which '
             "only you can judge.",
-            "Look at their pictures, mark any that should not count, and audit again with "
+            "Look at what is yours to judge, mark any that should not count, and audit again with "
             "`--decisions=decisions.json`. Then test on photos from real use.",
         )
     tried = sum(finding.followed is not None for finding in findings)
@@ -213,7 +213,7 @@ def untested(
     gaps = [
         f"Cues that are not in these photos, or are in few of a class's (under {FEWEST}, or "
         "a small share).",
-        f"Processing other than {listed(list(PROCESSES))}.",
+        f"Whether fine detail comes from processing other than {listed(list(PROCESSES))}.",
     ]
     if any(finding.followed is None for finding in findings):
         gaps.append("Patterns that were taken for the subject, and any cue that lies on it.")
