@@ -17,7 +17,6 @@ from .photos import Photos
 from .trial import ROUND, Head, class_scores
 
 _SIDE = 224  # strengths are for a picture of this size
-_WIDEST_MEDIAN = 4  # pixels to each side; a wider one takes seconds
 _JPEG = "JPEG compression"
 _SCALES = 0.7, 1.4, 2.8, 5.6
 _VARIED = 1, 0.8, 1.25  # by turn, since no two files are processed to quite the same effect
@@ -35,15 +34,6 @@ def _blurred(picture: Image.Image, radius: float) -> Image.Image:
 
 def _compressed(picture: Image.Image, coarseness: float) -> Image.Image:
     return Image.open(io.BytesIO(jpeg(picture, quality=round(100 / max(coarseness, 1.05)))))
-
-
-def _denoised(picture: Image.Image, radius: float) -> Image.Image:
-    reach = max(round(radius * min(picture.size) / _SIDE), 1)
-    return picture.filter(ImageFilter.MedianFilter(2 * min(reach, _WIDEST_MEDIAN) + 1))
-
-
-def _dithered(picture: Image.Image, _: float) -> Image.Image:
-    return picture.convert("P").convert("RGB")
 
 
 def _sharpened(picture: Image.Image, amount: float) -> Image.Image:
@@ -74,11 +64,9 @@ PROCESSES = {
     "low resolution": Process(_resampled, (1.4, 2, 2.8, 4, 5.6), True),
     "blur": Process(_blurred, (0.8, 1.3, 2, 3, 4.5), True),
     _JPEG: Process(_compressed, (2, 3.3, 6, 10, 20), True),
-    "denoising": Process(_denoised, (1, 2, 3), True),
     "lack of colour": Process(_grey, (1.25,), True),
     "sharpening": Process(_sharpened, (0.6, 1.2, 2, 3.2, 5), False),
     "noise or grain": Process(_noisy, (4, 8, 13, 20, 30), False),
-    "dithering": Process(_dithered, (1,), False),
 }
 
 
