@@ -15,7 +15,7 @@ from benchmarks import cues
 _STRIPED = ("striped", "black and white stripes", "parallel lines")
 # What each channel detects, and the words that are true of that.
 ANSWERS = {
-    "red": {"red"},
+    "red": {"red", "red to yellow"},  # it fires on the logo's yellow letters too
     "green": {"green"},
     "stripes across": {
         "horizontal edges",

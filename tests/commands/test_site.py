@@ -140,7 +140,7 @@ def test_from_the_verdict_to_a_channel_and_back(reader, built):
     assert reader.one(".verdict").text == built[2].verdict
     reader.one(f'a[href="{class_page(TRAP)}"]').click()
     assert reader.all("[id^=finding-]")
-    reader.one("[data-needs=concepts]").click()
+    next(link for link in reader.all("[data-needs=concepts]") if link.is_displayed()).click()
     assert reader.one("h1").text.startswith("The concept") and reader.all(".shot")
     reader.browser.back()
     reader.one("[data-photos] a").click()

@@ -153,10 +153,10 @@ def model_verdict(
             f"No verdict: there are too few photos to test {_some(thin)}.",
             f"Give at least {2 * ROUND} photos of each class that the model gets right.",
         )
-    if first := next((finding for finding in findings if finding.undecided), None):
+    if undecided := sum(finding.undecided for finding in findings):
         return Verdict(
             CLEAR,
-            f'No shortcut was proved, but "{first.class_name}" relies on {described(first)}, which '
+            f"No shortcut was proved, but the model follows {_counted(undecided, 'thing')} that "
             "only you can judge.",
             "Look at what is yours to judge, mark any that should not count, and audit again with "
             "`--decisions=decisions.json`. Then test on photos from real use.",
