@@ -127,7 +127,9 @@ class WordScorer:
         self, patches: Sequence[Patch], mean: np.ndarray, spread: np.ndarray
     ) -> np.ndarray:
         deviations = (self.regions.measure(patches) - mean) / spread
-        return _MEASURED_SCALE * np.minimum(deviations, _PLAIN)
+        # Where several are plain, a word for brightness yields to a more telling one.
+        most = _PLAIN - 0.01 * np.isin([*MEASURED.values()], "brightness")
+        return _MEASURED_SCALE * np.minimum(deviations, most)
 
     def of_pixels(self, patches: Sequence[Patch]) -> np.ndarray:
         """(patches, measured words), beside regions of the probe photos."""
