@@ -146,7 +146,7 @@ def test_from_the_verdict_to_a_channel_and_back(reader, built):
     reader.one("[data-photos] a").click()
     assert "What speaks for" in reader.one(".lead").text
     photo = reader.browser.current_url
-    reader.one("#node0 h3 a").click()
+    reader.one("#node0 [data-needs=atlas]").click()
     assert reader.one("#one p").text.startswith("Channel") and reader.one("#one .shot")
     assert photo in [link.get_attribute("href") for link in reader.all("#one figure a")]
     reader.one("nav a").click()
