@@ -61,6 +61,22 @@ class Cue(abc.ABC):
         return cls(**{field.name: stored[field.name] for field in dataclasses.fields(cls)})
 
 
+@dataclasses.dataclass(frozen=True)
+class Swap(Cue):
+    """An aspect that every whole photo has, so that one can only be exchanged for another."""
+
+    @abc.abstractmethod
+    def swapped(self, picture: Image.Image, donor: Image.Image) -> Image.Image:
+        """The picture, with the donor's in place of its own."""
+
+    def given(self, photos: Photos, key: str, turn: int) -> Edited:
+        others = self.donor(turn), self.control(turn)
+        return Edited(*(self.swapped(photos.view(key), photos.view(other)) for other in others))
+
+    def robbed(self, photos: Photos, key: str, turn: int) -> Edited:
+        return Edited(*self.given(photos, key, turn + 1)[::-1])
+
+
 def measured(measure: Measure, photos: Photos, keys: Sequence[str]) -> np.ndarray:
     return np.array([photos.measure(measure, key) for key in keys])
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ..thresholds import NEAR_THE_END
-from .cue import Cue, Edited, is_nearest_a_donor, standing_apart
+from .cue import Swap, is_nearest_a_donor, standing_apart
 from .photos import Photos
 
 _PERCENTILES = 1, 10, 25, 50, 75, 90, 99
@@ -28,22 +28,15 @@ def hue_name(tint: np.ndarray) -> str:
     return _HUES[round(hue * len(_HUES)) % len(_HUES)]
 
 
-def _matched(picture: Image.Image, donor: Image.Image) -> Image.Image:
-    from skimage.exposure import match_histograms
-
-    return Image.fromarray(match_histograms(np.asarray(picture), np.asarray(donor), channel_axis=2))
-
-
 @dataclasses.dataclass(frozen=True)
-class Palette(Cue):
+class Palette(Swap):
     aspect = "palette"
 
-    def given(self, photos: Photos, key: str, turn: int) -> Edited:
-        others = self.donor(turn), self.control(turn)
-        return Edited(*(_matched(photos.view(key), photos.view(other)) for other in others))
+    def swapped(self, picture: Image.Image, donor: Image.Image) -> Image.Image:
+        from skimage.exposure import match_histograms
 
-    def robbed(self, photos: Photos, key: str, turn: int) -> Edited:
-        return Edited(*self.given(photos, key, turn + 1)[::-1])
+        pixels = match_histograms(np.asarray(picture), np.asarray(donor), channel_axis=2)
+        return Image.fromarray(pixels)
 
     def shows(self, photos: Photos, key: str) -> bool:
         return is_nearest_a_donor(self, levels_of, photos, key)

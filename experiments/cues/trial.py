@@ -66,13 +66,18 @@ class Outcome(NamedTuple):
     def net_flips(self) -> int:
         return self.flipped - self.control_flipped
 
+    @property
+    def effect_error(self) -> float:
+        """The standard error of `effect`."""
+        return (self.effect_interval[1] - self.effect) / 1.96
+
     def support(self, needed: float) -> float:
         """The evidence of its flips. The margins add half of what is `needed`, if they alone show
         more than a slight effect as surely as that: a model is too sure of its training photos for
         many of them to flip.
         """
-        error = (self.effect_interval[1] - self.effect) / 1.96
-        is_sure = self.photos >= 2 * ROUND and self.effect - math.sqrt(2 * needed) * error > SLIGHT
+        least = self.effect - math.sqrt(2 * needed) * self.effect_error
+        is_sure = self.photos >= 2 * ROUND and least > SLIGHT
         return self.log_evidence + HALF * needed * is_sure
 
 

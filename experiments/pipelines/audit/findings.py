@@ -49,8 +49,7 @@ class Adding(NamedTuple):
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Adding":
-        error = (outcome.effect_interval[1] - outcome.effect) / 1.96
-        return cls(*outcome[:3], outcome.effect, error, outcome.flips_interval)
+        return cls(*outcome[:3], outcome.effect, outcome.effect_error, outcome.flips_interval)
 
 
 @dataclasses.dataclass(frozen=True)
