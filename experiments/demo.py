@@ -17,7 +17,6 @@ from coe_jax.files import absolute
 
 from .language.custom import CustomBackend
 from .launching.app import launch
-from .launching.progress import command_progress
 from .options import parts, workdir
 from .pipelines.run import Run
 from .reports.atlas import write_atlas
@@ -31,9 +30,8 @@ from .workdir.views import jpeg
 for group in (workdir, parts):
     flags.adopt_module_key_flags(group)
 
-_AUDIT_STAGES = {"Features": 1, "Regions": 2, "Searching": 5, "Auditing": 3}
-_EXPLAIN_STAGES = {"Features": 1, "Regions": 5, "Moments": 4, "Channels": 2, "Circuits": 3}
-_EXPLAIN_STAGES |= {"Describing": 3, "Explaining": 2}
+_STAGES = {"Searching": 4, "Auditing": 1, "Regions": 6, "Moments": 1, "Channels": 2, "Circuits": 2}
+_STAGES |= {"Describing": 1, "Explaining": 3}
 MODEL = "timm:resnet18.a1_in1k"
 # All are CC0 or in the public domain. The numbers are crops per photo.
 PHOTOS = {
@@ -154,14 +152,12 @@ def main() -> None:
     for one in (folder, folder / "flawed"):
         Owner(one).check()
     photos = write_photos(folder)
-    with command_progress(_AUDIT_STAGES):
-        _audit(folder / "flawed")
+    _audit(folder / "flawed")
     gc.collect()  # its models go before the next are loaded
-    with command_progress(_EXPLAIN_STAGES):
-        _explain(folder, *photos)
+    _explain(folder, *photos)
     print(f"For the audit, open {folder / 'flawed' / 'index.html'}")
     print(f"For the explanations, open {folder / 'index.html'}")
 
 
 if __name__ == "__main__":
-    launch(main)
+    launch(main, stages=_STAGES)

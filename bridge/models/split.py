@@ -1,5 +1,6 @@
 """A torch classifier, split into its features and a head that is affine in them."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -69,6 +70,7 @@ class SplitModel:
             self._choose_label(label_position(choice.label, self.aliases[:count]))
         self.device = device()
         place(self.module, self.device)
+        self._layout = self._fastest_layout()
         if self._absent:
             self.account.left_out["not in the file, and without effect"] = self._absent
             assume(f"The checkpoint lacks {listed(self._absent)}, which change no answer.")
@@ -161,12 +163,23 @@ class SplitModel:
             )
         return head, features, head.link(features, scores)
 
+    def _fastest_layout(self) -> torch.memory_format:
+        """A CPU convolves a sixth faster with the channels last, if the model's code allows it."""
+        if self.device.type == "cpu":
+            with contextlib.suppress(Exception):
+                sample = self.sample.clone(memory_format=torch.channels_last)
+                features, _ = self.head.read(self._scores, sample)
+                if (features - self.sample_features).abs().max() <= 1e-4 * features.abs().max():
+                    return torch.channels_last
+        return torch.contiguous_format
+
     def head_arrays(self) -> tuple[np.ndarray, np.ndarray]:
         return self.head.weight[self.rows].numpy(), self.head.bias[self.rows].numpy()
 
     def read(self, batch: Tensor) -> tuple[Tensor, Tensor]:
         """The features and the model's scores, unchecked and in the caller's gradient mode."""
-        return self.head.read(self._scores, batch.to(self.device, torch.float32).clone())
+        batch = batch.to(self.device, torch.float32).clone(memory_format=self._layout)
+        return self.head.read(self._scores, batch)
 
     @ordinary(False)
     def features(self, batch: Tensor) -> Tensor:

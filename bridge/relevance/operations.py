@@ -12,7 +12,7 @@ from bridge.errors import UnsupportedArchitectureError
 from bridge.models.execution import Interceptor, hookable, recording, tensors_in
 from bridge.relevance import rules
 from bridge.relevance.custom import LAYER_RULES
-from bridge.relevance.rulebook import AS_IS, GATES, RULES, Call, Pass, pools_by_attention
+from bridge.relevance.rulebook import AS_IS, GATES, RULES, Call, Pass
 
 _IN_PLACE = {"imul": "mul", "idiv": "div", "itruediv": "div", "ipow": "pow"}
 
@@ -41,7 +41,6 @@ class Operations:
     def __init__(self, model: nn.Module, batch: Tensor, ruled: bool):
         self._model, self._ruled, self.state = model, ruled, Pass(batch)
         self._names = {module: name for name, module in hookable(model).items()}
-        self._running: list[nn.Module] = []
         self._opaque: tuple[nn.Module, Tensor] | None = None  # with its input
 
     @contextlib.contextmanager
@@ -54,8 +53,7 @@ class Operations:
                 yield
 
     def _enter(self, module: nn.Module, inputs: Any) -> Any:
-        self._running.append(module)
-        self.state.is_pooling |= pools_by_attention(module)
+        self.state.running.append(module)
         if self._opaque is None and _has_own_rule(module) and inputs[0].requires_grad:
             self._opaque = module, inputs[0]
             return inputs[0].detach().clone(), *inputs[1:]
@@ -66,12 +64,12 @@ class Operations:
             with recording():
                 outputs = _by_own_rule(*self._opaque, outputs)
             self._opaque = None
-        self.state.is_pooling &= not pools_by_attention(self._running.pop())
+        self.state.running.pop()
         return outputs
 
     def _refusing(self, name: str, result: Any) -> Any:
         """Only if relevance gets there: a gate, or another output, may be computed in any way."""
-        module = self._running[-1]
+        module = self.state.running[-1]
         where = f"{self._names[module]} ({type(module).__name__})".strip()
         cause = f"{where} in {type(self._model).__name__} uses {name}"
 
@@ -104,7 +102,7 @@ class Operations:
         call = Call(function, args, kwargs, self.state)
         live = call.live
         with recording():
-            if not live or not self._running or self._opaque is not None:
+            if not live or not self.state.running or self._opaque is not None:
                 keeps_graph = name == "detach" and not self._ruled
                 return args[0].clone() if keeps_graph else call.run()
             result = self._apply(name, call)
@@ -119,7 +117,7 @@ class Operations:
 
 
 def check_graph(model: nn.Module, score: Tensor) -> None:
-    """Refuses what computes its own gradient out of the rules' words_in."""
+    """Refuses what computes its own gradient out of the rules' sight."""
     for name, module in model.named_modules():
         if isinstance(module, torch.jit.ScriptModule):
             raise UnsupportedArchitectureError(f"{name} is TorchScript")

@@ -35,14 +35,15 @@ class Pass:
         self.convolutions = WeakIdKeyDictionary()  # by their outputs, with those's versions
         self.photo: Tensor | None = None  # what the first layer with weights reads
         self.pixels = batch  # the tensor whose relevance is the heatmap
-        self.is_pooling = False  # whether attention is now averaging a convolutional map
+        self.running: list[nn.Module] = []  # those that have been entered, the innermost last
 
     @property
     def attention_shares(self) -> dict[str, float]:
         """AttnLRP halves relevance between the factors of each of the two products. Where
         attention only pools, its weights are a gate: their relevance can outweigh the values'.
         """
-        shares = (0.0, 0.0, 1.0) if self.is_pooling else (0.25, 0.25, 0.5)
+        is_pooling = any(map(pools_by_attention, self.running))
+        shares = (0.0, 0.0, 1.0) if is_pooling else (0.25, 0.25, 0.5)
         return dict(zip(("query", "key", "value"), shares, strict=True))
 
 

@@ -123,13 +123,10 @@ def convolved(call: Convolution, outputs: Tensor) -> Tensor:
         rule = ZPlus() if call.pixels is None else Flat()
         if call.pixels is None and inputs.min() >= 0:  # half of z+ is then zero
             rule = BasicHook(param_modifiers=[ClampMod(min=0.0)])
-        layer, start = _Convolving(call), inputs.detach().requires_grad_()
-        handles = rule.register(layer)
-        with torch.enable_grad():
-            (shares,) = torch.autograd.grad(layer(start), start, relevance)
-        handles.remove()
-        rule.remove()
-        return shares
+        # Calling the rule's own two steps spares the plain pass that would set off its hooks.
+        layer, start = _Convolving(call), (inputs.detach(),)
+        rule.forward(layer, start, None)
+        return rule.backward(layer, start, (relevance.detach(),))[0]
 
     return redistributed(call.inputs if call.pixels is None else call.pixels, outputs, share)
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 Box = tuple[float, float, float, float]
@@ -29,7 +30,8 @@ def peak_box(strength: np.ndarray, sides: tuple[float, ...] = (0.3, 0.45, 0.6)) 
         return Peak(WHOLE, False)
     for share in sides:
         side = round(share * size)
-        sums = np.lib.stride_tricks.sliding_window_view(energy, (side, side)).sum(axis=(2, 3))
+        rows = sliding_window_view(energy, side, axis=0).sum(axis=2)
+        sums = sliding_window_view(rows, side, axis=1).sum(axis=2)
         if holds_most := bool(2 * sums.max() >= energy.sum()):
             break
     top, left = divmod(int(sums.argmax()), len(sums))

@@ -15,6 +15,7 @@ from coe_jax.bottleneck.model import probabilities
 CLASSES = ["gravel", "grass"]
 _TINTS = ["wheat", "khaki", "silver", "darkseagreen"]
 _ARCHITECTURE = "resnet18.a1_in1k"
+_SIDE = 128  # pixels that the model sees, which is as fine as these crops are
 _STEPS, _RATE = 200, 0.05
 
 Labelled = list[tuple[Image.Image, int]]
@@ -50,11 +51,13 @@ def fine_tuned(train: Labelled) -> Any:
     """A torch model, of which gradient descent has trained the last layer only."""
     from bridge.models.rewriting import timm_with_head
 
-    features = bridge.extract_features(f"timm:{_ARCHITECTURE}", train).features
+    features = bridge.extract_features(f"timm:{_ARCHITECTURE}", train, f"size={_SIDE}").features
     wanted = np.eye(len(CLASSES))[[label for _, label in train]]
     weight, bias = np.zeros((len(CLASSES), features.shape[1])), np.zeros(len(CLASSES))
     for _ in range(_STEPS):
         errors = probabilities(features @ weight.T + bias) - wanted
         weight -= _RATE * errors.T @ features / len(train)
         bias -= _RATE * errors.mean(axis=0)
-    return timm_with_head(_ARCHITECTURE, weight, bias)
+    model: Any = timm_with_head(_ARCHITECTURE, weight, bias)
+    model.pretrained_cfg["input_size"] = 3, _SIDE, _SIDE
+    return model

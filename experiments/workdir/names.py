@@ -106,12 +106,8 @@ def _in_bank(path: Path) -> bool:
     )
 
 
-def _among_results(path: Path) -> bool:
-    return _signed(path.with_name("results.json"), _json("tables"))
-
-
-def _among_items(path: Path) -> bool:
-    return _signed(path.with_name("results.json"), _json("items"))
+def _beside_results(key: str) -> Callable[[Path], bool]:
+    return lambda path: _signed(path.with_name("results.json"), _json(key))
 
 
 def _published(path: Path) -> bool:
@@ -142,10 +138,10 @@ def _results() -> Iterator[Kind]:
     for folder, names in _TABLES.items():
         yield Kind(f"{folder}/results.json", _json("tables" if names else "items"))
         yield Kind(f"{folder}/results.html", _page)
-        yield Kind(f"{folder}/tables.md", vouched=_among_results)
+        yield Kind(f"{folder}/tables.md", vouched=_beside_results("tables"))
         for name in names.split():
-            yield Kind(f"{folder}/{name}.csv", vouched=_among_results)
-            yield Kind(f"{folder}/{name}.png", vouched=_among_results)
+            yield Kind(f"{folder}/{name}.csv", vouched=_beside_results("tables"))
+            yield Kind(f"{folder}/{name}.png", vouched=_beside_results("tables"))
 
 
 PICTURES = Kind(f"site/pictures/*{_HEX8}.jpg", vouched=_published)
@@ -178,8 +174,8 @@ KINDS = [
     Kind("evaluation/ratings/rate-channels.html", _page, precious=True),
     Kind("evaluation/ratings/rate-explanations.html", _page, precious=True),
     *_results(),
-    Kind("evaluation/cbm-zero/*-fit.npz", vouched=_among_items),
-    Kind("evaluation/cbm-zero/*-black-box.npz", vouched=_among_items),
+    Kind("evaluation/cbm-zero/*-fit.npz", vouched=_beside_results("items")),
+    Kind("evaluation/cbm-zero/*-black-box.npz", vouched=_beside_results("items")),
     Kind(f"{JOBS}/{_HEX16}.json", _json("status")),
     Kind(f"photos/{_HEX16}.csv", _photo_table, reserved=False),
     Kind(f"photos/{_HEX16}.png", vouched=_in_photo_table, reserved=False),

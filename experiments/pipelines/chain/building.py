@@ -1,7 +1,7 @@
 """Building, storing and opening the atlas of one classifier."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -137,7 +137,9 @@ class AtlasBuilder:
             logger.info("This replaces the work folder's earlier atlas.")
             mark_stale(self._models.workdir, Change.ATLAS)
 
-    def _outputs(self, probes: Sequence[Probe], answer: Callable[..., Any]) -> np.ndarray:
+    def _outputs(
+        self, probes: Sequence[Probe], answer: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
         """A photo counts for its label, or else for the `answer` that its logits give."""
         outputs = np.array([probe.label for probe in probes])
         if unlabelled := [probe.image for probe in probes if probe.label == UNLABELLED]:

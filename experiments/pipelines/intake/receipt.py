@@ -63,7 +63,8 @@ class Receipt:
             lines.append(f"Levels of photos with more than 8 bits: {self.levels}.")
         for split, counts in self.photos.items():
             classes = _some([f"{name} {count}" for name, count in counts.items()])
-            lines.append(f"Photos in {split}: {sum(counts.values())} ({classes}).")
+            told = ", without labels" if [*counts] == [_NO_LABEL] else f" ({classes})"
+            lines.append(f"Photos in {split}: {sum(counts.values())}{told}.")
         for reason, names in self.skipped.items():
             lines.append(f"Skipped, {len(names)}, as {reason}: {_some(names)}.")
         accuracy = f"right on {self.right} of {self.tried} photos"
