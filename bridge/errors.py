@@ -14,12 +14,12 @@ class UnsupportedArchitectureError(ValueError):
         )
 
 
-def require_bridge(*packages: str) -> None:
+def require_bridge(*packages: str, extra: str = "bridge") -> None:
     """Names the extra to install, instead of failing on an import deep inside a run."""
     for package in packages or ("torch", "timm", "transformers"):
         if importlib.util.find_spec(package) is None:
             raise ModuleNotFoundError(
-                f"This needs {package}, which comes with the bridge extra: "
-                'run pip install ".[bridge]" in the coe-jax checkout.',
+                f"This needs {package}, which comes with the {extra} extra: "
+                f'run pip install ".[{extra}]" in the coe-jax checkout.',
                 name=package,
             )

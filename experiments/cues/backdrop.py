@@ -20,7 +20,7 @@ def _colours(pictures: np.ndarray) -> np.ndarray:
     return pictures.reshape(len(pictures), _SIDE, cell, _SIDE, cell, 3).mean(axis=(2, 4))
 
 
-def find_backdrop(pictures: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, list[int]] | None:
+def _find(pictures: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, list[int]] | None:
     """Its mask, and which of some `marks.small` pictures have it, the clearest first."""
     if min(len(pictures), len(others)) < FEWEST:
         return None
@@ -41,7 +41,7 @@ def find_backdrop(pictures: np.ndarray, others: np.ndarray) -> tuple[np.ndarray,
 
 def backdrop(photos: Photos, keys: Sequence[str], controls: list[str]) -> Patch | None:
     """Patterns would cut it into pieces, of which none may be enough to change an answer."""
-    found = find_backdrop(photos.small(keys), photos.small(controls))
+    found = _find(photos.small(keys), photos.small(controls))
     if found is None:
         return None
     mask, bearers = found

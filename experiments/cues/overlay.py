@@ -1,7 +1,8 @@
 """Something that was drawn over the photos, at one place or moving about."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -52,15 +53,21 @@ def fixed_overlay(photos: Photos, keys: Sequence[str], controls: list[str]) -> O
     return Overlay(donors, controls, dict.fromkeys(donors, mark.mask))
 
 
-def overlay_under(photos: Photos, pattern: Patch) -> Overlay | None:
-    """One that a pattern lies on. Too few of the class's photos may have it, or it may move."""
-    keys, controls = pattern.donors[:COMPARED], pattern.controls
-    if fixed := fixed_overlay(photos, keys, controls):
-        return fixed
+def moving_overlay(
+    photos: Photos, places: Iterable[tuple[str, np.ndarray]], keys: list[str], controls: list[str]
+) -> Overlay | None:
+    """What these photos each have somewhere. `places` are photos, each with a map of where."""
     pictures, others = photos.small(keys), photos.small(controls[:COMPARED])
-    for picture, key in zip(pictures, keys[:_TEMPLATES_TRIED], strict=False):
-        if found := find_moving_mark(picture, window_on(pattern.masks[key]), pictures, others):
+    for key, place in itertools.islice(places, _TEMPLATES_TRIED):
+        if found := find_moving_mark(photos.small([key])[0], window_on(place), pictures, others):
             mark, shifts = found
             masks = {keys[i]: ndimage.shift(mark.mask, shifts[i], order=0) for i in mark.bearers}
             return Overlay(list(masks), controls, masks, moves=True)
     return None
+
+
+def overlay_under(photos: Photos, pattern: Patch) -> Overlay | None:
+    """One that a pattern lies on. Too few of the class's photos may have it, or it may move."""
+    keys, controls = pattern.donors[:COMPARED], pattern.controls
+    places = ((key, pattern.masks[key]) for key in keys)
+    return fixed_overlay(photos, keys, controls) or moving_overlay(photos, places, keys, controls)

@@ -9,7 +9,7 @@ from PIL import Image
 from coe_jax.audit.thresholds import MOST, NEAR_THE_END
 
 from ..language.local.pixels import hue_name
-from .cue import Swap, distance_from_others, is_nearest_a_donor
+from .cue import Swap, distance_from_others, is_nearest_a_donor, measured
 from .photos import Photos
 
 _PERCENTILES = 1, 10, 25, 50, 75, 90, 99
@@ -87,10 +87,14 @@ def signs(own: np.ndarray, others: np.ndarray, other_classes: int) -> list[Sign]
     ]
 
 
-def shared_sign(own: np.ndarray, others: np.ndarray, other_classes: int) -> Sign | None:
-    """The first of the `signs` that most of the class's photos have."""
-    found = signs(own, others, other_classes)
-    return next((sign for sign in found if sign.shown.mean() > MOST), None)
+def palette_with_a_sign(
+    photos: Photos, keys: list[str], controls: list[str], others: np.ndarray, other_classes: int
+) -> tuple[Palette, str] | None:
+    """Named by the first of the `signs` that most have. `others` has each control's `levels_of`."""
+    for sign in signs(measured(levels_of, photos, keys), others, other_classes):
+        if sign.shown.mean() > MOST:
+            return Palette(np.array(keys)[sign.shown].tolist(), controls), sign.name
+    return None
 
 
 def plain_name(levels: np.ndarray) -> str:

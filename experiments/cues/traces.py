@@ -115,6 +115,9 @@ class TraceSearch:
 
     def _compressed(self, members: list[str], controls: list[str]) -> Found | None:
         """Photos that have not been resized or cut since show their quality exactly."""
+        untouched = itertools.accumulate(self._quality(key) == 100 for key in members)
+        if any(len(members) - count <= MOST * len(members) for count in untouched):
+            return None  # without a look at the remaining photos, which is slow
         least = np.quantile([*map(self._quality, controls)], 1 - NEARLY_ALL)
         donors = [key for key in members if self._quality(key) < least]
         if len(donors) <= MOST * len(members):

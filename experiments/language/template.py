@@ -38,7 +38,7 @@ def _reason(facts: Facts) -> str:
         effect = "it gives the right answer"
     if focus.then == facts.prediction:
         effect = f"it loses {_amount(focus.share)} of its lead"
-    without = "Without that" if focus.where is None else "With that covered"
+    without = "With another photo's palette" if focus.where is None else "With that covered"
     return f"{said} mainly because of {part}. {without}, {effect}."
 
 

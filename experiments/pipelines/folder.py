@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bridge.assumptions import assume, assumptions, note, noting
+from bridge.errors import require_bridge
 from bridge.models.names import Choice
 from bridge.photos.depth import Range, check_levels, covers, possible_levels
 from bridge.photos.sources import Images
@@ -348,6 +349,7 @@ class WorkFolder:
         receipt is printed, and `remember` stores it.
         """
         intake = self._intake(images, splits or list_splits(images, test_images), test_images)
+        require_bridge("skimage", "sklearn", extra="photos")  # a torch model has asked for more
         self._receipt = intake.receipt()
         logger.info("%s", "\n".join(self._receipt.lines))
         return intake.dataset

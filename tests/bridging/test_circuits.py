@@ -84,3 +84,19 @@ def test_covering_finds_the_part_that_decides_and_only_such_a_part(mixing, photo
     assert (spot.prediction, spot.chain.focus.then) == ("red", "green")
     assert "mainly because" in spot.text and "in the upper right corner" in spot.text
     assert not plain.chain.focus.decisive and "because" not in plain.text
+
+
+def test_a_cast_gives_way_to_a_palette_that_is_not_the_labels(mixing, photos, tmp_path):
+    """This model reads nothing but colour, so a green photo's palette would always mend it."""
+
+    def cast(photo):
+        return Image.blend(photo, Image.new("RGB", photo.size, "red"), 0.5)
+
+    for path in (photos / "red").iterdir():
+        cast(open_photo(path)).save(path)
+    cast(toys.photo(1, 99)).save(tmp_path / "cast.png")
+    run = mixing(2 * torch.eye(3) - 0.5, 20 * torch.eye(3))
+    run.atlas(photos, layers=["3"])
+    for label, donors in (("green", "blue"), ("blue", "green")):
+        focus = run.explain(tmp_path / "cast.png", label=label).chain.focus
+        assert (focus.name, focus.where, focus.then) == ("red colour cast", None, donors)

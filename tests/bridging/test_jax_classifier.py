@@ -1,6 +1,7 @@
 """A JAX model gives what the same weights give in torch, and goes through every pipeline."""
 
 import runpy
+import sys
 
 import coe_experiments as coe
 import jax
@@ -73,6 +74,12 @@ def test_it_is_fitted_explained_audited_and_repaired(run, tmp_path, encoder):
         coe.Run(run.workdir, in_jax(SECOND * 1.00001)).explain(photos / "red/000.png", chain=False)
     with pytest.raises(ValueError, match="has its own weights"):
         coe.Run(run.workdir, in_jax(), preprocess=toys.preprocess).fit()
+
+
+def test_a_plain_install_is_told_the_extra_for_photos(tmp_path, photos, monkeypatch):
+    monkeypatch.setitem(sys.modules, "skimage", None)
+    with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[photos\]"'):
+        coe.Run(tmp_path / "jax", in_jax(), class_names=toys.CLASSES).fit(photos)
 
 
 def test_the_example_trains_a_flax_model_and_reports_without_torch(tmp_path):

@@ -1,6 +1,7 @@
-"""Real kills and real rivals for one work folder. The jobs run this file."""
+"""Real kills and real rivals for one work folder."""
 
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -15,7 +16,17 @@ from coe_experiments.pipelines.hosts import turn_in
 from coe_experiments.workdir import cache
 
 from tests import toys
-from tests.conftest import ROOT
+
+# The jobs are forked from one process that has imported all that they need, and has run nothing.
+JOBS = multiprocessing.get_context("forkserver")
+JOBS.set_forkserver_preload(
+    [
+        "tests.conftest",
+        __name__,
+        "bridge.torch_classifier",
+        "transformers.models.siglip.modeling_siglip",
+    ]
+)
 
 
 def everything(workdir, photos, encoder):
@@ -25,11 +36,11 @@ def everything(workdir, photos, encoder):
     return fit.importance, [channel.patch_atoms for channel in run.atlas(photos).describe()]
 
 
-def job(workdir, photos, encoder, victim="", survivors="0"):
+def job(workdir, photos, encoder, victim="", survivors=0):
     """Kills itself while it writes a file whose path holds `victim`, after some such files."""
     entailment.pretrained_entailment = lambda _: toys.entailment_of([])
     cache._FLUSH_SECONDS = 0
-    remaining, replace = int(survivors), os.replace
+    remaining, replace = survivors, os.replace
 
     def fatal(source, target):
         nonlocal remaining
@@ -45,7 +56,14 @@ def job(workdir, photos, encoder, victim="", survivors="0"):
 
 
 def start(*arguments):
-    return subprocess.Popen([sys.executable, "-m", __name__, *map(str, arguments)], cwd=ROOT)
+    process = JOBS.Process(target=job, args=arguments)
+    process.start()
+    return process
+
+
+def status_of(process):
+    process.join(300)
+    return process.exitcode
 
 
 @pytest.fixture
@@ -61,7 +79,7 @@ def assert_as_if_undisturbed(run, photos, encoder):
 def test_killed_in_extract_fit_and_atlas(tmp_path, photos, encoder, assert_as_if_undisturbed):
     workdir = tmp_path / "killed"
     for victim, survivors in (("regions", 1), ("model.npz", 0), ("channels", 2), ("atoms", 3)):
-        assert start(workdir, photos, encoder, victim, survivors).wait(300) == -signal.SIGKILL
+        assert status_of(start(workdir, photos, encoder, victim, survivors)) == -signal.SIGKILL
     kept = set(workdir.rglob("*.safetensors"))
     assert_as_if_undisturbed(workdir)
     assert set(workdir.rglob("*.safetensors")) == kept
@@ -69,7 +87,7 @@ def test_killed_in_extract_fit_and_atlas(tmp_path, photos, encoder, assert_as_if
 
 def test_two_runs_at_once(tmp_path, photos, encoder, assert_as_if_undisturbed):
     jobs = [start(tmp_path / "shared", photos, encoder) for _ in range(2)]
-    assert [process.wait(300) for process in jobs] == [0, 0]
+    assert [*map(status_of, jobs)] == [0, 0]
     assert_as_if_undisturbed(tmp_path / "shared")
 
 
@@ -109,7 +127,3 @@ launch(command)
 def test_ctrl_c_during_a_garbage_collection_is_not_lost():
     done = subprocess.run([sys.executable, "-c", INTERRUPTED_WHILE_COLLECTING], capture_output=True)
     assert done.returncode == 130 and b"Traceback" not in done.stderr
-
-
-if __name__ == "__main__":
-    job(*sys.argv[1:])

@@ -9,6 +9,7 @@ from scipy import ndimage
 from ..patches import MAP_SIZE
 
 _SIDE = 8 * MAP_SIZE
+_MEANS = np.eye(MAP_SIZE, dtype=np.float32).repeat(8, axis=1) / 8  # from pixels to cells
 HUES = {"red": 14, "orange": 42, "yellow": 68, "green": 165, "turquoise": 195, "blue": 258}
 HUES |= {"purple": 305, "pink": 342}  # each with the angle at which it ends
 _COLOURS = (*HUES, "brown", "beige", "white", "grey", "black")
@@ -49,7 +50,7 @@ def hue_name(tint: np.ndarray) -> str:
 
 
 def _cells(values: np.ndarray) -> np.ndarray:
-    return values.reshape(MAP_SIZE, 8, MAP_SIZE, 8).mean(axis=(1, 3))
+    return _MEANS @ values.astype(np.float32, copy=False) @ _MEANS.T
 
 
 def _colours(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> list[np.ndarray]:

@@ -18,6 +18,7 @@ from ..patches import MAP_SIZE, Patch, whole
 from ..vocabulary.lexicon import Vocabulary, open_vocabulary
 from ..vocabulary.words import Entry
 from . import marks
+from .crop_namer import CropNamer
 from .mosaics import Mosaics
 from .pixels import MEASURED
 from .regions import Regions
@@ -101,7 +102,7 @@ class WordScorer:
     def mark_name(self, mask: np.ndarray, pictures: Sequence[Image.Image]) -> str:
         if not self._context.competence.knows:
             return marks.plain_name(mask)
-        return marks.mark_name(mask, pictures, self.mosaics, self.vocabulary)
+        return CropNamer(self.mosaics, self.vocabulary).mark_name(mask, pictures)
 
     def of_other_words(self, regions: np.ndarray, texts: Sequence[str]) -> np.ndarray:
         """(regions, texts): as `of_regions`, for words that the vocabulary lacks."""

@@ -97,11 +97,11 @@ class Candidates:
     def _palette(
         self, index: int, members: list[str], controls: list[str], others: np.ndarray
     ) -> Candidate:
+        classes = len({self._audited.class_of[key] for key in controls})
+        if found := palette.palette_with_a_sign(self._photos, members, controls, others, classes):
+            cue, name = found
+            return Candidate(index, cue, WHOLE_PHOTO, name, len(cue.donors) / len(members), CAMERA)
         own = measured(palette.levels_of, self._photos, members)
-        other_classes = len({self._audited.class_of[key] for key in controls})
-        if sign := palette.shared_sign(own, others, other_classes):
-            cue = palette.Palette(np.array(members)[sign.shown].tolist(), controls)
-            return Candidate(index, cue, WHOLE_PHOTO, sign.name, float(sign.shown.mean()), CAMERA)
         cue, unfair = palette.Palette(members, controls), self._leaks.match(PALETTE, index)
         return Candidate(index, cue, WHOLE_PHOTO, palette.plain_name(own), 1, unfair)
 

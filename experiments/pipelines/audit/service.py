@@ -11,6 +11,7 @@ from ...inputs.dataset import PhotoSet
 from ...inputs.metadata import read_metadata
 from ...inputs.subjects import read_subjects
 from ...language.local.competence import Competence
+from ...language.local.crop_namer import CropNamer
 from ...language.local.mosaics import Mosaics
 from ...language.vocabulary.lexicon import open_vocabulary
 from ...workdir.cached import CachedModels
@@ -46,7 +47,7 @@ class Audits:
         if not (competence.knows and competence.has_names):  # a subject is known by its name
             return None
         vocabulary = open_vocabulary(self._models.extractor, self._encoder, audited.class_names)
-        return SubjectReader(audited.photos, Mosaics(self._models), vocabulary)
+        return SubjectReader(audited.photos, CropNamer(Mosaics(self._models), vocabulary))
 
     def audit(
         self,

@@ -6,18 +6,16 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from bridge.progress import batched
 from coe_jax.audit.marks import COMPARED
 from coe_jax.audit.thresholds import ALL_OF_IT, FEWEST, LITTLE_OF_IT, MOST, NAMED, NAMED_KIND
-from coe_jax.bottleneck.presence import word_z_scores
 
 from ...cues.overlay import Overlay
 from ...cues.patch import Patch, pasted
 from ...cues.photos import Photos
 from ...language.boxes import cut, peak_box
 from ...language.local import marks
-from ...language.local.mosaics import ABOUT_MOSAICS, Mosaics
-from ...language.vocabulary.lexicon import Vocabulary
+from ...language.local.crop_namer import CropNamer
+from ...language.local.mosaics import ABOUT_MOSAICS
 
 SUBJECT, OUTSIDE, UNKNOWN = "subject", "surroundings", "pattern"
 UNNAMED, PART = "unnamed pattern", "part of the subject"
@@ -40,8 +38,9 @@ def by_outlines(photos: Photos, pattern: Patch) -> tuple[str, Patch] | None:
 class SubjectReader:
     """Asks an encoder that knows these photos."""
 
-    def __init__(self, photos: Photos, mosaics: Mosaics, vocabulary: Vocabulary):
-        self._photos, self._mosaics, self._vocabulary = photos, mosaics, vocabulary
+    def __init__(self, photos: Photos, namer: CropNamer):
+        self._photos, self._namer = photos, namer
+        self._vocabulary = vocabulary = namer.vocabulary
         overlays = np.isin(vocabulary.texts, marks.NAMES)
         # A crop has its photo's tint, and enlarging it adds blur and blocks.
         of_a_crop = np.isin([entry.kind for entry in vocabulary.entries], ["colour", "artefact"])
@@ -49,20 +48,15 @@ class SubjectReader:
         things = vocabulary.lexicon.things & ~vocabulary.names_a_class
         self._other_things = overlays | things
 
-    def _z_scores(self, pictures: Sequence[Image.Image], index: int, across: int) -> np.ndarray:
-        """(pictures, words + 1): how far each word, and last the class's name, stands out."""
-        tiles = np.concatenate(self._mosaics.embed([*batched(pictures, across**2)], across))
-        lexicon = self._vocabulary.lexicon
-        texts = np.vstack([lexicon.embeddings, lexicon.subjects[index]])
-        return np.asarray(word_z_scores(tiles, lexicon.embeddings, texts))
-
     def _seen(
         self, pictures: Sequence[Image.Image], index: int, members: Sequence[str]
     ) -> np.ndarray:
         """How much of the class it sees in each, as a share of what it sees in whole photos."""
         wholes = [self._photos.view(key) for key in members[:_SHOWN]]
-        whole = self._z_scores(wholes, index, 2)[:, -1].mean()
-        return self._z_scores(pictures, index, 2)[:, -1] / (whole if whole > 0 else np.nan)
+        name = np.asarray(self._vocabulary.lexicon.subjects)[[index]]
+        whole = self._namer.z_scores(wholes, name, across=2).mean()
+        seen = self._namer.z_scores(pictures, name, across=2)[:, 0]
+        return seen / (whole if whole > 0 else np.nan)
 
     def _alone(self, pattern: Patch, count: int) -> list[Image.Image]:
         views = {key: self._photos.view(key) for key in pattern.donors[:count]}
@@ -82,10 +76,8 @@ class SubjectReader:
 
     def _word(self, pattern: Patch, index: int, across: int, needed: float) -> int | None:
         """The best word for its crops, if that stands out enough and is not the class misread."""
-        scores = np.median(self._z_scores(self._crops(pattern), index, across), axis=0)[:-1]
-        best = int(np.argmax(scores * self._of_a_place))
-        is_sure = scores[best] >= needed and not self._vocabulary.look_alikes(index)[best]
-        return best if is_sure else None
+        best = self._namer.best_word(self._crops(pattern), self._of_a_place, needed, across)
+        return None if best is None or self._vocabulary.look_alikes(index)[best] else best
 
     def _is_another_thing(self, pattern: Patch, index: int) -> bool:
         """A mosaic rules most out. The rest get a pass for each picture."""
@@ -121,4 +113,4 @@ class SubjectReader:
     def overlay_name(self, overlay: Overlay) -> str:
         pictures = [self._photos.view(key) for key in overlay.donors[: 1 if overlay.moves else 2]]
         mask = overlay.masks[overlay.donors[0]]
-        return marks.mark_name(mask, pictures, self._mosaics, self._vocabulary)
+        return self._namer.mark_name(mask, pictures)
