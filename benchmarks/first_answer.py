@@ -23,6 +23,7 @@ IMAGES = flags.DEFINE_string("images", None, "Class folders of photos.", require
 WORKDIR = flags.DEFINE_string("workdir", None, "A folder that does not exist yet.", required=True)
 MODEL = flags.DEFINE_string("model", "timm:resnet18.a1_in1k", "The classifier.")
 SAMPLE = flags.DEFINE_integer("sample", 48, "Photos on which the encoder alone is timed.")
+PRECISION = flags.DEFINE_string("precision", "auto", "Of the encoder in the commands.")
 DESCRIBE = flags.DEFINE_bool("describe", True, "Also describes every channel.")
 
 
@@ -40,7 +41,7 @@ def main(_):
     photos, total = list_photos(IMAGES.value), 0
     encoding = plain_pass(photos)
     print(f"One pass over {len(photos)} photos: {encoding:.0f} s")
-    arguments = [f"--{flag.name}={flag.value}" for flag in (MODEL, IMAGES, WORKDIR)]
+    arguments = [f"--{flag.name}={flag.value}" for flag in (MODEL, IMAGES, WORKDIR, PRECISION)]
     for step in ["fit", "audit", "atlas --nodescribe", *["atlas"] * DESCRIBE.value]:
         command = [sys.executable, "-m", *f"coe_experiments.{step}".split(), *arguments]
         start = time.perf_counter()

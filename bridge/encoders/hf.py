@@ -29,6 +29,7 @@ class TransformersEncoder(Encoder):
         else:
             super().__init__(module, image_processor(name))
         if self._is_siglip:
+            self.module.vision_model.head.register_forward_pre_hook(_patches_first)
             self.pooling = TokenPooling(self.module.vision_model, self._tower_output)
 
     def _tower_output(self, batch: torch.Tensor) -> Any:
@@ -84,6 +85,14 @@ class TokenPooling:
         bias = weights.to(self.device).log()
         pooled = head.attention(probes, tokens, tokens, attn_mask=bias, need_weights=False)[0][0]
         return pooled + head.mlp(head.layernorm(pooled))
+
+
+def _patches_first(_: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The same tokens, laid out in memory as torch's attention reads them. With frozen weights it
+    would otherwise multiply each patch apart, which adds a quarter or more to a pass on a CPU.
+    """
+    tokens, *others = inputs
+    return tokens.transpose(0, 1).contiguous().transpose(0, 1), *others
 
 
 def _pooled(output: Any) -> torch.Tensor:
