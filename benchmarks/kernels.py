@@ -19,7 +19,7 @@ from zennit.torchvision import ResNetCanonizer
 
 import coe_jax
 from benchmarks.timing import medians, timed
-from bridge.models.hardware import device
+from bridge.models.hardware import device, use_hardware
 from bridge.models.split import SplitModel
 from bridge.photos.decoding import open_photo
 from bridge.progress import batched
@@ -93,6 +93,7 @@ def extraction(model, method, preprocess, forward, photos):
 
 
 def main(_):
+    use_hardware(None, "float32")  # as the bare models run
     entropy()
     relevance()
     photos = list_photos(IMAGES.value)

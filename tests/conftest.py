@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 from pathlib import Path
@@ -49,6 +50,17 @@ def user_cache(tmp_path_factory):
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("HF_HOME", str(home / "huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("user"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_siglip():
+    """Loading and fingerprinting the real encoder takes seconds, so a worker does it once."""
+    from coe_experiments.workdir import models
+    from coe_experiments.workdir.settings import DEFAULT_ENCODER
+
+    load, load_once = models.load_encoder, functools.cache(models.load_encoder)
+    models.load_encoder = lambda spec: (load_once if spec == DEFAULT_ENCODER else load)(spec)
+    models.encoder_keys = functools.cache(models.encoder_keys)
 
 
 @pytest.fixture(scope="session")

@@ -13,12 +13,15 @@ def from_hub(loader: Any, name: str | None, **options: Any) -> Any:
 
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
+    # Its bar for loading would break into ours. That for a download is the hub's, and stays.
+    hook = logging.set_tqdm_hook(lambda bar, args, given: bar(*args, **given | {"disable": True}))
     if "Model" in loader.__name__ or issubclass(loader, torch.nn.Module):
         options.setdefault("dtype", torch.float32)
     try:
         return loader.from_pretrained(name, **options)
     finally:
         logging.set_verbosity(verbosity)
+        logging.set_tqdm_hook(hook)
 
 
 def image_processor(name: str) -> Callable[[Image.Image], torch.Tensor]:

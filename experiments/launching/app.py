@@ -1,5 +1,6 @@
 """What every command does around its own work: flags, logging, compilation cache and errors."""
 
+import atexit
 import gc
 import io
 import logging
@@ -54,6 +55,7 @@ def launch(command: Callable[[], None], stages: Mapping[str, float] | None = Non
                 f"error: unexpected argument {arguments[1]!r}; flags are written --name=value."
             )
         gc.set_threshold(100_000)  # or a quarter of the time to import torch goes to collections
+        atexit.register(gc.freeze)  # or Python spends a second collecting, on its way out
         _report_progress()
         _cache_compilations()
         try:

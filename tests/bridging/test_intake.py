@@ -155,7 +155,8 @@ class Thresholded(nn.Module):
 
     def forward(self, x):
         fits = (x.amax(dim=(1, 2, 3)) - self.brightest).abs() < 0.5
-        return self.fc(x.mean(dim=(2, 3)) * fits[:, None] + 1e-3 * x.mean(dim=(1, 2, 3))[:, None])
+        colours = nn.functional.adaptive_avg_pool2d(x, 4).mean(dim=(2, 3))
+        return self.fc(colours * fits[:, None] + 1e-3 * colours.mean(dim=1, keepdim=True))
 
 
 def test_missing_preprocessing_is_found_on_the_photos_and_kept(tmp_path, photos):

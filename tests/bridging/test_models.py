@@ -116,6 +116,19 @@ def test_the_view_undoes_normalisation():
     )
 
 
+def test_an_encoder_loads_without_a_bar_of_its_own(encoder, capfd):
+    load_encoder(encoder)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_siglip_embeds_a_batch_as_transformers_does(encoder):
+    import transformers
+
+    model, theirs = load_encoder(encoder), transformers.AutoModel.from_pretrained(encoder[3:])
+    batch = torch.stack([model.preprocess(PHOTO.rotate(angle)) for angle in (0, 40, 90)])
+    torch.testing.assert_close(model.images(batch), theirs.vision_model(batch).pooler_output)
+
+
 def test_pooling_tokens_is_the_encoders_own_head(encoder):
     model = load_encoder(encoder)
     batch = model.preprocess(PHOTO)[None]
