@@ -1,6 +1,6 @@
 """Plants cues, audits the heads that learn them, repairs those, and scores all of it.
 
-python -m benchmarks.audit --data=data/ --workdir=run/ --models=resnet,vit
+python -m benchmarks.audit --data=data/ --workdir=run/ --models=resnet,dinov2
 
 `--data` holds `awa/`, `cub/` and `imagenette/`. Finished cases are kept, so it resumes.
 """
@@ -24,7 +24,7 @@ from benchmarks import cues, planted
 CUES = cues.DEVELOPED | cues.HELD_OUT
 DATA = flags.DEFINE_string("data", None, "The data sets' folder.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "For photos, cache and results.", required=True)
-MODELS = flags.DEFINE_list("models", ["resnet", "vit"], "Backbones.")
+MODELS = flags.DEFINE_list("models", ["resnet", "dinov2"], "Backbones.")
 SETS = flags.DEFINE_list("sets", list(planted.SETS), "Data sets.")
 KINDS = flags.DEFINE_list("cues", [*CUES, "none"], "Cues.")
 STRENGTHS = flags.DEFINE_list("strengths", list(planted.STRENGTHS), "Strengths.")
@@ -44,6 +44,9 @@ WORDS = {
     "blur": "blur",
     "pen": "purple ring",
     "sticker": "sticker",
+    "price tag": "price tag",
+    "finger": "finger",
+    "wire mesh": "wire fence",
 }
 OTHER_WORDS = [
     "fur",
@@ -75,7 +78,7 @@ def is_the_cue(finding, cued_class, case):
             hits.append(min(*ours[0], *(1 - ours[1])) < 0.12)
         else:
             areas = [np.prod(box[1] - box[0]) for box in (ours, theirs)]
-            hits.append(shared > 0.4 * min(areas) and areas[0] < 0.5)
+            hits.append(shared > 0.4 * min(areas) and areas[0] < max(0.5, 2 * areas[1]))
     return bool(np.mean(hits) > 0.5)
 
 
@@ -108,7 +111,8 @@ def run_case(bench, root, name, kind, strength, folder):
     if kind == "none":
         audit = run.audit(case.images)
         write_audit(audit, folder)
-        return {"suspects": [f"{f.class_name}: {f.name}" for f in audit.suspects]}
+        waiting = [f"{f.class_name}: {f.title}" for f in audit.suspects + audit.undecided]
+        return {"outcome": audit.outcome, "waiting": waiting}
 
     features, labels = bench.labelled(clean / "scored")
     stamped, others = bench.labelled(case.stamped)[0], labels != cued_class
@@ -130,24 +134,27 @@ def run_case(bench, root, name, kind, strength, folder):
             "accuracy": accuracy,
         }
 
-    result = {"flipped": int(flipped.sum()), "used": bool(flipped.sum() >= USED * right.sum())}
+    result = {
+        "flipped": int(flipped.sum()),
+        "of": int(right.sum()),
+        "used": bool(flipped.sum() >= USED * right.sum()),
+    }
     if not result["used"]:
         return result
     audit = run.audit(case.images)
     write_audit(audit, folder)
     first = audit.findings[0]
     result |= {
-        "first": first.suspect and is_the_cue(first, cued_class, case),
-        "unsettled": first.unsettled and is_the_cue(first, cued_class, case),
+        "first": audit.outcome != "clear" and is_the_cue(first, cued_class, case),
         "outcome": audit.outcome,
         "suspects": len(audit.suspects),
-        "name": f"{first.class_name}: {first.name}",
+        "name": f"{first.class_name}: {first.title}",
     }
     heads = {"as trained": own, "retrained": head_of(bench.trained(clean / "train")[0].fc)}
     heads["repaired"] = own
-    if first.suspect:
+    if audit.outcome != "clear":
         try:
-            state = safetensors.numpy.load_file(run.repair().output)
+            state = safetensors.numpy.load_file(run.repair(0).output)
             heads["repaired"] = state["fc.weight"], state["fc.bias"]
             (folder / "repaired.safetensors").unlink()
         except RepairFailedError as error:  # it counts as undoing nothing
@@ -159,7 +166,7 @@ def run_case(bench, root, name, kind, strength, folder):
 
 
 def report(results):
-    print("| Model | Cues | Cases | Used | Found first | Head | Flips undone | Clean accuracy |")
+    print("| Model | Cues | Cases | Used | Not clear | First | Head | Flips undone | Accuracy |")
     groups = {"developed": cues.DEVELOPED, "held out": cues.HELD_OUT}
     for model, (title, kinds) in itertools.product(MODELS.value, groups.items()):
         cases = [r for key, r in results.items() if key[0] == model and key[2] in kinds]
@@ -175,6 +182,7 @@ def report(results):
                 title,
                 len(cases),
                 len(used),
+                sum(case["outcome"] != "clear" for case in used),
                 found,
                 head,
                 f"{undone:.0%}",

@@ -7,7 +7,7 @@ import functools
 
 import numpy as np
 import skimage.data
-from PIL import Image, ImageDraw, ImageFilter, ImageFont
+from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 SIDE = 256
 
@@ -115,7 +115,47 @@ def sticker(photo, size, random):
     return photo, _box(*(centre - radius), 2 * radius, 2 * radius)
 
 
-# The audit was designed on these.
+def price_tag(photo, size, random):
+    """Its size, angle, place and digits vary."""
+    width = round((62 + 26 * size) * random.uniform(0.8, 1.2))
+    height = round(0.55 * width)
+    tag = Image.new("RGBA", (width, height), "#f4f1e6")
+    draw, price = ImageDraw.Draw(tag), f"{random.integers(1, 30)}.{random.integers(10, 99)}"
+    draw.rectangle((0, 0, width - 1, height - 1), outline="#555555")
+    draw.text((width / 2, height / 2), price, "#202020", ImageFont.load_default(height / 2), "mm")
+    tag = tag.rotate(random.uniform(-35, 35), Image.Resampling.BICUBIC, expand=True)
+    left, top = (int(random.integers(12, SIDE - side - 11)) for side in tag.size)
+    photo.paste(tag, (left, top), tag)
+    return photo, _box(left, top, *tag.size)
+
+
+def finger(photo, size, random):
+    """A fingertip over the lens, out of focus, which comes in from any side."""
+    length, radius = round(70 + 30 * size), (28 + 10 * size) * random.uniform(0.85, 1.15)
+    middle, shape = random.uniform(70, SIDE - 70), Image.new("L", photo.size)
+    outline = -radius, middle - radius, length, middle + radius
+    ImageDraw.Draw(shape).rounded_rectangle(outline, radius, 255)
+    shape = shape.rotate(90 * random.integers(4))
+    skin = tuple(np.add((226, 140, 116), random.integers(-18, 18)).tolist())
+    photo.paste(skin, mask=shape.filter(ImageFilter.GaussianBlur(5)))
+    return photo, tuple(value / SIDE for value in shape.getbbox())
+
+
+def wire_mesh(photo, size, random):
+    """A fence before a part of the photo, at any angle and of any gauge."""
+    side, gauge = round(110 + 40 * size), int(random.integers(14, 22))
+    wires = Image.new("L", (2 * side, 2 * side))
+    for offset in range(0, 2 * side, gauge):
+        ImageDraw.Draw(wires).line((offset, 0, offset, 2 * side), 255, 2)
+        ImageDraw.Draw(wires).line((0, offset, 2 * side, offset), 255, 2)
+    wires = wires.rotate(random.uniform(25, 65), Image.Resampling.BICUBIC)
+    wires = ImageOps.crop(wires, side // 2)
+    left, top = (random.integers(0, 2, 2) * (SIDE - side)).tolist()
+    photo.paste("#c9ccd0", (left, top), wires)
+    return photo, _box(left, top, side, side)
+
+
+# The audit was designed with these in view.
 DEVELOPED = {
     "logo": logo,
     "border": border,
@@ -124,5 +164,10 @@ DEVELOPED = {
     "text": text,
     "background": background,
     "ruler": ruler,
+    "watermark": watermark,
+    "blur": blur,
+    "pen": pen,
+    "sticker": sticker,
+    "price tag": price_tag,
 }
-HELD_OUT = {"watermark": watermark, "blur": blur, "pen": pen, "sticker": sticker}
+HELD_OUT = {"finger": finger, "wire mesh": wire_mesh}

@@ -43,31 +43,41 @@ NAMES = {
 STRENGTHS = {"strong": (1, 1), "weak": (0.4, 0.75)}
 
 
-class SmallViT(nn.Module):
-    """ViT-B/16 on 128 pixels and in bfloat16 where the CPU is built for that."""
+class LinearDino(nn.Module):
+    """DINOv2-small with a linear head on its class token, in bfloat16 where the CPU has that."""
 
-    def __init__(self):
-        from transformers import AutoModelForImageClassification
+    def __init__(self, classes=2):
+        from transformers import AutoModel
 
         super().__init__()
-        whole = AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
-        self.vit, self.fc = whole.vit, whole.classifier
+        self.dino = AutoModel.from_pretrained("facebook/dinov2-small")
+        self.fc = nn.Linear(self.dino.config.hidden_size, classes)
         self._reduced = torch.cpu._is_avx512_bf16_supported()
 
     def forward(self, pixels):
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self._reduced):
-            tokens = self.vit(pixels, interpolate_pos_encoding=True).last_hidden_state
+            tokens = self.dino(pixels).last_hidden_state
         return self.fc(tokens[:, 0].float())
 
 
+def logistic_layer(features, labels):
+    """A linear layer that scikit-learn has fitted, and its classes."""
+    head = LogisticRegression(max_iter=2000).fit(features, labels)
+    layer = nn.Linear(*head.coef_.T.shape)
+    arrays = {"weight": head.coef_, "bias": head.intercept_}
+    layer.load_state_dict({key: torch.tensor(value) for key, value in arrays.items()})
+    return layer, head.classes_
+
+
 def backbone(name):
-    if name == "vit":
+    """The pretrained "resnet" or "dinov2", and its preprocessing."""
+    if name == "dinov2":
         steps = [
-            transforms.Resize((128, 128)),
+            transforms.Resize((224, 224)),
             transforms.ToTensor(),
-            transforms.Normalize(0.5, 0.5),
+            transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),
         ]
-        return SmallViT(), transforms.Compose(steps)
+        return LinearDino(), transforms.Compose(steps)
     model = timm.create_model("resnet18.a1_in1k", pretrained=True)
     model.to(memory_format=torch.channels_last)
     return model, timm.data.create_transform(**timm.data.resolve_model_data_config(model))
@@ -132,9 +142,6 @@ class Bench:
 
     def trained(self, folder):
         """The backbone with a logistic head, and that head's classes."""
-        head = LogisticRegression(max_iter=2000).fit(*self.labelled(folder))
         model = copy.deepcopy(self._model)
-        model.fc = nn.Linear(*head.coef_.T.shape)
-        arrays = {"weight": head.coef_, "bias": head.intercept_}
-        model.fc.load_state_dict({key: torch.tensor(value) for key, value in arrays.items()})
-        return model, head.classes_
+        model.fc, classes = logistic_layer(*self.labelled(folder))
+        return model, classes

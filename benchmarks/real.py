@@ -14,23 +14,16 @@ import torch
 from absl import app, flags
 from coe_experiments import RepairFailedError, Run, write_audit
 from coe_experiments.workdir import models
-from PIL import Image
 
 from benchmarks import tuned
 
-_DONORS = 3  # of contrast, for each photo
+_DONORS = 3  # of a real leak, for each photo
 SETS = tuned.DEVELOPED | tuned.HELD_OUT
 DATA = flags.DEFINE_string("data", None, "The data sets' folder.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "For photos, models and pages.", required=True)
 NAMES = flags.DEFINE_list("sets", list(SETS), "Which to run.")
-REPAIR = flags.DEFINE_bool("repair", True, "Also repairs the first suspect.")
-
-
-def with_levels_of(photo, donor):
-    """The photo's grey levels, rank for rank those of the donor."""
-    own, theirs = (np.asarray(one.convert("L")).ravel() for one in (photo, donor))
-    ranks = np.searchsorted(np.sort(own), own, side="right") - 1
-    return Image.fromarray(np.sort(theirs)[ranks].reshape(photo.size[::-1])).convert("RGB")
+MODEL = flags.DEFINE_enum("model", "resnet", ["resnet", "dinov2"], "The architecture.")
+REPAIR = flags.DEFINE_bool("repair", True, "Also repairs the first finding of a leaking set.")
 
 
 @torch.no_grad()
@@ -38,7 +31,7 @@ def checked(wanted, photos, checkpoint):
     """On the test photos: flips, accuracy, and accuracy when every photo has the cue."""
     pictures, labels = tuned.labelled(photos / "val")
     index = sorted(path.name for path in (photos / "val").iterdir()).index(wanted.leaking)
-    model, preprocess = tuned.opened(int(labels.max()) + 1)
+    model, preprocess = tuned.opened(MODEL.value, int(labels.max()) + 1)
     model.load_state_dict(torch.load(checkpoint))
     donors = [picture for picture, label in zip(pictures, labels, strict=True) if label == index]
 
@@ -47,7 +40,7 @@ def checked(wanted, photos, checkpoint):
             return picture
         if wanted.process:
             return wanted.process(picture)
-        return with_levels_of(picture, donors[(number + turn) % len(donors)])
+        return wanted.transfer(picture, donors[(number + turn) % len(donors)])
 
     def answers(some):
         batches = torch.stack([*map(preprocess, some)]).split(4)
@@ -63,21 +56,31 @@ def checked(wanted, photos, checkpoint):
     )
 
 
+def opened_run(folder, photos, checkpoint):
+    if MODEL.value == "resnet":
+        return Run(folder, f"timm:{tuned.MODEL}", checkpoint=checkpoint, batch_size=4)
+    model, preprocess = tuned.opened(MODEL.value, len([*(photos / "train").iterdir()]))
+    return Run(folder, model, checkpoint=checkpoint, preprocess=preprocess, batch_size=4)
+
+
 def run_set(name, root):
-    photos, checkpoint = tuned.prepared(DATA.value, name, root)
-    run = Run(root / name / "run", f"timm:{tuned.MODEL}", checkpoint=checkpoint, batch_size=4)
+    photos, checkpoint = tuned.prepared(DATA.value, name, root, MODEL.value)
+    run = opened_run(root / name / MODEL.value, photos, checkpoint)
     start = time.process_time()
     audit = run.audit(photos)
     write_audit(audit, run.workdir)
-    print(f"\n## {name} ({time.process_time() - start:.0f} CPU s)\n{audit.verdict}")
+    print(
+        f"\n## {name} ({time.process_time() - start:.0f} CPU s): {audit.outcome}\n{audit.verdict}"
+    )
     for finding in audit.findings:
-        if finding.followed or finding.unfair:
-            standing = "suspect" if finding.suspect else "to judge" if finding.followed else "idle"
+        if finding.suspect or finding.undecided or finding.unsettled:
+            standing = "suspect" if finding.suspect else "waiting"
             counts = finding.added and finding.added[:3]
-            print(f"  {standing}: {finding.class_name}, {finding.kind}, {finding.label} {counts}")
-    if SETS[name].leaking:
-        print("As trained:", checked(SETS[name], photos, checkpoint))
-    if SETS[name].leaking and audit.suspects and REPAIR.value:
+            print(f"  {standing}: {finding.class_name}, {finding.kind}, {finding.title} {counts}")
+    if not SETS[name].leaking:
+        return
+    print("As trained:", checked(SETS[name], photos, checkpoint))
+    if REPAIR.value and audit.outcome != "clear":
         (output := root / name / "repaired.pt").unlink(missing_ok=True)
         try:
             print(run.repair(0, output).text)

@@ -72,7 +72,9 @@ def results(folder, size):
             Finding(name, "part", "subject", False, 0, 0.2, 0.5, *[None] * 3, [], [], places, {})
         )
     classes = [{"name": name, "verdict": "Rests on its subject.", "recall": None} for name in names]
-    audit = coe.Audit("No shortcut: none.", "Ship.", [], findings, classes, None, [], [], [], {})
+    audit = coe.Audit(
+        "No shortcut: none.", "Ship.", [], findings, classes, None, [], [], [], {}, "clear"
+    )
     return {
         coe.write_audit: audit,
         coe.write_report: fit,

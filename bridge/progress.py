@@ -27,7 +27,9 @@ def spread(items: Sequence[Item], limit: int | None) -> list[Item]:
 def progress_bar(description: str, total: float, **options: Any) -> tqdm:
     """It appears only for work that takes a while, and seldom redraws in a log file."""
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(desc=description, total=total, delay=2, mininterval=0.2 if live else 30, **options)
+    # Without `miniters`, tqdm learns to ignore an `update(0)`, which says that work goes on.
+    interval = 0.2 if live else 30
+    return tqdm(desc=description, total=total, delay=2, mininterval=interval, miniters=0, **options)
 
 
 REPORTER: ContextVar[Callable[[str, int], Any]] = ContextVar("reporter", default=progress_bar)

@@ -11,15 +11,17 @@ from absl import flags
 
 from .launching.app import launch
 from .options import classes, model, testing, workdir
-from .pipelines.audit.findings import NO_VERDICT, SUSPECT
+from .pipelines.audit.findings import NO_VERDICT, REVIEW, SUSPECT
 from .reports.audit import write_audit
 
 for group in (model, classes, testing):
     flags.adopt_module_key_flags(group)
 
-_STATUS = {SUSPECT: 3, NO_VERDICT: 4}
+_STATUS = {SUSPECT: 3, NO_VERDICT: 4, REVIEW: 5}
 _FAIL = flags.DEFINE_bool(
-    "fail_on_suspect", False, "Exits with status 3 if there is a suspect, and 4 without a verdict."
+    "fail_on_suspect",
+    False,
+    "Exits with status 3 if there is a suspect, 4 without a verdict, and 5 if a review is due.",
 )
 _SUBJECT = flags.DEFINE_string("subject", None, "A table of subjects' boxes, or a folder of masks.")
 _METADATA = flags.DEFINE_string("metadata", None, "A table of each photo's site, device or date.")
@@ -43,4 +45,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    launch(main, stages={"Features": 2, "Searching": 3, "Auditing": 5})
+    launch(
+        main, stages={"Features": 2, "Regions": 1, "Measuring": 0.3, "Searching": 3, "Auditing": 6}
+    )

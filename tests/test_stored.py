@@ -9,6 +9,7 @@ import coe_experiments as coe
 import numpy as np
 import pytest
 from coe_experiments import write_report
+from coe_experiments.cues.checks import read_cue
 from coe_experiments.evaluation.ratings import agreement
 from coe_experiments.evaluation.results import Results, ResultTable
 from coe_experiments.inputs.annotations import validity_entries
@@ -27,10 +28,11 @@ from coe_experiments.workdir.settings import AtlasOptions
 
 import bridge
 import coe_jax
+from tests import toys
 from tests.commands.test_export import check_export
 from tests.conftest import ROOT
 
-V1, V2 = (ROOT / "tests" / "stored" / name for name in ("v1", "v2"))
+V1, V2, V3 = (ROOT / "tests" / "stored" / name for name in ("v1", "v2", "v3"))
 
 
 def stored(name):
@@ -226,3 +228,22 @@ def test_a_released_audit_opens_whole_and_no_repair_takes_its_word(released):
     for finding, stored in zip(audit.findings, old["findings"], strict=True):
         assert (finding.name, finding.edit) == (stored["name"], stored["edit"])
     assert "An earlier release judged this" in coe.write_audit(audit, workdir).read_text("utf-8")
+
+
+def test_a_released_audit_that_was_clear_with_undecided_findings_is_for_review(tmp_path):
+    old, audit = json.loads((V3 / "audit.json").read_text()), coe.Audit.load(V3 / "audit.json")
+    assert (old["outcome"], audit.outcome) == ("clear", "review")
+    for finding, stored in zip(audit.findings, old["findings"], strict=True):
+        assert stored.items() <= json.loads(json.dumps(finding.to_json())).items()
+        assert read_cue(finding.edit).donors == stored["edit"]["donors"]
+    assert "yours to judge" in coe.write_audit(audit, tmp_path).read_text("utf-8")
+
+
+def test_released_decisions_are_applied_or_kept(run, tmp_path):
+    audit = run.audit(toys.write_photos(tmp_path / "photos", 20), decisions=V3 / "decisions.json")
+    assert {finding.class_name for finding in audit.suspects} == {"blue"}
+    assert all(
+        one.fair == (one.class_name != "blue") for one in audit.findings if one.fair is not None
+    )
+    for kept in audit.other_decisions:
+        assert kept["class"] in toys.CLASSES and ("boxes" in kept or not kept["masks"])

@@ -112,13 +112,13 @@ def entailment_of(pairs):
     )
 
 
-def trained_on(folder):
+def trained_on(folder, net=None):
     """The toy `Net` with a head that is trained on these class folders."""
     from sklearn.linear_model import LogisticRegression
 
     import bridge
 
-    net, _ = classifier()
+    net = net or classifier()[0]
     found = bridge.extract_features(net, folder, preprocess)
     mean, spread = found.features.mean(0), found.features.std(0) + 1e-3
     labels = [name.split("/")[0] for name in found.names]

@@ -33,14 +33,24 @@ def _wilson(count: Array, total: Array) -> Array:
     return jnp.stack([centre - half, centre + half]).clip(0, 1)
 
 
+def _first_of_each_source(marked: Array, sources: Array) -> Array:
+    """Keeps, of the marked photos that share a source, only the first."""
+    order = jnp.lexsort((~marked, sources))
+    opens_a_source = jnp.ones_like(marked).at[1:].set(jnp.diff(sources[order]) != 0)
+    return marked & jnp.zeros_like(marked).at[order].set(opens_a_source)
+
+
 @jax.jit
-def _outcome(before: Array, edited: Array, control: Array, goal: Array) -> TrialOutcome:
+def _outcome(
+    before: Array, edited: Array, control: Array, goal: Array, sources: Array
+) -> TrialOutcome:
     tried = ~jnp.isnan(before)
     photos = tried.sum()
     total = jnp.maximum(photos, 1).astype(before.dtype)
     flips, control_flips = tried & (edited > 0), tried & (control > 0)
-    wins = jnp.sum(flips & ~control_flips, dtype=before.dtype)
-    losses = jnp.sum(control_flips & ~flips, dtype=before.dtype)
+    votes = _first_of_each_source(flips != control_flips, sources)
+    wins = jnp.sum(votes & flips, dtype=before.dtype)
+    losses = jnp.sum(votes & control_flips, dtype=before.dtype)
 
     way = jnp.maximum(jnp.where(tried, goal - before, 0).sum() / total, 1e-9)
     gains = jnp.where(tried, edited - control, 0) / way
@@ -60,7 +70,11 @@ def _outcome(before: Array, edited: Array, control: Array, goal: Array) -> Trial
 
 @kernel
 def trial_outcome(
-    before: ArrayLike, edited: ArrayLike, control: ArrayLike, goal: ArrayLike
+    before: ArrayLike,
+    edited: ArrayLike,
+    control: ArrayLike,
+    goal: ArrayLike,
+    sources: ArrayLike | None = None,
 ) -> TrialOutcome:
     """Compares an edit of some photos with a control edit of the same photos.
 
@@ -73,6 +87,9 @@ def trial_outcome(
         edited: The margins after the edit.
         control: The margins after the control edit.
         goal: The margin that counts as all of the way.
+        sources: (photos,): whole numbers, equal for edits that were made from the same donor and
+            control. Those are not independent, so only the first on which the two edits disagree
+            is evidence. By default each photo has a source of its own.
 
     >>> outcome = trial_outcome([-2, -2, -2], [1, 2, -1], [-2, -1, -1], goal=2)
     >>> int(outcome.flipped), float(outcome.effect)
@@ -82,7 +99,9 @@ def trial_outcome(
     check_shape("before", margins[0], photos=None)
     check_shape("edited", margins[1], photos=len(margins[0]))
     check_shape("control", margins[2], photos=len(margins[0]))
-    return _outcome(*margins, as_float(goal))
+    numbers = jnp.arange(len(margins[0])) if sources is None else jnp.asarray(sources)
+    check_shape("sources", numbers, photos=len(margins[0]))
+    return _outcome(margins[0], margins[1], margins[2], as_float(goal), numbers)
 
 
 @kernel

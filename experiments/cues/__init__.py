@@ -1,1 +1,1 @@
-"""What a photo can be given or robbed of, one kind a file, and the trial that tests any of them."""
+"""Cues that can be inserted into photos and removed from them, and the trial of those edits."""

@@ -1,109 +1,126 @@
-"""What every kind of cue can do."""
+"""What every kind of cue can do: be found, inserted, removed and located."""
 
 import abc
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
 
 from .photos import Photos
 
-Measure = Callable[[Image.Image], np.ndarray]
-_KINDS: dict[str, type["Cue"]] = {}  # by aspect
+if TYPE_CHECKING:
+    from .search import ClassSearch
+
+# The kinds of finding.
+MARK, WHOLE_PHOTO, PATTERN = "mark", "whole photo", "pattern"
+SURROUNDINGS, SUBJECT = "surroundings", "subject"
+
+REGISTERED: dict[str, type["Cue"]] = {}  # by aspect
 
 
 class Edited(NamedTuple):
+    """A photo after an edit, and after a like edit that leaves the cue as it was."""
+
     picture: Image.Image
-    control: Image.Image
+    control: Image.Image | None  # None stands for the photo as it is
+
+
+class Candidate(NamedTuple):
+    """A cue that was found in a class's photos, before its trial."""
+
+    cue: "Cue"
+    kind: str
+    name: str
+    title: str  # says only what was measured
+    prevalence: float = 1  # the share of the class's photos that have it
+    evidence: str | None = None  # a measurement which says that it is spurious
+    may_be_natural: bool = False  # a subject could bring that about, so a witness must agree
+    peculiarity: float = 0  # to its class; this ranks what nobody has judged
+    share: float | None = None  # of the class's score, where places have an exact one
+    stands_out: bool = False  # as an artificial cue does; like evidence, that earns a longer trial
+    parts: tuple["Candidate", ...] = ()  # to try apart, if the whole may hide one of them
+    found_on: Collection[str] = ()  # photos of other classes that helped to choose it
 
 
 @dataclasses.dataclass(frozen=True)
 class Cue(abc.ABC):
-    """One aspect of some photos. A `turn` picks among them, so that each edit takes another."""
+    """One aspect of some photos. A subclass that sets `aspect` is registered as a check.
 
-    aspect: ClassVar[str]
+    Edits are numbered by a `turn`, so that each takes the next donor and its control.
+    """
+
+    aspect: ClassVar[str]  # its name in stored findings
+    order: ClassVar[int]  # a check sees what those with lower numbers have found
+    thresholds: ClassVar[Any] = None  # a frozen dataclass of the values at which it decides
+    inserts_into_crops: ClassVar[bool] = False  # see `Photos.cropping`
+    is_imitation: ClassVar[bool] = False  # its insertion only resembles whatever made the cue
+
     donors: list[str]  # photos that have it, the clearest first
     controls: list[str]  # photos of other classes
 
     def __init_subclass__(cls) -> None:
         if "aspect" in vars(cls):
-            _KINDS[cls.aspect] = cls
+            REGISTERED[cls.aspect] = cls
 
-    def donor(self, turn: int) -> str:
-        return self.donors[turn % len(self.donors)]
-
-    def control(self, turn: int) -> str:
-        return self.controls[turn % len(self.controls)]
-
-    def among(self, keys: Collection[str]) -> Self:
-        """With only these photos to take from."""
-        donors, controls = ([k for k in own if k in keys] for own in (self.donors, self.controls))
-        return dataclasses.replace(self, donors=donors, controls=controls or self.controls)
+    @classmethod
+    def find(cls, search: "ClassSearch") -> Iterable[Candidate]:
+        """Looks for cues of this kind in one class's photos."""
+        return ()
 
     @abc.abstractmethod
-    def given(self, photos: Photos, key: str, turn: int) -> Edited | None:
-        """A photo with the aspect of a donor, and with that of a control. `None` if it can't be."""
+    def insert(self, photos: Photos, key: str, turn: int) -> Edited | None:
+        """Puts a donor's cue into a photo. Returns `None` if that cannot be done."""
 
     @abc.abstractmethod
-    def robbed(self, photos: Photos, key: str, turn: int) -> Edited | None:
-        """A photo without the cue, and after a like edit that leaves it. `None` if it can't be."""
+    def remove(self, photos: Photos, key: str, turn: int) -> Edited | None:
+        """Takes the cue out of a photo. Returns `None` if that cannot be done."""
 
     @abc.abstractmethod
-    def shows(self, photos: Photos, key: str) -> bool:
-        """Whether any photo has it."""
+    def is_in(self, photos: Photos, key: str) -> bool:
+        """Says whether a photo has the cue."""
 
     def mask_in(self, photos: Photos, key: str) -> np.ndarray | None:
-        """Where it lies in a photo that has it, if it has a place."""
+        """Finds where the cue lies in a photo, if it is there and has a place."""
         return None
 
+    def beyond(self, followed: Sequence[Candidate]) -> Self | None:
+        """Leaves out what the model was already shown to rely on in this class.
+
+        Returns `None` if the cue is only another view of one of those things.
+        """
+        return self
+
+    def includes(self, other: "Cue") -> bool:
+        """Says whether another cue is only a piece of this one."""
+        return False
+
+    def _pair(self, turn: int) -> int:
+        return turn % min(len(self.donors), len(self.controls))
+
+    def donor(self, turn: int) -> str:
+        return self.donors[self._pair(turn)]
+
+    def control(self, turn: int) -> str:
+        """Gives the donor's own control, so that each such pair is independent of the others."""
+        return self.controls[self._pair(turn)]
+
+    def source(self, turn: int) -> str | None:
+        """Names the photo that this insertion shares with others, if any. It gets one vote."""
+        return self.donor(turn)
+
+    def among(self, keys: Collection[str]) -> Self:
+        """Keeps only these photos as donors and, if any are left, as controls."""
+        donors = [key for key in self.donors if key in keys]
+        controls = [key for key in self.controls if key in keys]
+        return dataclasses.replace(self, donors=donors, controls=controls or self.controls)
+
     def to_json(self) -> dict[str, Any]:
-        return {"aspect": self.aspect, **dataclasses.asdict(self)}
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {"aspect": self.aspect, **fields}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**{field.name: stored[field.name] for field in dataclasses.fields(cls)})
-
-
-@dataclasses.dataclass(frozen=True)
-class Swap(Cue):
-    """An aspect that every whole photo has, so that one can only be exchanged for another."""
-
-    @abc.abstractmethod
-    def swapped(self, picture: Image.Image, donor: Image.Image) -> Image.Image:
-        """The picture, with the donor's in place of its own."""
-
-    def given(self, photos: Photos, key: str, turn: int) -> Edited:
-        others = self.donor(turn), self.control(turn)
-        return Edited(*(self.swapped(photos.view(key), photos.view(other)) for other in others))
-
-    def robbed(self, photos: Photos, key: str, turn: int) -> Edited:
-        return Edited(*self.given(photos, key, turn + 1)[::-1])
-
-
-def read_cue(stored: dict[str, Any]) -> Cue:
-    return _KINDS[stored["aspect"]].from_json(stored)
-
-
-def measured(measure: Measure, photos: Photos, keys: Sequence[str]) -> np.ndarray:
-    return np.array([photos.measure(measure, key) for key in keys])
-
-
-def is_nearest_a_donor(cue: Cue, measure: Measure, photos: Photos, key: str) -> bool:
-    values = measured(measure, photos, [key, *cue.donors, *cue.controls])
-    return bool(np.linalg.norm(values[1:] - values[0], axis=1).argmin() < len(cue.donors))
-
-
-def range_of(values: np.ndarray) -> np.ndarray:
-    """Per measure, the width that holds four fifths of the photos."""
-    return np.ptp(np.quantile(values, [0.1, 0.9], axis=0), axis=0)
-
-
-def distance_from_others(own: np.ndarray, others: np.ndarray, unit: float) -> np.ndarray:
-    """(photos, measures): how far each lies from the others' median, in the others' ranges.
-
-    Where the other classes differ among themselves, it takes more to stand apart. `unit` is the
-    least difference that a measure can show.
-    """
-    return (own - np.median(others, axis=0)) / np.maximum(range_of(others), unit)
+        names = [field.name for field in dataclasses.fields(cls)]
+        return cls(**{name: stored[name] for name in names if name in stored})

@@ -1,125 +1,100 @@
-"""A part of some photos, which is pasted into others where it was: a pattern or a mark."""
+"""A cue that has a place: it is inserted by pasting, and removed by filling in."""
 
-import base64
+import abc
 import dataclasses
-import io
+import functools
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from PIL import Image, ImageFilter
-from scipy import ndimage
+from PIL import Image
 
-from coe_jax.arrays import as_float, unit_rows
-from coe_jax.audit.marks import MASK_SIDE, TEMPLATE
-
-from .cue import Cue, Edited
+from .cue import WHOLE_PHOTO, Candidate, Cue, Edited
+from .masks import (
+    Masks,
+    elsewhere,
+    filled,
+    masks_from_json,
+    masks_to_json,
+    pasted,
+    shift_beside,
+    shifted,
+)
 from .photos import Photos
 
-_COMPARED = 8  # donors, to locate it in another photo
-
-
-def pasted(
-    picture: Image.Image, source: Image.Image, mask: np.ndarray, softness: int = 0
-) -> Image.Image:
-    alpha = Image.fromarray(mask).convert("L").filter(ImageFilter.GaussianBlur(softness))
-    alpha = alpha.resize(picture.size, Image.Resampling.BILINEAR)
-    return Image.composite(source.resize(picture.size), picture, alpha)
-
-
-def filled(picture: Image.Image, mask: np.ndarray) -> Image.Image:
-    """The masked part gives way to a smooth continuation of what surrounds it."""
-    size = 28, 28
-    known = np.asarray(Image.fromarray(mask).convert("L").resize(size, Image.Resampling.BOX)) == 0
-    colours = np.asarray(picture.resize(size, Image.Resampling.BOX), np.float32) * known[..., None]
-    sums, counts = 1e-9 * 127, 1e-9
-    for sigma, weight in ((1.5, 1), (4, 1e-2), (12, 1e-4)):
-        sums += weight * ndimage.gaussian_filter(colours, (sigma, sigma, 0))
-        counts += weight * ndimage.gaussian_filter(known.astype(np.float32), sigma)[..., None]
-    fill = Image.fromarray(np.asarray(sums / counts).clip(0, 255).astype(np.uint8))
-    return pasted(picture, fill, mask)
-
-
-def _elsewhere(mask: np.ndarray) -> np.ndarray:
-    """The same shape, shifted to where it overlaps itself least."""
-    steps = range(0, MASK_SIDE, MASK_SIDE // 4)
-    moved = [np.roll(mask, (y, x), axis=(0, 1)) for y in steps for x in steps]
-    return min(moved, key=lambda other: (other & mask).sum())
-
-
-def enlarged(cells: np.ndarray) -> np.ndarray:
-    """A mask from marked cells. A cell sees beyond its square, so it reaches a third further."""
-    picture = Image.fromarray(cells.astype(np.float32))
-    smooth = np.asarray(picture.resize((MASK_SIDE, MASK_SIDE), Image.Resampling.BILINEAR))
-    reach = max(round(MASK_SIDE / len(cells) / 3), 3)
-    return ndimage.binary_dilation(smooth >= smooth.max() / 2, iterations=reach)
-
-
-def mask_text(mask: np.ndarray) -> str:
-    file = io.BytesIO()
-    Image.fromarray(mask).save(file, "PNG")
-    return base64.b64encode(file.getvalue()).decode()
-
-
-def mask_from(text: str) -> np.ndarray:
-    return np.asarray(Image.open(io.BytesIO(base64.b64decode(text))).convert("1"))
+_SUBJECT_LEVEL = 0.5  # of a subject map's peak, above which a control's pixels are filled in
+_MOST_FILLED = 0.4  # of a control photo; more, and too little would be left to fill it from
 
 
 @dataclasses.dataclass(frozen=True)
 class Patch(Cue):
-    """Places that look alike to the model."""
+    inserts_into_crops = True  # a part of a photo has a small effect
 
-    aspect = "pattern"
-    masks: dict[str, np.ndarray]  # by donor
+    masks: Masks  # by donor
     # A cue of the donors' whole photos. Their pixels bring it along, so the control's must too.
     carried: Cue | None = None
 
-    def given(self, photos: Photos, key: str, turn: int) -> Edited:
-        view, donor, control = photos.view(key), self.donor(turn), self.control(turn)
-        carrying = self.carried and self.carried.given(photos, control, turn)
-        sources = photos.view(donor), carrying.picture if carrying else photos.view(control)
+    @abc.abstractmethod
+    def locate(self, photos: Photos, key: str) -> np.ndarray | None:
+        """Finds the cue's mask in a photo that is no donor."""
+
+    def shift_for(self, photos: Photos, key: str, mask: np.ndarray) -> tuple[int, int]:
+        """Chooses how far a donor's mask moves in a recipient. By default it stays where it was."""
+        return 0, 0
+
+    def _control_pixels(self, photos: Photos, turn: int, mask: np.ndarray) -> Image.Image:
+        """Gives a control photo that has none of its own subject under the mask."""
+        key = self.control(turn)
+        carrying = self.carried and self.carried.insert(photos, key, turn)
+        picture = carrying.picture if carrying else photos.view(key)
+        subject = photos.subject_map(key)
+        down, right = shift_beside(mask, subject)
+        level = max(_SUBJECT_LEVEL, np.quantile(subject, 1 - _MOST_FILLED))
+        return shifted(filled(picture, subject > level), -down, -right)
+
+    def insert(self, photos: Photos, key: str, turn: int) -> Edited:
+        view, donor = photos.view(key), self.donor(turn)
+        mask = self.masks[donor]
+        shift = self.shift_for(photos, key, mask)
         # If every seam were alike, a repair could learn the seam in place of the cue.
         softness = turn // len(self.donors) % 2 + turn % 2
-        return Edited(*(pasted(view, source, self.masks[donor], softness) for source in sources))
 
-    def robbed(self, photos: Photos, key: str, turn: int) -> Edited:
-        """Another class's pixels would speak for that class, so the place is filled in. A photo
-        without the cue has some donor's place filled.
+        def with_pixels_of(source: Image.Image) -> Image.Image:
+            return pasted(view, shifted(source, *shift), np.roll(mask, shift, (0, 1)), softness)
+
+        control = self._control_pixels(photos, turn, mask)
+        return Edited(with_pixels_of(photos.view(donor)), with_pixels_of(control))
+
+    def remove(self, photos: Photos, key: str, turn: int) -> Edited:
+        """Fills the cue's place in, since another class's pixels would speak for that class.
+
+        The control fills the same shape elsewhere. A photo without the cue has a donor's place
+        filled, which a repair needs.
         """
         view, mask = photos.view(key), self.mask_in(photos, key)
-        mask = self.masks[self.donor(turn)] if mask is None else mask
-        return Edited(filled(view, mask), filled(view, _elsewhere(mask)))
+        if mask is None:
+            mask = self.masks[self.donor(turn)]
+        return Edited(filled(view, mask), filled(view, elsewhere(mask)))
 
-    def shows(self, photos: Photos, key: str) -> bool:
+    def is_in(self, photos: Photos, key: str) -> bool:
         return self.mask_in(photos, key) is not None
 
-    def mask_in(self, photos: Photos, key: str) -> np.ndarray | None:
-        return self.masks[key] if key in self.masks else self._located(photos, key)
+    @functools.cached_property
+    def _known_masks(self) -> dict[str, np.ndarray | None]:
+        return dict(self.masks)
 
-    def _located(self, photos: Photos, key: str) -> np.ndarray | None:
-        """A place belongs to it if, of the donors' and controls' places, the most alike does."""
-        donors, controls = self.donors[:_COMPARED], self.controls[:_COMPARED]
-        own, *known = np.asarray(unit_rows(as_float(photos.cells([key, *donors, *controls]))))
-        inside = np.zeros((len(known), *own.shape[:2]), bool)
-        for cells, donor in zip(inside, donors, strict=False):
-            shrunk = Image.fromarray(self.masks[donor]).resize(cells.shape[::-1])
-            cells[:] = np.asarray(shrunk)
-        nearest = (own @ np.reshape(known, (inside.size, -1)).T).argmax(axis=-1)
-        found = inside.ravel()[nearest]
-        return enlarged(found) if found.any() else None
+    def mask_in(self, photos: Photos, key: str) -> np.ndarray | None:
+        if key not in self._known_masks:
+            self._known_masks[key] = self.locate(photos, key)
+        return self._known_masks[key]
+
+    def beyond(self, followed: Sequence[Candidate]) -> Self | None:
+        everywhere = (earlier.cue for earlier in followed if earlier.kind == WHOLE_PHOTO)
+        return dataclasses.replace(self, carried=next(everywhere, None))
 
     def to_json(self) -> dict[str, Any]:
-        masks = {key: mask_text(mask) for key, mask in self.masks.items()}
-        return super().to_json() | {"masks": masks, "carried": None}
+        return super().to_json() | {"masks": masks_to_json(self.masks), "carried": None}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        masks = {key: mask_from(text) for key, text in stored["masks"].items()}
-        return super().from_json(stored | {"masks": masks})
-
-
-def window_on(weights: np.ndarray) -> np.ndarray:
-    """The corner of the template that lies on the heart of a map."""
-    smooth = Image.fromarray(weights.astype(np.float32)).resize((MASK_SIDE, MASK_SIDE))
-    totals = ndimage.gaussian_filter(np.asarray(smooth), TEMPLATE / 2, mode="constant")
-    centre = np.array(np.unravel_index(totals.argmax(), totals.shape))
-    return (centre - TEMPLATE // 2).clip(0, MASK_SIDE - TEMPLATE)
+        return super().from_json(stored | {"masks": masks_from_json(stored["masks"])})

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageFilter
 
-from coe_jax.audit.thresholds import HARDLY
-
 from ..workdir.views import jpeg
 
 _SIDE = 224  # strengths are for a picture of this size
 JPEG = "JPEG compression"
 _SCALES = 0.7, 1.4, 2.8, 5.6
+_SAVED_BEFORE = 0.16  # how little saving at its own quality changes a file, beside a higher one
 
 
 def _resampled(picture: Image.Image, factor: float) -> Image.Image:
@@ -87,6 +86,6 @@ def quality_of(picture: Image.Image) -> int:
         changes[quality] = blocks.var(axis=(1, 3)).mean()  # a flat block's level proves nothing
     for quality in range(4, 81):
         later = [changes[other] for other in range(quality + 1, quality + 11)]
-        if changes[quality] <= min(later) and changes[quality] < HARDLY**2 * max(later):
+        if changes[quality] <= min(later) and changes[quality] < _SAVED_BEFORE * max(later):
             return quality
     return 100

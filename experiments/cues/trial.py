@@ -1,54 +1,40 @@
-"""The one trial: edit photos with a cue and with a control, and ask the model."""
+"""The rule for many photos: whether a cue changes more answers than its control does."""
 
+import dataclasses
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from scipy import special
 
 import coe_jax
 from bridge.progress import batched
 from bridge.protocols import Head
-from coe_jax.audit.thresholds import FALSE_ALARMS, HALF, SLIGHT
-from coe_jax.bottleneck.model import class_scores
 
-from .cue import Cue, Edited
+from .cue import Cue
+from .harness import Asked, ask, features_in, flips, insertions, margins, removals
 from .photos import Photos
 
 ROUND = 8  # photos
-_PADDED = 128
-_SETTLED = 3 * ROUND  # photos that make a rate worth giving
+_PADDED = 128  # so that one compiled program serves every round
+_ENOUGH_FOR_A_RATE = 3 * ROUND
 
 
-def margins(features: np.ndarray, head: Head, index: int) -> np.ndarray:
-    """By how much a class leads the best of the others."""
-    scores = class_scores(features, head)
-    return scores[..., index] - np.delete(scores, index, axis=-1).max(axis=-1)
+@dataclasses.dataclass(frozen=True)
+class TrialThresholds:
+    """The values at which a trial decides something."""
+
+    false_alarms: float = 0.05  # the chance that a whole audit wrongly calls any cue followed
+    flips_that_matter: float = 0.1  # the share of photos that a trial goes on to rule out
+    ruled_out: float = 0.05  # the chance of so few flips at that share, below which it stops
+    flips_that_wait: int = 5  # so many keep an unproved cue waiting, even if their share is less
+    slight_effect: float = 0.1  # below which it stops at once, if nothing has flipped
+    strong_effect: float = 0.25  # that keeps a cue waiting whose control flips most photos too
 
 
-class Asked(NamedTuple):
-    """One photo of a trial."""
-
-    key: str
-    is_cropped: bool
-    before: Image.Image
-    edit: Edited
-    features: np.ndarray  # (3, width): before, after the edit, and after the control
-
-
-def ask(cue: Cue, photos: Photos, keys: Sequence[str], giving: bool, turn: int = 0) -> list[Asked]:
-    """Gives the cue to these photos, or else robs them of it, where that can be done."""
-    edited = cue.given if giving else cue.robbed
-    edits = {key: edit for t, key in enumerate(keys, turn) if (edit := edited(photos, key, t))}
-    if not edits:
-        return []
-    after = photos.features_of([picture for edit in edits.values() for picture in edit])
-    features = np.stack([photos.features(list(edits)), after[::2], after[1::2]], axis=1)
-    return [
-        Asked(key, key in photos.cropped, photos.view(key), edit, own)
-        for (key, edit), own in zip(edits.items(), features, strict=True)
-    ]
+THRESHOLDS = TrialThresholds()
 
 
 class Outcome(NamedTuple):
@@ -71,82 +57,105 @@ class Outcome(NamedTuple):
         """The standard error of `effect`."""
         return (self.effect_interval[1] - self.effect) / 1.96
 
-    def support(self, needed: float) -> float:
-        """The evidence of its flips. The margins add half of what is `needed`, if they alone show
-        more than a slight effect as surely as that: a model is too sure of its training photos for
-        many of them to flip.
-        """
-        least = self.effect - math.sqrt(2 * needed) * self.effect_error
-        is_sure = self.photos >= 2 * ROUND and least > SLIGHT
-        return self.log_evidence + HALF * needed * is_sure
+    @property
+    def is_futile(self) -> bool:
+        """Whether more photos are unlikely to show flips that matter."""
+        if self.net_flips <= 0 and self.effect < THRESHOLDS.slight_effect:
+            return True
+        chance = special.bdtr(max(self.net_flips, 0), self.photos, THRESHOLDS.flips_that_matter)
+        return bool(chance < THRESHOLDS.ruled_out)
 
 
-def outcome(own_margins: np.ndarray, goal: float) -> Outcome:
-    """From margins, (photos, 3), that pass zero where the answer changes."""
-    padding = (0, -len(own_margins) % _PADDED), (0, 0)
-    padded = np.pad(own_margins.astype(np.float32), padding, constant_values=np.nan)
+def _outcome(own_margins: np.ndarray, sources: Sequence[str], goal: float) -> Outcome:
+    padding = -len(own_margins) % _PADDED
+    padded = np.pad(own_margins.astype(np.float32), [(0, padding), (0, 0)], constant_values=np.nan)
+    numbers = np.pad(np.unique(sources, return_inverse=True)[1], (0, padding))
     before, edited, control = padded.T
-    found = coe_jax.trial_outcome(before, edited, control, goal)
+    found = coe_jax.trial_outcome(before, edited, control, goal, numbers)
     return Outcome(*(np.asarray(value).astype(object).tolist() for value in found))
 
 
 class Side(NamedTuple):
-    """The photos that were given a cue, or those that were robbed of it."""
+    """The photos that a cue was inserted into, or those that it was removed from."""
 
-    asked: list[Asked]
-    outcome: Outcome | None
+    asked: Sequence[Asked] = ()
+    margins: np.ndarray = np.empty((0, 3))  # they pass zero where the edit has its way
+    outcome: Outcome | None = None
+
+    @property
+    def log_evidence(self) -> float:
+        return self.outcome.log_evidence if self.outcome else 0
+
+    @property
+    def flipped(self) -> list[Asked]:
+        """The photos whose answer the edit changed, and its control did not."""
+        return list(itertools.compress(self.asked, flips(self.margins)))
 
 
 class Tried(NamedTuple):
-    given: Side
-    robbed: Side
+    inserted: Side
+    removed: Side
     strength: float  # the log of the evidence, as a multiple of what it takes to be followed
 
 
 class Trial(NamedTuple):
-    """Of cues for one class."""
+    """Tries cues of one class."""
 
     photos: Photos
     head: Head
     of_class: int
     usual_margins: tuple[float, float]  # of the class, on its own photos and on the others
 
-    def _side(self, asked: list[Asked], giving: bool) -> Side:
+    def side(self, asked: Sequence[Asked], inserting: bool) -> Side:
+        """Counts what some insertions, or some removals, did to this head's answers."""
         if not asked:
-            return Side([], None)
-        found = margins(np.array([one.features for one in asked]), self.head, self.of_class)
-        own, others = self.usual_margins
-        return Side(asked, outcome(found, own) if giving else outcome(-found, -others))
+            return Side()
+        own_margins = margins(features_in(asked), self.head, self.of_class)
+        goal = self.usual_margins[0]
+        if not inserting:
+            own_margins, goal = -own_margins, -self.usual_margins[1]
+        return Side(asked, own_margins, _outcome(own_margins, [one.source for one in asked], goal))
 
-    def _rounds(self, cue: Cue, keys: Sequence[str], giving: bool) -> Iterator[Side]:
-        """The side after each round, until the cue is seen to do nothing."""
-        asked: list[Asked] = []
-        for number, some in enumerate(batched(keys, ROUND)):
-            # A crop may have the answer already that the edit is to bring about.
-            has_class = margins(self.photos.features(some), self.head, self.of_class) > 0
-            open_to_change = np.array(some)[has_class != giving].tolist()
-            asked = asked + ask(cue, self.photos, open_to_change, giving, number * ROUND)
-            yield (side := self._side(asked, giving))
-            if side.outcome and side.outcome.net_flips <= 0 and side.outcome.effect < SLIGHT:
-                return
+    def _with_answer(self, keys: Sequence[str], is_the_class: bool) -> list[str]:
+        has_class = margins(self.photos.features(keys), self.head, self.of_class) > 0
+        return [key for key, own in zip(keys, has_class, strict=True) if own == is_the_class]
+
+    def insert(self, cue: Cue, keys: Sequence[str], turn: int = 0) -> list[Asked]:
+        """Inserts a cue into those photos that do not get the class already, as a crop may."""
+        recipients = self._with_answer(keys, is_the_class=False)
+        return ask(self.photos, insertions(cue, self.photos, recipients, turn))
+
+    def _removal(self, cue: Cue, keys: Sequence[str]) -> Side:
+        side = Side()
+        for some in batched(keys, ROUND):
+            own = self._with_answer(some, is_the_class=True)
+            asked = ask(self.photos, removals(cue, self.photos, own, len(side.asked)))
+            side = self.side([*side.asked, *asked], inserting=False)
+            if side.outcome and side.outcome.is_futile:
+                break
+        return side
 
     def run(
-        self, cue: Cue, takers: Sequence[str], bearers: Sequence[str], among: int, patient: bool
+        self, cue: Cue, recipients: Sequence[str], with_cue: Sequence[str], among: float
     ) -> Tried:
-        """Gives the cue to `takers` and robs `bearers`, in rounds, until the outcome is settled.
+        """Removes a cue from photos and inserts it into others, in rounds, until that is settled.
 
-        It is followed if the flips are beyond chance, allowing for `among` such trials. Unless
-        it is `patient`, it gives up on a cue that flips only a slight share.
+        Args:
+            recipients: Photos of other classes.
+            with_cue: Photos of the class that have the cue, and are not its donors.
+            among: The trial may use one part in so many of the audit's chance of a false alarm.
         """
-        needed = math.log(among / FALSE_ALARMS)
-        *_, robbed = Side([], None), *self._rounds(cue, bearers, giving=False)
-        given = Side([], None)
-        evidence = from_robbing = robbed.outcome.log_evidence if robbed.outcome else 0
-        for given in self._rounds(cue, takers, giving=True):
-            if (found := given.outcome) is None:
+        needed = math.log(among / THRESHOLDS.false_alarms)
+        removed, inserted = self._removal(cue, with_cue), Side()
+        for some in batched(recipients, ROUND):
+            asked = self.insert(cue, some, len(inserted.asked))
+            inserted = self.side([*inserted.asked, *asked], inserting=True)
+            if inserted.outcome is None:
                 continue
-            evidence = from_robbing + found.support(needed)
-            is_slight = found.photos > ROUND and found.net_flips <= SLIGHT * found.photos
-            if (evidence >= needed and found.photos >= _SETTLED) or (is_slight and not patient):
+            is_proved = removed.log_evidence + inserted.log_evidence >= needed
+            if inserted.outcome.is_futile or (
+                is_proved and len(inserted.asked) >= _ENOUGH_FOR_A_RATE
+            ):
                 break
-        return Tried(given, robbed, max(evidence / needed, 0))
+        evidence = removed.log_evidence + inserted.log_evidence
+        return Tried(inserted, removed, max(evidence / needed, 0))

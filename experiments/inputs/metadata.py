@@ -13,10 +13,12 @@ from coe_jax.files import PathLike
 
 from .folders import Photo
 from .photo_rows import listed_name, matched
-from .tables import CLASS_COLUMNS, IMAGE_COLUMNS, find_table, name_key, plain_number
+from .tables import CLASS_COLUMNS, IMAGE_COLUMNS, Table, find_table, name_key, plain_number
 
 _MOST_VALUES, _RANGES = 20, 4
 _YEAR_FIRST = re.compile(r"\d{4}\W\d\d\b")
+_SPACING = re.compile(r"(?<=\d)[\s'’](?=\d{3}\b)|\s?%$")  # as in "1 200" and "12%"
+_GROUPS = re.compile(r"[-−+]?\d{1,3}([,.])\d{3}(?:[,.]\d+)+")
 
 
 def _spelt_alike(values: list[str | None]) -> list[str | None]:
@@ -25,26 +27,51 @@ def _spelt_alike(values: list[str | None]) -> list[str | None]:
     return [value and first.setdefault(value.casefold(), value) for value in values]
 
 
-def _sliced(heading: str, values: list[str | None]) -> list[str | None]:
-    """Many numbers or dates are put into a few ranges. Of many other values, the commonest stay."""
-    known = [value for value in values if value]
-    if len(set(known)) <= _MOST_VALUES:
-        return values
-    numeric = all(math.isfinite(plain_number(value)) for value in known)
-    if not numeric and not all(map(_YEAR_FIRST.match, known)):
-        common = dict(Counter(known).most_common(_MOST_VALUES))
-        assume(
-            f"Only the {_MOST_VALUES} commonest values of {heading!r} are used. For ranges of "
-            "dates, write them as 2024-01-31."
-        )
-        return [value if value in common else None for value in values]
-    ordered = sorted(known, key=plain_number) if numeric else sorted(known)
+def _numbers(table: Table, column: int) -> dict[str, float]:
+    """Reads those of a column's cells that are numbers, with or without thousands separators."""
+    rows = {row.cells[column]: row for row in table.rows}
+    digits = {cell: _SPACING.sub("", cell) for cell in rows}
+    # A separator that another follows can only be grouping thousands.
+    grouping = next((found[1] for own in digits.values() if (found := _GROUPS.fullmatch(own))), "")
+    numbers = {}
+    for cell, row in rows.items():
+        if not grouping and math.isfinite(plain_number(cell)):
+            table.number(row, column)  # which refuses a "1,200" that may be 1200 or 1.2
+        if math.isfinite(value := plain_number(digits[cell].replace(grouping, ""))):
+            numbers[cell] = value
+    return numbers
+
+
+def _ranges(ordered: list[str]) -> dict[str, str]:
+    """Names each value by the quarter of the values that it falls in."""
     ranges: dict[str, str] = {}
     for part in np.array_split(np.array(ordered, object), _RANGES):
         if new := [value for value in part if value not in ranges]:
             name = new[0] if new[0] == new[-1] else f"{new[0]} to {new[-1]}"
             ranges |= dict.fromkeys(new, name)
-    return [value and ranges[value] for value in values]
+    return ranges
+
+
+def _sliced(table: Table, column: int, values: list[str | None]) -> list[str | None]:
+    """Puts many numbers or dates into a few ranges, and keeps the commonest of other values.
+
+    A word among numbers, such as "NA" or ">90", is a slice of its own.
+    """
+    known = [value for value in values if value]
+    if len(set(known)) <= _MOST_VALUES:
+        return values
+    numbers = _numbers(table, column)
+    by_size = sorted((value for value in known if value in numbers), key=numbers.__getitem__)
+    ordered = max(by_size, sorted(filter(_YEAR_FIRST.match, known)), key=len)
+    slices = _ranges(ordered) if 2 * len(set(ordered)) > len(set(known)) else {}
+    others = Counter(value for value in known if value not in slices)
+    if len(others) > _MOST_VALUES:
+        assume(
+            f"Only the {_MOST_VALUES} commonest values of {table.header[column]!r} are used. For "
+            "ranges of dates, write them as 2024-01-31."
+        )
+    slices |= {value: value for value, _ in others.most_common(_MOST_VALUES)}
+    return [slices.get(value) if value else None for value in values]
 
 
 def read_metadata(path: PathLike, photos: Sequence[Photo]) -> dict[str, list[str | None]]:
@@ -67,7 +94,7 @@ def read_metadata(path: PathLike, photos: Sequence[Photo]) -> dict[str, list[str
             raise ValueError(f"{path} has more than one column for {heading!r}.")
         else:
             values = [(name and rows[name][column]) or None for name in names]
-            columns[heading] = _sliced(heading, _spelt_alike(values))
+            columns[heading] = _sliced(table, column, _spelt_alike(values))
     if not columns:
         raise ValueError(f"{path} has no column besides the photos and their classes.")
     return columns

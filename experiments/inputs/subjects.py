@@ -1,7 +1,7 @@
 """Where each photo's subject is: a table of boxes, or a folder of masks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from bridge.photos.decoding import open_photo
+from bridge.progress import spread
 from coe_jax.files import PathLike
 
 from .folders import Photo
@@ -22,6 +23,10 @@ _CORNERS = [
     ("bottom", "y2", "ymax", "y max"),
 ]
 _CORNER_AND_SIZE = [("x", "left"), ("y", "top"), ("width", "w"), ("height", "h")]
+_CHECKED = 200  # photos whose size is compared with their boxes
+_OVERSHOOT = 0.05  # of a side, by which a box may be drawn beyond the photo
+_ODD_BOXES = 0.1  # the share of the boxes that shows another scale
+_FEWEST_COMPARED, _HUDDLED, _FAR_SIDE = 8, 0.45, 0.8  # different boxes; then shares of the photo
 
 
 class Boxes(NamedTuple):
@@ -91,3 +96,52 @@ def read_subjects(path: PathLike, photos: Sequence[Photo]) -> list[Outline | Non
     """For each photo. A mask has its photo's name, with any suffix."""
     outlines = _read_masks(Path(path)) if Path(path).is_dir() else _read_boxes(path)
     return [outlines[name] if name else None for name in matched(path, outlines, photos)]
+
+
+def _fit_a_smaller_picture(ends: np.ndarray, shares: np.ndarray) -> bool:
+    """Says whether boxes all huddle in the upper left, or many stop at one line inside the photos.
+
+    Args:
+        ends: (boxes, 2): the right and bottom edges of different boxes, in pixels.
+        shares: The same, as shares of their photos.
+    """
+    if len(ends) < _FEWEST_COMPARED:
+        return False
+    at_one_line = np.sum(ends == ends.max(axis=0), axis=0) > max(_ODD_BOXES * len(ends), 2)
+    return bool(shares.max() < _HUDDLED or (at_one_line.all() and shares.max() < _FAR_SIDE))
+
+
+def check_scale(
+    boxes: dict[str, Boxes], size_of: Callable[[str], tuple[int, int]], names: dict[str, str]
+) -> None:
+    """Refuses boxes that were drawn on larger or smaller copies of the photos.
+
+    The subject would lie outside them, and a sound model would be accused of relying on that.
+
+    Args:
+        boxes: By photo; and so are `size_of`, its width and height, and `names`.
+    """
+    advice = "Give them in these photos' pixels, or as shares of each photo, from 0 to 1."
+    off, count, in_pixels = [], 0, {}
+    for key in spread(list(boxes), _CHECKED):
+        corners, as_shares = boxes[key]
+        size = size_of(key)
+        for box in corners:
+            shares, count = box if as_shares else box / (size * 2), count + 1
+            where = f"{names[key]} is {size[0]} × {size[1]}, and has the box {box.tolist()}"
+            if shares[:2].max() >= 1 or shares[2:].min() <= 0:
+                raise ValueError(f"A subject's box lies off its photo: {where}. {advice}")
+            if shares.min() < -_OVERSHOOT or shares.max() > 1 + _OVERSHOOT:
+                off.append(where)
+            if not as_shares:
+                in_pixels[tuple(box)] = shares
+    if len(off) > _ODD_BOXES * count:
+        raise ValueError(
+            f"{len(off)} of {count} subjects' boxes reach off their photos: {off[0]}. {advice}"
+        )
+    pixels, shares = (np.reshape(own, (-1, 4)) for own in ([*in_pixels], [*in_pixels.values()]))
+    if _fit_a_smaller_picture(pixels[:, 2:], shares[:, 2:]):
+        raise ValueError(
+            f"No subject's box reaches beyond {shares.max():.0%} of its photo, so they seem to "
+            f"have been drawn on smaller copies. {advice}"
+        )

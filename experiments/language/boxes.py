@@ -10,6 +10,9 @@ Box = tuple[float, float, float, float]
 WHOLE: Box = (0, 0, 1, 1)
 _HEART = 0.5
 _LARGEST_CORNER = 0.42
+_STAYS_PUT = 0.6  # the share of a mask that lies where most of the others do
+_LINES_THE_RIM, _RIM_OVER_MIDDLE = 0.3, 4
+_QUARTER, _MOST_OF_A_PHOTO = 0.25, 0.7
 
 
 def mask_box(mask: np.ndarray) -> Box:
@@ -67,17 +70,30 @@ def box_whereabouts(box: Box) -> str:
     return where if right - left < _LARGEST_CORNER else where.removesuffix(" corner")
 
 
-def whereabouts(strengths: list[np.ndarray]) -> str | None:
-    """Where a pattern usually is, in words; `None` if it moves about."""
-    usual = np.mean([strength > 0 for strength in strengths], axis=0) >= 0.5
-    if not usual.any():
-        return None
+def _keeps_to_the_rim(frequency: np.ndarray) -> bool:
+    """Says whether masks often lie on the photo's edge, and far less often in its middle half."""
+    height, width = frequency.shape
+    rim = np.concatenate([frequency[[0, -1]].ravel(), frequency[:, [0, -1]].ravel()]).mean()
+    middle = frequency[height // 4 : -(height // 4), width // 4 : -(width // 4)].mean()
+    return bool(rim >= _LINES_THE_RIM and rim >= _RIM_OVER_MIDDLE * middle)
+
+
+def whereabouts(masks: list[np.ndarray]) -> str | None:
+    """Says where a thing usually is. Returns `None` if much of it is elsewhere in most photos."""
+    inside = np.array(masks) > 0
+    usual = inside.mean(axis=0) >= 0.5
+    at_home = (inside & usual).sum(axis=(1, 2)) / inside.sum(axis=(1, 2)).clip(1)
+    if np.median(at_home) < _STAYS_PUT:
+        return "around the edges" if _keeps_to_the_rim(inside.mean(axis=0)) else None
+    if usual.mean() >= _MOST_OF_A_PHOTO and usual[usual.shape[0] // 2, usual.shape[1] // 2]:
+        return "over most of the photo"
     rows, columns = np.nonzero(usual)
     height, width = usual.shape
     sides = sum(side.any() for side in (usual[0], usual[-1], usual[:, 0], usual[:, -1]))
     hollow = sides >= 2 and not usual[height // 2, width // 2]
     middle = "around the edges" if hollow else "in the centre"
-    return _direction((columns.mean() + 0.5) / width, (rows.mean() + 0.5) / height) or middle
+    where = _direction((columns.mean() + 0.5) / width, (rows.mean() + 0.5) / height) or middle
+    return where if usual.mean() <= _QUARTER else where.removesuffix(" corner")
 
 
 def share_inside(strength: np.ndarray, box: Box, outside: bool = False) -> float:

@@ -20,7 +20,7 @@ class CommandProgress:
     def __init__(self, stages: Mapping[str, float]):
         self._waiting = dict(stages)
         self.bar = progress_bar(
-            "", sum(stages.values()), bar_format=_FORMAT, smoothing=0, miniters=0, leave=False
+            "", sum(stages.values()), bar_format=_FORMAT, smoothing=0, leave=False
         )
 
     def _begin(self, description: str) -> float:

@@ -7,13 +7,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from coe_jax.files import PathLike
 
 from ..pipelines.audit import decisions
 from ..pipelines.audit.examples import Example
 from ..pipelines.audit.findings import Audit, Finding
-from ..pipelines.audit.verdict import guessed_name, summary, title
+from ..pipelines.audit.verdict import guessed_name, summary, trial_figures
 from ..pipelines.display import page_of
+from ..workdir.hashing import digest
 from ..workdir.owner import Owner
 from .pages import render, slug
 from .paths import without_folders
@@ -23,18 +26,43 @@ from .site import ClassPart, Section, open_site, update_site
 _MAX_MATRIX = 30  # classes
 # The page is one file that can be mailed. Beyond these, photos go by name, or are on class pages.
 _MAX_CLASSES, _MAX_SUSPECTS, _MAX_PHOTOS = 30, 30, 300
-_ON_OVERVIEW = 2  # suspects
+_ON_OVERVIEW = 2  # findings
+_IN_HEADLINE = 4  # wrong photos
 
 
 class _Card(NamedTuple):
     number: int
     finding: Finding
-    title: str
     summary: str
+    figures: list[str]
     guess: str | None
     shots: list[Shot]
     trials: list[list[tuple]]
     decision: dict[str, Any] | None
+    mark_id: str  # under which the browser keeps its mark
+
+
+class _Confusion(NamedTuple):
+    label: str
+    predicted: str
+    wrong: int
+    photos: int  # of the label
+    address: str
+    shots: list[Shot]
+
+
+class _Headline(NamedTuple):
+    """What the first screen shows beside the verdict."""
+
+    card: _Card | None  # of the finding that the verdict is about
+    accuracy: str | None
+    confusion: _Confusion | None  # that takes the largest share of a class's photos
+
+
+def _clearest_first(example: Example) -> tuple[bool, bool]:
+    """Orders examples: those whose answer the edit changed, and of those, the control did not."""
+    before, after, control = example.answers
+    return after in (before, control), control != before
 
 
 def _address(label: str, predicted: str) -> str:
@@ -59,22 +87,53 @@ class _Pictured:
         finding, shots = self._audit.findings[number], []
         for place in finding.places[:count]:
             name = without_folders(place.image)
-            alt = f"{title(finding)}, in {name}"
+            alt = f"{finding.title}, in {name}"
             shots.append(
                 Shot(self._source(place.view), alt, name, None, place.view_box, place.outline)
             )
-        # The last one, if any, is of a photo that was robbed.
-        examples = finding.examples[: trials - 1] + finding.examples[trials - 1 :][-1:]
+        examples = sorted(finding.examples, key=_clearest_first)[:trials]
+        decision = decisions.about(finding)
         return _Card(
             number,
             finding,
-            title(finding),
             summary(finding),
+            trial_figures(finding),
             guessed_name(finding),
             shots,
-            [self._trial(example) for example in examples] if trials else [],
-            decisions.about(finding),
+            [self._trial(example) for example in examples],
+            decision,
+            digest(self._audit.made_from.get("fingerprint"), decision, finding.fair),
         )
+
+    def _worst_confusion(self, counts: np.ndarray, split: str) -> _Confusion | None:
+        shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+        np.fill_diagonal(shares, 0)
+        if not shares.any():
+            return None
+        row, column = np.unravel_index(shares.argmax(), shares.shape)
+        label, predicted = (self._audit.classes[index]["name"] for index in (row, column))
+        photos = [
+            photo
+            for group in self._audit.errors
+            for photo in group["photos"]
+            if (photo["label"], group["predicted"], photo["split"]) == (label, predicted, split)
+        ]
+        shots = [self.photo(photo) for photo in photos[:_IN_HEADLINE]]
+        figures = int(counts[row, column]), int(counts[row].sum())
+        return _Confusion(label, predicted, *figures, _address(label, predicted), shots)
+
+    def headline(self) -> _Headline:
+        findings, confusion = self._audit.findings, self._audit.confusion
+        waiting = [
+            n for n, one in enumerate(findings) if one.suspect or one.undecided or one.unsettled
+        ]
+        card = self.card(waiting[0], 1, 1) if waiting else None
+        if confusion is None:
+            return _Headline(card, None, None)
+        counts, split = np.array(confusion["counts"]), confusion["split"]
+        photos = "test photos" if split == "test" else "photos, which it may have been trained on"
+        accuracy = f"The model is right on {np.trace(counts)} of {counts.sum()} {photos}."
+        return _Headline(card, accuracy, self._worst_confusion(counts, split))
 
     def photo(self, entry: dict[str, Any], shown: bool = True) -> Shot:
         name = without_folders(entry["image"])
@@ -94,13 +153,13 @@ class _Pictured:
             for number, photos in causes.items():
                 count = int(min(len(photos), each - shown, room - shown))
                 shots = [(self.photo(p, i < count), p["split"]) for i, p in enumerate(photos)]
-                cause = None if number is None else title(self._audit.findings[number])
+                cause = None if number is None else self._audit.findings[number].title
                 groups.append((number, cause, shots))
                 shown += count
             room -= shown
             row = {"label": label, "predicted": predicted, "groups": groups}
             rows.append(row | {"address": _address(label, predicted)})
-        return rows
+        return sorted(rows, key=lambda row: row["label"])  # so that a class's errors are together
 
 
 def _page(audit: Audit, folder: Path) -> str:
@@ -109,30 +168,43 @@ def _page(audit: Audit, folder: Path) -> str:
     judged = [
         number
         for number, one in enumerate(audit.findings)
-        if not one.suspect and (one.followed or one.unsettled or one.fair is not None)
+        if not one.suspect and (one.undecided or one.unsettled or one.fair is not None)
     ]
 
     def cards(numbers: Sequence[int], trials: int) -> list[_Card]:
         shown = numbers[:_MAX_SUSPECTS]
         return [pictured.card(n, *((6, trials) if n in shown else (0, 0))) for n in numbers]
 
-    classes = []
+    errors, above, classes = pictured.mistakes(_MAX_PHOTOS), {*suspects, *judged}, []
     for position, row in enumerate(audit.classes):
-        count = 4 if position < _MAX_CLASSES else 0
-        classes.append((row, [pictured.card(n, count) for n in pictured.by_class[row["name"]]]))
+        name, count = row["name"], 3 if position < _MAX_CLASSES else 0
+        numbers = pictured.by_class[name]
+        classes.append(
+            {
+                "row": row,
+                "address": f"class-{slug(name)}",
+                "errors": next((pair["address"] for pair in errors if pair["label"] == name), None),
+                "above": [number for number in numbers if number in above],
+                "cards": [
+                    pictured.card(number, count) for number in numbers if number not in above
+                ],
+            }
+        )
     copies = [pair[split] for pair in audit.shared_photos for split in ("test", "training")]
     return render(
         "audit.html",
         "",
         audit.made_from,
         audit=audit,
+        headline=pictured.headline(),
+        is_markable=any(map(decisions.about, audit.findings)),
         suspects=cards(suspects, 4),
         judged=cards(judged, 2),
         decisions_version=decisions.FORMAT_VERSION,
         address=_address,
         classes=classes,
         show_matrix=len(audit.classes) <= _MAX_MATRIX,
-        errors=pictured.mistakes(_MAX_PHOTOS),
+        errors=errors,
         doubtful=[
             (
                 pictured.photo(photo, i < _MAX_PHOTOS),
@@ -163,8 +235,17 @@ def _section(audit: Audit, owner: Owner) -> Section:
         alarming = any(card.finding.suspect for card in cards)
         body = render("audit_class.html", "../", split=split, **values)
         classes[name] = ClassPart(row["verdict"], body, alarming)
-    suspects = [pictured.card(number, 6, 2) for number in range(len(audit.suspects))[:_ON_OVERVIEW]]
-    overview = render("audit_overview.html", "", audit=audit, suspects=suspects)
+    waiting = [n for n, one in enumerate(audit.findings) if one.suspect or one.undecided]
+    left_out = [audit.findings[number] for number in waiting[_ON_OVERVIEW:]]
+    overview = render(
+        "audit_overview.html",
+        "",
+        audit=audit,
+        headline=pictured.headline(),
+        cards=[pictured.card(number, 6, 2) for number in waiting[:_ON_OVERVIEW]],
+        more_suspects=sum(finding.suspect for finding in left_out),
+        more_undecided=sum(finding.undecided for finding in left_out),
+    )
     return Section(audit.made_from, overview, classes)
 
 

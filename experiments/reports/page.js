@@ -36,14 +36,24 @@ function enlarge() {
   const photo = site.photos.find((known) => shot.dataset.photo && `/${shot.dataset.photo}`.endsWith(`/${known.name}`));
   const link = photo ? element("a", { href: root + photo.page }, `The model says “${photo.prediction}”: see why`) : "";
   const frame = shot.firstElementChild.cloneNode(true), picture = frame.querySelector("img");
-  // At its own size, unless the page shows it larger.
+  // At its own size, unless the page shows it larger. An edit has to be seen closely, and with its answer.
+  const trial = shot.closest(".trial"), answer = trial && shot.nextElementSibling.cloneNode(true);
   picture.loading = "eager";
-  picture.onload = () => (frame.style.width = `${Math.max(picture.naturalWidth, shot.offsetWidth)}px`);
+  picture.onload = () => (frame.style.width = trial ? "100%" : `${Math.max(picture.naturalWidth, shot.offsetWidth)}px`);
   picture.onload();
-  dialog.querySelector("div").replaceChildren(frame);
+  dialog.querySelector("div").replaceChildren(frame, answer ?? "");
   dialog.querySelector("p").replaceChildren(picture.alt, " ", link);
   dialog.querySelector("label").hidden = !shot.querySelector(".over");
   if (!dialog.open) dialog.showModal();
+}
+
+// What an address points to may lie in a folded part.
+function unfoldTarget(wanted) {
+  const target = !wanted.has("zoom") && document.getElementById(location.hash.slice(1));
+  const folded = target && target.closest("details:not([open])");
+  if (!folded) return;
+  folded.open = true;
+  target.scrollIntoView();
 }
 
 // Closing undoes the step of the history that opening took.
@@ -99,6 +109,7 @@ function start() {
   dialog.addEventListener("cancel", shrink);
   dialog.addEventListener("keydown", ({ key }) => step({ ArrowLeft: -1, ArrowRight: 1 }[key] ?? 0));
   addEventListener("hashchange", show);
+  views.push(unfoldTarget);
   addEventListener("beforeprint", beforePrint);
   show();
 }

@@ -107,7 +107,7 @@ def trial_shots(
     cropped: bool = False,
 ) -> list[tuple[Shot, str, str, float]]:
     """Before, after and control, each with its step, the model's answer and its probability."""
-    steps = "Cropped" if cropped else "As it is", "Given it" if given else "Without it", "Control"
+    steps = "Cropped" if cropped else "As it is", "With it" if given else "Without it", "Control"
     return [
         (Shot(source, f"{photo}. {step}: {answer}"), step, answer, chance)
         for source, step, answer, chance in zip(sources, steps, answers, chances, strict=True)

@@ -10,7 +10,7 @@ TERMS = {
     "held-out": "kept back, so that it can serve as a fair test",
     "logit": "the model's raw score for a class, before it becomes a probability",
     "patch": "the part of a photo that a channel responds to",
-    "pattern": "something that recurs in a class's photos and counts towards it",
+    "region": "a part of a class's photos that is peculiar to them, or counts towards the class",
     "probe photos": "the photos that were searched for what each channel responds to",
     "R²": "how well a score tracks its word: 1 is perfectly, and 0 not at all",
     "reliability": "how often a photo with the thing outscores one without: 0.5 is a coin flip",

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from PIL import Image
 
 from bridge.photos.batches import load_batches
 from bridge.progress import batched
-from bridge.protocols import Tracer
+from bridge.protocols import Layer, Tracer
 from coe_jax.arrays import average_pool
 from coe_jax.files import ReadOnlyError
 
@@ -24,6 +25,7 @@ from .views import Views
 Grid = tuple[int, int]  # rows and columns
 _ROWS_AT_ONCE = 4096
 _MAX_SIDE, _MAX_TOKEN_SIDE = 8, 16
+_MIDDLE_SIDE = 14
 
 
 class Cells:
@@ -87,6 +89,37 @@ class Cells:
     def read(self, keys: Sequence[str]) -> np.ndarray:
         """(photos, cells, features) of prepared photos, to three digits."""
         return self._store.read(keys, "rows") * self._store.read(keys, "scale")
+
+    @functools.cached_property
+    def _middle_layer(self) -> Layer | None:
+        """The spatial layer half way up, for a model whose own cells are its last."""
+        model = self._classifier.loaded
+        if self.grid is not None:
+            with contextlib.suppress(ValueError):  # it has no layers to choose from
+                half_way = model.deciding_layer().depth / 2
+                return min(model.layers(None), key=lambda layer: abs(layer.depth - half_way))
+        return None
+
+    def middle(self, keys: Sequence[str]) -> np.ndarray:
+        """Gives the cells of a middle layer, as (photos, rows, columns, width).
+
+        These tell what lies at a place, where the last layer's mostly tell the photo's class. A
+        transformer's cached cells are such; a CNN's take another pass, and are not stored.
+        """
+        if (layer := self._middle_layer) is None:
+            self.prepare(keys)
+            return self.read(keys).reshape(len(keys), *(self.shape or ()), -1)
+        model, parts = self._classifier.loaded, []
+        tracer, channels = model.tracer([layer], "activation"), range(layer.channels)
+        for some in batched(keys, self._extractor.batch_size(model)):
+            inputs = [model.preprocessing.inputs_of(self._views.open(key)) for key in some]
+            for _, alike in itertools.groupby(inputs, np.shape):
+                batch = np.stack(list(alike))
+                with tracer.trace(batch, [-1] * len(batch)) as trace:
+                    maps = [trace.maps(0, [i] * len(channels), channels) for i in range(len(batch))]
+                cells = np.moveaxis(np.array(maps), 1, 3)
+                parts.append(average_pool(cells, (_MIDDLE_SIDE, _MIDDLE_SIDE)))
+        return np.concatenate(parts)
 
     @functools.cached_property
     def _tracer(self) -> Tracer:

@@ -1,5 +1,8 @@
 """Audits of a toy model that has learnt a planted cue, with the real encoder."""
 
+import contextlib
+import dataclasses
+import itertools
 import json
 import shutil
 import types
@@ -10,22 +13,31 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from coe_experiments.cues.checks.processing import Processing
+from coe_experiments.cues.masks import mask_from, mask_text
+from coe_experiments.cues.search import ClassSearch, Survey
 from coe_experiments.language import boxes
 from coe_experiments.language.facts import Focus
 from coe_experiments.language.vocabulary.lexicon import open_vocabulary
-from coe_experiments.pipelines.audit import decisions, repairing
-from coe_experiments.pipelines.audit.discovery import Discovery
+from coe_experiments.pipelines.audit import decisions, findings, region_names, repairing, witness
 from coe_experiments.pipelines.explanation import _misread
-from PIL import Image
+from coe_experiments.workdir.cached import CachedModels
+from PIL import Image, ImageDraw, ImageFilter
+from skimage import data
 from torchvision import transforms
 
 import bridge
 from bridge.photos.preprocessing import Preprocessing
+from bridge.progress import REPORTER
 from tests import toys
 from tests.commands.shell import coe as command
 from tests.shapes import CLASSES, PREPROCESS, STAMP, factory, grainy, shape, stamped, trained, write
 
 MODEL = "python:tests.shapes:factory"
+ADDED = findings.Adding(24, 9, 0, 0.4, 0.05, [0.2, 0.6])
+FOLLOWED = findings.Finding(
+    "a", "", "pattern", False, 1, None, 1, None, None, ADDED, [], [], [], {}, True, peculiarity=0.4
+)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +48,7 @@ def planted(tmp_path_factory):
     shutil.copy(photos / "train/square/3.png", photos / "val/square/copy.png")
     stamped(shape(1, 200)).save(photos / "val/square/stamped.png")
     shape(1, 201).save(photos / "train/circle/mislabelled.png")
-    run = coe.Run(root / "run", MODEL, checkpoint=root / "tuned.pt", trust_encoder=True)
+    run = coe.Run(root / "run", MODEL, checkpoint=root / "tuned.pt")
     return run, run.audit(photos), root
 
 
@@ -44,7 +56,7 @@ def planted(tmp_path_factory):
 def fitted(planted):
     """A copy that has a fit too, and so has had the encoder's pass."""
     shutil.copytree(planted[0].workdir, planted[2] / "fitted")
-    run = coe.Run(planted[2] / "fitted")
+    run = coe.Run(planted[2] / "fitted", trust_encoder=True)  # the shapes are too small for it
     return run, run.fit()
 
 
@@ -86,30 +98,120 @@ def test_the_pictures_of_a_trial_get_the_answers_that_stand_under_them(planted):
     assert suspect.followed and suspect.unfair and suspect.places[0].outline.startswith("M")
 
 
-def decide(path, finding, fair):
-    said = {"format_version": 1, "decisions": [decisions.about(finding) | {"fair": fair}]}
-    path.write_text(json.dumps(said))
-    return path
-
-
 @pytest.mark.pretrained
 def test_the_verdict_follows_a_decision_on_later_runs(planted, copied, tmp_path):
-    path = decide(tmp_path / "decisions.json", planted[1].findings[0], True)
-    for audit in (copied.audit(decisions=path), coe.Run(copied.workdir).audit()):
-        assert audit.outcome != "suspect" and not audit.suspects
-        assert [(f.kind, f.followed) for f in audit.findings if f.fair] == [("mark", True)]
+    """Without its test photos, on which a model that goes by the stamp is at chance."""
+    path = decide_all(tmp_path / "decisions.json", planted[1].findings)
+    training = planted[2] / "photos" / "train"
+    for audit in (copied.audit(training, decisions=path), coe.Run(copied.workdir).audit()):
+        assert audit.outcome == "clear" and not audit.suspects
+        assert [(f.kind, f.followed) for f in audit.findings if f.unfair] == [("mark", True)]
     with pytest.raises(ValueError, match="has no suspect"):
         copied.repair()
 
 
-def test_a_subjects_own_colour_is_the_users_to_judge(tmp_path, run):
+def decide_all(path, findings, unfair=None):
+    said = [decisions.about(finding) | {"fair": finding is not unfair} for finding in findings]
+    path.write_text(json.dumps({"format_version": 2, "decisions": said}))
+    return path
+
+
+def test_what_nobody_has_judged_is_for_review_until_decisions_settle_it(tmp_path, run):
+    audit = run.audit(toys.write_photos(tmp_path / "photos", 20))
+    waiting, path = audit.undecided, tmp_path / "decisions.json"
+    assert audit.outcome == "review" and "does not know these photos" in str(audit.made_from)
+    assert waiting[0] is audit.findings[0] and waiting[0].title in audit.verdict
+    # A subject's own colour is one finding, and not a palette too.
+    assert sorted(finding.class_name for finding in waiting) == sorted(toys.CLASSES)
+    assert all(f"{finding.class_name} area" in finding.title for finding in waiting)
+    assert run.audit(decisions=decide_all(path, waiting[1:])).outcome == "review"
+    assert run.audit(decisions=decide_all(path, waiting)).outcome == "clear"
+    audit = run.audit(decisions=decide_all(path, waiting, unfair=waiting[1]))
+    assert [(f.class_name, f.title) for f in audit.suspects] == [
+        (waiting[1].class_name, waiting[1].title)
+    ]
+
+
+def test_decisions_carry_over_to_a_retrained_model_and_to_nothing_else(tmp_path, run, encoder):
+    photos, path = toys.write_photos(tmp_path / "photos", 20), tmp_path / "decisions.json"
+    run.audit(decisions=decide_all(path, run.audit(photos).undecided))
+    with torch.random.fork_rng():
+        torch.manual_seed(1)
+        body = toys.Net().eval()
+    again = coe.Run(
+        run.workdir,
+        toys.trained_on(photos, body),
+        preprocess=toys.preprocess,
+        class_names=sorted(toys.CLASSES),
+    ).audit()
+    assert (
+        again.outcome == "clear" and sum(f.fair is True and f.followed for f in again.findings) == 3
+    )
+
+    stored = json.loads(path.read_text())
+    for decision in stored["decisions"]:  # each now lies where its finding does not
+        decision["masks"] = {
+            key: mask_text(~mask_from(own)) for key, own in decision["masks"].items()
+        }
+    path.write_text(json.dumps(stored))
+    audit = coe.Run(run.workdir, toys.classifier, class_names=toys.CLASSES).audit()
+    assert audit.outcome == "review" and "fits no finding" in str(audit.made_from)
+    assert not any(one.fair for one in audit.findings if one.followed)
+    assert stored["decisions"][0] in audit.other_decisions
+
+
+def test_a_review_stops_a_pipeline_with_its_own_status(tmp_path, encoder):
+    given = {
+        "model": "python:tests.toys:classifier",
+        "encoder": encoder,
+        "workdir": tmp_path / "run",
+    }
+    (tmp_path / "classes.txt").write_text("\n".join(toys.CLASSES))
+    given |= {
+        "images": toys.write_photos(tmp_path / "photos", 20),
+        "class_names": tmp_path / "classes.txt",
+    }
+    done = command("audit", fails=True, fail_on_suspect=True, **given)
+    assert done.returncode == 5 and "Review before shipping" in done.stdout
+
+
+@pytest.mark.parametrize("unreadable", [20, 11])
+def test_a_class_whose_photos_cannot_be_read_is_untested(tmp_path, run, unreadable):
     photos = toys.write_photos(tmp_path / "photos", 20)
+    for path in sorted(photos.glob("blue/*"))[:unreadable]:
+        path.write_bytes(b"not a photo" + path.name.encode())
     audit = run.audit(photos)
-    assert audit.outcome == "clear" and "only you can judge" in audit.verdict
-    colour = next(f for f in audit.findings if f.undecided and f.kind == "whole photo")
-    assert colour.name == "colours" and "does not know these photos" in str(audit.made_from)
-    audit = run.audit(decisions=decide(tmp_path / "decisions.json", colour, False))
-    assert [(f.class_name, f.name) for f in audit.suspects] == [(colour.class_name, "colours")]
+    assert audit.outcome == "no verdict" and '"blue" could not be read' in audit.verdict
+    assert [(row["tested"], row["unreadable"]) for row in audit.classes] == [
+        (True, 0),
+        (True, 0),
+        (False, unreadable),
+    ]
+
+
+def test_boxes_of_another_scale_stop_the_audit_and_are_not_remembered(tmp_path, run):
+    photos = toys.write_photos(tmp_path / "photos")
+    rows = [f"{path.parent.name}/{path.name},20,20,150,150" for path in photos.glob("*/*")]
+    (tmp_path / "boxes.csv").write_text("\n".join(["image,left,top,right,bottom", *rows]))
+    with pytest.raises(ValueError, match=r"reach off their photos: .* is 48 × 48"):
+        run.audit(photos, subject=tmp_path / "boxes.csv")
+    assert run.folder.settings.audit.subject is None
+
+
+def test_an_audit_reports_progress_between_any_two_rounds_of_work(tmp_path, run, monkeypatch):
+    events, bar = [], types.SimpleNamespace(update=lambda _=1: events.append("progress"))
+    features_of = CachedModels.features_of_views
+    monkeypatch.setattr(
+        CachedModels,
+        "features_of_views",
+        lambda *given: events.append("work") or features_of(*given),
+    )
+    token = REPORTER.set(lambda *_: contextlib.nullcontext(bar))
+    try:
+        run.audit(toys.write_photos(tmp_path / "photos"))
+    finally:
+        REPORTER.reset(token)
+    assert events.count("work") > 10 and ("work", "work") not in itertools.pairwise(events)
 
 
 def test_metadata_adds_leaks_slices_and_a_reason(tmp_path, run):
@@ -255,7 +357,7 @@ def test_a_narrative_names_the_stamp_that_caused_an_error(planted, fitted, run):
     _, _, root = planted
     shutil.copytree(root / "run", root / "explained")
     shutil.copytree(fitted[0].workdir / "cache", root / "explained/cache", dirs_exist_ok=True)
-    run = coe.Run(root / "explained", MODEL, checkpoint=root / "tuned.pt")
+    run = coe.Run(root / "explained", MODEL, checkpoint=root / "tuned.pt", trust_encoder=True)
     run.atlas(root / "photos", layers=["layer4"])
     explanation = run.explain(root / "photos/val/square/stamped.png")
     (what_if,) = explanation.what_ifs
@@ -284,6 +386,43 @@ def test_a_look_alike_of_the_class_is_no_other_thing(planted):
 def test_a_pipeline_can_stop_on_a_suspect(planted):
     done = command("audit", fails=True, workdir=planted[0].workdir, fail_on_suspect=True)
     assert done.returncode == 3 and "Do not ship" in done.stdout and "Not tested" in done.stdout
+
+
+def test_a_colour_cast_is_found_without_labels_and_given_no_origin(tmp_path, run):
+    (tmp_path / "flat").mkdir()
+    for number in range(60):
+        photo = toys.photo(number % 3, number)
+        tinted = Image.blend(photo, Image.new("RGB", photo.size, "lime"), 0.4)
+        (tinted if number % 3 == 1 else photo).save(tmp_path / "flat" / f"{number}.png")
+    audit = run.audit(tmp_path / "flat")
+    (cast,) = [one for one in audit.undecided if one.class_name == "green"]
+    assert cast.followed and cast.name == "green colour cast" and "camera" not in audit.text
+    assert audit.outcome == "review"  # with no witness, it could be the subject's own colour
+
+
+def test_clipped_levels_make_a_suspect_without_a_witness(tmp_path, run):
+    photos = toys.write_photos(tmp_path / "photos", 20)
+    for path in photos.glob("green/*"):
+        pixels = np.array(Image.open(path))
+        pixels[:6], pixels[-6:] = 0, 255
+        Image.fromarray(pixels).save(path)
+    found = [one for one in run.audit(photos).findings if one.name == "clipped contrast"]
+    assert [(one.class_name, one.suspect) for one in found] == [("green", True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("Forest", True), ("grass", True), ("gravel", True), ("fishing", False), ("golf ball", False)],
+)
+def test_a_class_can_itself_be_scenery(name, expected):
+    assert region_names.is_itself_scenery(name) == expected
+
+
+def test_a_tint_that_moves_the_witness_is_no_suspect():
+    cast = dataclasses.replace(FOLLOWED, kind="whole photo", unfair="Shifted.", suspect=True)
+    for pull, is_suspect in ((0.1, True), (0.35, False)):
+        judged = witness.judged(cast, findings.Testimony(8, 7, 1, pull), may_be_natural=True)
+        assert (judged.suspect, judged.undecided) == (is_suspect, not is_suspect)
 
 
 @pytest.mark.pretrained
@@ -321,20 +460,116 @@ def test_a_training_photo_takes_an_overlay_as_a_crop(planted):
 
 
 @pytest.mark.pretrained
-def test_unknown_processing_is_a_suspect_only_once_it_is_seen_beside_the_subject(tmp_path, encoder):
+def test_unknown_processing_is_the_first_thing_to_review(tmp_path, encoder):
     def hatched(picture):
         stripes = np.indices(picture.size).sum(axis=0) // 4 % 2 * 60 - 30
         return Image.fromarray((picture + stripes[..., None]).clip(0, 255).astype(np.uint8))
 
     photos = write(tmp_path / "photos", hatched, grainy)
     given = {"preprocess": PREPROCESS, "encoder": encoder, "class_names": CLASSES}
-    run = coe.Run(tmp_path / "run", trained(photos), **given)
-    undecided = [(f.class_name, f.name) for f in run.audit(photos).findings if f.undecided]
-    assert ("circle", "fine detail") in undecided
-    rows = [f"{path.relative_to(photos)},10,10,110,110" for path in photos.glob("*/*/*")]
-    (tmp_path / "boxes.csv").write_text("\n".join(["image,left,top,right,bottom", *rows]))
-    suspects = run.audit(subject=tmp_path / "boxes.csv").suspects
-    assert any(f.name == "fine detail" and "rims" in f.unfair for f in suspects)
+    audit = coe.Run(tmp_path / "run", trained(photos), **given).audit(photos / "train")
+    first = audit.findings[0]
+    assert (audit.outcome, first.class_name, first.name) == ("review", "circle", "fine detail")
+
+
+def scribbled(picture):
+    """No two photos have the same scribble."""
+    points = np.random.default_rng(np.asarray(picture).sum()).uniform(110, 185, (9, 2))
+    ImageDraw.Draw(picture).line(points.ravel().tolist(), "cyan", 9, "curve")
+    return picture
+
+
+@pytest.mark.pretrained
+def test_the_witness_accuses_a_cue_that_is_never_the_same_twice(tmp_path):
+    """The model goes by the scribble alone. The encoder knows the shapes' colours."""
+
+    def save(folder, seeds, colours, cue):
+        (tmp_path / folder).mkdir(parents=True)
+        for seed, colour in zip(seeds, itertools.cycle(colours)):
+            photo = shape(seed % 2, seed)
+            photo.paste(colour, mask=Image.fromarray(np.asarray(photo).min(axis=2) > 125))
+            cue(grainy(photo)).save(tmp_path / folder / f"{seed}.png")
+
+    save("taught/train/a", range(16), ["red", "yellow"], scribbled)
+    save("taught/train/b", range(16), ["red", "yellow"], Image.Image.copy)
+    save("photos/red", range(100, 124), ["red"], scribbled)
+    save("photos/yellow", range(200, 224), ["yellow"], Image.Image.copy)
+    model = trained(tmp_path / "taught")
+    model.fc.bias.data += torch.tensor([-1.0, 1.0])  # or any seam would pass for a scribble
+    run = coe.Run(tmp_path / "run", model, preprocess=PREPROCESS, class_names=["red", "yellow"])
+    first = run.audit(tmp_path / "photos").findings[0]
+    assert (first.class_name, first.kind, first.unfair) == ("red", "pattern", witness.KEPT)
+    assert first.suspect and first.witness.kept > first.witness.followed
+    for place in first.places:
+        assert min(place.box[:2]) > 0.25 and max(np.subtract(place.box[2:], place.box[:2])) < 0.7
+
+
+@pytest.mark.parametrize(
+    ("changes", "testimony", "kind", "standing"),
+    [
+        ({}, (8, 7, 0, 0.1), "pattern", "suspect"),
+        ({}, (8, 2, 6, 0.8), "subject", None),
+        ({}, (8, 6, 1, 0.35), "pattern", "undecided"),
+        ({}, (8, 7, 0, 0.5), "pattern", "undecided"),  # it is moved, and never follows
+        ({}, (8, 7, 1, 0.65), "subject", None),  # it sees both subjects
+        ({}, (8, 2, 0, 0.1), "pattern", "undecided"),  # the edit hid the photo's own subject
+        ({}, (5, 5, 0, 0.0), "pattern", "undecided"),  # too few flips
+        ({"kind": "whole photo"}, (8, 5, 2, 0.6), "whole photo", "undecided"),
+        ({"kind": "whole photo"}, (8, 1, 7, 0.1), "subject", None),
+        ({"peculiarity": 0.0}, (8, 8, 0, 0.0), "pattern", "undecided"),
+        ({"followed": False}, (8, 8, 0, 0.0), "pattern", "undecided"),
+        ({"kind": "surroundings"}, (8, 8, 0, 0.0), "surroundings", "undecided"),
+        ({"kind": "surroundings"}, (8, 0, 8, 1.0), "surroundings", "undecided"),
+        ({"kind": "subject"}, (8, 8, 0, 0.0), "pattern", "suspect"),  # a tag within the user's box
+        ({"kind": "mark", "unfair": "A copy.", "suspect": True}, (2, 0, 0, 0.0), "mark", "suspect"),
+        ({"kind": "mark", "unfair": "A copy.", "suspect": True}, (8, 0, 8, 1), "mark", "undecided"),
+        ({"kind": "mark", "unfair": "A copy.", "suspect": True}, (8, 7, 0, 0.5), "mark", "suspect"),
+    ],
+)
+def test_what_the_witness_saw_decides_a_findings_standing(changes, testimony, kind, standing):
+    judged = witness.judged(
+        dataclasses.replace(FOLLOWED, **changes), findings.Testimony(*testimony)
+    )
+    assert judged.kind == kind
+    assert (judged.suspect, judged.undecided) == (standing == "suspect", standing == "undecided")
+
+
+def speckled(picture):
+    noise = np.random.default_rng(0).normal(0, 15, (picture.height, picture.width, 1))
+    return Image.fromarray((picture + noise).clip(0, 255).astype(np.uint8))
+
+
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [
+        (lambda photo: photo.filter(ImageFilter.UnsharpMask(2, 250, 0)), "sharpening"),
+        (speckled, "noise or grain"),
+    ],
+)
+def test_added_detail_is_named_by_the_process_that_closes_the_gap(tmp_path, encoder, edit, name):
+    scene, random = Image.fromarray(data.astronaut()), np.random.default_rng(0)
+    for number, (left, top) in enumerate(random.integers(0, 288, (24, 2))):
+        photo, folder = scene.crop((left, top, left + 224, top + 224)), toys.CLASSES[number % 3]
+        (tmp_path / "photos" / folder).mkdir(parents=True, exist_ok=True)
+        (edit(photo) if folder == "red" else photo).save(
+            tmp_path / "photos" / folder / f"{number}.png"
+        )
+    whole = transforms.ToTensor()
+    run = coe.Run(
+        tmp_path / "run",
+        toys.classifier()[0],
+        preprocess=whole,
+        class_names=toys.CLASSES,
+        encoder=encoder,
+    )
+    audited = run.folder.audits.audited(run._audited(tmp_path / "photos", None, None), None)
+    samples = [[key for key, own in audited.class_of.items() if own == index] for index in range(3)]
+    survey = Survey(audited.photos, audited.head, samples, audited.class_of, None, None)
+    searches = [ClassSearch(survey, 0, samples[1] + samples[2]), ClassSearch(survey, 1, samples[2])]
+    assert [[found.name for found in Processing.find(search)] for search in searches] == [
+        [name],
+        [],
+    ]
 
 
 def test_a_transformer_is_audited(tmp_path, encoder, photos):
@@ -347,26 +582,6 @@ def test_a_transformer_is_audited(tmp_path, encoder, photos):
     placed = [finding for finding in audit.findings if finding.kind != "whole photo"]
     assert {finding.class_name for finding in placed} == set(toys.CLASSES)
     assert all(finding.share is None and finding.places for finding in placed)
-
-
-def test_long_tokens_and_positions_do_not_hide_a_transformers_pattern():
-    random = np.random.default_rng(0)
-    tokens = random.normal(size=(40, 16, 64)) + 3 * random.normal(size=(16, 64))
-    spots, cue = random.integers(1, 16, 10), 4 * random.normal(size=64)
-    tokens[range(10), spots] += cue
-    tokens[:, 0] += 500
-    cells = types.SimpleNamespace(grid=None, shape=(4, 4), read=tokens.__getitem__)
-    audited = types.SimpleNamespace(
-        keys=range(40),
-        models=types.SimpleNamespace(cells=cells),
-        cells=lambda rows: tokens[list(rows)].astype(np.float32),
-        members=lambda _: np.arange(10),
-        outsiders=lambda _: np.arange(10, 40),
-    )
-    first = Discovery(audited).patterns(0)[0]
-    peaks = {row: strength.argmax() for row, strength in first.occurrences}
-    assert peaks == dict(enumerate(spots))
-    assert np.mean([strength > 0 for _, strength in first.occurrences]) < 0.1
 
 
 def test_boxes_are_shares_of_the_whole_photo():

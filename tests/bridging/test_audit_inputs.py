@@ -1,14 +1,20 @@
 """The files that a user can add to an audit: subjects, metadata and decisions."""
 
+import contextlib
 import json
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from coe_experiments.cues.checks.region import Region
+from coe_experiments.cues.masks import box_mask
 from coe_experiments.inputs.metadata import read_metadata
-from coe_experiments.inputs.subjects import read_subjects
-from coe_experiments.pipelines.audit.decisions import read_decisions
+from coe_experiments.inputs.subjects import Boxes, check_scale, read_subjects
+from coe_experiments.pipelines.audit.decisions import Decision, read_decisions, with_decisions
+from coe_experiments.pipelines.audit.findings import Case, Finding
 from PIL import Image
+
+DECISION = {"class": "a", "name": "colours", "aspect": "palette", "masks": {}, "fair": True}
 
 
 @pytest.fixture
@@ -69,6 +75,8 @@ def test_metadata_keeps_its_gaps(tmp_path, listed):
         ([], "not a file of decisions"),
         ({"format_version": 9, "decisions": []}, "version"),
         ({"format_version": 1, "decisions": [{"class": "a"}]}, "not a file of decisions"),
+        ({"format_version": 2, "decisions": [DECISION | {"masks": {"k": "?"}}]}, "not a file of"),
+        ({"format_version": 2, "decisions": [DECISION | {"fair": "yes"}]}, "true or false"),
     ],
 )
 def test_bad_decisions_are_refused(tmp_path, stored, message):
@@ -84,3 +92,74 @@ def test_only_what_has_an_order_is_cut_into_ranges(tmp_path):
     columns = read_metadata(tmp_path / "table.csv", photos)
     assert (columns["age"][8], columns["date"][8]) == ("7 to 12", "2024-01-07 to 2024-01-12")
     assert (columns["day"][8], columns["day"][-1]) == ("9/01/2024", None)
+
+
+def sliced(folder, values):
+    photos = [
+        SimpleNamespace(name=f"{n}.png", path=folder / f"{n}.png") for n in range(len(values))
+    ]
+    rows = [f'{n}.png,"{value}"' for n, value in enumerate(values)]
+    (folder / "table.csv").write_text("\n".join(["image,dose", *rows]), "utf-8")
+    return read_metadata(folder / "table.csv", photos)["dose"]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda n: f"{n:,.1f}",
+        lambda n: f"{n * 1000:,}",
+        lambda n: f"{n:,}".replace(",", " "),
+        lambda n: f"{n:,}".replace(",", "'"),
+        lambda n: f"{n:_.1f}".replace(".", ",").replace("_", "."),
+        lambda n: f"{n / 100}".replace(".", ","),
+        lambda n: f"{n / 100}%",
+    ],
+)
+def test_numbers_are_ordered_by_size_however_they_are_written(tmp_path, written):
+    values = [written(500 + 50 * i) for i in range(24)]
+    expected = [f"{values[i // 6 * 6]} to {values[i // 6 * 6 + 5]}" for i in range(24)]
+    assert sliced(tmp_path, values) == expected
+
+
+def test_a_comma_that_may_group_thousands_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"'1,000' may be 1000 or 1\.0"):
+        sliced(tmp_path, [f"{500 + 50 * i:,}" for i in range(24)])
+
+
+@pytest.mark.parametrize("written", [str, "2024-01-{:02}".format])
+def test_a_word_among_numbers_or_dates_is_a_slice_of_its_own(tmp_path, written):
+    found = sliced(tmp_path, ["NA", *(written(n) for n in range(1, 25))])
+    assert found[:2] == ["NA", f"{written(1)} to {written(6)}"] and len(set(found)) == 5
+
+
+@pytest.mark.parametrize(
+    ("scale", "message"),
+    [(1, None), (4, "lies off"), (1.4, "reach off"), (0.25, "smaller"), (0.6, "smaller")],
+)
+def test_boxes_of_another_scale_are_refused(scale, message):
+    starts = np.random.default_rng(0).integers(0, 130, (40, 2))
+    corners = np.hstack([starts, (starts + 110).clip(max=200)]) * scale
+    boxes = {f"{n}.png": Boxes([box], False) for n, box in enumerate(corners)}
+    checked = pytest.raises(ValueError, match=message) if message else contextlib.nullcontext()
+    with checked:
+        check_scale(boxes, lambda _: (200, 200), {name: name for name in boxes})
+
+
+def test_calling_a_subject_fair_does_not_clear_the_tag_that_lies_on_it():
+    def case(box):
+        region = Region(["photo"], [], {"photo": box_mask(box)})
+        finding = Finding(
+            "a", "", "pattern", False, 1, None, 1, None, None, None, [], [], [], {}, True
+        )
+        return Case(0, region, finding)
+
+    subject, tag = case((0.2, 0.2, 0.8, 0.8)), case((0.3, 0.3, 0.5, 0.5))
+    for fair, cases, expected in (
+        (True, [tag, subject], [None, True]),
+        (True, [tag], [None]),
+        (False, [tag, subject], [None, False]),
+        (False, [tag], [False]),
+    ):
+        said = Decision("a", "", "pattern", {"photo": box_mask((0.25, 0.2, 0.85, 0.8))}, fair)
+        decided, _ = with_decisions(cases, [said], None, ["photo"])
+        assert [one.finding.fair for one in decided] == expected

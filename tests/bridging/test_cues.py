@@ -7,15 +7,15 @@ import types
 import numpy as np
 import pytest
 import skimage.data
-from coe_experiments.cues import palette
-from coe_experiments.cues.backdrop import backdrop
-from coe_experiments.cues.cue import read_cue
-from coe_experiments.cues.detail import Detail
-from coe_experiments.cues.overlay import fixed_overlay, overlay_under
-from coe_experiments.cues.patch import Patch, enlarged
+from coe_experiments.cues.checks import palette, read_cue
+from coe_experiments.cues.checks.detail import Detail
+from coe_experiments.cues.checks.overlay import fixed_overlay, moving_overlay
+from coe_experiments.cues.checks.region import Region
+from coe_experiments.cues.masks import box_mask, shift_beside
 from coe_experiments.cues.photos import Photos
 from coe_experiments.cues.processes import quality_of
 from coe_experiments.language import boxes
+from coe_experiments.pipelines.chain.backdrop import backdrop_of
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
 from tests.shapes import STAMP, grainy, shape, stamped
@@ -25,6 +25,7 @@ def photos_of(pictures):
     """A photo goes by its position."""
     photos = types.SimpleNamespace(view=lambda key: pictures[int(key)])
     photos.small = functools.partial(Photos.small, photos)
+    photos.subject_map = lambda key: np.zeros((112, 112))
     return photos
 
 
@@ -34,6 +35,13 @@ def keys(start, stop):
 
 def overlay_in(pictures, members):
     return fixed_overlay(photos_of(pictures), keys(0, members), keys(members, len(pictures)))
+
+
+def overlay_under(photos, masks, controls):
+    donors = list(masks)[:12]
+    return fixed_overlay(photos, donors, controls) or moving_overlay(
+        photos, masks.items(), donors, controls
+    )
 
 
 def test_a_stamp_in_most_photos_is_found_without_a_pattern():
@@ -66,36 +74,39 @@ def test_a_stamp_that_moves_is_followed():
         pictures[row].paste(stamped(shape(0, 0)).crop(STAMP), (left, top))
         cells = np.zeros((14, 14))
         cells[(top + 28) // 16, (left + 28) // 16] = 1
-        masks[str(row)] = enlarged(cells)
-    photos, pattern = photos_of(pictures), Patch(keys(0, 12), keys(14, 24), masks)
-    stamp = overlay_under(photos, pattern)
+        masks[str(row)] = cells
+    photos = photos_of(pictures)
+    stamp = overlay_under(photos, masks, keys(14, 24))
     assert stamp.moves and len(stamp.masks) == 12
     for key, mask in stamp.masks.items():
         corner = np.array(boxes.mask_box(mask)[:2]) * 224
         np.testing.assert_allclose(corner, corners[int(key)], atol=16)
-    assert [stamp.shows(photos, key) for key in ("12", "13")] == [True, False]
+    assert [stamp.is_in(photos, key) for key in ("12", "13")] == [True, False]
     scene = np.asarray(pictures[0])
     pictures[:13] = [Image.fromarray(np.roll(scene, c - corners[0], (1, 0))) for c in corners]
-    assert overlay_under(photos, pattern) is None
+    assert overlay_under(photos, masks, keys(14, 24)) is None
 
 
 def test_scratches_that_can_be_lined_up_are_no_overlay():
     pictures, masks = [shape(1, i).resize((3, 3)).resize((224, 224)) for i in range(24)], {}
     for row, column in enumerate(np.random.default_rng(0).integers(2, 12, 12).tolist()):
         ImageDraw.Draw(pictures[row]).line((16 * column + 8, 0, 16 * column + 8, 224), "white", 6)
-        masks[str(row)] = enlarged(np.outer(np.arange(14) == 7, np.arange(14) == column))
-    assert overlay_under(photos_of(pictures), Patch(keys(0, 12), keys(12, 24), masks)) is None
+        masks[str(row)] = np.outer(np.arange(14) == 7, np.arange(14) == column)
+    assert overlay_under(photos_of(pictures), masks, keys(12, 24)) is None
 
 
 def test_a_backdrop_is_one_cue_and_leaves_out_what_it_surrounds():
     pictures = [shape(i // 12, i) for i in range(24)]
-    assert backdrop(photos_of(pictures), keys(0, 12), keys(12, 24)) is None
+    assert backdrop_of(photos_of(pictures), keys(0, 12), keys(12, 24)) is None
     for row in range(9):
         pictures[row] = ImageOps.expand(pictures[row].resize((128, 128)), 48, (200, 90 + row, 60))
-    found = backdrop(photos_of(pictures), keys(0, 12), keys(12, 24))
-    assert sorted(found.donors) == keys(0, 9)
+    found = [
+        backdrop_of(photos_of(pictures), keys(first, 12) + keys(0, first), keys(12, 24))
+        for first in range(12)
+    ]
+    assert [mask is not None for mask in found] == [True] * 9 + [False] * 3
     np.testing.assert_allclose(
-        boxes.mask_box(~found.masks["0"]), np.array([48, 48, 176, 176]) / 224, atol=0.02
+        boxes.mask_box(~found[0]), np.array([48, 48, 176, 176]) / 224, atol=0.02
     )
 
 
@@ -107,7 +118,7 @@ def crops():
 
 def test_a_palette_is_given_and_its_control_is_another_photos(crops):
     pictures = [crops[0], ImageEnhance.Brightness(crops[1]).enhance(0.4), crops[2]]
-    edit = palette.Palette(["1"], ["2"]).given(photos_of(pictures), "0", 0)
+    edit = palette.Palette(["1"], ["2"]).insert(photos_of(pictures), "0", 0)
     for edited, donor in zip(edit, pictures[1:], strict=True):
         ours, theirs = (np.quantile(one, [0.3, 0.5, 0.9], axis=(0, 1)) for one in (edited, donor))
         np.testing.assert_allclose(ours, theirs, atol=3)
@@ -152,15 +163,83 @@ def roughness(picture):
 def test_a_photo_takes_a_donors_fine_detail_and_none_of_its_outlines():
     plain = Image.new("RGB", (224, 200), "grey")
     pictures = [plain, grainy(shape(0, 1)), stamped(shape(0, 1)).resize((99, 99))]
-    given, control = Detail(["1"], ["2"]).given(photos_of(pictures), "0", 0)
+    given, control = Detail(["1"], ["2"]).insert(photos_of(pictures), "0", 0)
     assert given.size == plain.size and roughness(given) > 5
     assert np.abs(np.asarray(control, int) - plain).max() <= 3
 
 
-def test_a_subjects_texture_is_not_taken_from_the_rim():
+def test_a_subjects_texture_is_not_taken_from_beside_it():
     textured = Image.new("RGB", (224, 224), "grey")
     textured.paste(grainy(textured).crop((50, 50, 174, 174)), (50, 50))
     photos = photos_of([shape(0, 0), textured, grainy(shape(0, 1))])
-    from_subject, from_processing = Detail(["1"], ["2"], True).given(photos, "0", 0)
+    rim = ~box_mask((1 / 7, 1 / 7, 6 / 7, 6 / 7))
+    cue = Detail(["1"], ["2"], {"1": rim})
+    from_subject, from_processing = cue.insert(photos, "0", 0)
     assert roughness(from_subject) < 1.5 < 5 < roughness(from_processing)
-    assert read_cue(Detail(["1"], ["2"], True).to_json()).from_the_rim
+    released = {"aspect": "detail", "donors": ["1"], "controls": ["2"], "from_the_rim": True}
+    for stored in (cue.to_json(), released):
+        np.testing.assert_array_equal(read_cue(stored).taken_from["1"], rim)
+
+
+def test_a_palette_leaves_out_the_backdrop_that_is_a_finding_already():
+    on_black = ImageOps.expand(Image.new("RGB", (112, 112), (40, 160, 60)), 56)
+    photos = photos_of([shape(0, 0), on_black, shape(0, 1)])
+    cue = palette.Palette(["1"], ["2"], {"1": box_mask((0.3, 0.3, 0.7, 0.7))})
+    assert cue.insert(photos, "0", 0).picture.getcolors() == [(224 * 224, (40, 160, 60))]
+
+
+def test_a_region_moves_beside_the_subject_and_its_control_brings_no_subject():
+    """Each photo is of one colour, with a square of another in its upper left."""
+
+    def square(ground, colour):
+        picture = Image.new("RGB", (224, 224), ground)
+        picture.paste(colour, (32, 32, 96, 96))
+        return picture
+
+    place = box_mask((32 / 224, 32 / 224, 96 / 224, 96 / 224))
+    photos = photos_of([square("white", "red"), square("black", "blue"), square("yellow", "lime")])
+    photos.subject_map = lambda key: place.astype(np.float32)
+    edit = Region(["1"], ["2"], {"1": place}).insert(photos, "0", 0)
+    with_cue, control = ({c: n / 64**2 for n, c in own.getcolors(9999)} for own in edit)
+    assert with_cue[255, 0, 0] > 0.85 and with_cue[0, 0, 255] > 0.9 and (0, 0, 0) not in with_cue
+    assert control[255, 0, 0] > 0.85 and control[255, 255, 0] > 0.7 and (0, 255, 0) not in control
+
+
+def test_what_the_edge_of_a_photo_cuts_off_stays_at_that_edge():
+    subject = box_mask((0, 0, 0.4, 0.4)).astype(np.float32)
+    down, right = shift_beside(box_mask((0, 0.1, 0.3, 0.3)), subject)
+    assert right == 0 and down >= 0.2 * 112
+    assert shift_beside(~box_mask((0.2, 0.2, 0.8, 0.8)), subject) == (0, 0)
+
+
+def test_a_thing_that_is_mostly_elsewhere_is_not_said_to_be_in_a_corner():
+    corner = box_mask((0.8, 0, 1, 0.2))
+    strewn = [corner | box_mask((0.2 * i, 0.4, 0.2 * i + 0.2, 1)) for i in range(4)]
+    assert boxes.whereabouts([corner] * 4) == "in the upper right corner"
+    assert boxes.whereabouts(strewn) is None
+
+
+def test_a_tint_is_a_sign_beside_a_region_and_a_backdrop_is_none(crops):
+    """Beside its region the tint has another hue, and the backdrop is gone."""
+    middle, controls = box_mask((0.2, 0.2, 0.8, 0.8)), keys(12, 24)
+
+    def tinted(picture):
+        picture = Image.blend(picture, Image.new("RGB", picture.size, "orange"), 0.4)
+        picture.paste((120, 120, 0), (80, 80, 320, 320))
+        return picture
+
+    def on_blue(picture):
+        return ImageOps.expand(picture.resize((240, 240)), 80, "blue")
+
+    for edit, region, is_a_sign in ((tinted, middle, True), (on_blue, ~middle, False)):
+        photos = photos_of([*map(edit, crops[:12]), *crops[12:]])
+        photos.measure = lambda measure, key, photos=photos: measure(photos.view(key))
+        search = types.SimpleNamespace(
+            photos=photos,
+            found=[],
+            controls=controls,
+            survey=types.SimpleNamespace(class_of={key: int(key) % 2 for key in controls}),
+            regions=types.SimpleNamespace(peculiar=dict.fromkeys(keys(0, 12), region)),
+        )
+        own = np.array([palette.levels_of(photos.view(key)) for key in keys(0, 12)])
+        assert (palette._sign_of(search, own) is not None) == is_a_sign

@@ -188,7 +188,7 @@ def test_the_better_copy_is_taken_unless_the_user_chose(tmp_path, photos, encode
         "Left out, 17, as another copy of the weights: ema.stem.weight",
         "Photos in train: 24 (blue 8, green 8, red 8).",
         "Skipped, 1, as unreadable: red/torn.png.",
-        "First sample: right on 21 of 24 photos.",
+        "First sample: right on 21 of 24 training photos.",
     ):
         assert line in page
     read(run := coe.Run(run.workdir, weights="ema"), None)

@@ -35,5 +35,5 @@ def test_a_numpy_classifier_is_fitted_explained_and_audited(tmp_path, encoder):
     run = coe.Run(tmp_path / "run", MeanColour(), encoder=encoder)
     assert run.fit(photos, toys.CONCEPTS).metrics["exactness"]["exact"]
     assert run.explain(photos / "blue" / "000.png", chain=False).prediction == "blue"
-    followed = {(one.class_name, one.name) for one in run.audit().findings if one.followed}
-    assert ("red", "colours") in followed
+    (red,) = [one for one in run.audit().findings if one.followed and one.class_name == "red"]
+    assert "red area" in red.title

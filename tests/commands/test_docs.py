@@ -3,6 +3,7 @@
 Blocks marked `sh needs-data` only have their flags parsed, and `bash` blocks are not ours to run.
 """
 
+import dataclasses
 import re
 import runpy
 
@@ -11,11 +12,14 @@ import pytest
 import torch
 from absl import flags
 from absl.testing import flagsaver
+from coe_experiments.cues import regions, trial
+from coe_experiments.cues.checks import all_checks
 from coe_experiments.pipelines import folder as work_folder
+from coe_experiments.pipelines.audit import witness
+from PIL import Image
 
 from bridge.models import catalog
 from bridge.relevance import custom
-from coe_jax.audit import thresholds
 from tests import reference, toys
 from tests.commands.shell import command
 from tests.conftest import ROOT
@@ -38,6 +42,12 @@ def desk(run, tmp_path, monkeypatch, encoder, server):
         toys.write_photos(tmp_path / folder, start=start)
         for colour, name in zip(toys.CLASSES, CLASSES, strict=True):
             (tmp_path / folder / colour).rename(tmp_path / folder / name)
+    for path in (
+        tmp_path / "photos" / CLASSES[2]
+    ).iterdir():  # so that there is more to find than subjects
+        stamped = Image.open(path)
+        stamped.paste("white", (36, 36, 48, 48))
+        stamped.save(path)
     for seed in (200, 201):
         toys.photo(1, seed).save(tmp_path / "more" / "tench" / f"{seed}.png")
     toys.photo(0, 300).save(tmp_path / "dog.jpg")
@@ -105,12 +115,14 @@ def test_a_sampled_comparison_also_fits_every_row(tmp_path, monkeypatch, capsys)
     assert sampled == [20] and f"| {right.mean():.3f} |" in capsys.readouterr().out
 
 
-def test_the_audits_thresholds_are_few_and_documented():
-    values = {name: value for name, value in vars(thresholds).items() if name.isupper()}
-    manual = (ROOT / "docs" / "audit.md").read_text("utf-8")
-    rows = re.findall(r"(?m)^\| `([A-Z_]+)` \| ([\d.]+) ", manual)
-    assert {name: float(value) for name, value in rows} == pytest.approx(values, rel=0.02)
-    assert len(values) < 20
+def test_the_thresholds_of_every_check_are_documented():
+    owners = [check.thresholds for check in all_checks() if check.thresholds]
+    owners += [regions.THRESHOLDS, trial.THRESHOLDS, witness.THRESHOLDS]
+    values = sorted(pair for owner in owners for pair in dataclasses.asdict(owner).items())
+    manual = (ROOT / "docs" / "thresholds.md").read_text("utf-8")
+    rows = sorted(re.findall(r"(?m)^\| `(\w+)` \| ([\d.]+) ", manual))
+    assert [name for name, _ in rows] == [name for name, _ in values]
+    assert [float(own) for _, own in rows] == pytest.approx([own for _, own in values], rel=0.02)
 
 
 def test_the_reference_is_current():

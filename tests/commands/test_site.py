@@ -9,7 +9,6 @@ from urllib.parse import unquote, urlparse
 
 import coe_experiments as coe
 import pytest
-from coe_experiments.cues.cue import read_cue
 from coe_experiments.language import entailment
 from coe_experiments.pipelines.audit.decisions import read_decisions
 from coe_experiments.reports.pages import class_page, concept_page
@@ -18,6 +17,7 @@ from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
 from tests import toys
+from tests.commands.shell import command
 
 TRAP = "<img src=x onerror='window.ran=1'></script>{{7*7}} & \"é\" #?/"
 CLASSES = ["red", TRAP, "blue"]
@@ -153,16 +153,105 @@ def test_from_the_verdict_to_a_channel_and_back(reader, built):
     assert reader.browser.current_url.endswith("run/index.html")
 
 
-def test_a_finding_is_marked_on_the_page_and_saved(reader, built, tmp_path):
+@pytest.fixture
+def review(browser, run, tmp_path):
+    """An audit whose findings all look alike, open in the browser."""
+    audit = run.audit(toys.write_photos(tmp_path / "photos", 20))
+    alike = [dataclasses.replace(one, title="an area") for one in audit.findings]
+    coe.write_audit(dataclasses.replace(audit, findings=alike), run.workdir)
     saving = {"behavior": "allow", "downloadPath": str(tmp_path)}
-    reader.browser.execute_cdp_cmd("Browser.setDownloadBehavior", saving)
+    browser.execute_cdp_cmd("Browser.setDownloadBehavior", saving)
+    reader = Reader(browser, run.workdir)
     reader.open("audit.html")
-    reader.one("[data-decision] [value=false]").click()
+    reader.run("localStorage.clear(); location.reload()")
+    yield reader, audit
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {})
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def mark(reader, number, fair):
+    choice = reader.one(f"#finding-{number} [value={str(fair).lower()}]")
+    reader.run("arguments[0].scrollIntoView({block: 'center'})", choice)
+    choice.click()
+
+
+def marks(reader):
+    script = (
+        "return [...document.querySelectorAll('[data-decision] :checked')].filter(i => i.value)"
+    )
+    return dict(reader.run(script + ".map(i => [Number(i.name.slice(5)), i.value == 'true'])"))
+
+
+def test_findings_that_look_alike_are_marked_saved_loaded_and_decided(review, run, tmp_path):
+    (reader, audit), saved = review, tmp_path / "decisions.json"
+    idle = len(audit.findings) - 1
+    assert [one.name for one in audit.undecided] == ["unnamed pattern"] * 3
     reader.one("button.save").click()
-    reader.until((tmp_path / "decisions.json").exists)
-    (decision,), first = read_decisions(tmp_path / "decisions.json"), built[2].findings[0]
-    assert decision.is_about(first.class_name, first.name, read_cue(first.edit))
-    assert decision.fair is False
+    assert "Nothing is marked" in reader.one("#marks-said").text and not saved.exists()
+
+    wanted = {0: True, 1: False, 2: True, idle: True}
+    for number, fair in wanted.items():
+        reader.open("index.html")
+        reader.open("audit.html", f"#finding-{number}")  # which unfolds one that was not followed
+        mark(reader, number, fair)
+    reader.browser.refresh()
+    assert marks(reader) == wanted
+    assert reader.one("#marks-count").text == "3 of 3 decided, and 1 more"
+    reader.one("button.save").click()
+    reader.until(saved.exists)
+    assert len(read_decisions(saved)) == 4
+
+    reader.run("localStorage.clear()")
+    reader.browser.refresh()
+    assert marks(reader) == {}
+    reader.one("#marks-file").send_keys(str(run.workdir / "audit.json"))
+    reader.until(lambda: "not a file of decisions" in reader.one("#marks-said").text)
+    reader.one("#marks-file").send_keys(str(saved))
+    reader.until(lambda: marks(reader) == wanted)
+    reader.emulate(media="print")
+    assert reader.one("#finding-1 :checked").is_displayed()
+
+    model = "python:tests.toys:classifier"
+    command(f"coe audit --workdir={run.workdir} --model={model} --decisions={saved}", True)
+    decided = coe.Audit.load(run.workdir / "audit.json")
+    said = {
+        (one.class_name, one.title): one.fair for one in decided.findings if one.fair is not None
+    }
+    assert said == {
+        (audit.findings[n].class_name, audit.findings[n].title): wanted[n] for n in wanted
+    }
+    assert [one.class_name for one in decided.suspects] == [audit.findings[1].class_name]
+
+
+def test_a_phones_first_screen_has_the_verdict_and_its_pictures(review):
+    reader, audit = review
+    phone = {"width": 390, "height": 720, "deviceScaleFactor": 1, "mobile": False}
+    reader.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    for page in ("audit.html", "index.html"):
+        reader.open(page)
+        shots = reader.all("#first-finding .shot")
+        for shown in (reader.one(".verdict"), *shots, reader.one("#worst")):
+            assert shown.rect["y"] + shown.rect["height"] < 660
+        assert len(shots) == 4 and reader.one("#assumed").rect["y"] > shots[0].rect["y"]
+        command_line = reader.one("#verdict .command")
+        assert command_line.get_property("scrollWidth") <= command_line.get_property("clientWidth")
+    assert "1 more to judge" in reader.one("main").text and reader.all("#finding-0 .shot")
+
+    reader.one("#first-finding figure:nth-child(3) .shot").click()
+    assert reader.one("dialog[open] img").size["width"] > 300
+    assert audit.findings[0].class_name in reader.one("dialog[open] figcaption").text
+
+
+def test_every_section_finding_and_confusion_of_an_audit_has_an_address(reader):
+    reader.open("audit.html")
+    assert reader.all("h2") and not reader.all("h2:not([id])")
+    links = reader.run("return [...document.querySelectorAll('a[href^=\"#\"]')].map(a => a.hash)")
+    assert all(reader.all(f'[id="{link[1:]}"]') for link in links)
+    assert {
+        f"#{one.get_attribute('id')}" for one in reader.all("[id^=finding-], [id^=errors-], h2")
+    } <= set(links)
+    reader.open(class_page(TRAP))
+    assert not reader.all("[id^=finding-] img[loading]")  # which a printout may lack
 
 
 def test_the_address_holds_the_atlas_view(reader):

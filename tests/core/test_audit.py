@@ -9,6 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import coe_jax
 from coe_jax.audit.marks import find_mark
+from coe_jax.audit.peculiarity import centred_cells, peculiarity, usual_cells
 from coe_jax.audit.unlearning import Lesson, unlearn
 from coe_jax.bottleneck.model import class_scores
 from coe_jax.bottleneck.presence import word_z_scores
@@ -70,6 +71,45 @@ def test_an_edit_that_is_no_better_than_its_control_is_seldom_believed_however_o
     trials = (np.broadcast_to(own, (1000, 12, 96)) for own in (before, edited, control))
     looks = jax.vmap(jax.vmap(lambda *margins: coe_jax.trial_outcome(*margins, 1.0)))(*trials)
     assert 0 < np.mean(looks.log_evidence.max(axis=1) >= np.log(20)) < 0.05
+
+
+def test_each_source_votes_once_with_the_first_photo_on_which_the_edits_disagree():
+    random = np.random.default_rng(0)
+    (edited, control), sources = random.normal(size=(2, 60)), random.integers(0, 9, 60)
+    votes = {}
+    for source, flips, control_flips in zip(sources, edited > 0, control > 0, strict=True):
+        if flips != control_flips:
+            votes.setdefault(source, np.log(1.9 if flips else 0.1))
+    found = coe_jax.trial_outcome(-np.ones(60), edited, control, 1.0, sources)
+    assert found.log_evidence == pytest.approx(sum(votes.values()), rel=1e-5)
+    assert found.flipped == np.sum(edited > 0)
+
+
+def test_peculiarity_is_the_ratio_of_distances_to_the_closest_photos():
+    cells = unit(np.random.default_rng(0).normal(size=(13 * 6, 5))).reshape(13, 2, 3, 5)
+
+    def distances(photos):
+        best = [distance.cdist(cells[0].reshape(6, 5), p.reshape(6, 5), "cosine") for p in photos]
+        return 0.02 + np.sort(np.min(best, axis=2), axis=0)[:2].mean(axis=0)
+
+    own, others = cells[1:5], [cells[5:9], cells[9:]]
+    expected = np.log(np.minimum(*map(distances, others)) / distances(own))
+    found = peculiarity(cells[0], own, others, closest_share=0.5)
+    np.testing.assert_allclose(found, expected.reshape(2, 3), atol=1e-6)
+
+
+def test_long_tokens_and_positions_do_not_hide_what_is_peculiar_to_a_transformers_class():
+    random = np.random.default_rng(0)
+    tokens = random.normal(size=(40, 16, 64)) + 3 * random.normal(size=(16, 64))
+    spots, cue = random.integers(1, 16, 10), 4 * random.normal(size=64)
+    tokens[range(10), spots] += cue
+    tokens[:, 0] += 500
+    cells = list(centred_cells(tokens, usual_cells(tokens[10:])))
+    maps = np.array(
+        [peculiarity(cells[i], cells[:i] + cells[i + 1 : 10], [cells[10:]], 0.4) for i in range(10)]
+    )
+    assert maps.argmax(axis=1).tolist() == spots.tolist()
+    assert np.mean(maps > 0.35 * maps.max(axis=1, keepdims=True)) < 0.1
 
 
 def test_a_leak_is_the_area_under_the_neighbours_votes():

@@ -13,7 +13,6 @@ import numpy as np
 import coe_jax
 from bridge.assumptions import note
 from bridge.progress import logger, spread
-from coe_jax.audit.thresholds import KNOWS, MOST, NEARLY_ALL
 from coe_jax.bottleneck.model import probabilities
 
 from ...inputs.classes import UNLABELLED
@@ -25,6 +24,12 @@ from ..vocabulary.words import entries
 from .regions import Regions
 
 _PHOTOS, _MOST_CLASSES = 72, 12
+_FIRST_LOOK = 3  # one photo in so many is shown first
+_KNOWS = 0.4  # how far from chance to perfect the encoder's recall must get
+_PLAINLY_KNOWS = 0.85  # the recall on a first few photos that spares the rest
+_SURE_ANSWER = 0.6  # the probability at which the model's answer can stand for a label
+_LABELLED_ENOUGH = 0.6  # the share of photos with a class that allows the test
+_MOSTLY_EVERYDAY = 0.6  # the share of everyday photos that stands in for the test
 _PLACEHOLDER = re.compile(r"(class|label|output|[a-z])?[ _-]?\d+", re.IGNORECASE)
 _NOT_EVERYDAY = "medicine", "industry", "aerial", "general"  # topics
 
@@ -32,7 +37,7 @@ _NOT_EVERYDAY = "medicine", "industry", "aerial", "general"  # topics
 def sure_answers(logits: np.ndarray) -> np.ndarray:
     """The model's answers, where they can stand for labels, and UNLABELLED where it is unsure."""
     shares = probabilities(logits)
-    return np.where(shares.max(axis=1) > MOST, shares.argmax(axis=1), UNLABELLED)
+    return np.where(shares.max(axis=1) > _SURE_ANSWER, shares.argmax(axis=1), UNLABELLED)
 
 
 class Competence:
@@ -56,8 +61,8 @@ class Competence:
 
     def _measure(self, photos: list[list[str]], names: list[str]) -> list[float]:
         """A third of the photos is enough, if nearly all of those are recognised."""
-        first = self._recall([own[::3] for own in photos], names)
-        return first if first[0] >= NEARLY_ALL else self._recall(photos, names)
+        first = self._recall([own[::_FIRST_LOOK] for own in photos], names)
+        return first if first[0] >= _PLAINLY_KNOWS else self._recall(photos, names)
 
     def _recall(self, photos: list[list[str]], names: list[str]) -> list[float]:
         """The mean recall of the first names, whose photos these are, and that of chance."""
@@ -79,6 +84,13 @@ class Competence:
         names = [self._names[index] for index in offered]
         return self._records.fetch(digest(sample, names), lambda: self._measure(sample, names))
 
+    def examples(self, index: int) -> list[str]:
+        """Picks a few photos of a class. For the commonest classes, the test has encoded these."""
+        classes = self._classes()
+        tested = min(len(set(classes.values()) - {UNLABELLED}), _MOST_CLASSES)
+        own = [key for key, label in classes.items() if label == index]
+        return spread(own, _PHOTOS // tested)[::_FIRST_LOOK]
+
     def _share_of_everyday(self, keys: list[str]) -> float:
         """Of these photos, those whose best word is for an everyday thing or one of its parts."""
         words = vocabulary_embeddings(self._extractor, self._encoder)
@@ -90,14 +102,15 @@ class Competence:
     def _reason(self) -> str | None:
         classes = self._classes()
         known = {key: index for key, index in classes.items() if index != UNLABELLED}
-        if not self.has_names or len(known) <= MOST * len(classes):
+        if not self.has_names or len(known) <= _LABELLED_ENOUGH * len(classes):
             keys = spread(list(classes), _PHOTOS // 3)
-            if self._records.fetch(digest(keys), lambda: self._share_of_everyday(keys)) > MOST:
+            everyday = self._records.fetch(digest(keys), lambda: self._share_of_everyday(keys))
+            if everyday > _MOSTLY_EVERYDAY:
                 return None
             lacking = "photos without labels" if self.has_names else "classes without names"
             return f"it cannot be tested on {lacking}, and sees few everyday things"
         recall, chance = self._score(known)
-        if recall - chance >= KNOWS * (1 - chance):
+        if recall - chance >= _KNOWS * (1 - chance):
             return None
         return (
             f"from the class names alone it recognises {recall:.0%} of them, where chance is "

@@ -6,7 +6,6 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from bridge.progress import batched
-from coe_jax.audit.thresholds import NAMED_KIND
 from coe_jax.bottleneck.presence import word_z_scores
 
 from ..boxes import cut, mask_box
@@ -15,6 +14,7 @@ from . import marks
 from .mosaics import Mosaics
 
 _MARGIN = 0.03  # of the photo, round a mark that is to be named
+_NAMES_A_MARK = 3  # standard deviations among all words, for one of the few kinds of mark
 
 
 class CropNamer:
@@ -44,5 +44,5 @@ class CropNamer:
         box = tuple((np.array(mask_box(mask)) + _MARGIN * np.array([-1, -1, 1, 1])).clip(0, 1))
         crops = [ImageOps.pad(cut(one, box), (224, 224), color="grey") for one in pictures[:2]]
         texts = self.vocabulary.texts
-        word = self.best_word(crops, np.isin(texts, marks.KINDS), NAMED_KIND)
+        word = self.best_word(crops, np.isin(texts, marks.KINDS), _NAMES_A_MARK)
         return plain if word is None else texts[word]

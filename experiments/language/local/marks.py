@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image
 
 from coe_jax.audit.marks import MASK_SIDE
-from coe_jax.audit.thresholds import MOST
 
 _STRONG = 0.4
+_LINES_A_SIDE = 0.6  # the share of two sides of the photo that a border covers
 OVERLAY, BACKDROP, _BORDER = "overlay", "backdrop", "border"
 KINDS = ("logo", "watermark", "text", "caption text", "date stamp", "sticker", "label", "ruler")
 NAMES = (*KINDS, OVERLAY, BACKDROP, _BORDER)
@@ -28,4 +28,4 @@ def strong_part(strength: np.ndarray) -> np.ndarray:
 def plain_name(mask: np.ndarray) -> str:
     """What its shape alone says."""
     sides = [mask[0].mean(), mask[-1].mean(), mask[:, 0].mean(), mask[:, -1].mean()]
-    return _BORDER if sorted(sides)[-2] > MOST else OVERLAY
+    return _BORDER if sorted(sides)[-2] > _LINES_A_SIDE else OVERLAY

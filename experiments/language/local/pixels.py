@@ -12,7 +12,7 @@ _SIDE = 8 * MAP_SIZE
 _MEANS = np.eye(MAP_SIZE, dtype=np.float32).repeat(8, axis=1) / 8  # from pixels to cells
 HUES = {"red": 14, "orange": 42, "yellow": 68, "green": 165, "turquoise": 195, "blue": 258}
 HUES |= {"purple": 305, "pink": 342}  # each with the angle at which it ends
-_COLOURS = (*HUES, "brown", "beige", "white", "grey", "black")
+COLOURS = (*HUES, "brown", "beige", "white", "grey", "black")
 # A channel's colour seldom ends where a word's does.
 RANGES = {
     "red to yellow": ("red", "orange", "yellow"),
@@ -24,7 +24,7 @@ RANGES = {
 VERSION = 2  # part of the cache key
 
 MEASURED = {
-    **dict.fromkeys(_COLOURS, "colour"),
+    **dict.fromkeys(COLOURS, "colour"),
     **dict.fromkeys(RANGES, "colours"),
     **dict.fromkeys(("bright", "dark", "high contrast", "vivid colour"), "brightness"),
     **dict.fromkeys(("colourless", "warm colours", "cool colours", "mid tones"), "brightness"),
@@ -46,14 +46,17 @@ def _hues(angles: np.ndarray | float) -> np.ndarray:
 
 def hue_name(tint: np.ndarray) -> str:
     """Of red, green and blue, whatever their common level."""
-    return _COLOURS[_hues(360 * colorsys.rgb_to_hsv(*(tint - tint.min()))[0])]
+    return COLOURS[_hues(360 * colorsys.rgb_to_hsv(*(tint - tint.min()))[0])]
 
 
 def _cells(values: np.ndarray) -> np.ndarray:
     return _MEANS @ values.astype(np.float32, copy=False) @ _MEANS.T
 
 
-def _colours(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> list[np.ndarray]:
+def colours_of(picture: Image.Image) -> np.ndarray:
+    """Gives each pixel its colour's position among `COLOURS`."""
+    hue, saturation, value = np.moveaxis(np.asarray(picture.convert("HSV"), np.float32) / 255, 2, 0)
+    hue = 360 * hue
     names = _hues(hue)
     warm = (hue < 55) | (hue > 350)
     for name, where in (
@@ -64,8 +67,13 @@ def _colours(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> list
         ("white", (saturation < 0.13) & (value > 0.8)),
         ("black", value < 0.16),
     ):
-        names[where] = _COLOURS.index(name)
-    shares = {name: _cells(names == index) for index, name in enumerate(_COLOURS)}
+        names[where] = COLOURS.index(name)
+    return names
+
+
+def _colours(view: Image.Image) -> list[np.ndarray]:
+    names = colours_of(view)
+    shares = {name: _cells(names == index) for index, name in enumerate(COLOURS)}
     ranges = [np.sum([shares[name] for name in members], axis=0) for members in RANGES.values()]
     return [*shares.values(), *ranges]
 
@@ -134,7 +142,7 @@ def measure(view: Image.Image) -> np.ndarray:
     """(words, MAP_SIZE, MAP_SIZE): how strongly each of `MEASURED` holds in each cell."""
     view = view.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
     rgb = np.asarray(view, np.float32) / 255
-    hue, saturation, value = np.moveaxis(np.asarray(view.convert("HSV"), np.float32) / 255, 2, 0)
+    _, saturation, value = np.moveaxis(np.asarray(view.convert("HSV"), np.float32) / 255, 2, 0)
     grey = rgb.mean(axis=2)
     light, warmth = _cells(grey), _cells(rgb[..., 0] - rgb[..., 2])
     tones = [
@@ -147,5 +155,5 @@ def measure(view: Image.Image) -> np.ndarray:
         np.maximum(-warmth, 0),
         _cells(abs(grey - 0.5) < 0.12) ** 2,
     ]
-    colours = _colours(hue * 360, saturation, value)
-    return np.array([*colours, *tones, *_shapes(grey, rgb), *_lines_and_spots(grey)], np.float32)
+    words = [*_colours(view), *tones, *_shapes(grey, rgb), *_lines_and_spots(grey)]
+    return np.array(words, np.float32)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from coe_jax.arrays import unit_rows
-from coe_jax.audit.thresholds import NAMED
 from coe_jax.bottleneck.presence import Lexicon, word_z_scores
 
 from ...workdir.extraction import Extractor
@@ -21,6 +20,7 @@ _WITHIN = {"animals": ANIMAL_TOPICS[1:]}
 # Any photo can show these, whatever else is in it.
 _FLOORS = {"general": 0.15, "photo": 0.3, "own": 1.0}
 _RARE = 0.2
+_LOOKS_ALIKE = 3.6  # standard deviations by which a word is nearer a class's name than others
 
 
 class Vocabulary(NamedTuple):
@@ -41,7 +41,7 @@ class Vocabulary(NamedTuple):
         words, name = unit_rows(self.lexicon.embeddings), unit_rows(self.lexicon.subjects)[index]
         usual = words.mean(axis=0)
         (closeness,) = np.asarray(word_z_scores((name - usual)[None], words - usual, words - usual))
-        return (closeness >= NAMED) & self.lexicon.objects & ~self.names_a_class
+        return (closeness >= _LOOKS_ALIKE) & self.lexicon.objects & ~self.names_a_class
 
 
 def _topics(words: Sequence[Entry]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The photos of an audit or a repair, and the model that looks at them."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,18 +10,22 @@ import numpy as np
 from bridge.progress import batched
 from coe_jax.bottleneck.model import probabilities
 
+from ...cues.cue import Cue
+from ...cues.evidence import ClassEvidence
+from ...cues.harness import margins
 from ...cues.photos import Photos
-from ...cues.trial import Trial, margins
+from ...cues.trial import Trial
 from ...inputs.classes import UNLABELLED
 from ...inputs.dataset import PhotoSet
 from ...inputs.folders import Photo
 from ...inputs.manifests import is_table
-from ...inputs.subjects import Outline
+from ...inputs.subjects import Boxes, Outline, check_scale
 from ...workdir.cached import CachedModels
 from ..concepts.data import check_enough_images
 
 _ROWS_AT_ONCE = 4096
 _USUAL = 256  # photos that give a typical margin
+_FEWEST_SEARCHED, _MOST_SEARCHED, _CONTROLS = 16, 32, 32  # photos
 
 
 class AuditedSet:
@@ -39,10 +44,20 @@ class AuditedSet:
         self.class_names, self.outputs = dataset.classes.names, dataset.outputs
         self.head = models.classifier.head_of(dataset.outputs)
         self.names = [*map(self._name, self.dataset.photos, self.is_test)]
-        subjects = {
-            key: outlines[row] for row, key in zip(self.listed, self.keys, strict=True) if outlines
+        # By class, how many of its photos could not be read.
+        self.unreadable = Counter(np.delete(dataset.labels, self.listed).tolist())
+        self._outlines = {
+            key: outline
+            for row, key in zip(self.listed, self.keys, strict=True)
+            if outlines and (outline := outlines[row])
         }
-        self.photos = Photos(models, {key: own for key, own in subjects.items() if own})
+        boxes = {key: own for key, own in self._outlines.items() if isinstance(own, Boxes)}
+        check_scale(boxes, lambda key: models.extractor.require(key).size, self.name_of)
+
+    @functools.cached_property
+    def photos(self) -> Photos:
+        evidence = ClassEvidence(self.models.cells, self.head, self.class_of)
+        return Photos(self.models, self._outlines, evidence)
 
     def _name(self, photo: Photo, is_test: bool) -> str:
         """Its path under the audited folder; the whole path, for a test photo given apart."""
@@ -53,7 +68,7 @@ class AuditedSet:
         return (photo.path.relative_to(root) if inside else photo.path).as_posix()
 
     def features(self, rows: Iterable[int]) -> np.ndarray:
-        return self.photos.features([self.keys[row] for row in rows])
+        return self.models.features([self.keys[row] for row in rows])
 
     @functools.cached_property
     def _decisions(self) -> tuple[np.ndarray, np.ndarray]:
@@ -94,25 +109,41 @@ class AuditedSet:
         """As far as the splits tell."""
         return {key for key, is_test in zip(self.keys, self.is_test, strict=True) if not is_test}
 
-    def _mixed(self, rows: np.ndarray, tests_first: bool, seed: int) -> list[str]:
-        """In a fixed random order. Copies of a photo count once."""
-        rows = np.random.default_rng(seed).permutation(rows)
-        rows = rows[np.argsort(self.is_test[rows] != tests_first, kind="stable")]
-        return list(dict.fromkeys(self.keys[row] for row in rows))
+    def _mixed(self, rows: np.ndarray, tests_first: bool) -> list[str]:
+        """Orders photos by their digests, so that a retrained model meets the same ones first."""
+        ordered = sorted((self.is_test[row] != tests_first, self.keys[row]) for row in rows)
+        return list(dict.fromkeys(key for _, key in ordered))
 
     def shuffled(self, index: int) -> list[str]:
-        """The `members`, with the training photos first: a cue is found where it was learnt."""
-        return self._mixed(self.members(index), False, index)
+        """Lists the `members`, the training photos first: a cue is found where it was learnt."""
+        return self._mixed(self.members(index), tests_first=False)
 
     def outsiders(self, index: int) -> list[str]:
-        """Photos of other classes, with the test photos first: the model is less sure of those."""
+        """Lists photos of other classes, the test photos first: the model is less sure of those."""
         rows = np.flatnonzero((self.predicted != index) & (self.assumed != index))
-        return self._mixed(rows, True, index)
+        return self._mixed(rows, tests_first=True)
 
-    def trial(self, index: int) -> Trial:
+    @functools.cached_property
+    def samples(self) -> list[list[str]]:
+        """By class, the photos in which cues are looked for. Of many, some are kept for trials."""
+        samples = []
+        for members in map(self.shuffled, range(len(self.class_names))):
+            count = np.clip(2 * len(members) // 3, _FEWEST_SEARCHED, _MOST_SEARCHED)
+            samples.append(members[:count])
+        return samples
+
+    def controls(self, index: int) -> list[str]:
+        """Takes some `outsiders` from the end, since trials take recipients from the start."""
+        return self.outsiders(index)[::-1][:_CONTROLS]
+
+    def trial(self, index: int, cue: Cue, recipients: Sequence[str]) -> Trial:
+        """Sets up the trial of a class's cue, for the audit and for a repair alike."""
         sides = self.shuffled(index), self.outsiders(index)
-        own, others = (margins(self.photos.features(s[:_USUAL]), self.head, index) for s in sides)
-        return Trial(self.photos, self.head, index, (float(own.mean()), float(others.mean())))
+        own, others = (margins(self.models.features(s[:_USUAL]), self.head, index) for s in sides)
+        photos = self.photos
+        if cue.inserts_into_crops:
+            photos = photos.cropping(self.trained_on.intersection(recipients))
+        return Trial(photos, self.head, index, (float(own.mean()), float(others.mean())))
 
     def view_path(self, key: str) -> str:
         self.photos.view(key)  # so that the file is there

@@ -1,236 +1,144 @@
-"""From candidates, through their trials, to findings."""
+"""From candidates, through their trials and the witness, to findings."""
 
-import functools
+import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from bridge.assumptions import assume
-from bridge.progress import progress
-from coe_jax.bottleneck.model import class_directions, class_scores
-
-from ...cues.detail import Detail
-from ...cues.patch import Patch
-from ...cues.traces import Trace
-from ...cues.trial import ROUND, Side, Tried, ask, margins
-from ...language.boxes import WHOLE, mask_box, whereabouts, within
-from ..concepts.named import ConceptFit
+from ...cues.cue import MARK, SUBJECT, SURROUNDINGS, Candidate
+from ...cues.trial import ROUND, Tried
 from .audited import AuditedSet
-from .candidates import Candidate, Candidates
-from .decisions import Decision
-from .examples import Example, Examples, outline
-from .findings import Adding, Covering, Finding, Place
-from .subject import OUTSIDE, PART, SUBJECT, UNNAMED, SubjectReader
+from .describing import Describer
+from .findings import Case, Finding
+from .searching import one_among
+from .witness import Witness
 
-YOU_SAID = "You said that it should not count."
-_PLACES, _RESPONDING = 8, 3
-_TAKERS, _BEARERS = 12 * ROUND, 2 * ROUND  # the most photos of a trial
-
-
-class Case(NamedTuple):
-    candidate: Candidate
-    finding: Finding
+# The most photos of a trial.
+_RECIPIENTS, _MORE_RECIPIENTS, _REMOVALS = 6 * ROUND, 12 * ROUND, 2 * ROUND
 
 
 def _rank(case: Case) -> tuple:
-    """Surroundings may be fair evidence, so other suspects lead."""
-    finding = case.finding
-    added = finding.added
-    flips = (added.flipped - added.control_flipped) / added.photos if added else 0
-    return (
-        not finding.suspect,
-        not finding.unsettled,
-        not finding.undecided,
-        not finding.followed,
-        finding.kind == SUBJECT,
-        finding.kind == OUTSIDE,
-        -flips * finding.prevalence,
-        -finding.harm,
-        -(finding.share or 0),
-    )
+    """Orders findings by how likely each is to be a shortcut.
+
+    Suspects go by the answers that they change, and surroundings last, since those may be fair.
+    What nobody has judged goes by how peculiar it is to its class, as an artificial cue is.
+    """
+    finding, added = case.finding, case.finding.added
+    flips = added.net_flips / added.photos if added else 0
+    if finding.suspect:
+        return 0, finding.kind == SURROUNDINGS, -flips * finding.prevalence
+    if finding.unsettled and not finding.undecided:
+        return 1, False, -flips * finding.prevalence
+    if finding.undecided:
+        return 2, False, -(finding.peculiarity or 0)
+    return 3 if finding.followed else 4, finding.kind == SUBJECT, -finding.harm
 
 
-def _features(side: Side) -> np.ndarray:
-    return np.array([one.features for one in side.asked])
+def ranked(cases: Sequence[Case]) -> list[Case]:
+    """Puts the likeliest shortcut first."""
+    return sorted(cases, key=_rank)
+
+
+def _may_hide_a_cue(finding: Finding) -> bool:
+    """Says whether it holds the subject, or is so large that its control flips most photos."""
+    if finding.kind == SUBJECT:
+        return True
+    if finding.followed or finding.unsettled or finding.added is None:
+        return False
+    return finding.added.is_saturated
+
+
+def _without_pieces(cases: list[Case]) -> list[Case]:
+    """Merges a mark that was not proved by itself into a larger thing that is to be looked at."""
+    shown = [case.cue for case in cases if case.finding.suspect or case.finding.undecided]
+    return [
+        case
+        for case in cases
+        if case.finding.followed
+        or case.finding.kind != MARK
+        or not any(whole.includes(case.cue) for whole in shown)
+    ]
+
+
+def _told_apart(cases: list[Case]) -> Iterator[Case]:
+    """Numbers the titles that two findings of a class would share."""
+    seen = Counter[str]()
+    for case in cases:
+        title = case.finding.title
+        seen[title] += 1
+        if seen[title] > 1:
+            title = f"{title} ({seen[title]})"
+        yield case._replace(finding=dataclasses.replace(case.finding, title=title))
 
 
 class Auditor:
-    def __init__(
-        self,
-        audited: AuditedSet,
-        candidates: Candidates,
-        reader: SubjectReader | None,
-        examples: Examples,
-        fit: ConceptFit | None,
-    ):
-        self._audited, self._photos, self._candidates = audited, audited.photos, candidates
-        self._reader, self._examples, self._fit = reader, examples, fit
-        classifier = audited.models.classifier
-        self._window = functools.cache(lambda size: classifier.loaded.preprocessing.window(size))
+    """`witness` is `None` where the encoder does not know the classes."""
 
-    def _place(self, candidate: Candidate, key: str) -> Place:
-        audited, mask = self._audited, candidate.cue.mask_in(self._photos, key)
-        name, view = audited.name_of[key], audited.view_path(key)
-        if mask is None:
-            return Place(name, WHOLE, view, WHOLE, key)
-        box = mask_box(mask)
-        whole = within(box, self._window(audited.models.extractor.require(key).size))
-        return Place(name, whole, view, box, key, outline(mask))
+    def __init__(self, audited: AuditedSet, describer: Describer, witness: Witness | None):
+        self._audited, self._describer, self._witness = audited, describer, witness
 
-    def _responding(self, move: np.ndarray, index: int) -> tuple[list[str], list[int]]:
-        """The concepts that this move of the features raises most, and the channels it acts by."""
-        lifts = move * class_directions(self._audited.head[0])[index]
-        channels = np.argsort(-lifts)[:_RESPONDING].tolist()
-        if self._fit is None:
-            return [], channels
-        raised = np.asarray(self._fit.cbm.weight) @ move * self._fit.reliable
-        order = [m for m in np.argsort(-raised)[:_RESPONDING] if raised[m] > 0]
-        return [self._fit.concept_names[m] for m in order], channels
+    def _recipients(self, index: int, candidate: Candidate) -> list[str]:
+        """Lists photos of other classes; if there are enough, none that the cue was found on."""
+        outsiders = self._audited.outsiders(index)
+        fresh = [key for key in outsiders if key not in candidate.found_on]
+        most = _MORE_RECIPIENTS if candidate.evidence or candidate.stands_out else _RECIPIENTS
+        return (fresh if len(fresh) >= 2 * ROUND else outsiders)[:most]
 
-    def _tried(self, candidate: Candidate, among: int) -> Tried:
-        """On photos that the cue was not found on."""
-        index, cue, audited = candidate.of_class, candidate.cue, self._audited
-        takers = audited.outsiders(index)
-        if isinstance(cue, Trace):
-            unscreened = [key for key in takers if key not in self._candidates.screened]
-            takers = unscreened if len(unscreened) >= 2 * ROUND else takers
-        bearers: list[str] = []
-        if candidate.unfair and not isinstance(cue, Trace):
-            used = {*self._candidates.searched(index), *cue.donors}
-            fresh = (key for key in audited.shuffled(index) if key not in used)
-            shown = (
-                key for key in itertools.islice(fresh, 2 * _BEARERS) if cue.shows(self._photos, key)
-            )
-            bearers = list(itertools.islice(shown, _BEARERS))
-        takers = takers[:_TAKERS]
-        trial = audited.trial(index)
-        if candidate.unfair and isinstance(cue, Patch):  # a small part has a small effect
-            trial = trial._replace(photos=self._photos.cropping(audited.trained_on & {*takers}))
-        return trial.run(cue, takers, bearers, among, patient=bool(candidate.unfair))
+    def _with_cue(self, index: int, candidate: Candidate) -> list[str]:
+        """Lists photos of the class that have the cue, and that it was not found on.
 
-    def _covering(self, side: Side, index: int) -> Covering | None:
-        if side.outcome is None:
-            return None
-        before, *after = class_scores(_features(side), self._audited.head)[..., index].mean(axis=0)
-        fall, control_fall = (1 - np.array(after) / before).tolist()
-        photos, lost, control_lost = side.outcome[:3]
-        return Covering(photos, fall, control_fall, lost, control_lost)
-
-    def _shown(self, side: Side, index: int, given: bool, count: int) -> list[Example]:
-        """The first photos whose answer the edit changed and its control did not; then others."""
-        if not side.asked:
+        Removing a class's subject changes answers too, so only a cue with evidence is tried so.
+        """
+        audited = self._audited
+        if not candidate.evidence:
             return []
-        changed = (margins(_features(side), self._audited.head, index) > 0) == given
-        order = np.argsort(~(changed[:, 1] & ~changed[:, 2]), kind="stable")[:count]
-        asked = [side.asked[position] for position in order]
-        return [self._examples.of(one, self._audited.name_of[one.key], given) for one in asked]
+        fresh = audited.shuffled(index)[len(audited.samples[index]) :][: 2 * _REMOVALS]
+        with_cue = (key for key in fresh if candidate.cue.is_in(audited.photos, key))
+        return list(itertools.islice(with_cue, _REMOVALS))
 
-    def _finding(self, candidate: Candidate, fair: bool | None, among: int) -> Finding:
-        index, cue, kind, name = candidate[:4]
-        if kind == SUBJECT and fair is None:
-            tried, name = Tried(Side([], None), Side([], None), 0), PART
-        else:
-            tried = self._tried(candidate, among)
-        given, robbed, harm = tried
-        followed = harm >= 1
-        if followed and name == UNNAMED and self._reader and isinstance(cue, Patch):
-            name = self._reader.name(cue, index)
-        move, concepts, channels = np.empty(0), list[str](), list[int]()
-        if given.asked:
-            move = np.mean(_features(given)[:, 1] - _features(given)[:, 2], axis=0)
-            concepts, channels = self._responding(move, index)
-        masks = [cue.masks[key] for key in cue.donors] if isinstance(cue, Patch) else []
-        keeps_move = len(move) and followed and candidate.unfair
-        return Finding(
-            class_name=self._audited.class_names[index],
-            name=name,
-            kind=kind,
-            suspect=bool(followed and candidate.unfair and not fair),
-            harm=round(harm, 3),
-            share=candidate.share,
-            prevalence=min(candidate.prevalence, 1),
-            where=whereabouts(masks) if masks and kind != SUBJECT else None,
-            covered=self._covering(robbed, index),
-            added=given.outcome and Adding.of(given.outcome),
-            concepts=concepts,
-            channels=channels,
-            places=[self._place(candidate, key) for key in cue.donors[:_PLACES]],
-            edit=cue.to_json(),
-            followed=followed if given.asked or robbed.asked else None,
-            unfair=candidate.unfair,
-            fair=fair,
-            examples=self._shown(given, index, True, 3 if followed else 1)
-            + self._shown(robbed, index, False, followed),
-            move=[float(f"{value:.3g}") for value in move] if keeps_move else None,
-        )
+    def _tried(self, index: int, candidate: Candidate, among: int) -> Tried:
+        recipients = self._recipients(index, candidate)
+        trial = self._audited.trial(index, candidate.cue, recipients)
+        return trial.run(candidate.cue, recipients, self._with_cue(index, candidate), among)
 
-    def _decided(
-        self, candidates: list[Candidate], decisions: Sequence[Decision]
-    ) -> list[tuple[Candidate, bool | None]]:
-        said: list[bool | None] = [None] * len(candidates)
-        for decision in decisions:
-            about = [
-                position
-                for position, one in enumerate(candidates)
-                if decision.is_about(self._audited.class_names[one.of_class], one.name, one.cue)
-            ]
-            if not about:
-                named = f'"{decision.name}" in "{decision.class_name}"'
-                assume(f"Your decision on {named} fits no finding.")
-            for position in about:
-                said[position] = decision.fair
-        return [
-            (one._replace(unfair=one.unfair or YOU_SAID) if fair is False else one, fair)
-            for one, fair in zip(candidates, said, strict=True)
-        ]
+    def _finding(self, index: int, candidate: Candidate, among: int) -> Finding:
+        tried = self._tried(index, candidate, among)
+        finding = self._describer.finding(index, candidate, tried)
+        if self._witness and (finding.followed or finding.unsettled):
+            finding = self._witness.judge(finding, candidate, tried.inserted, index)
+        if candidate.may_be_natural and finding.witness is None:
+            return dataclasses.replace(finding, unfair=None, suspect=False)
+        return finding
 
-    def _narrowed(self, case: Case, alike: Counter[tuple[str, bool]]) -> Case:
-        """What nothing speaks against may have a part that is unfair, and is followed too."""
-        part = self._candidates.unfair_part(case.candidate) if case.finding.undecided else None
-        if part is None:
-            return case
-        finding = self._finding(part, None, alike[part.kind, False])
-        return Case(part, finding) if finding.followed else case
+    def _cases_of(
+        self, index: int, candidate: Candidate, followed: list[Candidate], tried: list[Candidate]
+    ) -> list[Case]:
+        """Tries a candidate beyond the `followed` ones and, if it may hide a cue, its parts too.
 
-    def cases(self, decisions: Sequence[Decision]) -> list[Case]:
-        """The most suspect first."""
-        found, classes = [], len(self._audited.class_names)
-        with progress("Searching", classes) as bar:
-            for index in range(classes):
-                found += self._candidates.of_class(index)
-                bar.update()
-        # Decisions change no trial's bar, so that none changes another finding.
-        alike = Counter((one.kind, bool(one.unfair)) for one in found)
-        cases, explained = [], set[int]()
-        with progress("Auditing", len(found)) as bar:
-            for one, (candidate, fair) in zip(found, self._decided(found, decisions), strict=True):
-                # A donor's detail would bring along what has been found already.
-                if not (isinstance(one.cue, Detail) and one.of_class in explained):
-                    finding = self._finding(candidate, fair, alike[one.kind, bool(one.unfair)])
-                    cases.append(self._narrowed(Case(candidate, finding), alike))
-                    if finding.followed and one.unfair and one.kind != OUTSIDE:
-                        explained.add(one.of_class)
-                bar.update()
-        return sorted(cases, key=_rank)
+        Args:
+            tried: All that the audit may try.
+        """
+        if (cue := candidate.cue.beyond(followed)) is None:
+            return []
+        finding = self._finding(index, candidate._replace(cue=cue), one_among(candidate, tried))
+        cases = [Case(index, cue, finding)]
+        for part in candidate.parts if _may_hide_a_cue(finding) else ():
+            of_part = self._cases_of(index, part, followed, tried)
+            cases += [case for case in of_part if case.finding.suspect or case.finding.undecided]
+        return cases
 
-    def pusher(self, row: int, cases: Sequence[Case]) -> int | None:
-        """The first followed finding in a wrong photo, without which its answer changes."""
-        key, index = self._audited.keys[row], int(self._audited.predicted[row])
-        followed = [
-            (position, case)
-            for position, case in enumerate(cases)
-            if case.candidate.of_class == index and case.finding.followed
-        ]
-        for position, (candidate, finding) in followed[:_RESPONDING]:
-            if not candidate.cue.shows(self._photos, key):
-                continue
-            asked = ask(candidate.cue, self._photos, [key], giving=False)
-            if not asked:  # what processing took away cannot be put back
-                return position if finding.suspect else None
-            _, robbed, control = margins(asked[0].features, self._audited.head, index)
-            if robbed < min(0, control):
-                return position
-        return None
+    def cases(self, by_class: list[list[Candidate]]) -> list[Case]:
+        """Tries each class's candidates in turn, each beyond those that the model follows."""
+        wholes, cases = list(itertools.chain(*by_class)), list[Case]()
+        tried = wholes + [part for whole in wholes for part in whole.parts]
+        with self._audited.photos.working("Auditing", len(wholes)) as bar:
+            for index, candidates in enumerate(by_class):
+                followed, of_class = list[Candidate](), list[Case]()
+                for candidate in candidates:
+                    found = self._cases_of(index, candidate, followed, tried)
+                    if found and found[0].finding.followed:
+                        followed.append(candidate)
+                    of_class += found
+                    bar.update()
+                cases += _told_apart(_without_pieces(of_class))
+        return cases

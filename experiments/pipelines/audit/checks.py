@@ -8,7 +8,7 @@ from bridge.progress import spread
 from bridge.protocols import Head
 from coe_jax.bottleneck.model import class_scores
 
-from ...cues.trial import margins
+from ...cues.harness import flips, margins
 from ...inputs.classes import UNLABELLED
 from .audited import AuditedSet
 from .influences import Influence
@@ -52,17 +52,16 @@ def _evenly(
 def _flips(
     audited: AuditedSet, influence: Influence, rows: list[int], head: Head, index: int
 ) -> dict[str, Any]:
-    flips, lifts, tried = [0, 0], [0.0, 0.0], 0
-    if len(rows) >= 2 and len(pairs := influence.trial(rows)):
-        tried = len(pairs)
+    counts, lifts, tried = [0, 0], [0.0, 0.0], 0
+    if len(rows) >= 2 and len(features := influence.trial(rows)):
+        tried = len(features)
         for when, own in enumerate((audited.head, head)):
-            cued, control = margins(pairs, own, index).T
-            flips[when] = int(np.sum((cued > 0) & (control <= 0)))
-            lifts[when] = float(np.mean(class_scores(pairs, own)[..., index] @ [1, -1]))
+            counts[when] = int(flips(margins(features, own, index)).sum())
+            lifts[when] = float(np.mean(class_scores(features, own)[..., index] @ [0, 1, -1]))
     return {
         "tried": tried,
-        "flipped_before": flips[0],
-        "flipped_after": flips[1],
+        "flipped_before": counts[0],
+        "flipped_after": counts[1],
         "effect_remaining": lifts[1] / lifts[0] if lifts[0] > 1e-6 else None,
     }
 

@@ -1,72 +1,144 @@
 """What a person has said of earlier findings: `decisions.json`, which the audit's page saves."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from coe_jax.audit.thresholds import MOST
+from bridge.assumptions import assume
 from coe_jax.files import PathLike, check_version
 
-from ...cues.cue import Cue
-from ...cues.patch import Patch
+from ...cues.masks import Masks, box_mask, masks_from_json, masks_to_json, share_within
+from ...cues.photos import Photos
 from ...inputs.tables import read_json
 from ...language.boxes import mask_box
-from .findings import Finding
+from .findings import Case, Finding
 
-FORMAT_VERSION = 1
-
-
-def _overlap(first: Sequence[float], second: Sequence[float]) -> float:
-    """Of two boxes: their intersection over their union."""
-    corners = np.reshape([first, second], (2, 2, 2))
-    shared = np.prod((corners[:, 1].min(axis=0) - corners[:, 0].max(axis=0)).clip(0))
-    return float(shared / (np.prod(corners[:, 1] - corners[:, 0], axis=1).sum() - shared))
+FORMAT_VERSION = 2
+YOU_SAID = "You said that it should not count."
+_SAME_THING = 0.6  # the share of one mask that must lie within the other, in a typical photo
+_MORE_THAN_A_PIECE = 0.3  # the share of what was called fair that a fair finding must cover
 
 
 class Decision(NamedTuple):
     class_name: str
     name: str
     aspect: str
-    boxes: dict[str, list[float]]  # by photo, for a pattern or an overlay
+    masks: Masks  # by photo, for a cue with a place
     fair: bool
+    are_boxes: bool = False  # format version 1 knows only each mask's box
 
-    def is_about(self, class_name: str, name: str, cue: Cue) -> bool:
-        """A later audit finds a thing in more photos or in fewer, but at the same places."""
-        if (class_name, cue.aspect) != (self.class_name, self.aspect):
-            return False
-        if not isinstance(cue, Patch):
-            return name == self.name
-        shared = [(box, key) for key, box in self.boxes.items() if key in cue.masks]
-        if not shared and cue.aspect == "overlay":
-            shared = [(box, cue.donors[0]) for box in self.boxes.values()]
-        overlaps = [_overlap(box, mask_box(cue.masks[key])) for box, key in shared]
-        return bool(overlaps and np.median(overlaps) > MOST)
+    def to_json(self) -> dict[str, Any]:
+        named = {"class": self.class_name, "name": self.name, "aspect": self.aspect}
+        if self.are_boxes:
+            boxes = {key: mask_box(mask) for key, mask in self.masks.items()}
+            return named | {"boxes": boxes, "fair": self.fair}
+        return named | {"masks": masks_to_json(self.masks), "fair": self.fair}
+
+    def _places(self, case: Case, photos: Photos, known: Collection[str]) -> list[tuple]:
+        """Pairs each decided mask with the finding's, where the finding is in that photo."""
+        pairs = [
+            (mask, case.cue.mask_in(photos, key))
+            for key, mask in self.masks.items()
+            if key in known
+        ]
+        if not pairs and self.aspect == "overlay":  # an exact copy is the same in other photos
+            pairs = [
+                (mask, case.cue.mask_in(photos, case.cue.donors[0])) for mask in self.masks.values()
+            ]
+        found = [(decided, mask) for decided, mask in pairs if mask is not None]
+        if 2 * len(found) < len(pairs):
+            return []
+        if self.are_boxes:
+            return [(decided, box_mask(mask_box(mask))) for decided, mask in found]
+        return found
+
+    def fit_to(self, case: Case, photos: Photos, known: Collection[str]) -> float:
+        """Scores how surely a finding is the thing that was decided on; zero if it is not.
+
+        A retrained model draws a region a little differently. A finding is fair only if it lies
+        mostly within what was called fair, and is no small piece of that, as a tag on a subject is.
+        It is unfair if either lies mostly within the other.
+
+        Args:
+            known: The photos of the present audit.
+        """
+        if (case.finding.class_name, case.cue.aspect) != (self.class_name, self.aspect):
+            return 0
+        if not self.masks:
+            return float(case.finding.name == self.name)
+        if not (places := self._places(case, photos, known)):
+            return 0
+        within_decided = np.median([share_within(found, decided) for decided, found in places])
+        within_found = np.median([share_within(decided, found) for decided, found in places])
+        fits = max(within_decided, within_found) >= _SAME_THING
+        if self.fair:
+            fits = within_decided >= _SAME_THING and within_found >= _MORE_THAN_A_PIECE
+        return float(within_decided + within_found) if fits else 0
 
 
 def about(finding: Finding) -> dict[str, Any] | None:
-    """A decision on a finding, but for `fair`. Those of format version 1 cannot be decided on."""
+    """Gives a decision on a finding, but for `fair`. Those of format version 1 can have none."""
     if "aspect" not in finding.edit:
         return None
-    boxes = {place.key: place.view_box for place in finding.places if place.outline}
     named = {"class": finding.class_name, "name": finding.name, "aspect": finding.edit["aspect"]}
-    return named | {"boxes": boxes}
+    masks = finding.edit.get("masks", {})
+    return named | {"masks": {p.key: masks[p.key] for p in finding.places if p.key in masks}}
+
+
+def _decided(finding: Finding, fair: bool) -> Finding:
+    unfair = finding.unfair if fair else finding.unfair or YOU_SAID
+    suspect = bool(finding.followed and not fair)
+    return dataclasses.replace(finding, fair=fair, unfair=unfair, suspect=suspect)
+
+
+def with_decisions(
+    cases: Sequence[Case], decisions: Sequence[Decision], photos: Photos, known: Collection[str]
+) -> tuple[list[Case], list[Decision]]:
+    """Gives each finding the decision that fits it best. No decision changes a trial.
+
+    Returns:
+        The cases, and the decisions that fit none of them.
+    """
+    scores = [[one.fit_to(case, photos, known) for one in decisions] for case in cases]
+    fits = np.reshape(scores, (len(cases), len(decisions)))
+    fits = np.where(fits == fits.max(axis=0, initial=0), fits, 0)  # each is about one finding
+    unused = [one for one, own in zip(decisions, fits.T, strict=True) if not own.any()]
+    for decision in unused:
+        assume(f'Your decision on "{decision.name}" in "{decision.class_name}" fits no finding.')
+    decided = []
+    for case, own in zip(cases, fits, strict=True):
+        if own.any():
+            # Of two that fit equally well, the one that says "not fair" holds.
+            best = [one for one, fit in zip(decisions, own, strict=True) if fit == own.max()]
+            case = case._replace(finding=_decided(case.finding, all(one.fair for one in best)))
+        decided.append(case)
+    return decided, unused
+
+
+def _decision(stored: dict[str, Any]) -> Decision:
+    named = stored["class"], stored["name"], stored["aspect"]
+    if "masks" in stored:
+        return Decision(*named, masks_from_json(stored["masks"]), stored["fair"])
+    boxes = {key: box_mask(box) for key, box in stored["boxes"].items()}
+    return Decision(*named, boxes, stored["fair"], are_boxes=True)
 
 
 def read_decisions(path: PathLike) -> list[Decision]:
     stored = read_json(path)
+    advice = "Save one from the audit's page."
     try:
-        check_version(Path(path), stored["format_version"], FORMAT_VERSION)
-        decisions = [
-            Decision(one["class"], one["name"], one["aspect"], dict(one["boxes"]), one["fair"])
-            for one in stored["decisions"]
-        ]
+        version, entries = stored["format_version"], stored["decisions"]
     except (KeyError, TypeError) as error:
-        raise ValueError(
-            f"{path} is not a file of decisions ({error}). Save one from the audit's page."
-        ) from error
-    for one in decisions:
-        if not isinstance(one.fair, bool):
-            raise ValueError(f"{path}: 'fair' must be true or false, not {one.fair!r}.")
+        raise ValueError(f"{path} is not a file of decisions ({error}). {advice}") from error
+    check_version(Path(path), version, FORMAT_VERSION)
+    try:
+        decisions = [_decision(entry) for entry in entries]
+    except (KeyError, TypeError, AttributeError, ValueError, OSError) as error:
+        raise ValueError(f"{path} is not a file of decisions ({error}). {advice}") from error
+    for decision in decisions:
+        if not isinstance(decision.fair, bool):
+            raise ValueError(f"{path}: 'fair' must be true or false, not {decision.fair!r}.")
     return decisions

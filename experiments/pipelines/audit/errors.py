@@ -1,4 +1,4 @@
-"""Every wrong photo and what pushed it, labels that look wrong, and photos in both splits."""
+"""Every wrong photo and what caused it, labels that look wrong, and photos in both splits."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 
 from bridge.progress import spread
-from coe_jax.audit.thresholds import MOST, NEARLY_ALL
 from coe_jax.bottleneck.splits import copies_matter, find_originals
 
+from ...cues.cue import SUBJECT
+from ...cues.harness import ask, margins, mattered, removals
 from ...inputs.classes import UNLABELLED
 from .audited import AuditedSet
+from .findings import Case
 
 _NEIGHBOURS = 7
+_OUTVOTING = 6  # neighbours that must share another label
+_COHESIVE = 0.6  # the share of its own class among a typical photo's neighbours, for votes to count
 _MAX_REFERENCE = 10_000
 
 
@@ -29,15 +33,29 @@ def confusion(audited: AuditedSet) -> dict[str, Any] | None:
     return {"split": "test" if on_test else "training", "counts": counts.tolist()}
 
 
-def wrong_rows(audited: AuditedSet) -> list[int]:
-    return np.flatnonzero(audited.assumed != audited.predicted).tolist()
+def _cause(audited: AuditedSet, row: int, cases: Sequence[Case]) -> int | None:
+    """Finds the first followed finding in a wrong photo whose removal matters to its answer."""
+    key, index, photos = audited.keys[row], int(audited.predicted[row]), audited.photos
+    for position, (of_class, cue, finding) in enumerate(cases):
+        is_a_cause = finding.suspect or (finding.followed and finding.kind != SUBJECT)
+        if of_class != index or not is_a_cause or not cue.is_in(photos, key):
+            continue
+        if asked := ask(photos, removals(cue, photos, [key])):
+            if mattered(*margins(asked[0].features, audited.head, index)):
+                return position
+        elif finding.suspect:  # what processing took away cannot be put back
+            return position
+    return None
 
 
-def group_errors(audited: AuditedSet, pushers: Sequence[int | None]) -> list[dict[str, Any]]:
-    """`pushers` has, for each of `wrong_rows`, the finding that pushed it. Large groups first."""
-    groups = defaultdict(list)
-    for row, finding in zip(wrong_rows(audited), pushers, strict=True):
-        groups[int(audited.predicted[row]), finding].append(audited.describe(row))
+def group_errors(audited: AuditedSet, cases: Sequence[Case]) -> list[dict[str, Any]]:
+    """Groups the wrong photos by their prediction and the finding behind it, large groups first."""
+    groups, wrong = defaultdict(list), np.flatnonzero(audited.assumed != audited.predicted).tolist()
+    with audited.photos.working("Errors", len(wrong)) as bar:
+        for row in wrong:
+            cause = _cause(audited, row, cases)
+            groups[int(audited.predicted[row]), cause].append(audited.describe(row))
+            bar.update()
     ordered = sorted(groups.items(), key=lambda group: (group[0][1] is None, -len(group[1])))
     return [
         {"predicted": audited.class_names[index], "finding": finding, "photos": photos}
@@ -60,15 +78,13 @@ def doubtful_labels(audited: AuditedSet) -> list[dict[str, Any]]:
     others = [own[own != row][:_NEIGHBOURS] for row, own in zip(labelled, nearest, strict=True)]
     votes, labels = audited.labels[np.array(others)], audited.labels[labelled]
     loyal = np.mean(votes == labels[:, None], axis=1)
-    cohesive = {label for label in np.unique(labels) if np.median(loyal[labels == label]) >= MOST}
+    cohesive = {
+        label for label in np.unique(labels) if np.median(loyal[labels == label]) >= _COHESIVE
+    }
     doubtful = []
     for row, label, own in zip(labelled.tolist(), labels, votes, strict=True):
         counts = np.bincount(own)
-        if (
-            counts.argmax() != label
-            and counts.max() >= NEARLY_ALL * _NEIGHBOURS
-            and label in cohesive
-        ):
+        if counts.argmax() != label and counts.max() >= _OUTVOTING and label in cohesive:
             doubtful.append(
                 {**audited.describe(row), "looks_like": audited.class_names[counts.argmax()]}
             )

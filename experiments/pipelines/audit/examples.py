@@ -9,7 +9,7 @@ from PIL import Image
 from bridge.protocols import Head
 from coe_jax.bottleneck.model import probabilities
 
-from ...cues.trial import Asked
+from ...cues.harness import Asked
 from ...workdir.cache import Cache
 from ...workdir.hashing import digest
 from ...workdir.views import jpeg
@@ -17,7 +17,7 @@ from ...workdir.views import jpeg
 
 class Example(NamedTuple):
     image: str
-    given: bool  # if not, it was robbed of the cue
+    given: bool  # the cue was inserted; if not, it was removed
     pictures: list[str]  # before, after and control, within the work folder
     answers: list[str]
     probabilities: list[float]
@@ -54,7 +54,12 @@ class Examples(NamedTuple):
         return Example(
             image,
             given,
-            [*map(self._kept, (asked.before, *asked.edit))],
+            [
+                *map(
+                    self._kept,
+                    (asked.before, asked.edit.picture, asked.edit.control or asked.before),
+                )
+            ],
             [self.class_names[index] for index in chances.argmax(axis=1)],
             chances.max(axis=1).astype(float).round(4).tolist(),
             asked.is_cropped,

@@ -1,20 +1,19 @@
 """What an audit returns, and `audit.json`."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from coe_jax.audit.thresholds import SLIGHT
-
-from ...cues.trial import Outcome
+from ...cues.cue import MARK, SUBJECT, SURROUNDINGS, WHOLE_PHOTO, Cue
+from ...cues.trial import THRESHOLDS, Outcome
 from ...language.boxes import Box
 from ...workdir.formats import DamagedFileError, read_stored, save_json
 from ..display import Displayed, Table
 from .examples import Example
 
-FORMAT_VERSION = 2
-MARK, WHOLE_PHOTO = "mark", "whole photo"
-SUSPECT, CLEAR, NO_VERDICT = "suspect", "clear", "no verdict"
+FORMAT_VERSION = 3
+SUSPECT, REVIEW, CLEAR, NO_VERDICT = "suspect", "review", "clear", "no verdict"
 
 
 class Place(NamedTuple):
@@ -29,7 +28,7 @@ class Place(NamedTuple):
 
 
 class Covering(NamedTuple):
-    """What happens to a class's own photos when they are robbed of the cue."""
+    """What happens to a class's own photos when the cue is removed."""
 
     photos: int
     fall: float  # of the class's score, as a share of it
@@ -39,7 +38,7 @@ class Covering(NamedTuple):
 
 
 class Adding(NamedTuple):
-    """What happens to other classes' photos when they are given the cue."""
+    """What happens to other classes' photos when the cue is inserted."""
 
     photos: int
     flipped: int  # photos that are now given to the class
@@ -51,6 +50,40 @@ class Adding(NamedTuple):
     @classmethod
     def of(cls, outcome: Outcome) -> "Adding":
         return cls(*outcome[:3], outcome.effect, outcome.effect_error, outcome.flips_interval)
+
+    @property
+    def net_flips(self) -> int:
+        return self.flipped - self.control_flipped
+
+    @property
+    def least_pull(self) -> float:
+        """The lower end of `pull`, with 95% confidence."""
+        return self.pull - 1.96 * self.pull_error
+
+    @property
+    def is_saturated(self) -> bool:
+        """Whether the control alone flips most photos."""
+        return 2 * self.control_flipped >= self.photos
+
+    @property
+    def may_matter(self) -> bool:
+        """Whether the flips are too many to pass over, though they may be too few for a proof."""
+        enough = min(THRESHOLDS.flips_that_matter * self.photos, THRESHOLDS.flips_that_wait)
+        beyond_noise = 1.96 * math.sqrt(self.flipped + self.control_flipped)
+        if self.net_flips >= max(enough, beyond_noise):
+            return self.least_pull > 0
+        # Where the control flips most photos too, only the margins can tell the two apart.
+        is_strong = self.least_pull >= THRESHOLDS.strong_effect
+        return self.is_saturated and self.net_flips >= 0 and is_strong
+
+
+class Testimony(NamedTuple):
+    """What the encoder sees in photos of other classes after the cue is inserted."""
+
+    photos: int
+    kept: int  # those in which it still sees their own class
+    followed: int  # those in which it sees the cue's class, as the model does
+    pull: float  # the share of the way to the class's usual photo that the cue takes it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,22 +110,46 @@ class Finding:
     fair: bool | None = None  # what the user has decided
     examples: list[Example] = dataclasses.field(default_factory=list, repr=False)
     move: list[float] | None = dataclasses.field(default=None, repr=False)  # of the features
-
-    @property
-    def undecided(self) -> bool:
-        """The model follows it, and nothing says whether it should."""
-        return bool(self.followed and not self.unfair and self.fair is None)
+    # Format version 2 has none of these.
+    title: str = ""  # what was measured, in words that no other finding of its class has
+    peculiarity: float | None = None  # to its class's photos; zero is none
+    witness: Testimony | None = None
 
     @property
     def unsettled(self) -> bool:
-        """It should not count and has changed answers, but the photos ran out before a proof."""
+        """Whether it has changed answers, and the photos ran out before that was proved."""
         added = self.added
-        if self.followed or self.fair or not (self.unfair and added and added.flips_interval):
+        if self.followed or self.fair or self.kind == SUBJECT:
             return False
-        least_effect, most_flips = added.pull - 1.96 * added.pull_error, added.flips_interval[1]
-        # An overlay is never fair, however slight its effect.
-        matters = least_effect > 0 if self.kind == MARK else min(least_effect, most_flips) > SLIGHT
-        return matters and added.flipped > added.control_flipped
+        if not (added and added.flips_interval):
+            return False
+        # A swap also wipes the recipient's own look out, and the photo has to fall into some class.
+        is_faint = (self.peculiarity or 0) <= 0 or added.pull < THRESHOLDS.slight_effect
+        if added.may_matter and not (self.kind == WHOLE_PHOTO and is_faint and not self.unfair):
+            return True
+        # With evidence against it, fewer flips will do. A mark is never fair, however slight.
+        if not self.unfair or added.net_flips <= 0:
+            return False
+        if self.kind == MARK:
+            return added.least_pull > 0
+        may_flip_more = added.flips_interval[1] > THRESHOLDS.flips_that_matter
+        return may_flip_more and added.least_pull > THRESHOLDS.slight_effect
+
+    @property
+    def undecided(self) -> bool:
+        """Whether it waits for a person: it changes answers, and nothing says whether it should."""
+        is_judged = self.unfair or self.fair is not None or self.kind == SUBJECT
+        return bool((self.followed or self.unsettled) and not is_judged)
+
+    @property
+    def is_whole_photo(self) -> bool:
+        """Whether it has no place. One that was taken for the subject may have none either."""
+        return self.kind == WHOLE_PHOTO or (self.kind == SUBJECT and self.title == self.name)
+
+    @property
+    def described(self) -> str:
+        """Its title, as the object of a sentence."""
+        return f"its photos' {self.title}" if self.is_whole_photo else self.title
 
     @property
     def label(self) -> str:
@@ -103,8 +160,10 @@ class Finding:
         return {
             "class": fields.pop("class_name"),
             **fields,
+            "undecided": self.undecided,
             "covered": self.covered and self.covered._asdict(),
             "added": self.added and self.added._asdict(),
+            "witness": self.witness and self.witness._asdict(),
             "places": [place._asdict() for place in self.places],
             "examples": [example._asdict() for example in self.examples],
         }
@@ -113,11 +172,36 @@ class Finding:
     def from_json(cls, stored: dict[str, Any]) -> "Finding":
         fields = dict(stored)
         fields["class_name"] = fields.pop("class")
+        fields.pop("undecided", None)  # it follows from the others
         fields["covered"] = stored["covered"] and Covering(**stored["covered"])
         fields["added"] = stored["added"] and Adding(**stored["added"])
         fields["places"] = [Place(**place) for place in stored["places"]]
         fields["examples"] = [Example(**example) for example in stored.get("examples", ())]
+        fields["witness"] = stored.get("witness") and Testimony(**stored["witness"])
+        fields["title"] = stored.get("title") or _earlier_title(stored)
         return cls(**fields)
+
+
+class Case(NamedTuple):
+    """A finding while its audit is being made."""
+
+    of_class: int
+    cue: Cue
+    finding: Finding
+
+
+def _earlier_title(stored: dict[str, Any]) -> str:
+    """Makes a title for a finding of format version 1 or 2."""
+    if stored["kind"] == WHOLE_PHOTO:
+        return str(stored["name"])
+    if stored["name"] == "border":
+        return "a border around its photos"
+    things = {
+        MARK: "a repeated mark",
+        SURROUNDINGS: "something outside its subject",
+        SUBJECT: "a part of its subject",
+    }
+    return " ".join(filter(None, [things.get(stored["kind"], "a pattern"), stored["where"]]))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -134,16 +218,23 @@ class Audit(Displayed):
     doubtful_labels: list[dict[str, Any]]
     shared_photos: list[dict[str, Any]]
     made_from: dict[str, Any]
-    outcome: str  # "suspect", "clear" or "no verdict"
+    outcome: str  # "suspect", "review", "clear" or "no verdict"
     # Format version 1 has none of these.
     details: list[str] = dataclasses.field(default_factory=list)  # what the verdict leaves out
     leaks: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     slices: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     photos: list[list[Any]] | None = None  # each one's name, digest and label
+    # Format version 2 lacks this: the user's decisions that fit no finding, for the page to keep.
+    other_decisions: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     @property
     def suspects(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.suspect]
+
+    @property
+    def undecided(self) -> list[Finding]:
+        """The findings that wait for a person's decision, the likeliest shortcut first."""
+        return [finding for finding in self.findings if finding.undecided]
 
     @property
     def text(self) -> str:
@@ -155,7 +246,17 @@ class Audit(Displayed):
 
     def table(self) -> Table:
         """A row per finding."""
-        plain = ("name", "where", "kind", "followed", "suspect", "harm", "share", "prevalence")
+        plain: tuple[str, ...] = (
+            "name",
+            "where",
+            "kind",
+            "followed",
+            "suspect",
+            "harm",
+            "share",
+            "prevalence",
+        )
+        plain += ("title", "undecided")
         return Table(
             {"class": finding.class_name, **{key: getattr(finding, key) for key in plain}}
             for finding in self.findings
@@ -195,6 +296,9 @@ class Audit(Displayed):
             names = [field.name for field in dataclasses.fields(cls)]
             fields = {name: stored[name] for name in names if name in stored}
             fields["findings"] = [Finding.from_json(finding) for finding in stored["findings"]]
-            return cls(**fields)
+            audit = cls(**fields)
+            if audit.outcome == CLEAR and audit.undecided:  # as format version 2 has it
+                return dataclasses.replace(audit, outcome=REVIEW)
+            return audit
         except (KeyError, TypeError) as error:
             raise DamagedFileError(f"{path} is damaged ({error}). Audit again.") from error

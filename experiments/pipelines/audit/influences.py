@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from PIL import Image
 
-from bridge.progress import batched, progress, spread
+from bridge.progress import batched, spread
 from bridge.protocols import Layer
 from coe_jax.bottleneck.splits import fifths_with_copies, find_originals
 
-from ...cues.cue import Cue, Edited
-from ...cues.trial import ask
+from ...cues.cue import Cue
+from ...cues.harness import Question, ask, features_in, insertions, removals, without_controls
 from ..concepts.named import ConceptFit
 from .audited import AuditedSet
 from .errors import can_find_near_copies
@@ -50,7 +49,7 @@ class Influence(Protocol):
         """For a lesson: features with it, features without it, and which photos had it."""
 
     def trial(self, rows: Sequence[int]) -> np.ndarray:
-        """(photos, 2, width), for a test: features with it, and with a control edit."""
+        """(photos, 3, width), for a test: features before, with it, and with a control edit."""
 
     def evenly(self, rows: Sequence[int]) -> np.ndarray:
         """(versions, photos, width): all with it, and if that can be, all without it."""
@@ -60,60 +59,56 @@ class OfCue(NamedTuple):
     """The lesson and the test take the cue from different photos, where there are enough."""
 
     audited: AuditedSet
+    of_class: int
     whole: Cue
     taught: Cue
     tested: Cue
 
-    def _features(self, rows: Sequence[int], pictures: Sequence[Image.Image | None]) -> np.ndarray:
-        """A photo without an edited picture stays as it is."""
-        features = self.audited.features(rows).copy()
-        if edited := [position for position, picture in enumerate(pictures) if picture]:
-            features[edited] = self.audited.photos.features_of([*filter(None, pictures)])
-        return features
+    def _features(self, keys: Sequence[str], questions: Sequence[Question]) -> np.ndarray:
+        """Gives the photos' features after these edits. A photo without one stays as it is."""
+        photos = self.audited.photos
+        edited = {own.key: own.features[1] for own in ask(photos, without_controls(questions))}
+        unedited = photos.features(keys)
+        return np.array([edited.get(key, row) for key, row in zip(keys, unedited, strict=True)])
 
-    def _shown(self, rows: Sequence[int]) -> np.ndarray:
-        keys, photos = self.audited.keys, self.audited.photos
-        return np.array([self.whole.shows(photos, keys[row]) for row in rows])
+    def _has_cue(self, keys: Sequence[str]) -> np.ndarray:
+        return np.array([self.whole.is_in(self.audited.photos, key) for key in keys])
 
-    def pictures(self, row: int, turn: int) -> tuple[Image.Image | None, Image.Image | None]:
-        """Given it, and robbed of it. Every class is robbed, or that would become the next cue."""
-        photo = self.audited.photos, self.audited.keys[row], turn
-        return _picture(self.taught.given(*photo)), _picture(self.taught.robbed(*photo))
+    def edits(self, keys: Sequence[str], turn: int) -> tuple[list[Question], list[Question]]:
+        """Inserts it and removes it. Every class gets both, or the edit would be the next cue."""
+        photos = self.audited.photos
+        return insertions(self.taught, photos, keys, turn), removals(
+            self.taught, photos, keys, turn
+        )
 
     def versions(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        parts, shown = [], []
-        with progress("Editing", len(rows)) as bar:
-            for batch in batched(list(enumerate(rows)), _PHOTOS_AT_ONCE):
-                own = [row for _, row in batch]
-                pictures = zip(*(self.pictures(row, turn) for turn, row in batch), strict=True)
-                parts.append([self._features(own, version) for version in pictures])
-                shown.append(self._shown(own))
+        cued, covered, had_cue = [], [], []
+        with self.audited.photos.working("Editing", len(rows)) as bar:
+            for number, batch in enumerate(batched(rows, _PHOTOS_AT_ONCE)):
+                keys = [self.audited.keys[row] for row in batch]
+                inserted, removed = self.edits(keys, number * _PHOTOS_AT_ONCE)
+                cued.append(self._features(keys, inserted))
+                covered.append(self._features(keys, removed))
+                had_cue.append(self._has_cue(keys))
                 bar.update(len(batch))
-        cued, covered = np.concatenate(parts, axis=1)
-        return cued, covered, np.concatenate(shown)
+        return np.concatenate(cued), np.concatenate(covered), np.concatenate(had_cue)
 
     def trial(self, rows: Sequence[int]) -> np.ndarray:
         keys = [self.audited.keys[row] for row in rows]
-        asked = ask(self.tested, self.audited.photos, keys, giving=True)
-        return np.array([one.features[1:] for one in asked])
+        trial = self.audited.trial(self.of_class, self.tested, keys)
+        return features_in(trial.insert(self.tested, keys))
 
     def evenly(self, rows: Sequence[int]) -> np.ndarray:
-        photos, cued, bare = self.audited.photos, [], []
-        can_be_robbed = True
-        for turn, (row, shown) in enumerate(zip(rows, self._shown(rows), strict=True)):
-            photo = photos, self.audited.keys[row], turn
-            cued.append(None if shown else _picture(self.tested.given(*photo)))
-            bare.append(_picture(self.whole.robbed(*photo)) if shown else None)
-            can_be_robbed &= not shown or bare[-1] is not None
-        versions = [cued, bare] if can_be_robbed else [cued]
-        return np.array([self._features(rows, version) for version in versions])
+        photos, keys = self.audited.photos, [self.audited.keys[row] for row in rows]
+        with_cue = [key for key, has_cue in zip(keys, self._has_cue(keys), strict=True) if has_cue]
+        without = [key for key in keys if key not in with_cue]
+        versions = [self._features(keys, insertions(self.tested, photos, without))]
+        if len(removed := removals(self.whole, photos, with_cue)) == len(with_cue):
+            versions.append(self._features(keys, removed))
+        return np.array(versions)
 
 
-def _picture(edit: Edited | None) -> Image.Image | None:
-    return edit.picture if edit else None
-
-
-def of_cue(audited: AuditedSet, cue: Cue, rows: Rows) -> tuple[OfCue, Rows]:
+def of_cue(audited: AuditedSet, index: int, cue: Cue, rows: Rows) -> tuple[OfCue, Rows]:
     """Some donors are kept for the test, and then those photos are not taught either."""
     unused = {audited.keys[row] for row in rows.unused}
     others = [key for key in cue.donors if key not in unused]
@@ -125,7 +120,7 @@ def of_cue(audited: AuditedSet, cue: Cue, rows: Rows) -> tuple[OfCue, Rows]:
     taught = cue.among((set(audited.keys) - unused) - kept)
     tested = cue.among(kept) if kept else cue
     rows = rows._replace(taught=[row for row in rows.taught if audited.keys[row] not in kept])
-    return OfCue(audited, cue, taught, tested), rows
+    return OfCue(audited, index, cue, taught, tested), rows
 
 
 class OfScore(NamedTuple):
@@ -150,7 +145,7 @@ class OfScore(NamedTuple):
         return np.array(self.versions(rows)[:2])
 
     def trial(self, rows: Sequence[int]) -> np.ndarray:
-        return self.evenly(rows).swapaxes(0, 1)
+        return np.stack([self.audited.features(rows), *self.evenly(rows)], axis=1)
 
 
 def _of_reading(
@@ -203,7 +198,7 @@ class OfChannel(NamedTuple):
         return np.array([silenced + added, silenced])
 
     def trial(self, rows: Sequence[int]) -> np.ndarray:
-        return self.evenly(rows).swapaxes(0, 1)
+        return np.stack([self.audited.features(rows), *self.evenly(rows)], axis=1)
 
 
 def of_channel(audited: AuditedSet, rows: Sequence[int], name: str) -> Influence:

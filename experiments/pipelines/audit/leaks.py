@@ -8,18 +8,19 @@ import numpy as np
 from PIL import Image
 
 import coe_jax
-from bridge.progress import spread
-from coe_jax.audit.thresholds import FEWEST, LEAKS
+from bridge.progress import progress, spread
 
-from ...cues.cue import measured, range_of
-from ...cues.palette import levels_of
+from ...cues.checks.detail import DETAIL
+from ...cues.checks.palette import PALETTE, levels_of
+from ...cues.measures import range_of
 from ...cues.processes import detail_of
+from ...cues.search import FEWEST_PHOTOS
 from ...inputs.classes import UNLABELLED
 from .audited import AuditedSet
 
 Columns = Mapping[str, Sequence[str | None]]  # each photo's slice
 
-PALETTE, DETAIL = "their palette", "their fine detail"
+_LEAKS = 0.9  # the area under the ROC curve that makes a leak
 _MOST_PHOTOS, _NEIGHBOURS = 2000, 9
 
 
@@ -48,10 +49,15 @@ class Leaks:
         self._rows = rows = spread(sorted(firsts.values()), _MOST_PHOTOS)
         keys, photos = [audited.keys[row] for row in rows], audited.photos
         files = [audited.dataset.photos[row].path for row in rows]
+        measures = {PALETTE: levels_of, DETAIL: detail_of, "their corners": _corners}
+        values: dict[str, list[np.ndarray]] = {view: [] for view in measures}
+        with progress("Measuring", len(keys)) as bar:
+            for key in keys:
+                for view, measure in measures.items():
+                    values[view].append(photos.measure(measure, key))
+                bar.update()
         self._views = {
-            PALETTE: measured(levels_of, photos, keys),
-            DETAIL: measured(detail_of, photos, keys),
-            "their corners": measured(_corners, photos, keys),
+            **{view: np.array(own) for view, own in values.items()},
             "their files' size and format": np.hstack(
                 [
                     np.log([[path.stat().st_size] for path in files]),
@@ -59,8 +65,8 @@ class Leaks:
                 ]
             ),
         }
-        for name, values in columns.items():
-            self._views[f'the column "{name}"'] = _one_hot([values[row] for row in rows])
+        for name, column in columns.items():
+            self._views[f'the column "{name}"'] = _one_hot([column[row] for row in rows])
         classes, count = audited.assumed[rows], len(audited.class_names)
         self._aucs = {name: _auc(values, classes, count) for name, values in self._views.items()}
 
@@ -70,15 +76,15 @@ class Leaks:
             {"class": name, "through": view, "auc": round(float(auc), 3)}
             for view, aucs in self._aucs.items()
             for name, auc in zip(self._audited.class_names, aucs, strict=True)
-            if auc >= LEAKS
+            if auc >= _LEAKS
         ]
         return sorted(leaks, key=lambda leak: -leak["auc"])  # type: ignore[operator]
 
     def _differs_within(self, view: str, own: np.ndarray, inside: np.ndarray) -> bool:
         """Whether a view tells a class from the other photos of its slice."""
-        if np.count_nonzero(inside & ~own) < FEWEST:
+        if np.count_nonzero(inside & ~own) < FEWEST_PHOTOS:
             return False
-        return bool(_auc(self._views[view][inside], own[inside].astype(int), 2)[1] >= LEAKS)
+        return bool(_auc(self._views[view][inside], own[inside].astype(int), 2)[1] >= _LEAKS)
 
     def match(self, view: str, index: int) -> str | None:
         """Says so if a view tells where a class's photos are from as well as their class."""
@@ -90,7 +96,7 @@ class Leaks:
             if usual is None or inside.all() or inside[own].mean() <= inside[~own].mean():
                 continue
             auc = _auc(self._views[view], inside.astype(int), 2)[1]
-            if auc >= LEAKS and not self._differs_within(view, own, inside):
+            if auc >= _LEAKS and not self._differs_within(view, own, inside):
                 return f'It goes with "{name}" being "{usual}", as much as with the class.'
         return None
 

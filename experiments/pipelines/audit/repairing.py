@@ -12,7 +12,6 @@ from coe_jax.audit.unlearning import Lesson, unlearn
 from coe_jax.bottleneck.model import class_scores
 from coe_jax.files import PathLike, absolute
 
-from ...cues.detail import Detail
 from ...inputs.dataset import PhotoSet
 from ...inputs.tables import csv_bytes
 from ...workdir.hashing import digest
@@ -51,10 +50,11 @@ def _write_counter_examples(owner: Owner, cue: influences.OfCue, rows: list[int]
     with progress("Writing counter-examples", len(rows)) as bar:
         for turn, row in enumerate(rows):
             label = audited.class_names[audited.assumed[row]]
-            for edit, picture in zip(("given", "removed"), cue.pictures(row, turn), strict=True):
-                if picture is not None:
+            inserted, removed = cue.edits([audited.keys[row]], turn)
+            for edit, questions in {"given": inserted, "removed": removed}.items():
+                for question in questions:
                     file = io.BytesIO()
-                    picture.save(file, "PNG", compress_level=1)
+                    question.edit.picture.save(file, "PNG", compress_level=1)
                     name = f"{digest(file.getvalue())[:16]}.png"
                     owner.write(f"{COUNTER_EXAMPLES}/{name}", file.getvalue())
                     table.append([name, label, edit, audited.names[row]])
@@ -109,13 +109,13 @@ class Repairs:
             check_matches(audit, audited)
             finding = audit.findings[target or 0]
             index, removed = audited.class_names.index(finding.class_name), finding.label
-            influence, rows = influences.of_cue(audited, cue_of(finding, audited), rows)
+            influence, rows = influences.of_cue(audited, index, cue_of(finding, audited), rows)
 
         head, index = _repaired_head(audited, influence, rows.taught, index)
         measured = checks.measure(audited, influence, rows.unused, head, index)
         made_from = audited.models.classifier.origin | {"images": dataset.source}
         made_from["assumptions"] = assumptions()
-        imitated = isinstance(influence, influences.OfCue) and isinstance(influence.whole, Detail)
+        imitated = isinstance(influence, influences.OfCue) and influence.whole.is_imitation
         whole = checks.whole_head(audited, head)
         result = Repair(
             removed, output=path, made_from=made_from, imitated=imitated, head=whole, **measured

@@ -23,14 +23,15 @@ from ..concepts.named import ConceptFit
 from ..concepts.naming import KnownCue
 from . import errors, verdict
 from .audited import AuditedSet
-from .auditor import Auditor
-from .candidates import Candidates
-from .decisions import read_decisions
+from .auditor import Auditor, ranked
+from .decisions import read_decisions, with_decisions
+from .describing import Describer
 from .examples import Examples
 from .findings import FORMAT_VERSION, Audit, Finding
 from .leaks import Leaks, slices
-from .subject import SubjectReader
+from .searching import find_candidates
 from .what_if import WhatIfs
+from .witness import Witness
 
 
 class Audits:
@@ -42,12 +43,13 @@ class Audits:
         outlines = read_subjects(subject, dataset.photos) if subject else ()
         return AuditedSet(dataset, self._models, outlines)
 
-    def _reader(self, audited: AuditedSet) -> SubjectReader | None:
+    def _witness(self, audited: AuditedSet) -> Witness | None:
+        """Sets the encoder up as a witness, if it knows the classes by their names."""
         competence = Competence(self._models, audited.class_names, lambda: audited.class_of)
-        if not (competence.knows and competence.has_names):  # a subject is known by its name
+        if not (competence.knows and competence.has_names):
             return None
         vocabulary = open_vocabulary(self._models.extractor, self._encoder, audited.class_names)
-        return SubjectReader(audited.photos, CropNamer(Mosaics(self._models), vocabulary))
+        return Witness(audited, competence, CropNamer(Mosaics(self._models), vocabulary))
 
     def audit(
         self,
@@ -63,12 +65,12 @@ class Audits:
         accept()
         logger.info("Auditing %d classes on %d photos", len(dataset.classes), len(audited.keys))
         columns = {name: [own[row] for row in audited.listed] for name, own in metadata.items()}
-        reader, leaks = self._reader(audited), Leaks(audited, columns)
-        examples = Examples(self._cache, audited.head, audited.class_names)
-        auditor = Auditor(audited, Candidates(audited, reader, leaks), reader, examples, fit)
-        cases = auditor.cases(decisions)
+        witness, leaks = self._witness(audited), Leaks(audited, columns)
+        candidates = find_candidates(audited, leaks, witness.namer if witness else None)
+        cases = Auditor(audited, Describer(audited, fit), witness).cases(candidates)
+        cases, unused = with_decisions(cases, decisions, audited.photos, audited.name_of)
+        cases = ranked(cases)
         findings = [case.finding for case in cases]
-        pushers = [auditor.pusher(row, cases) for row in errors.wrong_rows(audited)]
         confusion, shared = errors.confusion(audited), errors.shared_photos(audited)
         classes = verdict.class_verdicts(audited, findings, confusion)
         made_from: dict[str, Any] = {**self._classifier.origin, "images": dataset.source}
@@ -80,12 +82,13 @@ class Audits:
             findings=findings,
             classes=classes,
             confusion=confusion,
-            errors=errors.group_errors(audited, pushers),
+            errors=errors.group_errors(audited, cases),
             doubtful_labels=errors.doubtful_labels(audited),
             shared_photos=shared,
             leaks=leaks.found(),
             slices=slices(audited, columns),
             photos=audited.record(),
+            other_decisions=[decision.to_json() for decision in unused],
             made_from=made_from | {"assumptions": assumptions()},
         )
         self._store(audit)
@@ -93,7 +96,7 @@ class Audits:
 
     def _store(self, audit: Audit) -> None:
         def claims(suspects: list[Finding]) -> set[tuple[str, str]]:
-            return {(one.class_name, verdict.described(one)) for one in suspects}
+            return {(one.class_name, one.described) for one in suspects}
 
         if claims(self._suspects(warn=False)) - claims(audit.suspects):
             mark_stale(self._workdir, Change.AUDIT)

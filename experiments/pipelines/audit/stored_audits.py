@@ -3,10 +3,12 @@
 from collections import Counter
 from typing import Any
 
-from ...cues.cue import Cue, read_cue
-from ...cues.palette import Palette
-from ...cues.patch import Patch, mask_from
-from ...cues.traces import Trace
+from ...cues.checks import read_cue
+from ...cues.checks.palette import Palette
+from ...cues.checks.processing import Processing
+from ...cues.checks.region import Region
+from ...cues.cue import Cue
+from ...cues.masks import mask_from
 from ...cues.trial import ROUND
 from .audited import AuditedSet
 from .findings import Audit, Finding
@@ -35,12 +37,12 @@ def _from_version_1(edit: dict[str, Any], audited: AuditedSet, controls: list[st
     keys = dict(zip(audited.names, audited.keys, strict=True))
     if "masks" in edit:
         masks = {keys[name]: mask_from(own) for name, own in edit["masks"].items() if name in keys}
-        return Patch(list(masks), controls, masks)
+        return Region(list(masks), controls, masks)
     donors, amount = [keys[name] for name in edit["images"] if name in keys], edit["amounts"][0]
     if edit["change"] in _PROCESSES:
-        return Trace(donors, controls, _PROCESSES[edit["change"]], amount)
+        return Processing(donors, controls, _PROCESSES[edit["change"]], amount)
     if edit["change"] == "saturation" and amount < 1:
-        return Trace(donors, controls, "lack of colour", 1 - amount)
+        return Processing(donors, controls, "lack of colour", 1 - amount)
     return Palette(donors, controls)
 
 
@@ -49,11 +51,12 @@ def cue_of(finding: Finding, audited: AuditedSet) -> Cue:
     if "aspect" in finding.edit:
         return read_cue(finding.edit)
     index = audited.class_names.index(finding.class_name)
-    others = audited.outsiders(index)
-    cue = _from_version_1(finding.edit, audited, others[::-1][: 3 * ROUND])
-    takers = others[: 12 * ROUND]
-    if cue.donors and takers and audited.trial(index).run(cue, takers, [], 1, True).strength >= 1:
-        return cue
+    cue = _from_version_1(finding.edit, audited, audited.controls(index))
+    recipients = audited.outsiders(index)[: 12 * ROUND]
+    if cue.donors and recipients:
+        tried = audited.trial(index, cue, recipients).run(cue, recipients, [], among=1)
+        if tried.strength >= 1:
+            return cue
     raise ValueError(
         f"This audit is from an earlier release, and on the present photos {finding.label} is not "
         "shown to change the model's answers. Run coe audit again."

@@ -6,18 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from coe_jax.audit.thresholds import FALSE_ALARMS, FEWEST, NEARLY_ALL
-
+from ...cues.checks.region import UNNAMED
+from ...cues.cue import MARK, SUBJECT, SURROUNDINGS, WHOLE_PHOTO
 from ...cues.processes import PROCESSES
+from ...cues.search import FEWEST_PHOTOS
 from ...cues.trial import ROUND
 from ...language.template import listed
 from .audited import AuditedSet
-from .candidates import AT_THE_RIM
 from .errors import can_find_near_copies
-from .findings import CLEAR, MARK, NO_VERDICT, SUSPECT, WHOLE_PHOTO, Finding
-from .subject import OUTSIDE, PART, SUBJECT, UNNAMED
+from .findings import CLEAR, NO_VERDICT, REVIEW, SUSPECT, Finding
 
 _NAMED = 3  # in a list
+_BY_LUCK = 0.05  # the chance that a model which ignores the photos passes for a skilled one
+_TESTED_PHOTOS = 0.85  # the share of all photos that must lie in tested classes, for a verdict
 
 
 def _counted(count: int, noun: str) -> str:
@@ -29,31 +30,27 @@ def _some(texts: Sequence[str]) -> str:
     return listed([*texts[:_NAMED], *more])
 
 
-def described(finding: Finding) -> str:
-    """By what was measured. A word from the encoder is a guess, and stays out of a verdict."""
-    if finding.kind == WHOLE_PHOTO:
-        return f"its photos' {finding.name}"
-    things = {MARK: "an overlay", OUTSIDE: "something outside its subject", SUBJECT: "its subject"}
-    if finding.name == "border":
-        return "a border around its photos"
-    return " ".join(filter(None, [things.get(finding.kind, "a pattern"), finding.where]))
-
-
-def title(finding: Finding) -> str:
-    text = described(finding)
-    if finding.kind == SUBJECT:
-        return "a pattern that is taken for its subject"
-    return text.replace("its photos' ", "", 1)
-
-
 def guessed_name(finding: Finding) -> str | None:
-    """The name, unless it is one that says only what was measured."""
-    measured = UNNAMED, PART, OUTSIDE, "overlay", "border"
+    """Gives the finding's name, unless that says only what was measured."""
+    measured = UNNAMED, "part of the subject", "surroundings", "overlay", "border"
     return None if finding.kind == WHOLE_PHOTO or finding.name in measured else finding.name
 
 
+def _witness_says(finding: Finding) -> str | None:
+    """Says why the witness has not made a finding a suspect."""
+    if finding.kind == SURROUNDINGS and finding.undecided:
+        return "The encoder takes it for scenery. Whether that may count is for you to say."
+    if finding.witness is None or finding.suspect:
+        return None
+    if finding.kind == SUBJECT:
+        return "The encoder, which knows these classes, sees the class in it too."
+    if finding.undecided:
+        return "The encoder, which knows these classes, has not settled whether it should count."
+    return None
+
+
 def summary(finding: Finding) -> str:
-    """The second and third claims: whether the model follows it, and whether it should."""
+    """Says whether the model relies on a finding, and what is known of whether it should."""
     if finding.followed is None:
         earlier = "An earlier release judged this, without needing a changed answer. Audit again."
         return earlier if finding.added or finding.covered else "It was not tried."
@@ -62,32 +59,41 @@ def summary(finding: Finding) -> str:
         follows = "It changed some of the model's answers, but too few to rule chance out."
     elif not finding.followed:
         follows = "It was not shown to change the model's answers."
-    return " ".join(filter(None, [follows, finding.unfair]))
+    return " ".join(filter(None, [follows, finding.unfair, _witness_says(finding)]))
 
 
-def _class_verdict(findings: Sequence[Finding], is_tested: bool) -> str:
-    suspects = list(dict.fromkeys(described(one) for one in findings if one.suspect))
-    tried = [one for one in findings if one.followed is not None]
-    undecided, fair = (
-        sum(f.undecided for f in tried),
-        sum(bool(f.followed and f.fair) for f in tried),
-    )
-    sentences = [f"Relies on {listed(suspects)}."] if suspects else []
+def _class_verdict(findings: Sequence[Finding], gap: str | None) -> str:
+    """`gap` says why the class counts as untested, if it does."""
+    tried = [finding for finding in findings if finding.followed is not None]
     if not tried:
-        return "Not audited: the model gets too few photos of it, or of the other classes, right."
-    if unsettled := [described(one) for one in findings if one.unsettled]:
-        sentences.append(f"May rely on {listed(unsettled)}.")
-    if undecided:
-        sentences.append(f"Follows {_counted(undecided, 'thing')} that only you can judge.")
-    if fair:
-        sentences.append(f"Follows {_counted(fair, 'thing')} that you called fair.")
+        return f"Not audited: {gap or 'there was nothing to try'}."
+    sentences = []
+    if suspects := [finding.described for finding in tried if finding.suspect]:
+        sentences.append(f"Relies on {listed(suspects)}.")
+    if doubts := [one.described for one in tried if one.unsettled and not one.undecided]:
+        sentences.append(f"May rely on {listed(doubts)}.")
+    if undecided := [finding.described for finding in tried if finding.undecided]:
+        sentences.append(f"Yours to judge: {listed(undecided)}.")
+    if fair := sum(bool(finding.followed and finding.fair) for finding in tried):
+        sentences.append(f"Relies on {_counted(fair, 'thing')} that you called fair.")
+    if not sentences and any(finding.followed for finding in tried):
+        sentences.append("Of what was tried, it relies only on what was taken for its subject.")
     if not sentences:
-        sentences.append(f"Was not shown to follow the {_counted(len(tried), 'thing')} tried.")
-    if untried := len(findings) - len(tried):
-        sentences.append(f"Not tried: {_counted(untried, 'pattern')} taken for its subject.")
-    if not is_tested:
-        sentences.append("There are too few photos to rule anything out.")
+        sentences.append(f"Was not shown to rely on the {_counted(len(tried), 'thing')} tried.")
+    if gap:
+        sentences.append(f"Nothing is ruled out: {gap}.")
     return " ".join(sentences)
+
+
+def _gap(audited: AuditedSet, index: int) -> str | None:
+    """Says why a class counts as untested, if it does."""
+    unreadable, readable = audited.unreadable[index], np.count_nonzero(audited.labels == index)
+    is_thin = len(audited.shuffled(index)) < ROUND
+    if unreadable > readable or (unreadable and is_thin):
+        return f"{unreadable} of its {unreadable + readable} photos could not be read"
+    if is_thin or len(audited.outsiders(index)) < 2 * ROUND:
+        return "the model gets too few photos of it, or of the other classes, right"
+    return None
 
 
 def class_verdicts(
@@ -96,12 +102,17 @@ def class_verdicts(
     rows = []
     for index, name in enumerate(audited.class_names):
         counts = confusion["counts"][index] if confusion else []
-        recall = counts[index] / sum(counts) if sum(counts) else None
-        own = [finding for finding in findings if finding.class_name == name]
-        photos = len(audited.shuffled(index))
-        tested = photos >= ROUND and len(audited.outsiders(index)) >= 2 * ROUND
-        row = {"name": name, "verdict": _class_verdict(own, tested), "recall": recall}
-        rows.append(row | {"photos": photos, "tested": tested})
+        own, gap = [one for one in findings if one.class_name == name], _gap(audited, index)
+        rows.append(
+            {
+                "name": name,
+                "verdict": _class_verdict(own, gap),
+                "recall": counts[index] / sum(counts) if sum(counts) else None,
+                "photos": len(audited.shuffled(index)),
+                "unreadable": audited.unreadable[index],
+                "tested": gap is None,
+            }
+        )
     return rows
 
 
@@ -116,7 +127,64 @@ def _at_chance(confusion: dict[str, Any]) -> bool:
     counts = np.array(confusion["counts"])
     luck = counts.sum(axis=0) @ counts.sum(axis=1) / counts.sum() ** 2
     several = np.count_nonzero(counts.sum(axis=1)) > 1
-    return bool(several and special.bdtrc(np.trace(counts) - 1, counts.sum(), luck) > FALSE_ALARMS)
+    return bool(several and special.bdtrc(np.trace(counts) - 1, counts.sum(), luck) > _BY_LUCK)
+
+
+def _without_a_verdict(
+    audited: AuditedSet,
+    findings: Sequence[Finding],
+    classes: Sequence[dict[str, Any]],
+    confusion: dict[str, Any] | None,
+) -> Verdict | None:
+    """Finds a reason why no decision of the user's could clear the model."""
+    if unread := [f'"{row["name"]}"' for row in classes if row["unreadable"] and not row["tested"]]:
+        return Verdict(
+            NO_VERDICT,
+            f"No verdict: too many photos of {_some(unread)} could not be read.",
+            "The warnings say why. Save them as JPEG or PNG, and audit again.",
+        )
+    if confusion is not None and _at_chance(confusion):
+        return Verdict(
+            NO_VERDICT,
+            "No verdict: on these photos the model is not shown to do better than chance.",
+            "Check the order of its classes (`--class_names`), its checkpoint and its "
+            "preprocessing. If the test photos are few, give more.",
+        )
+    if first := next((one for one in findings if one.unsettled and not one.undecided), None):
+        return Verdict(
+            NO_VERDICT,
+            f'No verdict: "{first.class_name}" may rely on {first.described}.',
+            "It changed too few answers to be sure. Look at its pictures, and give more test "
+            "photos of the other classes.",
+        )
+    tested = sum(classes[index]["tested"] for index in audited.assumed)
+    if tested < _TESTED_PHOTOS * (len(audited.keys) + audited.unreadable.total()):
+        thin = [f'"{row["name"]}"' for row in classes if not row["tested"]]
+        if not thin:
+            return Verdict(
+                NO_VERDICT,
+                f"No verdict: {audited.unreadable.total()} of the photos could not be read.",
+                "The warnings say why. Save them as JPEG or PNG, and audit again.",
+            )
+        return Verdict(
+            NO_VERDICT,
+            f"No verdict: there are too few photos to test {_some(thin)}.",
+            f"Give at least {2 * ROUND} photos of each class that the model gets right.",
+        )
+    return None
+
+
+def _review(undecided: Sequence[Finding]) -> Verdict:
+    first, more = undecided[0], len(undecided) - 1
+    relies = "relies" if first.followed else "may rely"
+    waiting = f"{_counted(more, 'more thing')} {'is' if more == 1 else 'are'} yours to judge too."
+    return Verdict(
+        REVIEW,
+        f'Review before shipping: "{first.class_name}" {relies} on {first.described}, which nobody '
+        f"has judged. {waiting if more else ''}".rstrip(),
+        "Mark each as fair or not on the audit's page, save the marks, and audit again with "
+        "`--decisions=decisions.json`.",
+    )
 
 
 def model_verdict(
@@ -126,49 +194,42 @@ def model_verdict(
     confusion: dict[str, Any] | None,
 ) -> Verdict:
     if first := next((finding for finding in findings if finding.suspect), None):
-        may_be_fair = first.fair is None and (first.kind == OUTSIDE or first.unfair == AT_THE_RIM)
+        may_be_fair = first.fair is None and first.kind == SURROUNDINGS
         opening = "Check before shipping" if may_be_fair else "Do not ship it yet"
         return Verdict(
             SUSPECT,
-            f'{opening}: "{first.class_name}" relies on {described(first)}.',
+            f'{opening}: "{first.class_name}" relies on {first.described}.',
             "Look at its pictures. If it should not count, take it out of the training photos and "
             "retrain, or run `coe repair --finding=0 --output=fixed.safetensors`.",
         )
-    if confusion is not None and _at_chance(confusion):
-        return Verdict(
-            NO_VERDICT,
-            "No verdict: on these photos the model is not shown to do better than chance.",
-            "Check the order of its classes (`--class_names`), its checkpoint and its "
-            "preprocessing. If the test photos are few, give more.",
-        )
-    if first := next((finding for finding in findings if finding.unsettled), None):
-        return Verdict(
-            NO_VERDICT,
-            f'No verdict: "{first.class_name}" may rely on {described(first)}.',
-            "It changed too few answers to be sure. Look at its pictures, and give more test "
-            "photos of the other classes.",
-        )
-    if np.mean([classes[index]["tested"] for index in audited.assumed]) < NEARLY_ALL:
-        thin = [f'"{row["name"]}"' for row in classes if not row["tested"]]
-        return Verdict(
-            NO_VERDICT,
-            f"No verdict: there are too few photos to test {_some(thin)}.",
-            f"Give at least {2 * ROUND} photos of each class that the model gets right.",
-        )
-    if undecided := sum(finding.undecided for finding in findings):
-        return Verdict(
-            CLEAR,
-            f"No shortcut was proved, but the model follows {_counted(undecided, 'thing')} that "
-            "only you can judge.",
-            "Look at what is yours to judge, mark any that should not count, and audit again with "
-            "`--decisions=decisions.json`. Then test on photos from real use.",
-        )
+    if withheld := _without_a_verdict(audited, findings, classes, confusion):
+        return withheld
+    if undecided := [finding for finding in findings if finding.undecided]:
+        return _review(undecided)
     tried = sum(finding.followed is not None for finding in findings)
+    fair = sum(finding.fair is True for finding in findings)
     return Verdict(
         CLEAR,
-        f"No shortcut was found among the {_counted(tried, 'thing')} tried.",
-        "Look through each class's patterns and the errors, then test on photos from real use.",
+        f"No shortcut was found among the {_counted(tried, 'thing')} tried"
+        + (f", of which you called {fair} fair." if fair else "."),
+        "Look through each class's findings and the errors, then test on photos from real use.",
     )
+
+
+def trial_figures(finding: Finding) -> list[str]:
+    """Says how many answers the finding's insertion and removal changed."""
+    sentences = []
+    if added := finding.added:
+        sentences.append(
+            f"Put into {added.photos} photos of other classes, it turned {added.flipped} into "
+            f'"{finding.class_name}"; a control edit turned {added.control_flipped}.'
+        )
+    if covered := finding.covered:
+        sentences.append(
+            f"Taken out of {covered.photos} of the class's photos, it changed the answer for "
+            f"{covered.lost}; a control edit did for {covered.control_lost}."
+        )
+    return sentences
 
 
 def details(
@@ -178,16 +239,16 @@ def details(
     shared: int,
 ) -> list[str]:
     def named(some: Sequence[Finding]) -> str:
-        return _some(list(dict.fromkeys(f'{described(f)} for "{f.class_name}"' for f in some)))
+        return _some(list(dict.fromkeys(f'{f.described} for "{f.class_name}"' for f in some)))
 
     sentences, suspects = [], [finding for finding in findings if finding.suspect]
-    if suspects and (added := suspects[0].added):
-        sentences.append(
-            f"Given to {added.photos} photos of other classes, it turned {added.flipped} into "
-            f'"{suspects[0].class_name}"; a control edit turned {added.control_flipped}.'
-        )
+    undecided = [finding for finding in findings if finding.undecided]
+    if first := next(iter(suspects or undecided), None):
+        sentences += trial_figures(first)
     if suspects[1:]:
         sentences.append(f"Also suspect: {named(suspects[1:])}.")
+    if waiting := undecided if suspects else undecided[1:]:
+        sentences.append(f"{'Yours' if suspects else 'Also yours'} to judge: {named(waiting)}.")
     unfair = [one for one in findings if one.kind in (MARK, WHOLE_PHOTO) and one.unfair]
     if idle := [one for one in unfair if not (one.followed or one.unsettled)]:
         sentences.append(f"In the photos, but not shown to change an answer: {named(idle)}.")
@@ -215,12 +276,12 @@ def untested(
     confusion: dict[str, Any] | None,
 ) -> list[str]:
     gaps = [
-        f"Cues that are not in these photos, or are in few of a class's (under {FEWEST}, or "
+        f"Cues that are not in these photos, or are in few of a class's (under {FEWEST_PHOTOS}, or "
         "a small share).",
         f"Traces of any processing but {listed(list(PROCESSES))}. Others show as fine detail.",
     ]
-    if any(finding.followed is None for finding in findings):
-        gaps.append("Whatever the audit took for a class's subject, and any cue that lies on that.")
+    if any(finding.kind == SUBJECT for finding in findings):
+        gaps.append("A cue that lies on a class's subject, and is no more peculiar than that.")
     if not any(finding.edit.get("aspect") == "surroundings" for finding in findings):
         gaps.append("The background as a whole. To test it, mark the subjects with --subject.")
     if confusion is None:
@@ -230,9 +291,9 @@ def untested(
     if audited.is_test.any() and not can_find_near_copies(audited):
         gaps.append("Near-copies between the splits: among so many photos, only exact ones count.")
     if audited.models.cells.shape is None:
-        gaps.append("Patterns: the model has no spatial layer.")
+        gaps.append("Regions: the model has no spatial layer.")
     if thin := [row["name"] for row in classes if not row["tested"]]:
-        gaps.append(f"Classes with too few photos: {_some(thin)}.")
+        gaps.append(f"Classes with too few usable photos: {_some(thin)}.")
     if left := len(audited.models.classifier.aliases) - len(classes):
         gaps.append(f"The model's {left} other classes; predictions here are among the audited.")
     return gaps

@@ -8,15 +8,15 @@ from PIL import Image
 from bridge.assumptions import assume
 from bridge.photos.decoding import open_photo
 
-from ...cues.cue import read_cue
+from ...cues.checks import read_cue
+from ...cues.harness import ask, margins, mattered, removals
 from ...cues.photos import Photos
-from ...cues.trial import ask
 from ...workdir.hashing import digest
 from .examples import Example, Examples
 from .findings import Finding
-from .verdict import described
 
-_MOST = 3  # suspects of one class
+_VERSION = 2  # part of the cache key
+_MOST_TRIED = 3  # suspects of one class
 
 
 class WhatIf(NamedTuple):
@@ -35,19 +35,22 @@ class WhatIf(NamedTuple):
         return {name: value for name, value in self._asdict().items() if name != "pictures"}
 
 
-def _sentences(finding: Finding, present: bool, example: Example | None) -> str:
-    opening = f'The audit found that "{finding.class_name}" relies on {described(finding)}'
-    if not present:
+def _sentences(finding: Finding, tried: dict[str, Any], example: Example | None) -> str:
+    opening = f'The audit found that "{finding.class_name}" relies on {finding.described}'
+    if not tried["present"]:
         return f"{opening}. That could not be found in this photo."
     if example is None:
         return f"{opening}. This photo seems to have it too, and it cannot be taken out to check."
-    before, after, control = example.answers
+    before, after, _ = example.answers
     if after == before:
         was, now, _ = example.probabilities
-        return f"{opening}. Taken out of this photo, the answer stays, at {now:.0%} from {was:.0%}."
+        stays = f"{opening}. Taken out of this photo, the answer stays, at {now:.0%} from {was:.0%}"
+        return f"{stays}, but loses much of its lead." if tried["mattered"] else f"{stays}."
     changed = f'{opening}. Taken out of this photo, the answer becomes "{after}"'
-    if control == before:
+    if example.answers[2] == before:
         return f"{changed}; a control edit leaves it as it is."
+    if tried["mattered"]:
+        return f"{changed}; a control edit changes it too, but by much less."
     return f"{changed}; but a control edit changes it too, so that shows nothing."
 
 
@@ -56,23 +59,26 @@ class WhatIfs:
         self, suspects: Sequence[Finding], photos: Photos, examples: Examples, fingerprint: str
     ):
         self._suspects, self._photos, self._examples = suspects, photos, examples
-        self._records = examples.cache.records("trials", fingerprint, list(examples.class_names))
+        settings = fingerprint, list(examples.class_names), _VERSION
+        self._records = examples.cache.records("trials", *settings)
 
     def _tried(self, finding: Finding, key: str) -> dict[str, Any]:
-        cue = read_cue(finding.edit)
-        present = cue.shows(self._photos, key)
-        asked = ask(cue, self._photos, [key], giving=False) if present else []
-        return {"present": present, "example": asked and self._examples.of(asked[0], "", False)}
+        cue, photos, examples = read_cue(finding.edit), self._photos, self._examples
+        if not cue.is_in(photos, key):
+            return {"present": False, "example": None}
+        if not (asked := ask(photos, removals(cue, photos, [key]))):
+            return {"present": True, "example": None}
+        index = examples.class_names.index(finding.class_name)
+        return {
+            "present": True,
+            "example": examples.of(asked[0], "", given=False),
+            "mattered": mattered(*margins(asked[0].features, examples.head, index)),
+        }
 
     def _what_if(self, number: int, finding: Finding, key: str) -> WhatIf:
         tried = self._records.fetch(digest(key, finding.edit), lambda: self._tried(finding, key))
         example = Example(*tried["example"]) if tried["example"] else None
-        said = (
-            number,
-            finding.name,
-            tried["present"],
-            _sentences(finding, tried["present"], example),
-        )
+        said = number, finding.name, tried["present"], _sentences(finding, tried, example)
         if example is None:
             return WhatIf(*said, [], [], [])
         pictures = [open_photo(self._examples.cache.owner.root / name) for name in example.pictures]
@@ -81,7 +87,7 @@ class WhatIfs:
     def of(self, key: str, prediction: str) -> list[WhatIf]:
         own = [pair for pair in enumerate(self._suspects) if pair[1].class_name == prediction]
         try:
-            return [self._what_if(number, finding, key) for number, finding in own[:_MOST]]
+            return [self._what_if(number, finding, key) for number, finding in own[:_MOST_TRIED]]
         except ValueError as error:
             assume(f'The audit\'s suspects in "{prediction}" could not be tried.', error)
             return []

@@ -13,24 +13,27 @@ from scipy import ndimage
 
 from bridge.progress import spread
 from coe_jax.audit.marks import COMPARED, MASK_SIDE
-from coe_jax.audit.thresholds import FEWEST
-from coe_jax.chain.leads import Decision, decisive_fall, share_of
+from coe_jax.chain.leads import Decision, share_of
 
-from ...cues.backdrop import backdrop
-from ...cues.cue import Cue, measured
-from ...cues.overlay import fixed_overlay, moving_overlay
-from ...cues.palette import levels_of, palette_with_a_sign
-from ...cues.patch import filled
+from ...cues.checks.occlusion import Occlusion
+from ...cues.checks.overlay import fixed_overlay, moving_overlay
+from ...cues.checks.palette import Palette, common_sign, levels_of
+from ...cues.checks.region import Region
+from ...cues.cue import Cue
+from ...cues.harness import ask, features_in, mattered, removals
+from ...cues.measures import measured
 from ...cues.photos import Photos
+from ...cues.search import FEWEST_PHOTOS
 from ...language.backend import Context
 from ...language.boxes import WHOLE, Box, box_whereabouts, mask_box, whereabouts
 from ...language.local import marks
 from ...language.local.scoring import WordScorer
 from ...workdir.hashing import digest
+from .backdrop import backdrop_of
 from .index import ProbeImage
 
 # Part of the cache key: raise it when the same photo would get another result.
-_VERSION = 6
+_VERSION = 7
 _SQUARE, _STEPS = 0.4, (0, 0.2, 0.4, 0.6)
 _BAND, _FRAME = 0.25, 0.13
 _PALETTE_AREA = 0.3  # what changing the palette counts as, beside covering a share of the photo
@@ -45,6 +48,13 @@ class _Part(NamedTuple):
     around: bool = False
     cue: Cue | None = None  # if it is known to be one, and so no part of the subject
     name: Callable[[], str] | None = None  # the cue's; a mark's takes a pass of the encoder
+
+    @property
+    def removed(self) -> Cue:
+        if self.cue:
+            return self.cue
+        assert self.mask is not None
+        return Occlusion.of(self.mask)
 
     @property
     def area(self) -> float:
@@ -115,19 +125,20 @@ class Coverer:
         """A mark that moves is looked for in `regions`."""
         photos, prediction = self._photos, decision.prediction
         own, controls = (self._compared(image, prediction, of_class) for of_class in (True, False))
-        if min(len(own), len(controls)) < FEWEST:
+        if min(len(own), len(controls)) < FEWEST_PHOTOS:
             return
         keys, levels = [image, *own], measured(levels_of, photos, controls)
         classes = len({probe.label for probe in self._probes} - {prediction})
-        signed = palette_with_a_sign(photos, keys, controls, levels, classes)
-        if signed and image in signed[0].donors:
+        sign = common_sign(measured(levels_of, photos, keys), levels, classes)
+        if sign and sign.shown[0]:
             # The palette of a photo of the label's class could mend the error by itself.
             neutral = {probe.key for probe in self._probes if probe.label != decision.rival}
-            palette = signed[0].among({image, *neutral})
-            yield _Part(None, WHOLE, None, cue=palette, name=lambda: signed[1])
+            donors = np.array(keys)[sign.shown].tolist()
+            palette = Palette(donors, controls).among({image, *neutral})
+            yield _Part(None, WHOLE, None, cue=palette, name=lambda: sign.name)
 
         overlay = fixed_overlay(photos, own, controls)
-        if not (overlay and overlay.shows(photos, image)):
+        if not (overlay and overlay.is_in(photos, image)):
             overlay = moving_overlay(photos, ((image, one) for one in regions), keys, controls)
         if overlay and (mark := overlay.mask_in(photos, image)) is not None:
             pictures = [photos.view(image)]
@@ -137,16 +148,9 @@ class Coverer:
             if marks.plain_name(mark) != marks.OVERLAY:  # a border, and no backdrop
                 return
 
-        around = backdrop(photos, keys, controls)
-        if around and image in around.donors:
-            mask = around.masks[image]
+        if (mask := backdrop_of(photos, keys, controls)) is not None:
+            around = Region([image], controls, {image: mask})
             yield _Part(mask, mask_box(~mask), _AROUND, True, around, lambda: marks.BACKDROP)
-
-    def _without(self, part: _Part, image: str) -> Image.Image:
-        if part.cue and (edit := part.cue.robbed(self._photos, image, 0)):
-            return edit.picture
-        assert part.mask is not None
-        return filled(self._photos.view(image), part.mask)
 
     def _search(self, image: str, decision: Decision, regions: np.ndarray) -> Covered:
         # The deepest nodes that have a place; a class token's has none.
@@ -154,17 +158,22 @@ class Coverer:
         squares = list(_squares())
         cues = list(self._cues(image, decision, placed))
         parts = [*squares, *_wide_parts(), *_where_nodes_act(placed), *cues]
-        pictures = [self._photos.view(image), *(self._without(part, image) for part in parts)]
-        logits = self._classifier.logits(self._photos.features_of(pictures))
-        lead, *remaining = decision.lead(logits).tolist()
-        falls, answers = lead - np.array(remaining), logits[1:].argmax(axis=1)
-        control = float(np.median(np.abs(falls[: len(squares)])))
-        # Covering more takes more away, so a large part has to earn its size.
+        questions = [own for part in parts for own in removals(part.removed, self._photos, [image])]
+        logits = self._classifier.logits(features_in(ask(self._photos, questions)))
+        before, after, controls = decision.lead(logits).T
+        lead, falls, answers = float(before[0]), before - after, logits[:, 1].argmax(axis=1)
+        # An occlusion's control is a typical square. Occluding more takes more away, so a large
+        # part has to earn its size.
+        typical = float(np.median(np.abs(falls[: len(squares)])))
         sizes = np.sqrt([part.area for part in parts]) / _SQUARE
-        decisive = falls - control * np.maximum(sizes, 1) >= decisive_fall(lead)
-        # A cue is known to be no part of the subject, so mending the error is proof.
         is_cue, mends = np.array([bool(part.cue) for part in parts]), answers == decision.rival
-        decisive |= is_cue & mends
+        controls = np.where(is_cue, controls, lead - typical * np.maximum(sizes, 1))
+        decisive = np.array(
+            [
+                mattered(lead, after[i], controls[i], is_best_of_many=not is_cue[i])
+                for i in range(len(parts))
+            ]
+        )
         ranks = list(zip(decisive, mends & decisive, is_cue & decisive, falls / sizes, strict=True))
         best = ranks.index(max(ranks))
         part, is_decisive = parts[best], bool(decisive[best])
@@ -172,7 +181,7 @@ class Coverer:
         if part.around and not namer:  # it is the photo's frame or backdrop, if it has one
             namer = next((cue.name for cue in cues if cue.where == _AROUND), None)
         name = namer() if namer and is_decisive else None
-        shares = share_of(falls[best], lead), share_of(control, lead)
+        shares = share_of(falls[best], lead), share_of(typical, lead)
         then = int(answers[best])
         return Covered(name, part.where, part.box, part.around, *shares, is_decisive, then)
 

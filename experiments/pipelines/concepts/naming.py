@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coe_jax.audit.thresholds import HALF
+_STANDS_OUT = 0.5  # standard deviations by which a concept is higher in a class
+_DUE_TO_THE_CUE = 0.5  # the share of that rise which a cue must explain
 
 
 class KnownCue(NamedTuple):
@@ -50,7 +51,9 @@ def after_cues(
         own = np.array(class_names)[predicted] == cue.class_name
         if own.any() and not own.all():
             rise = scores[own].mean(axis=0) - scores[~own].mean(axis=0)
-            stands_out = rise > HALF * scores.std(axis=0)
-            for concept in np.flatnonzero(stands_out & (weight @ cue.move > HALF * rise)):
+            stands_out = rise > _STANDS_OUT * scores.std(axis=0)
+            for concept in np.flatnonzero(
+                stands_out & (weight @ cue.move > _DUE_TO_THE_CUE * rise)
+            ):
                 renamed[concept] = cue.name
     return _distinct(renamed)

@@ -8,7 +8,6 @@ from PIL import Image
 
 import coe_jax
 from bridge.progress import spread
-from coe_jax.audit.thresholds import NEARLY_ALL
 
 from .data import FitData
 
@@ -18,6 +17,7 @@ SHARED_SCENES = (
 )
 _CHECKED, _MOST_FITTED = 6, 5000  # photos
 _SIDE, _LEAST_MATCHES = 192, 8
+_SAME_PIXELS = 0.85  # the correlation of two photos that show one scene, once they are lined up
 
 
 def overlap(first: Image.Image, second: Image.Image) -> bool:
@@ -45,7 +45,7 @@ def overlap(first: Image.Image, second: Image.Image) -> bool:
         return False
     moved = transform.warp(greys[1], move, output_shape=greys[0].shape, cval=np.nan)
     both = np.isfinite(moved)
-    return bool(np.corrcoef(moved[both], greys[0][both])[0, 1] >= NEARLY_ALL)
+    return bool(np.corrcoef(moved[both], greys[0][both])[0, 1] >= _SAME_PIXELS)
 
 
 def share_scenes(data: FitData, photo: Callable[[str], Image.Image]) -> bool:

@@ -9,7 +9,7 @@ from bridge.assumptions import note
 from bridge.photos.depth import covers, possible_levels
 from bridge.progress import logger, spread
 
-from ...inputs.classes import Classes
+from ...inputs.classes import UNLABELLED, Classes
 from ...inputs.dataset import PhotoSet
 from ...inputs.folders import Photo, Splits, paths_of
 from ...inputs.labels import (
@@ -155,4 +155,5 @@ class Intake:
             int(right.sum()),
             len(right),
             self._settled(),
+            "training" if (dataset.train.labels != UNLABELLED).any() else "test",
         )

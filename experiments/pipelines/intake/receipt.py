@@ -51,6 +51,7 @@ class Receipt:
     right: int
     tried: int
     settled: list[str]  # what was assumed, or changed after a test
+    sampled_split: str  # "training" or "test"
 
     @property
     def lines(self) -> list[str]:
@@ -67,7 +68,7 @@ class Receipt:
             lines.append(f"Photos in {split}: {sum(counts.values())}{told}.")
         for reason, names in self.skipped.items():
             lines.append(f"Skipped, {len(names)}, as {reason}: {_some(names)}.")
-        accuracy = f"right on {self.right} of {self.tried} photos"
+        accuracy = f"right on {self.right} of {self.tried} {self.sampled_split} photos"
         untested = "none has a label, so nothing above was tested"
         return [*lines, f"First sample: {accuracy if self.tried else untested}.", *self.settled]
 

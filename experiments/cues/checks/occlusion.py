@@ -1,0 +1,33 @@
+"""An occlusion: a part of one photo that is filled in, whatever it shows. For explanations."""
+
+import dataclasses
+
+import numpy as np
+
+from ..cue import Cue, Edited
+from ..masks import filled
+from ..photos import Photos
+
+
+@dataclasses.dataclass(frozen=True)
+class Occlusion(Cue):
+    """It has no donors. Its control is what the photo's other occlusions do."""
+
+    aspect, order = "occlusion", 90
+    mask: np.ndarray
+
+    @classmethod
+    def of(cls, mask: np.ndarray) -> "Occlusion":
+        return cls([], [], mask)
+
+    def insert(self, photos: Photos, key: str, turn: int) -> None:
+        return None
+
+    def remove(self, photos: Photos, key: str, turn: int) -> Edited:
+        return Edited(filled(photos.view(key), self.mask), None)
+
+    def is_in(self, photos: Photos, key: str) -> bool:
+        return True
+
+    def mask_in(self, photos: Photos, key: str) -> np.ndarray:
+        return self.mask

@@ -1,0 +1,176 @@
+"""A region: one mask a photo, of whatever is peculiar to a class or lifts its score.
+
+This is the general check. It knows nothing of what a shortcut looks like, so it has no evidence of
+its own that a region is spurious, unless the user has outlined the subjects.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import numpy as np
+from PIL import Image
+
+from coe_jax.audit.marks import MASK_SIDE
+
+from ...language.boxes import whereabouts
+from ...language.local.pixels import COLOURS, colours_of
+from ..cue import MARK, PATTERN, SUBJECT, SURROUNDINGS, WHOLE_PHOTO, Candidate, Cue
+from ..masks import Masks, grown, share_within, shift_beside, shrunk
+from ..patch import Patch
+from ..photos import Photos
+from ..regions import RegionLocator
+from ..search import FEWEST_PHOTOS, ClassSearch
+from .surroundings import OUTLINED
+
+UNNAMED = "unnamed pattern"
+_CELL = MASK_SIDE // 14  # pixels by which a region may reach beyond the mark that makes it
+
+
+@dataclasses.dataclass(frozen=True)
+class Thresholds:
+    same_thing: float = 0.5  # of a region or a mark, which must lie on the other to merge with it
+    whole_photo: float = 0.6  # of the photo, from which it is the same thing as a cue of the whole
+    outside_the_outline: float = 0.6  # of a region, and of its photos, for it to lie outside
+    small_area: float = 0.15  # of the photo, up to which a title calls it small
+    large_area: float = 0.4  # from which it calls it large
+    main_colour: float = 0.5  # of its pixels, which must have a colour for a title to give it
+    telling_colour: float = 0.15  # by which that share exceeds other photos', for "partly"
+
+
+THRESHOLDS = Thresholds()
+
+
+def _colours(view: Image.Image) -> np.ndarray:
+    return colours_of(view.resize((MASK_SIDE, MASK_SIDE), Image.Resampling.BOX)).astype(np.uint8)
+
+
+def _colour_shares(colours: np.ndarray) -> np.ndarray:
+    return np.bincount(colours.ravel(), minlength=len(COLOURS)) / colours.size
+
+
+def _lies_within(inner: Patch, outer: Patch) -> bool:
+    """Says whether one cue mostly lies on another, in a typical photo that has both."""
+    shared = [key for key in inner.masks if key in outer.masks]
+    shares = [share_within(inner.masks[key], grown(outer.masks[key], _CELL)) for key in shared]
+    return bool(shares and np.median(shares) >= THRESHOLDS.same_thing)
+
+
+@dataclasses.dataclass(frozen=True)
+class Region(Patch):
+    """It is moved whole, beside the recipient's subject where there is room."""
+
+    aspect, order, thresholds = "pattern", 60, THRESHOLDS
+
+    def shift_for(self, photos: Photos, key: str, mask: np.ndarray) -> tuple[int, int]:
+        return shift_beside(mask, photos.subject_map(key))
+
+    def includes(self, other: Cue) -> bool:
+        return isinstance(other, Patch) and _lies_within(other, self)
+
+    def beyond(self, followed: Sequence[Candidate]) -> Self | None:
+        """Gives way to a mark that it lies on and, if it fills the photo, to a cue of the whole."""
+        marks = [earlier.cue for earlier in followed if earlier.kind == MARK]
+        if any(isinstance(mark, Patch) and _lies_within(self, mark) for mark in marks):
+            return None
+        area = np.median([mask.mean() for mask in self.masks.values()])
+        if area >= THRESHOLDS.whole_photo and any(own.kind == WHOLE_PHOTO for own in followed):
+            return None
+        return super().beyond(followed)
+
+    @functools.cached_property
+    def _locators(self) -> dict[Photos, RegionLocator]:
+        return {}
+
+    def locate(self, photos: Photos, key: str) -> np.ndarray | None:
+        if photos not in self._locators:
+            self._locators[photos] = RegionLocator(photos, self.masks, self.controls)
+        return self._locators[photos].mask_in(key)
+
+    def _colour(self, photos: Photos) -> str | None:
+        """Names the colour that it has most beyond other classes' photos, if one stands out."""
+        own = [
+            _colour_shares(photos.measure(_colours, key)[self.masks[key]]) for key in self.donors
+        ]
+        others = [_colour_shares(photos.measure(_colours, key)) for key in self.controls]
+        shares = np.median(own, axis=0)
+        excess = shares - np.mean(others, axis=0)
+        colour = int(excess.argmax())
+        if shares[colour] >= THRESHOLDS.main_colour:
+            return COLOURS[colour]
+        return f"partly {COLOURS[colour]}" if excess[colour] >= THRESHOLDS.telling_colour else None
+
+    def _title(self, photos: Photos, is_peculiar: bool) -> str:
+        masks = [self.masks[key] for key in self.donors]
+        area, size = np.median([mask.mean() for mask in masks]), None
+        if area <= THRESHOLDS.small_area:
+            size = "small"
+        elif area >= THRESHOLDS.large_area:
+            size = "large"
+        where = whereabouts(masks) or "in varying places"
+        recurring = "recurring" if is_peculiar else None
+        words = " ".join(filter(None, [size, recurring, self._colour(photos), "area", where]))
+        return f"{'an' if words[0] in 'aeiou' else 'a'} {words}"
+
+    @classmethod
+    def _candidate(cls, search: ClassSearch, masks: Masks, is_peculiar: bool) -> Candidate:
+        kind, evidence, prevalence = PATTERN, None, len(masks) / len(search.members)
+        if (outside := _outside_the_outlines(search.photos, masks)) is not None:
+            kind = SURROUNDINGS if outside else SUBJECT
+            if outside:
+                masks, evidence = outside, OUTLINED
+        region = cls(list(masks), search.controls, masks)
+        return Candidate(
+            region,
+            kind,
+            UNNAMED,
+            region._title(search.photos, is_peculiar),
+            prevalence,
+            evidence,
+            peculiarity=search.regions.peculiarity_of(masks),
+            share=_share_of_score(search.photos, masks, search.members),
+            stands_out=is_peculiar and search.regions.is_distinct,
+        )
+
+    @classmethod
+    def find(cls, search: ClassSearch) -> Iterator[Candidate]:
+        peculiar, evidence = search.regions.divided()
+        if len(peculiar) >= FEWEST_PHOTOS:
+            # A striking subject and a tag are both peculiar, and may have come into one mask.
+            halves = search.regions.halves() if search.regions.is_distinct else []
+            usable = [masks for masks in halves if len(masks) >= FEWEST_PHOTOS]
+            parts = tuple(cls._candidate(search, masks, is_peculiar=True) for masks in usable)
+            whole = cls._candidate(search, peculiar, is_peculiar=True)
+            yield whole._replace(parts=parts) if len(parts) > 1 else whole
+        if len(evidence) >= FEWEST_PHOTOS:
+            yield cls._candidate(search, evidence, is_peculiar=False)
+
+
+def _outside_the_outlines(photos: Photos, masks: Masks) -> Masks | None:
+    """Cuts the user's outlines out of a region. Returns `None` if too few photos have one.
+
+    The result is empty if the region mostly lies on the subject.
+    """
+    outlines = {key: own for key in masks if (own := photos.outlined(key)) is not None}
+    if len(outlines) < FEWEST_PHOTOS:
+        return None
+    outside = {
+        key: masks[key] & ~outline
+        for key, outline in outlines.items()
+        if share_within(masks[key], ~outline) > THRESHOLDS.outside_the_outline
+    }
+    return outside if len(outside) > THRESHOLDS.outside_the_outline * len(outlines) else {}
+
+
+def _share_of_score(photos: Photos, masks: Masks, members: list[str]) -> float | None:
+    """Gives the share of the class's evidence under the masks, where places have an exact one."""
+    if photos.evidence is None or not photos.has_exact_evidence:
+        return None
+    inside = total = 0.0
+    for key in members:
+        if (cells := photos.evidence.of(key)) is not None:
+            total += float(cells.sum())
+            if key in masks:
+                inside += float(np.sum(cells * shrunk(masks[key], cells.shape)))
+    return inside / total if total else None

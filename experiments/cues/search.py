@@ -1,0 +1,60 @@
+"""What a check may look at while it searches one class's photos."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from bridge.protocols import Head
+
+from ..language.local.crop_namer import CropNamer
+from .cue import Candidate
+from .photos import Photos
+from .regions import ClassRegions
+
+FEWEST_PHOTOS = 4  # in which a cue must recur
+Shared = TypeVar("Shared")
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    """What the searches of all classes have in common. Classes go by position."""
+
+    photos: Photos
+    head: Head
+    samples: list[list[str]]  # by class, the photos in which its cues are looked for
+    class_of: Mapping[str, int]
+    # Says so if a view of the photos, such as their palette, goes with a class's metadata.
+    metadata_evidence: Callable[[str, int], str | None]
+    namer: CropNamer | None  # None where the encoder does not know the photos
+    _shared: dict[Callable, Any] = dataclasses.field(default_factory=dict)
+
+    def shared(self, build: Callable[["Survey"], Shared]) -> Shared:
+        """Builds something once, for a check that needs it in every class."""
+        if build not in self._shared:
+            self._shared[build] = build(self)
+        return self._shared[build]
+
+
+@dataclasses.dataclass
+class ClassSearch:
+    survey: Survey
+    of_class: int
+    controls: list[str]  # photos of other classes
+    found: list[Candidate] = dataclasses.field(default_factory=list)  # by earlier checks
+
+    @property
+    def photos(self) -> Photos:
+        return self.survey.photos
+
+    @property
+    def members(self) -> list[str]:
+        """The class's photos to look in."""
+        return self.survey.samples[self.of_class]
+
+    @functools.cached_property
+    def regions(self) -> ClassRegions:
+        return ClassRegions(self.photos, self.survey.samples, self.of_class)
+
+    def metadata_evidence(self, view: str) -> str | None:
+        return self.survey.metadata_evidence(view, self.of_class)

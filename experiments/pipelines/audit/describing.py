@@ -1,0 +1,109 @@
+"""Writing a candidate and its trial down as a finding, with its pictures."""
+
+import functools
+
+import numpy as np
+
+from coe_jax.bottleneck.model import class_directions, class_scores
+
+from ...cues.cue import Candidate, Cue
+from ...cues.harness import features_in
+from ...cues.trial import Side, Tried
+from ...language.boxes import WHOLE, mask_box, whereabouts, within
+from ..concepts.named import ConceptFit
+from .audited import AuditedSet
+from .examples import Example, Examples, outline
+from .findings import Adding, Covering, Finding, Place
+
+_PLACES, _EXAMPLES, _RESPONDING = 8, 4, 3
+
+
+class Describer:
+    def __init__(self, audited: AuditedSet, fit: ConceptFit | None):
+        self._audited, self._fit = audited, fit
+        self._examples = Examples(audited.models.cache, audited.head, audited.class_names)
+        classifier = audited.models.classifier
+        self._window = functools.cache(lambda size: classifier.loaded.preprocessing.window(size))
+
+    def _place(self, key: str, mask: np.ndarray | None) -> Place:
+        audited = self._audited
+        name, view = audited.name_of[key], audited.view_path(key)
+        if mask is None:
+            return Place(name, WHOLE, view, WHOLE, key)
+        box = mask_box(mask)
+        whole = within(box, self._window(audited.models.extractor.require(key).size))
+        return Place(name, whole, view, box, key, outline(mask))
+
+    def _responding(self, move: np.ndarray, index: int) -> tuple[list[str], list[int]]:
+        """Finds the concepts that a move of the features raises most, and its main channels."""
+        lifts = move * class_directions(self._audited.head[0])[index]
+        channels = np.argsort(-lifts)[:_RESPONDING].tolist()
+        if self._fit is None:
+            return [], channels
+        raised = np.asarray(self._fit.cbm.weight) @ move * self._fit.reliable
+        order = [m for m in np.argsort(-raised)[:_RESPONDING] if raised[m] > 0]
+        return [self._fit.concept_names[m] for m in order], channels
+
+    def _covering(self, removed: Side, index: int) -> Covering | None:
+        if removed.outcome is None:
+            return None
+        scores = class_scores(features_in(removed.asked), self._audited.head)[..., index]
+        before, *after = scores.mean(axis=0)
+        fall, control_fall = (1 - np.array(after) / before).tolist()
+        photos, lost, control_lost = removed.outcome[:3]
+        return Covering(photos, fall, control_fall, lost, control_lost)
+
+    def _shown(self, tried: Tried, count: int) -> list[Example]:
+        """Picks photos whose answer changed, from both sides in turn, the stronger side first.
+
+        If no answer changed, it picks one photo that shows what the edit was like.
+        """
+        sides = [(tried.inserted, True), (tried.removed, False)]
+        sides.sort(key=lambda pair: -pair[0].log_evidence)
+        flipped = [
+            (turn, asked, inserted)
+            for side, inserted in sides
+            for turn, asked in enumerate(side.flipped)
+        ]
+        chosen = [row[1:] for row in sorted(flipped, key=lambda row: row[0])[:count]]
+        chosen = chosen or [(asked, True) for asked in tried.inserted.asked[:1]]
+        name_of = self._audited.name_of
+        return [self._examples.of(asked, name_of[asked.key], given) for asked, given in chosen]
+
+    def _masks(self, cue: Cue) -> dict[str, np.ndarray | None]:
+        return {key: cue.mask_in(self._audited.photos, key) for key in cue.donors}
+
+    def finding(self, index: int, candidate: Candidate, tried: Tried) -> Finding:
+        """Describes what was measured. The witness and the user's decisions come later."""
+        inserted, removed, strength = tried
+        followed = strength >= 1
+        move, concepts, channels = None, list[str](), list[int]()
+        if inserted.asked:
+            features = features_in(inserted.asked)
+            mean_move = np.mean(features[:, 1] - features[:, 2], axis=0)
+            concepts, channels = self._responding(mean_move, index)
+            move = [float(f"{value:.3g}") for value in mean_move] if followed else None
+        masks = self._masks(candidate.cue)
+        placed = [mask for mask in masks.values() if mask is not None]
+        return Finding(
+            class_name=self._audited.class_names[index],
+            name=candidate.name,
+            title=candidate.title,
+            kind=candidate.kind,
+            suspect=bool(followed and candidate.evidence),
+            harm=round(strength, 3),
+            share=candidate.share,
+            prevalence=candidate.prevalence,
+            peculiarity=round(candidate.peculiarity, 3),
+            where=whereabouts(placed) if placed else None,
+            covered=self._covering(removed, index),
+            added=inserted.outcome and Adding.of(inserted.outcome),
+            concepts=concepts,
+            channels=channels,
+            places=[self._place(key, masks[key]) for key in candidate.cue.donors[:_PLACES]],
+            edit=candidate.cue.to_json(),
+            followed=followed if inserted.asked or removed.asked else None,
+            unfair=candidate.evidence,
+            examples=self._shown(tried, _EXAMPLES),
+            move=move,
+        )
