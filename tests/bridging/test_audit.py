@@ -13,6 +13,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from coe_experiments.cues.checks import palette
 from coe_experiments.cues.checks.processing import Processing
 from coe_experiments.cues.masks import mask_from, mask_text
 from coe_experiments.cues.search import ClassSearch, Survey
@@ -22,7 +23,7 @@ from coe_experiments.language.vocabulary.lexicon import open_vocabulary
 from coe_experiments.pipelines.audit import decisions, findings, region_names, repairing, witness
 from coe_experiments.pipelines.explanation import _misread
 from coe_experiments.workdir.cached import CachedModels
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from skimage import data
 from torchvision import transforms
 
@@ -144,9 +145,9 @@ def test_decisions_carry_over_to_a_retrained_model_and_to_nothing_else(tmp_path,
         preprocess=toys.preprocess,
         class_names=sorted(toys.CLASSES),
     ).audit()
-    assert (
-        again.outcome == "clear" and sum(f.fair is True and f.followed for f in again.findings) == 3
-    )
+    regions = [one for one in again.findings if one.edit["aspect"] == "pattern"]
+    assert sorted(one.class_name for one in regions if one.fair) == sorted(toys.CLASSES)
+    assert not any(one.undecided for one in regions) and not again.other_decisions
 
     stored = json.loads(path.read_text())
     for decision in stored["decisions"]:  # each now lies where its finding does not
@@ -400,14 +401,12 @@ def test_a_colour_cast_is_found_without_labels_and_given_no_origin(tmp_path, run
     assert audit.outcome == "review"  # with no witness, it could be the subject's own colour
 
 
-def test_clipped_levels_make_a_suspect_without_a_witness(tmp_path, run):
+def test_clipped_levels_are_evidence_without_a_witness(tmp_path, run):
     photos = toys.write_photos(tmp_path / "photos", 20)
     for path in photos.glob("green/*"):
-        pixels = np.array(Image.open(path))
-        pixels[:6], pixels[-6:] = 0, 255
-        Image.fromarray(pixels).save(path)
-    found = [one for one in run.audit(photos).findings if one.name == "clipped contrast"]
-    assert [(one.class_name, one.suspect) for one in found] == [("green", True)]
+        ImageOps.autocontrast(Image.open(path), cutoff=25).save(path)
+    (clipped,) = [one for one in run.audit(photos).findings if one.name == "clipped contrast"]
+    assert (clipped.class_name, clipped.unfair) == ("green", palette.CLIPPED)
 
 
 @pytest.mark.parametrize(
@@ -501,7 +500,7 @@ def test_the_witness_accuses_a_cue_that_is_never_the_same_twice(tmp_path):
     assert (first.class_name, first.kind, first.unfair) == ("red", "pattern", witness.KEPT)
     assert first.suspect and first.witness.kept > first.witness.followed
     for place in first.places:
-        assert min(place.box[:2]) > 0.25 and max(np.subtract(place.box[2:], place.box[:2])) < 0.7
+        assert 0.2 < min(place.box[:2]) < 0.66 < min(place.box[2:])  # it, and not the shape
 
 
 @pytest.mark.parametrize(

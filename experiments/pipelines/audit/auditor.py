@@ -104,7 +104,9 @@ class Auditor:
     def _finding(self, index: int, candidate: Candidate, among: int) -> Finding:
         tried = self._tried(index, candidate, among)
         finding = self._describer.finding(index, candidate, tried)
-        if self._witness and (finding.followed or finding.unsettled):
+        if not (finding.followed or finding.unsettled):
+            return finding
+        if self._witness:
             finding = self._witness.judge(finding, candidate, tried.inserted, index)
         if candidate.may_be_natural and finding.witness is None:
             return dataclasses.replace(finding, unfair=None, suspect=False)
