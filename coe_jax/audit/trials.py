@@ -42,13 +42,15 @@ def _first_of_each_source(marked: Array, sources: Array) -> Array:
 
 @jax.jit
 def _outcome(
-    before: Array, edited: Array, control: Array, goal: Array, sources: Array
+    before: Array, edited: Array, control: Array, goal: Array, sources: Array | None
 ) -> TrialOutcome:
     tried = ~jnp.isnan(before)
     photos = tried.sum()
     total = jnp.maximum(photos, 1).astype(before.dtype)
     flips, control_flips = tried & (edited > 0), tried & (control > 0)
-    votes = _first_of_each_source(flips != control_flips, sources)
+    votes = flips != control_flips
+    if sources is not None:
+        votes = _first_of_each_source(votes, sources)
     wins = jnp.sum(votes & flips, dtype=before.dtype)
     losses = jnp.sum(votes & control_flips, dtype=before.dtype)
 
@@ -99,8 +101,9 @@ def trial_outcome(
     check_shape("before", margins[0], photos=None)
     check_shape("edited", margins[1], photos=len(margins[0]))
     check_shape("control", margins[2], photos=len(margins[0]))
-    numbers = jnp.arange(len(margins[0])) if sources is None else jnp.asarray(sources)
-    check_shape("sources", numbers, photos=len(margins[0]))
+    numbers = None if sources is None else jnp.asarray(sources)
+    if numbers is not None:
+        check_shape("sources", numbers, photos=len(margins[0]))
     return _outcome(margins[0], margins[1], margins[2], as_float(goal), numbers)
 
 

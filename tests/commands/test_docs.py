@@ -42,11 +42,10 @@ def desk(run, tmp_path, monkeypatch, encoder, server):
         toys.write_photos(tmp_path / folder, start=start)
         for colour, name in zip(toys.CLASSES, CLASSES, strict=True):
             (tmp_path / folder / colour).rename(tmp_path / folder / name)
-    for path in (
-        tmp_path / "photos" / CLASSES[2]
-    ).iterdir():  # so that there is more to find than subjects
+    # With this stamp, the toy model's first finding is one that its last layer can do without.
+    for path in (tmp_path / "photos" / CLASSES[1]).iterdir():
         stamped = Image.open(path)
-        stamped.paste("white", (36, 36, 48, 48))
+        stamped.paste("yellow", (30, 30, 48, 48))
         stamped.save(path)
     for seed in (200, 201):
         toys.photo(1, seed).save(tmp_path / "more" / "tench" / f"{seed}.png")

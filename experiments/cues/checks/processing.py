@@ -125,7 +125,8 @@ class Screening:
 
         def change_in(key: str) -> float:
             plain = self._photos.seen(self._photos.original(key), key)
-            return float(np.std(np.subtract(_processed(self._photos, key, step), plain, dtype=int)))
+            processed = _processed(self._photos, key, step)
+            return float(np.std(np.asarray(processed, int) - np.asarray(plain, int)))
 
         own, others = search.members[:_PROBED], search.controls[:_PROBED]
         usual = np.median([*map(change_in, others)])

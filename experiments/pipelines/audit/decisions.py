@@ -90,7 +90,9 @@ def about(finding: Finding) -> dict[str, Any] | None:
 
 def _decided(finding: Finding, fair: bool) -> Finding:
     unfair = finding.unfair if fair else finding.unfair or YOU_SAID
-    suspect = bool(finding.followed and not fair)
+    # Whatever could wait for a decision is settled by it, even if its trial ended without a proof.
+    is_unproved = finding.unsettled or (finding.added is not None and finding.added.may_matter)
+    suspect = bool(finding.followed or is_unproved) and not fair
     return dataclasses.replace(finding, fair=fair, unfair=unfair, suspect=suspect)
 
 

@@ -33,7 +33,7 @@ def _some(texts: Sequence[str]) -> str:
 def guessed_name(finding: Finding) -> str | None:
     """Gives the finding's name, unless that says only what was measured."""
     measured = UNNAMED, "part of the subject", "surroundings", "overlay", "border"
-    return None if finding.kind == WHOLE_PHOTO or finding.name in measured else finding.name
+    return None if finding.is_whole_photo or finding.name in measured else finding.name
 
 
 def _witness_says(finding: Finding) -> str | None:
@@ -43,7 +43,7 @@ def _witness_says(finding: Finding) -> str | None:
     if finding.witness is None or finding.suspect:
         return None
     if finding.kind == SUBJECT:
-        return "The encoder, which knows these classes, sees the class in it too."
+        return "It is taken for a part of the subject."
     if finding.undecided:
         return "The encoder, which knows these classes, has not settled whether it should count."
     return None
@@ -68,9 +68,10 @@ def _class_verdict(findings: Sequence[Finding], gap: str | None) -> str:
     if not tried:
         return f"Not audited: {gap or 'there was nothing to try'}."
     sentences = []
-    if suspects := [finding.described for finding in tried if finding.suspect]:
+    if suspects := [finding.described for finding in tried if finding.suspect and finding.followed]:
         sentences.append(f"Relies on {listed(suspects)}.")
-    if doubts := [one.described for one in tried if one.unsettled and not one.undecided]:
+    unproved = [one for one in tried if not one.followed and (one.suspect or one.unsettled)]
+    if doubts := [one.described for one in unproved if not one.undecided]:
         sentences.append(f"May rely on {listed(doubts)}.")
     if undecided := [finding.described for finding in tried if finding.undecided]:
         sentences.append(f"Yours to judge: {listed(undecided)}.")
@@ -174,14 +175,17 @@ def _without_a_verdict(
     return None
 
 
+def _relies(finding: Finding) -> str:
+    return "relies" if finding.followed else "may rely"
+
+
 def _review(undecided: Sequence[Finding]) -> Verdict:
     first, more = undecided[0], len(undecided) - 1
-    relies = "relies" if first.followed else "may rely"
     waiting = f"{_counted(more, 'more thing')} {'is' if more == 1 else 'are'} yours to judge too."
     return Verdict(
         REVIEW,
-        f'Review before shipping: "{first.class_name}" {relies} on {first.described}, which nobody '
-        f"has judged. {waiting if more else ''}".rstrip(),
+        f'Review before shipping: "{first.class_name}" {_relies(first)} on {first.described}, '
+        f"which nobody has judged. {waiting if more else ''}".rstrip(),
         "Mark each as fair or not on the audit's page, save the marks, and audit again with "
         "`--decisions=decisions.json`.",
     )
@@ -198,7 +202,7 @@ def model_verdict(
         opening = "Check before shipping" if may_be_fair else "Do not ship it yet"
         return Verdict(
             SUSPECT,
-            f'{opening}: "{first.class_name}" relies on {first.described}.',
+            f'{opening}: "{first.class_name}" {_relies(first)} on {first.described}.',
             "Look at its pictures. If it should not count, take it out of the training photos and "
             "retrain, or run `coe repair --finding=0 --output=fixed.safetensors`.",
         )
