@@ -81,6 +81,7 @@ class Photos:
                 self._bars.pop()
 
     def report_work(self) -> None:
+        """Redraws the open progress bar, so that a long step does not look stuck."""
         if self._bars:
             self._bars[-1].update(0)
 

@@ -26,7 +26,10 @@ class Swap(Cue):
         """Gives a picture the aspect of a donor, or of the masked `part` of one."""
 
     def insert(self, photos: Photos, key: str, turn: int) -> Edited:
-        """If it is taken from beside the donor's subject, so is the control's."""
+        """Swaps in a donor's aspect, and a control's.
+
+        If the donor's is taken from beside its subject, so is the control's.
+        """
         view, donor, control = photos.view(key), self.donor(turn), self.control(turn)
         part, controls_part = self.taken_from.get(donor), None
         if part is not None:

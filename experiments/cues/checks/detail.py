@@ -12,7 +12,7 @@ from PIL import Image, ImageFilter
 from coe_jax.audit.marks import MASK_SIDE
 
 from ..cue import SURROUNDINGS, WHOLE_PHOTO, Candidate
-from ..masks import masks_to_json
+from ..masks import box_mask, masks_to_json
 from ..measures import is_nearest_a_donor
 from ..photos import Photos
 from ..processes import detail_of
@@ -68,7 +68,6 @@ class Detail(Swap):
         Large pieces show coarse processing too, but in other photos they would bring the scene.
         """
         evidence, regions = search.metadata_evidence(DETAIL), search.regions
-        parts = regions.beside_the_evidence()
         if regions.is_peculiar_everywhere:
             cue = cls(search.members, search.controls, side=_LARGE_PIECE)
             peculiarity = regions.peculiarity_of(regions.peculiar)
@@ -77,13 +76,12 @@ class Detail(Swap):
                 WHOLE_PHOTO,
                 _NAME,
                 _NAME,
-                1,
-                evidence,
+                evidence=evidence,
                 peculiarity=peculiarity,
                 stands_out=True,
             )
         else:
-            yield from cls.candidates(search, _NAME, evidence, parts)
+            yield from cls.candidates(search, _NAME, evidence, regions.beside_the_evidence())
 
     def beyond(self, followed: Sequence[Candidate]) -> Self | None:
         """Gives way to a mark or a measured cue of the whole, which the detail brings along."""
@@ -114,6 +112,6 @@ class Detail(Swap):
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         if stored.get("from_the_rim"):  # as audits of format version 2 have it
-            rim = np.pad(np.zeros((80, 80), bool), 16, constant_values=True)
+            rim = ~box_mask((1 / 7, 1 / 7, 6 / 7, 6 / 7))
             stored = stored | {"taken_from": masks_to_json(dict.fromkeys(stored["donors"], rim))}
         return super().from_json(stored)

@@ -44,7 +44,7 @@ def levels_of(picture: Image.Image) -> np.ndarray:
 
 
 class Sign(NamedTuple):
-    """Something about a palette that a subject's own colour would not bring about."""
+    """Something unusual at the ends of a class's histograms, such as clipping or a tint."""
 
     name: str
     evidence: str

@@ -17,8 +17,6 @@ from ...workdir.cached import CachedModels
 from ...workdir.hashing import digest
 from .regions import embed_cells
 
-# What an encoder would say of any mosaic.
-ABOUT_MOSAICS = ("photo collage", "split screen", "inset picture", "side by side", "stitching seam")
 _SIDE = 224
 
 
