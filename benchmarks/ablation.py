@@ -5,9 +5,12 @@ python -m benchmarks.ablation --images=imagenette/val --workdir=run/
 
 import numpy as np
 from absl import app, flags
+from coe_experiments import Run
+from coe_experiments.pipelines.chain.building import AtlasBuilder
 from coe_experiments.pipelines.chain.circuits import RULES, CircuitFinder
 from coe_experiments.pipelines.chain.survey import Probe
-from coe_experiments.pipelines.folder import WorkFolder
+
+from benchmarks.opened import opened
 
 IMAGES = flags.DEFINE_string("images", None, "The photos to explain.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "For the cache.", required=True)
@@ -16,11 +19,12 @@ COUNT = flags.DEFINE_integer("count", 50, "How many photos, evenly spread.")
 
 
 def main(_):
-    folder = WorkFolder(WORKDIR.value, MODEL.value)
-    survey = folder.atlases.survey(folder.atlases.layers(None), "relevance")
-    keys = folder.extractor.identify(folder.dataset(IMAGES.value).train.sample(COUNT.value).paths)
+    model, photos = opened(Run(WORKDIR.value, MODEL.value), IMAGES.value)
+    builder = AtlasBuilder(model)
+    survey = builder.survey(builder.layers(None), "relevance")
+    keys = model.extractor.identify(photos.sample(COUNT.value).paths)
     probes = survey.run([Probe(key, -1) for key in keys])
-    finder = CircuitFinder(folder.models, survey, probes)
+    finder = CircuitFinder(model.cached, survey, probes)
     print("| Rule | Matters | Median channels | Lead lost | By random channels |")
     for rule in RULES:
         strengths = np.array([finder.find(probe, rule).strength for probe in probes])

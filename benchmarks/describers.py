@@ -6,11 +6,13 @@ Three fifths of the photos are probes. One fifth is for choosing, and one for re
 """
 
 from absl import app, flags
-from coe_experiments.evaluation.descriptions import compare_descriptions
+from coe_experiments import Run
+from coe_experiments.evaluation.chain_study import ChainStudy
 from coe_experiments.evaluation.entropies import described_sample
-from coe_experiments.language.local.backend import LocalBackend, word_scorer
-from coe_experiments.pipelines.folder import WorkFolder
+from coe_experiments.language.local.backend import LocalBackend
 from coe_experiments.workdir.settings import AtlasOptions
+
+from benchmarks.opened import opened
 
 IMAGES = flags.DEFINE_string("images", None, "A flat folder of varied photos.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "For the cache.", required=True)
@@ -21,16 +23,11 @@ CHANNELS = flags.DEFINE_integer("channels", 32, "Per layer, evenly spaced.")
 
 
 def main(_):
-    folder = WorkFolder(WORKDIR.value, MODEL.value, encoder=ENCODER.value)
-    photos, builder, backend = folder.dataset(IMAGES.value).train, folder.atlases, LocalBackend()
-    probed = photos.take([row for row in range(len(photos)) if row % 5 < 3])
-    index = builder.build(probed, AtlasOptions())
-    atlas, survey, _ = builder.open(index, backend)
-    scorer = word_scorer(builder.context(index), backend)
-    fifth = photos.paths[3 if SPLIT.value == "choose" else 4 :: 5]
-    held_out = folder.extractor.identify(fifth)
-    described = described_sample(atlas, CHANNELS.value)
-    results = compare_descriptions(described, held_out, index=index, survey=survey, scorer=scorer)
+    model, photos = opened(Run(WORKDIR.value, MODEL.value, encoder=ENCODER.value), IMAGES.value)
+    probes = photos.take([row for row in range(len(photos)) if row % 5 < 3])
+    study = ChainStudy(model, probes, AtlasOptions(), LocalBackend(), CHANNELS.value)
+    fifth = photos.take(range(3 if SPLIT.value == "choose" else 4, len(photos), 5))
+    described, results = described_sample(study.atlas, CHANNELS.value), study.descriptions(fifth)
     for row in results.tables[0].rows:
         title, *values = row.values()
         print(f"| {title} |", " | ".join(f"{value:.3f}" for value in values), "|")

@@ -24,7 +24,7 @@ from bridge.models.split import SplitModel
 from bridge.photos.decoding import open_photo
 from bridge.progress import batched
 from bridge.relevance.layers import find_layers
-from bridge.relevance.tracer import Tracer
+from bridge.relevance.tracer import TorchTracer
 
 IMAGES = flags.DEFINE_string("images", None, "Photos to extract.", required=True)
 
@@ -53,7 +53,7 @@ def relevance():
     # zennit's own canonizer only knows torchvision's blocks.
     classifier = SplitModel(torchvision.models.resnet18())
     batch = classifier.sample.repeat(2, 1, 1, 1).to(classifier.device)
-    tracer = Tracer(classifier, find_layers(classifier.module, batch, None), "relevance")
+    tracer = TorchTracer(classifier, find_layers(classifier.module, batch, None), "relevance")
 
     def ours():
         with tracer.trace(batch, [0] * len(batch)) as trace:

@@ -13,18 +13,18 @@ import numpy as np
 import timm
 import torch
 from absl import app, flags
-from coe_experiments import LocalBackend
+from coe_experiments import LocalBackend, Run
 from coe_experiments.evaluation.descriptions import Baselines
 from coe_experiments.inputs.folders import Splits, list_splits
 from coe_experiments.language.atoms import stems
-from coe_experiments.language.local.backend import word_scorer
-from coe_experiments.pipelines.folder import WorkFolder
+from coe_experiments.pipelines.chain.building import AtlasBuilder
 from coe_experiments.workdir.settings import AtlasOptions
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 from torchvision import transforms
 
 from benchmarks import detectors
+from benchmarks.opened import opened
 from bridge.photos.decoding import open_photo
 from bridge.progress import spread
 
@@ -129,12 +129,13 @@ def main(_):
     for kind in KINDS.value:
         make = {"built": built, "classes": classes, "parts": parts}[kind]
         model, preprocess, photos, answers = make()
-        folder = WorkFolder(WORKDIR.value, model, preprocess=preprocess, encoder=ENCODER.value)
-        options = AtlasOptions(("found",), ranking="activation")
-        index = folder.atlases.build(folder.dataset("", splits=Splits(photos, [], [])), options)
-        atlas, survey, _ = folder.atlases.open(index, LocalBackend())
-        scorer = word_scorer(folder.atlases.context(index), None)
-        rivals, channels = Baselines(index, survey, scorer), range(len(answers))
+        run = Run(WORKDIR.value, model, preprocess=preprocess, encoder=ENCODER.value)
+        classifier, probes = opened(run, photos[0].path.parent, Splits(photos, [], []))
+        builder = AtlasBuilder(classifier)
+        index = builder.build(probes, AtlasOptions(("found",), ranking="activation"))
+        surveyed = builder.open(index, LocalBackend())
+        atlas, channels = surveyed.atlas, range(len(answers))
+        rivals = Baselines(index, surveyed.survey, surveyed.scorer)
         methods = {
             "ours": [first_word(atlas.channel("found", channel)) for channel in channels],
             "CLIP-Dissect": rivals.single_labels(),

@@ -6,7 +6,7 @@ python -m benchmarks.nodes --probes=imagenette/train --images=photos/ --workdir=
 from pathlib import Path
 
 from absl import app, flags
-from coe_experiments import CustomBackend, Run
+from coe_experiments import Run
 from coe_experiments.language.local.pixels import MEASURED
 from coe_experiments.reports.pictures import overlay
 from PIL import Image, ImageDraw
@@ -21,14 +21,9 @@ WORKDIR = flags.DEFINE_string("workdir", None, "For the cache and the sheets.", 
 _SIDE, _CAPTION, _ACROSS, _PER_SHEET = 186, 24, 8, 56
 
 
-class Uncaptioned:
-    def caption(self, picture):
-        return ""
-
-
 def tile(explanation, position, number):
     chain, picture = explanation.chain, explanation.picture
-    heated = Image.blend(picture, overlay(picture, chain.heatmaps[position]), 0.4)
+    heated = Image.blend(picture, overlay(picture, chain.nodes[position].heatmap), 0.4)
     shown = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), "white")
     shown.paste(heated.resize((_SIDE - 2, _SIDE)))
     draw = ImageDraw.Draw(shown)
@@ -41,7 +36,7 @@ def main(_):
     run = Run(WORKDIR.value, MODEL.value)
     late = [layer.name for layer in run.atlas(PROBES.value).layers[-2:]]
     tiles, words = [], []
-    for one in run.explain_all(IMAGES.value, backend=CustomBackend(captioner=Uncaptioned())):
+    for one in run.explain_all(IMAGES.value):
         print(f"{one.image}: {one.chain.narrative}\n")
         for position, node in enumerate(one.chain.nodes):
             if node.layer in late:

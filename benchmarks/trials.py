@@ -11,7 +11,6 @@ from collections.abc import Callable
 import numpy as np
 from coe_experiments.cues.cue import Cue, Edited
 from coe_experiments.cues.trial import Trial
-from coe_experiments.pipelines.audit.findings import Adding
 
 _HEAD = np.array([[0.5], [-0.5]], np.float32), np.zeros(2, np.float32)
 _PHOTOS, _DONORS, _RUNS = 96, 32, 2000
@@ -103,7 +102,7 @@ def main():
         for recipients, among in ((96, 2), (96, 20), (48, 20)):
             runs = [tried(*flipping(random, share), among, recipients) for _ in range(_RUNS // 4)]
             followed = np.array([run.strength >= 1 for run in runs])
-            waits = [Adding.of(run.inserted.outcome).may_matter for run in runs]
+            waits = [run.inserted.outcome.may_matter for run in runs]
             figures = f"{followed.mean():.0%} | {np.mean(followed | waits):.0%}"
             print(f"| {share:.0%} | {recipients} | {among} | {figures} |")
 

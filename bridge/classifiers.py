@@ -3,12 +3,12 @@
 from typing import Any
 
 from bridge.errors import require_bridge
-from bridge.models.names import Choice, check_model
+from bridge.models.names import ModelChoice, check_model
 from bridge.protocols import Classifier
 
 
 def load_classifier(
-    model: Any, checkpoint: str | None, preprocess: Any, choice: Choice
+    model: Any, checkpoint: str | None, preprocess: Any, choice: ModelChoice
 ) -> Classifier:
     """A model that implements the protocol itself is taken as it is. Any other is torch's."""
     if hasattr(model, "deciding_layer"):

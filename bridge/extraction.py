@@ -10,7 +10,7 @@ import numpy as np
 
 from bridge.assumptions import assume
 from bridge.classifiers import load_classifier
-from bridge.models.names import Choice
+from bridge.models.names import ModelChoice
 from bridge.photos.batches import check_batch_size, load_batches
 from bridge.photos.decoding import UnreadableImageError, open_photo, range_of
 from bridge.photos.depth import EACH, Range, check_levels, covers, possible_levels
@@ -80,7 +80,9 @@ def _batches(
         raise ValueError("None of the images can be read.")
 
 
-def _loaded(model: Any, checkpoint: PathLike | None, preprocess: Any, choice: Choice) -> Classifier:
+def _loaded(
+    model: Any, checkpoint: PathLike | None, preprocess: Any, choice: ModelChoice
+) -> Classifier:
     if isinstance(preprocess, str):
         preprocess, choice = None, choice._replace(preprocess=preprocess)
     return load_classifier(model, absolute(checkpoint) if checkpoint else None, preprocess, choice)
@@ -118,7 +120,7 @@ def extract_features(
     check_batch_size(batch_size)
     sources = peeked(items(images))
     check_levels(levels)
-    classifier = _loaded(model, checkpoint, preprocess, Choice.of(logits, None, weights))
+    classifier = _loaded(model, checkpoint, preprocess, ModelChoice.of(logits, None, weights))
     size = batch_size or classifier.batch_size
     names, rows = [], []
     for done, batch in _batches("Features", sources, classifier, size, levels):
@@ -167,7 +169,9 @@ def channel_relevance(
         raise ValueError(f"ranking must be relevance or gradient, not {ranking!r}.")
     sources = peeked(items(images))
     check_levels(levels)
-    classifier = _loaded(model, checkpoint, preprocess, Choice.of(logits, multi_label, weights))
+    classifier = _loaded(
+        model, checkpoint, preprocess, ModelChoice.of(logits, multi_label, weights)
+    )
     found = classifier.layers([layers] if isinstance(layers, str) else layers)
     tracer = classifier.tracer(found, ranking)
     size = batch_size or classifier.batch_size // 2

@@ -104,7 +104,7 @@ def _is_numeric(constant: Any) -> bool:
     return not jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
 
 
-class _Trace:
+class _JaxTrace:
     """Relevance is gradient × activation, which for a network of ReLUs is LRP's ε rule."""
 
     def __init__(self, programs: _Programs, stages: list[int], pixels: np.ndarray):
@@ -176,15 +176,15 @@ def _pixels(batch: np.ndarray) -> np.ndarray:
     return np.moveaxis(batch, 1, 3)
 
 
-class _Tracer:
+class _JaxTracer:
     def __init__(self, programs: _Programs, head: Head, stages: list[int], measure: str):
         self._programs, self._head, self._stages, self._measure = programs, head, stages, measure
 
     @contextlib.contextmanager
     def trace(
         self, batch: np.ndarray, classes: Sequence[int], against: int | None = None
-    ) -> Iterator[_Trace]:
-        trace = _Trace(self._programs, self._stages, _pixels(batch))
+    ) -> Iterator[_JaxTrace]:
+        trace = _JaxTrace(self._programs, self._stages, _pixels(batch))
         if self._measure != "activation":
             predicted = class_logits(trace.features, self._head).argmax(axis=1)
             weight = self._head[0]
@@ -278,9 +278,9 @@ class JaxClassifier:
             raise ValueError("No stage has places.")
         return spatial[-1]
 
-    def tracer(self, layers: Sequence[Layer], measure: str) -> _Tracer:
+    def tracer(self, layers: Sequence[Layer], measure: str) -> _JaxTracer:
         stages = [self._names.index(layer.name) for layer in layers]
-        return _Tracer(self._programs, self.head, stages, measure)
+        return _JaxTracer(self._programs, self.head, stages, measure)
 
     def checkpoint(self, head: Head, suffix: str) -> bytes:
         """The head alone, as `head_weight` and `head_bias`: in `.npz`, or else in safetensors."""

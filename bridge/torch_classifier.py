@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from bridge.models.cells import Cells, find_cells
+from bridge.models.cells import FeaturesAndCells, find_cells
 from bridge.models.execution import to_numpy, to_tensor, weight_bytes
 from bridge.models.hardware import default_batch_size
-from bridge.models.names import Choice
+from bridge.models.names import ModelChoice
 from bridge.models.recipes import Recipe
 from bridge.models.rewriting import checkpoint_with_head
 from bridge.models.split import SplitModel
@@ -26,8 +26,8 @@ from bridge.relevance.rulebook import pools_by_attention
 _LOCAL_DEPTH, _DECIDING_DEPTH = 1 / 2, 2 / 3
 
 
-class _Trace:
-    def __init__(self, trace: tracer.Trace):
+class _NumpyTrace:
+    def __init__(self, trace: tracer.TorchTrace):
         self._trace = trace
 
     def scores(self) -> np.ndarray:
@@ -52,23 +52,23 @@ class _Trace:
         return to_numpy(self._trace.projected_totals(layer, to_tensor(direction)))
 
 
-class _Tracer:
-    def __init__(self, own: tracer.Tracer):
+class _NumpyTracer:
+    def __init__(self, own: tracer.TorchTracer):
         self._tracer = own
 
     @contextlib.contextmanager
     def trace(
         self, batch: np.ndarray, classes: Sequence[int], against: int | None = None
-    ) -> Iterator[_Trace]:
+    ) -> Iterator[_NumpyTrace]:
         with self._tracer.trace(to_tensor(batch), classes, against) as trace:
-            yield _Trace(trace)
+            yield _NumpyTrace(trace)
 
     def features_without(self, batch: np.ndarray, removed: np.ndarray) -> np.ndarray:
         return to_numpy(self._tracer.features_without(to_tensor(batch), to_tensor(removed)))
 
 
 class TorchClassifier:
-    def __init__(self, model: Any, checkpoint: str | None, preprocess: Any, choice: Choice):
+    def __init__(self, model: Any, checkpoint: str | None, preprocess: Any, choice: ModelChoice):
         self._model = split = SplitModel(model, checkpoint, preprocess, choice)
         self.preprocessing, self.head = split.preprocessing, split.head_arrays()
         self.has_bias = any(len(source.names) > 1 for source in split.head.sources)
@@ -95,11 +95,11 @@ class TorchClassifier:
         return to_numpy(self._model.features(to_tensor(batch)))
 
     @functools.cached_property
-    def _averaged(self) -> Callable[[Tensor], Cells] | None:
+    def _averaged(self) -> Callable[[Tensor], FeaturesAndCells] | None:
         return find_cells(self._model)
 
     @functools.cached_property
-    def _inner(self) -> Callable[[Tensor], Cells] | None:
+    def _inner(self) -> Callable[[Tensor], FeaturesAndCells] | None:
         with contextlib.suppress(ValueError):  # it has no spatial layer at all
             layer = spatial_layer(*self._example, _LOCAL_DEPTH)
             return functools.partial(layer_cells, self._model, layer)
@@ -121,8 +121,8 @@ class TorchClassifier:
     def deciding_layer(self) -> Layer:
         return spatial_layer(*self._example, _DECIDING_DEPTH)
 
-    def tracer(self, layers: Sequence[Layer], measure: str) -> _Tracer:
-        return _Tracer(tracer.Tracer(self._model, layers, measure))
+    def tracer(self, layers: Sequence[Layer], measure: str) -> _NumpyTracer:
+        return _NumpyTracer(tracer.TorchTracer(self._model, layers, measure))
 
     def checkpoint(self, head: Head, suffix: str) -> bytes:
         return checkpoint_with_head(self._model, *head, suffix)

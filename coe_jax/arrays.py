@@ -8,6 +8,17 @@ import numpy as np
 from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding
 
+__all__ = [
+    "ArrayLike",
+    "as_float",
+    "average_pool",
+    "check_finite",
+    "check_shape",
+    "inverse_spread",
+    "unit_rows",
+    "z_scores",
+]
+
 # NumPy or JAX arrays, torch tensors and nested lists.
 ArrayLike = Any
 _NOISE_LENGTH = 65_537

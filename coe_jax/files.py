@@ -8,6 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+__all__ = [
+    "FormatVersionError",
+    "PathLike",
+    "ReadOnlyError",
+    "absolute",
+    "atomic_write",
+    "check_version",
+    "writable",
+]
+
 PathLike = str | os.PathLike[str]
 
 

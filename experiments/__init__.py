@@ -13,12 +13,9 @@ from .pipelines.audit.repair import Repair, RepairFailedError
 from .pipelines.chain.atlas import Atlas
 from .pipelines.concepts.named import ConceptFit
 from .pipelines.explanation import Explanation
-from .pipelines.run import Run
-from .reports.atlas import write_atlas
-from .reports.audit import write_audit
-from .reports.explanations import write_explanations
 from .reports.export import export_site
-from .reports.fit import write_report
+from .reports.writers import write_atlas, write_audit, write_explanations, write_report
+from .running.run import Run
 from .samples import flawed
 
 __all__ = [

@@ -10,12 +10,11 @@ import sys
 from absl import flags
 
 from .launching.app import launch
-from .options import classes, model, testing, workdir
+from .options import shared, values
 from .pipelines.audit.findings import NO_VERDICT, REVIEW, SUSPECT
-from .reports.audit import write_audit
+from .reports.audit import PAGE
 
-for group in (model, classes, testing):
-    flags.adopt_module_key_flags(group)
+shared.takes(*shared.OF_THE_MODEL, shared.CLASSES, shared.TEST_IMAGES)
 
 _STATUS = {SUSPECT: 3, NO_VERDICT: 4, REVIEW: 5}
 _FAIL = flags.DEFINE_bool(
@@ -28,18 +27,18 @@ _METADATA = flags.DEFINE_string("metadata", None, "A table of each photo's site,
 _DECISIONS = flags.DEFINE_string("decisions", None, "The decisions.json that the page saves.")
 
 
-@workdir.in_turn
+@values.in_turn
 def main() -> None:
-    run = model.open_run()
+    run = values.open_run()
     audit = run.audit(
-        model.IMAGES.value,
-        classes=classes.chosen(),
-        test_images=testing.TEST_IMAGES.value,
+        shared.IMAGES.value,
+        classes=values.chosen_classes(),
+        test_images=shared.TEST_IMAGES.value,
         subject=_SUBJECT.value,
         metadata=_METADATA.value,
         decisions=_DECISIONS.value,
     )
-    print(f"{audit.text}\n\nPage: {write_audit(audit, run.workdir)}")
+    print(f"{audit.text}\n\nPage: {run.workdir / PAGE}")
     if _FAIL.value and audit.outcome in _STATUS:
         sys.exit(_STATUS[audit.outcome])
 

@@ -11,16 +11,16 @@ from pathlib import Path
 from absl import flags
 
 from .launching.app import launch
-from .options import workdir
+from .options import shared, values
 from .workdir.upkeep import PRUNABLE, cache_sizes, prune
 
-flags.adopt_module_key_flags(workdir)
+shared.takes()
 
 _PRUNE = flags.DEFINE_list("prune", [], f"all, or some of {', '.join(PRUNABLE)}.")
 
 
 def main() -> None:
-    folder = Path(workdir.workdir()).expanduser()
+    folder = Path(values.workdir()).expanduser()
     before = cache_sizes(folder).total()
     prune(folder, _PRUNE.value)
     sizes = cache_sizes(folder)

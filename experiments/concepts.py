@@ -10,13 +10,11 @@ coe concepts --source=vocabulary --images=photos/ --workdir=run/
 from absl import flags
 
 from .launching.app import launch
-from .options import bank, endpoint, model
-from .options.unused import refuse
+from .options import shared, values
 from .pipelines.concepts.builtin_bank import MIN_SIZE
-from .pipelines.requests import BANK_SOURCES
+from .pipelines.resolving import BANK_SOURCES
 
-for group in (model, bank, endpoint):
-    flags.adopt_module_key_flags(group)
+shared.takes(*shared.OF_THE_MODEL, shared.CONCEPTS, *shared.OF_THE_ENDPOINT)
 
 _SOURCE = flags.DEFINE_enum("source", "vocabulary", BANK_SOURCES, "Where concepts come from.")
 _PATH = flags.DEFINE_string("path", None, "ConceptNet's dump, or the CUB or AwA folder.")
@@ -26,16 +24,16 @@ _SIZE = flags.DEFINE_integer("size", MIN_SIZE, "How many words to take from the 
 def main() -> None:
     source = _SOURCE.value
     where = f"with --source={source}"
-    refuse([_PATH] if source in ("vocabulary", "llm") else [], where)
-    refuse([] if source == "vocabulary" else [_SIZE], where)
-    refuse([] if source == "llm" else [bank.CONCEPTS, *endpoint.ALL], where)
-    made, files = model.open_run().make_bank(
+    shared.refuse([_PATH] if source in ("vocabulary", "llm") else [], where)
+    shared.refuse([] if source == "vocabulary" else [_SIZE], where)
+    shared.refuse([] if source == "llm" else [shared.CONCEPTS, *shared.OF_THE_ENDPOINT], where)
+    made, files = values.open_run().make_bank(
         source,
-        images=model.IMAGES.value,
+        images=shared.IMAGES.value,
         path=_PATH.value,
         size=_SIZE.value,
-        endpoint=endpoint.endpoint() if source == "llm" else None,
-        concepts=bank.CONCEPTS.value,
+        endpoint=values.endpoint() if source == "llm" else None,
+        concepts=shared.CONCEPTS.value,
     )
     validity = f"; validity: {made.labelled_by}" if made.labelled_by else ""
     print(f"{len(made.concepts)} concepts{validity}", *files, sep="\n")

@@ -8,27 +8,22 @@ import importlib.resources
 from pathlib import Path
 
 import numpy as np
-from absl import flags
 from PIL import Image
 
 from bridge.errors import require_bridge
 from bridge.photos.decoding import open_photo
 from coe_jax.files import absolute
 
-from .language.custom import CustomBackend
 from .launching.app import launch
-from .options import parts, workdir
-from .pipelines.run import Run
-from .reports.atlas import write_atlas
-from .reports.audit import write_audit
-from .reports.explanations import write_explanations
-from .reports.fit import summary, write_report
+from .options import shared
+from .reports.fit import summary
+from .reports.writers import write_explanations
+from .running.run import Run
 from .samples import flawed
 from .workdir.owner import Owner
 from .workdir.views import jpeg
 
-for group in (workdir, parts):
-    flags.adopt_module_key_flags(group)
+shared.takes(shared.CHAIN)
 
 _STAGES = {"Searching": 4, "Auditing": 1, "Regions": 6, "Moments": 1, "Channels": 2, "Circuits": 2}
 _STAGES |= {"Describing": 1, "Explaining": 3}
@@ -88,13 +83,6 @@ CONCEPTS = [
 ]
 
 
-class _Uncaptioned:
-    """The local filter and narrator read no caption, and its model takes over a gigabyte."""
-
-    def caption(self, picture: Image.Image) -> str:
-        return ""
-
-
 def _save(picture: Image.Image, owner: Owner, name: str) -> None:
     if not owner.wrote(f"photos/{name}"):
         owner.write(f"photos/{name}", jpeg(picture, quality=95))
@@ -125,7 +113,6 @@ def _audit(folder: Path) -> None:
     photos = flawed.photos()
     run = Run(folder, flawed.fine_tuned(photos["train"]), class_names=flawed.CLASSES)
     audit = run.audit(photos)
-    write_audit(audit, run.workdir)
     print(f"{audit.text}\n", flush=True)
 
 
@@ -133,13 +120,9 @@ def _explain(folder: Path, crops: Path, probes: Path, whole: Path) -> None:
     run = Run(folder, MODEL)
     fit = run.fit(crops, CONCEPTS, classes=CLASSES)
     print(summary(fit), flush=True)
-    write_report(fit, run.workdir)
-    backend = CustomBackend(captioner=_Uncaptioned())
-    atlas = run.atlas(probes) if parts.CHAIN.value else None
-    explanations = run.explain_all(whole, chain=parts.CHAIN.value, backend=backend)
-    if atlas is not None:
-        atlas.save()
-        write_atlas(atlas, run.workdir)
+    if shared.CHAIN.value:
+        run.atlas(probes)
+    explanations = run.explain_all(whole, chain=shared.CHAIN.value)
     write_explanations(explanations, run.workdir)
     for one in explanations:
         print(f"\n{one.image}: {one.chain.narrative if one.chain else one.text}")
@@ -148,7 +131,7 @@ def _explain(folder: Path, crops: Path, probes: Path, whole: Path) -> None:
 
 def main() -> None:
     require_bridge("torch", "skimage")
-    folder = Path(absolute(workdir.WORKDIR.value or "coe-demo"))
+    folder = Path(absolute(shared.WORKDIR.value or "coe-demo"))
     for one in (folder, folder / "flawed"):
         Owner(one).check()
     photos = write_photos(folder)

@@ -9,13 +9,11 @@ from absl import flags
 
 from .inputs.folders import list_photos
 from .launching.app import launch
-from .options import chain, circuit, language, model, parts, workdir
-from .options.unused import refuse
-from .reports.atlas import write_atlas
-from .reports.explanations import write_explanations
+from .options import shared, values
+from .reports.writers import write_explanations
 
-for group in (model, chain, circuit, language, parts):
-    flags.adopt_module_key_flags(group)
+shared.takes(*shared.OF_THE_MODEL, *shared.OF_THE_ATLAS, *shared.OF_THE_BACKEND)
+shared.takes(shared.CIRCUIT, shared.CHAIN)
 
 _IMAGE = flags.DEFINE_string("image", None, "The photo, or a folder of photos, to explain.")
 _LABEL = flags.DEFINE_string("label", None, "The true class; by default the class folder's.")
@@ -25,27 +23,27 @@ _AGAINST = flags.DEFINE_string(
 _JUDGE = flags.DEFINE_bool("judge", False, "Also has the back end score each narrative.")
 
 
-@workdir.in_turn
+@values.in_turn
 def main() -> None:
     if not _IMAGE.value:
         raise ValueError("Give the photo or folder to explain: --image=dog.jpg")
-    run, backend, arguments = model.open_run(), language.backend(), chain.atlas_arguments()
-    if not parts.CHAIN.value:
-        refuse([*chain.OF_THE_ATLAS, circuit.CIRCUIT, _JUDGE, *language.ALL], "with --nochain")
+    run, backend, of_the_atlas = values.open_run(), values.backend(), vars(values.atlas_arguments())
+    if not shared.CHAIN.value:
+        shared.refuse(
+            [*shared.OF_THE_ATLAS, shared.CIRCUIT, _JUDGE, *shared.OF_THE_BACKEND], "with --nochain"
+        )
     list_photos(_IMAGE.value)  # a wrong path should not wait for the atlas
-    if parts.CHAIN.value and (model.IMAGES.value or any(arguments.values())):
-        run.atlas(model.IMAGES.value, backend=backend, **arguments)
+    if shared.CHAIN.value and any(of_the_atlas.values()):
+        run.atlas(**of_the_atlas, backend=backend)
     explanations = run.explain_all(
         _IMAGE.value,
         label=_LABEL.value,
         against=_AGAINST.value,
-        chain=parts.CHAIN.value,
+        chain=shared.CHAIN.value,
         judge=_JUDGE.value,
         backend=backend,
-        circuit=circuit.CIRCUIT.value,
+        circuit=shared.CIRCUIT.value,
     )
-    if explanations[0].chain is not None:  # so that each channel has a view to link to
-        write_atlas(run.load_atlas(backend), run.workdir)
     page = write_explanations(explanations, run.workdir)
     if len(explanations) == 1:
         print(explanations[0].text, end="\n\n")

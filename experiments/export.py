@@ -3,20 +3,17 @@
 coe export --workdir=run/ --output=report.zip
 """
 
-from absl import flags
-
 from .launching.app import launch
-from .options import output, workdir
+from .options import shared, values
 from .reports.export import export_site
 
-for group in (workdir, output):
-    flags.adopt_module_key_flags(group)
+shared.takes(shared.OUTPUT)
 
 
 def main() -> None:
-    if not output.OUTPUT.value:
+    if not shared.OUTPUT.value:
         raise ValueError("Give the file to write: --output=report.zip")
-    path = export_site(workdir.workdir(), output.OUTPUT.value)
+    path = export_site(values.workdir(), shared.OUTPUT.value)
     print(f"Wrote {path}. Unpack it, and open index.html.")
 
 

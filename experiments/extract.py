@@ -3,18 +3,15 @@
 coe extract --model=timm:resnet18.a1_in1k --images=photos/ --workdir=run/
 """
 
-from absl import flags
-
 from .launching.app import launch
-from .options import bank, model, shards
+from .options import shared, values
 
-for group in (model, bank, shards):
-    flags.adopt_module_key_flags(group)
+shared.takes(*shared.OF_THE_MODEL, shared.CONCEPTS, *shared.OF_SHARDS)
 
 
 def main() -> None:
-    run = model.open_run()
-    count = run.extract(model.IMAGES.value, bank.CONCEPTS.value, shard=shards.shard())
+    run = values.open_run()
+    count = run.extract(shared.IMAGES.value, shared.CONCEPTS.value, shard=values.shard())
     print(f"{count} images are cached in {run.workdir}")
 
 

@@ -11,27 +11,27 @@ keeps each in WORKDIR/fits, and compares them. Run again, it does what is missin
 
 import itertools
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 from absl import flags
 
-from .evaluation.comparison import comparison
+from .launching import hosts
 from .launching.app import launch
-from .options import annotations, bank, classes, hosts, model, preset, scoring, shards, workdir
-from .options.unused import refuse
+from .options import shared, values
+from .pipelines.arguments import FitArguments
 from .pipelines.concepts.job_records import DONE
 from .pipelines.hosts import turn_in
-from .pipelines.run import Run
-from .reports.evaluation import write_results
-from .reports.fit import summary, write_report
-from .workdir.names import FITS
-from .workdir.owner import Owner
-from .workdir.settings import load_settings
+from .reports.experiments import write_comparison
+from .reports.fit import PAGE, summary
+from .running.run import Run
 
-for group in (model, bank, classes, annotations, scoring, hosts, shards, preset):
-    flags.adopt_module_key_flags(group)
+shared.takes(
+    *shared.OF_THE_MODEL, *shared.OF_A_FIT, shared.CLASSES, shared.PRESET, *shared.OF_SHARDS
+)
+flags.adopt_module_key_flags(hosts)
 
 _POWER = flags.DEFINE_list("power", None, "Takes the paper's targets, with this power t.")
 _PENALTY = flags.DEFINE_list("penalty", None, "λ, in place of the preset's.")
@@ -67,29 +67,29 @@ def _files(value: str | None) -> list[str | None]:
     return [*dict.fromkeys(filter(None, value.split(",")))] or [value]
 
 
-def _arrays(folder: Path) -> str | None:
+def _arrays(run: Run) -> str | None:
     """The given files; or the last fit's, unless a flag asks for photos."""
-    of_photos = model.MODEL, model.IMAGES, scoring.TEST_IMAGES, annotations.ANNOTATIONS
-    given = [flag.name for flag in (*of_photos, model.CHECKPOINT) if flag.value]
-    if scoring.ARRAYS.value and given:
+    of_photos = shared.MODEL, shared.IMAGES, shared.TEST_IMAGES, shared.ANNOTATIONS
+    given = [flag.name for flag in (*of_photos, shared.CHECKPOINT) if flag.value]
+    if shared.ARRAYS.value and given:
         raise ValueError(f"--arrays takes the place of --{given[0]}; give only one.")
-    if scoring.ARRAYS.value or given:
-        return scoring.ARRAYS.value
-    last = load_settings(folder).settings.fit_inputs.arrays
+    if shared.ARRAYS.value or given:
+        return shared.ARRAYS.value
+    last = run.folder.remembered().fit_inputs.arrays
     return last if last and Path(last).is_absolute() else None
 
 
-def _axes(folder: Path) -> dict[str, list[Any]]:
+def _axes(run: Run) -> dict[str, list[Any]]:
     """The values of each argument. Those that decide the data come first, and so vary slowest."""
-    single: list[flags.FlagHolder] = [scoring.VALIDITY, scoring.THRESHOLD]
-    if arrays := _arrays(folder):
-        refuse(model.OF_PHOTOS, "with --arrays")
+    single: list[flags.FlagHolder] = [shared.VALIDITY, shared.VALIDITY_THRESHOLD]
+    if arrays := _arrays(run):
+        shared.refuse(shared.OF_PHOTOS, "with --arrays")
         axes: dict[str, list[Any]] = {"arrays": _files(arrays)}
     else:
-        axes = {"checkpoint": _files(model.CHECKPOINT.value)}
-        single += model.IMAGES, annotations.ANNOTATIONS, scoring.TEST_IMAGES
-    axes |= {"concepts": _files(bank.CONCEPTS.value), "classes": [classes.chosen()]}
-    axes |= {flag.name: [flag.value] for flag in (*single, preset.PRESET, _PLACES, _RESAMPLES)}
+        axes = {"checkpoint": _files(shared.CHECKPOINT.value)}
+        single += shared.IMAGES, shared.ANNOTATIONS, shared.TEST_IMAGES
+    axes |= {"concepts": _files(shared.CONCEPTS.value), "classes": [values.chosen_classes()]}
+    axes |= {flag.name: [flag.value] for flag in (*single, shared.PRESET, _PLACES, _RESAMPLES)}
     for flag, kind in _SWEPT:
         try:
             axes[flag.name] = [*dict.fromkeys(map(kind, flag.value or ()))] or [None]
@@ -97,19 +97,25 @@ def _axes(folder: Path) -> dict[str, list[Any]]:
             raise ValueError(
                 f"--{flag.name} takes numbers, with commas between: {error}."
             ) from error
-    return {name: values for name, values in axes.items() if values != [None]}
+    return {name: settings for name, settings in axes.items() if settings != [None]}
 
 
-def _named(job: dict[str, Any], axes: dict[str, list[Any]]) -> str:
-    varied = [name for name, values in axes.items() if len(values) > 1] or axes
+def _named(job: Mapping[str, Any], axes: dict[str, list[Any]]) -> str:
+    """Names a job by the flags that tell it from the others."""
+    varied = [name for name, settings in axes.items() if len(settings) > 1] or axes
     return " ".join(f"--{name}={job[name]}" for name in varied)
 
 
-def _fit_all(run: Run, jobs: list[dict[str, Any]], axes: dict[str, list[Any]]) -> None:
-    done = run.fit_each(jobs, shard=shards.shard())
+def _jobs(axes: dict[str, list[Any]]) -> list[FitArguments]:
+    """Makes a job of every combination."""
+    combinations = itertools.product(*axes.values())
+    return [FitArguments(**dict(zip(axes, settings, strict=True))) for settings in combinations]
+
+
+def _fit_all(run: Run, axes: dict[str, list[Any]]) -> None:
+    done = run.fit_each(_jobs(axes), shard=values.shard())
     if jax.process_index() == 0:
-        with Owner(run.workdir).alone():  # so that the last shard to write has seen all others
-            text, page = write_results(comparison(run.workdir), run.workdir, FITS, {})
+        text, page = write_comparison(run.workdir)
         print(f"{text}\nPage: {page}")
     if failed := [job for job in done if job["status"] != DONE]:
         raise ValueError(
@@ -118,31 +124,25 @@ def _fit_all(run: Run, jobs: list[dict[str, Any]], axes: dict[str, list[Any]]) -
         )
 
 
-def _fit_one(run: Run, job: dict[str, Any]) -> None:
+def _fit_one(run: Run, job: FitArguments) -> None:
     fit = run.fit_job(job)
     if jax.process_index() == 0:
-        print(summary(fit))
-        print(f"Report: {write_report(fit, run.workdir)}")
-
-
-def _jobs() -> tuple[Run, list[dict[str, Any]], dict[str, list[Any]]]:
-    run = model.open_run(checkpoint=None)
-    axes = _axes(run.workdir)
-    jobs = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    return run, jobs, axes
+        print(f"{summary(fit)}\nReport: {run.workdir / PAGE}")
 
 
 def main() -> None:
     if _DRY_RUN.value:
-        run, jobs, axes = _jobs()
-        for job in run.list_jobs(jobs, shard=shards.shard()):
+        run = values.open_run(checkpoint=None)
+        axes = _axes(run)
+        for job in run.list_jobs(_jobs(axes), shard=values.shard()):
             print(f"{_named(job, axes)}: {job['status']}")
         return
     hosts.join()
-    with turn_in(workdir.workdir(), shards.shard()):
-        run, jobs, axes = _jobs()
-        if len(jobs) > 1 or shards.shard() != (0, 1):
-            _fit_all(run, jobs, axes)
+    with turn_in(values.workdir(), values.shard()):
+        run = values.open_run(checkpoint=None)  # each job has its own
+        jobs = _jobs(axes := _axes(run))
+        if len(jobs) > 1 or values.shard() != (0, 1):
+            _fit_all(run, axes)
         else:
             _fit_one(run, jobs[0])
 

@@ -8,12 +8,11 @@ import sys
 from absl import flags
 
 from .launching.app import launch
-from .options import output, workdir
+from .options import shared, values
 from .pipelines.audit.repair import RepairFailedError
-from .pipelines.run import Run
+from .running.run import Run
 
-for group in (workdir, output):
-    flags.adopt_module_key_flags(group)
+shared.takes(shared.OUTPUT)
 
 _FAILED_STATUS = 3
 _FINDING = flags.DEFINE_integer("finding", None, "Its number in the audit; by default 0.", 0)
@@ -21,12 +20,12 @@ _CONCEPT = flags.DEFINE_string("concept", None, "One of the fit's concepts.")
 _CHANNEL = flags.DEFINE_string("channel", None, "LAYER:NUMBER, or an input of the last layer.")
 
 
-@workdir.in_turn
+@values.in_turn
 def main() -> None:
-    run = Run(workdir.workdir())
+    run = Run(values.workdir())
     try:
         done = run.repair(
-            _FINDING.value, output.OUTPUT.value, concept=_CONCEPT.value, channel=_CHANNEL.value
+            _FINDING.value, shared.OUTPUT.value, concept=_CONCEPT.value, channel=_CHANNEL.value
         )
     except RepairFailedError as error:
         print(error.repair.text)

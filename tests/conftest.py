@@ -11,11 +11,12 @@ ROOT = Path(__file__).parent.parent
 
 # The models are tiny and the tests run side by side, so torch's threads would only compete.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# Half of the tests' time would go to optimising programs that then run for a millisecond.
-os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # for the commands that they start
-jax.config.update("jax_disable_most_optimizations", True)
-if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# Half of the tests' time would go to optimising programs that then run for a millisecond. CI runs
+# the core's tests once more with this variable set to 0, and so as users' programs are compiled.
+if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1":
+    jax.config.update("jax_disable_most_optimizations", True)
+    if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 gc.set_threshold(100_000)  # with torch and JAX loaded, each full collection takes half a second
 os.environ["SE_OFFLINE"] = os.environ["SE_AVOID_STATS"] = "true"  # Selenium fetches nothing
 

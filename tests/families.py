@@ -12,7 +12,7 @@ from torchvision import models, transforms
 
 from bridge.models.split import SplitModel
 from bridge.relevance.layers import find_layers
-from bridge.relevance.tracer import Tracer
+from bridge.relevance.tracer import TorchTracer
 from tests import toys
 
 PAGE = Path(__file__).parents[1] / "docs" / "models.md"
@@ -142,7 +142,7 @@ def row(family, library, side, make):
     torch.testing.assert_close(classifier.logits(batch[:2]).cpu(), expected, atol=margin, rtol=0)
     layers = find_layers(classifier.module, classifier.sample.to(classifier.device), None)
     classes = expected[0].argsort(descending=True)[:2].tolist()
-    with Tracer(classifier, layers, "relevance").trace(batch[[0, 0]], classes) as trace:
+    with TorchTracer(classifier, layers, "relevance").trace(batch[[0, 0]], classes) as trace:
         torch.testing.assert_close(trace.logits[0].cpu(), expected[0], atol=10 * margin, rtol=0)
         scores = trace.scores()
         assert scores.isfinite().all() and not torch.allclose(*scores, atol=1e-4)

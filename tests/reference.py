@@ -12,6 +12,7 @@ OPENING = """# Reference
 Made from the docstrings. The [glossary](glossary.md) has the terms and symbols, and
 `coe COMMAND --help` the flags.
 """
+NOT_FOR_USERS = {"Atlas.stored", "Atlas.patch_source"}  # the pages call these
 
 
 def signature(name, value):
@@ -47,7 +48,8 @@ def entries(package):
         for member in vars(value) if inspect.isclass(value) else ():
             own = getattr(value, member)
             is_code = callable(own) or isinstance(own, property | functools.cached_property)
-            if not member.startswith("_") and is_code and own.__doc__:
+            is_public = not member.startswith("_") and f"{name}.{member}" not in NOT_FOR_USERS
+            if is_public and is_code and own.__doc__:
                 yield f"#### `{signature(f'{name}.{member}', own)}`\n\n{prose(own)}"
 
 

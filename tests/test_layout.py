@@ -1,6 +1,8 @@
 import ast
 import configparser
+import importlib
 import sys
+from collections import Counter
 
 import pytest
 from coe_experiments import cli
@@ -16,13 +18,13 @@ ORDER = {
     "coe_jax": "files arrays composing bottleneck chain audit rivals",
     "bridge": "errors progress assumptions photos protocols checkpoints models encoders relevance "
     "torch_classifier jax_classifier classifiers extraction",
-    "experiments": "presets workdir inputs language cues pipelines evaluation reports options "
-    "launching samples",
+    "experiments": "presets workdir inputs language cues pipelines evaluation reports running "
+    "options launching samples",
     "experiments/language": "errors atoms boxes facts patches protocols backend story "
     "template text_models entailment grounding vocabulary local endpoint",
     "experiments/language/endpoint": "settings prompts connection client steps backend",
-    "experiments/pipelines": "display hosts concepts intake audit chain explanation upgrade folder "
-    "requests run",
+    "experiments/pipelines": "display hosts arguments requests model concepts intake audit chain "
+    "explanation upgrade folder resolving",
 }
 
 
@@ -55,6 +57,25 @@ def test_the_core_imports_only_array_libraries():
     }
 
 
+def test_experiments_takes_only_what_the_core_exports():
+    for path in (ROOT / "experiments").rglob("*.py"):
+        for name in imported_by(path):
+            if name.startswith("coe_jax."):
+                module, _, member = name.rpartition(".")
+                assert member in importlib.import_module(module).__all__, f"{path} imports {name}"
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(
+        node.name.lstrip("_")
+        for package in PACKAGES
+        for path in (ROOT / package).rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
+
+
 def test_only_the_bridge_imports_torch():
     assert not imports("experiments") & {"torch", "torchvision", "timm", "zennit", "open_clip"}
 
@@ -83,13 +104,13 @@ def test_folders_import_only_those_before_them(package):
                 assert not name.startswith(prefix) or part in allowed, f"{path} imports {name}"
 
 
-def test_only_run_holds_the_work_folder():
+def test_no_pipeline_holds_the_work_folder():
     holders = {
-        path.parent.name + "/" + path.name
-        for path in (ROOT / "experiments").glob("*/**/*.py")
+        path.name
+        for path in (ROOT / "experiments" / "pipelines").rglob("*.py")
         if "experiments.pipelines.folder.WorkFolder" in imported_by(path)
     }
-    assert holders == {"pipelines/run.py", "pipelines/requests.py"}
+    assert holders == {"resolving.py"}
 
 
 def test_importing_changes_no_setting_and_loads_no_torch():

@@ -12,11 +12,16 @@ from coe_experiments.cli import COMMANDS
 
 from tests.conftest import ROOT
 
-MANUAL = json.loads((ROOT / "tests" / "stored" / "v2" / "manual.json").read_text("utf-8"))
+
+@pytest.fixture(params=["v2", "v3"])
+def manual(request):
+    return json.loads(
+        (ROOT / "tests" / "stored" / request.param / "manual.json").read_text("utf-8")
+    )
 
 
-def test_every_name_takes_the_arguments_that_were_shown():
-    for name, shown in MANUAL["names"].items():
+def test_every_name_takes_the_arguments_that_were_shown(manual):
+    for name, shown in manual["names"].items():
         found = pkgutil.resolve_name(name)
         if shown is None:
             continue
@@ -39,10 +44,10 @@ def accepted(command):
     return {*names, *(f"no{name}" for name in names), "flagfile", "help", "verbosity"}
 
 
-@pytest.mark.parametrize("command", MANUAL["commands"])
-def test_a_command_takes_the_flags_that_it_was_shown_with(command):
-    assert set(MANUAL["commands"][command].split()) <= accepted(command)
+def test_a_command_takes_the_flags_that_it_was_shown_with(manual):
+    for command, shown in manual["commands"].items():
+        assert set(shown.split()) <= accepted(command), command
 
 
-def test_some_command_takes_every_other_flag():
-    assert set(MANUAL["flags"].split()) <= set().union(*map(accepted, COMMANDS))
+def test_some_command_takes_every_other_flag(manual):
+    assert set(manual["flags"].split()) <= set().union(*map(accepted, COMMANDS))

@@ -1,6 +1,7 @@
 """Files as released versions wrote them. Add samples for a new version; never rewrite these."""
 
 import json
+import re
 import shutil
 import zipfile
 from types import SimpleNamespace
@@ -10,16 +11,18 @@ import numpy as np
 import pytest
 from coe_experiments import write_report
 from coe_experiments.cues.checks import read_cue
+from coe_experiments.evaluation.comparison import comparison
 from coe_experiments.evaluation.ratings import agreement
 from coe_experiments.evaluation.results import Results, ResultTable
 from coe_experiments.inputs.annotations import validity_entries
 from coe_experiments.inputs.banks.bank import Bank
 from coe_experiments.inputs.lists import read_concepts
 from coe_experiments.language.endpoint.client import Client
-from coe_experiments.pipelines.chain.index import AtlasIndex
+from coe_experiments.pipelines.chain.stored import StoredAtlas
 from coe_experiments.pipelines.concepts.named import Decomposition
 from coe_experiments.pipelines.folder import WorkFolder
-from coe_experiments.reports.evaluation import write_results
+from coe_experiments.reports.experiments import write_results
+from coe_experiments.reports.site import update_site
 from coe_experiments.workdir.cache import Cache
 from coe_experiments.workdir.files import path_key
 from coe_experiments.workdir.hashing import digest
@@ -29,7 +32,7 @@ from coe_experiments.workdir.settings import AtlasOptions
 import bridge
 import coe_jax
 from tests import toys
-from tests.commands.test_export import check_export
+from tests.commands.test_export import check_export, dead_links
 from tests.conftest import ROOT
 
 V1, V2, V3 = (ROOT / "tests" / "stored" / name for name in ("v1", "v2", "v3"))
@@ -48,14 +51,14 @@ def test_model_and_metrics(tmp_path):
 
 
 def test_settings():
-    folder = WorkFolder(V1)
-    assert folder.bank(None).names == ("word0", "word1", "word2", "word3")
-    assert folder.settings.class_names == ("red", "green", "blue")
-    assert folder.settings.atlas == AtlasOptions(layers=("layer2",))
+    remembered = WorkFolder(V1).remembered()
+    assert remembered.concepts == ("word0", "word1", "word2", "word3")
+    assert remembered.class_names == ("red", "green", "blue")
+    assert remembered.atlas == AtlasOptions(layers=("layer2",))
 
 
 def test_atlas():
-    index = AtlasIndex.load(V1 / "atlas.json")
+    index = StoredAtlas.load(V1 / "atlas.json").index
     assert [(layer.name, layer.channels) for layer in index.layers] == [("layer2", 8)]
     assert len(index.top) == 8 and index.images[0].name == "blue/000.png"
 
@@ -90,7 +93,7 @@ def test_bank_and_ratings():
 
 @pytest.mark.parametrize(
     ("name", "read"),
-    [("run.json", lambda path: WorkFolder(path.parent)), ("atlas.json", AtlasIndex.load)],
+    [("run.json", lambda path: WorkFolder(path.parent)), ("atlas.json", StoredAtlas.load)],
 )
 def test_a_later_version_is_refused_by_name(tmp_path, name, read):
     (tmp_path / name).write_text(json.dumps({**stored(name), "format_version": 99}))
@@ -102,10 +105,11 @@ def test_a_later_version_is_refused_by_name(tmp_path, name, read):
 def released(tmp_path, run):
     """Work folders that the releases wrote, as if they had written them here."""
     root, written_at = tmp_path / "released", "/data/example"
-    for version in (V1, V2):
+    for version in (V1, V2, V3):
         zipfile.ZipFile(version / "workdirs.zip").extractall(root)
     for path in [*root.glob("*/run.json"), *root.glob("*/atlas.json")]:
-        path.write_text(path.read_text().replace(written_at, str(root)))
+        if path.parent.name != "third":  # whose ledger would take that for an edit
+            path.write_text(path.read_text().replace(written_at, str(root)))
     for name in ("encoder", "five"):  # a named model's record is filed under its path
         files = path_key(Cache(tmp_path), str(root / name))
         old, new = (digest(f"hf:{folder}/{name}", files) for folder in (written_at, root))
@@ -174,7 +178,7 @@ def test_classes_that_an_atlas_renamed_get_their_names_back(released):
     assert explanation.prediction == explanation.label == "green"
 
 
-@pytest.mark.parametrize("name", ["run", "whole"])
+@pytest.mark.parametrize("name", ["run", "whole", "third"])
 def test_a_released_folder_is_recognised_as_ours_and_exports(released, tmp_path, name):
     workdir = released / name
     before = {path for path in workdir.rglob("*") if path.is_file()}
@@ -189,6 +193,48 @@ def test_a_released_folder_is_recognised_as_ours_and_exports(released, tmp_path,
         *workdir.rglob("*.damaged"),
     ]
     assert not list(workdir.glob("site/concept-word*"))
+
+
+def pictures_in(page):
+    return set(re.findall(r'<img src="(data:image/jpeg[^"]+)', page.read_text("utf-8")))
+
+
+@pytest.mark.parametrize("name", ["run", "whole", "third"])
+def test_a_released_site_is_drawn_anew_with_all_that_it_showed(released, name):
+    workdir = released / name
+    shutil.rmtree(released / "photos")  # so that the pictures can come only from the folder
+    pages = [*workdir.glob("*.html"), *workdir.glob("[ef]*/**/*.html")]
+    explained = {page: pictures_in(page) for page in workdir.glob("explanations/0*.html")}
+    shots = (workdir / "report.html").read_text("utf-8").count('class="shot"')
+    results = {path: path.read_bytes() for path in [*workdir.glob("*.json"), workdir / "model.npz"]}
+    for _ in range(2):
+        update_site(workdir)
+        assert dead_links(workdir) == []
+        assert not any("Out of date" in page.read_text("utf-8") for page in pages)
+        for page, before in explained.items():
+            # Pages of format version 2 and 3 also embed a smaller copy of the photo itself.
+            assert before and len(before - pictures_in(page)) <= (name != "run")
+        assert (workdir / "report.html").read_text("utf-8").count('class="shot"') >= shots
+    assert results == {path: path.read_bytes() for path in results}
+    if name != "run":
+        (script,) = workdir.glob("site/patches-*/0.js")
+        assert script.read_text().count("site/pictures/") == sum(
+            map(len, StoredAtlas.load(workdir / "atlas.json").index.top)
+        )
+
+
+def test_the_third_release_keeps_its_settings_and_its_sweep(released):
+    run = coe.Run(released / "third")
+    assert run.folder.remembered().test_images == str(released / "years")
+    assert run.load_fit().metrics == json.loads((run.workdir / "metrics.json").read_text())
+    assert len(run.load_atlas().described()) == 8
+    rows = comparison(run.workdir)[0].tables[0].rows
+    assert [(row["seed"], row["status"]) for row in rows] == [(0, "done"), (1, "done")]
+
+    # Its results record no digests, and still fall out of date.
+    coe.Run(run.workdir, class_names=["Red", "Green", "Blue"]).extract()
+    for name in ("audit.json", "metrics.json", "atlas.json", "explanations/000-4b3320b7.json"):
+        assert "class names" in json.loads((run.workdir / name).read_text())["stale"]
 
 
 def test_a_released_bank_may_have_been_edited(released):

@@ -79,7 +79,7 @@ _PICKLE = types.SimpleNamespace(
 )
 
 
-class Stored(NamedTuple):
+class StoredTensor(NamedTuple):
     tensor: torch.Tensor
     holder: str  # the start of its name that leads to its state dict
 
@@ -141,7 +141,7 @@ class CheckpointFile:
             found = [entry for entry in entries(self.tree) if isinstance(entry[2], torch.Tensor)]
         except Exception as error:
             raise ValueError(f"{path} is damaged or not a checkpoint: {error}") from error
-        self.tensors = {holder + key: Stored(tensor, holder) for holder, key, tensor in found}
+        self.tensors = {holder + key: StoredTensor(tensor, holder) for holder, key, tensor in found}
         if not self.tensors:
             raise ValueError(
                 f"{path} holds no plain tensors, and loading pickled objects could run code. "

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import torch
 
 from bridge.assumptions import assume
-from bridge.checkpoints.files import CheckpointFile, Stored
+from bridge.checkpoints.files import CheckpointFile, StoredTensor
 from bridge.checkpoints.matching import Copy, find_copies
 
 State = Mapping[str, torch.Tensor]
@@ -32,7 +32,7 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-def _unpruned(tensors: dict[str, Stored]) -> dict[str, Stored]:
+def _unpruned(tensors: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
     """Pruning stores a weight as its original and a mask."""
     merged = dict(tensors)
     for name in (name.removesuffix("_orig") for name in tensors if name.endswith("_orig")):

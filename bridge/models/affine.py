@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from bridge.models.execution import Interceptor, recording
-from bridge.models.heads import LINKS, Forward, Head, Source
+from bridge.models.heads import LINKS, Forward, LastLayer, Source
 
 _PRODUCTS = ("linear", "conv1d", "conv2d", "matmul", "mm", "einsum")
 _DEEPEST = 8  # products
@@ -71,7 +71,7 @@ def _possible_cuts(forward: Forward, sample: Tensor) -> list[_Cut]:
     return [cut for cut in live if sum(other.call == cut.call for other in live) == 1]
 
 
-class _Trial:
+class _ZeroedPass:
     """One forward pass with zeros put in at the cuts."""
 
     def __init__(self, cuts: Collection[_Cut], skip_relu: bool):
@@ -120,7 +120,7 @@ def _slopes(score: Tensor, of: Tensor) -> Tensor:
     return torch.autograd.grad(score, of, retain_graph=True, materialize_grads=True)[0]
 
 
-def _block(cut: _Cut, trial: _Trial, logits: Tensor, names: dict[int, str]) -> _Block:
+def _block(cut: _Cut, trial: _ZeroedPass, logits: Tensor, names: dict[int, str]) -> _Block:
     rows = torch.stack([cut.arranged(_slopes(logit, trial.zeros[cut]))[0] for logit in logits])
     pooled = torch.allclose(rows, rows[:, :1], atol=1e-6 * float(rows.abs().max()))
     weight = rows.sum(dim=1) if pooled else rows.flatten(1)
@@ -133,7 +133,7 @@ def _block(cut: _Cut, trial: _Trial, logits: Tensor, names: dict[int, str]) -> _
     return _Block(cut, pooled, weight, Source(weight.shape[1], [], torch.ones(())))
 
 
-class AffineHead(Head):
+class AffineHead(LastLayer):
     """With `rectified`, as in SqueezeNet, what a last ReLU adds to each logit is a feature too."""
 
     def __init__(self, blocks: list[_Block], bias: Tensor, rectified: bool):
@@ -165,12 +165,12 @@ class AffineHead(Head):
 
 
 @torch.enable_grad()
-def find_affine_head(module: nn.Module, forward: Forward, sample: Tensor) -> Head | None:
+def find_affine_head(module: nn.Module, forward: Forward, sample: Tensor) -> LastLayer | None:
     cuts = _possible_cuts(forward, sample)
     names = {value.data_ptr(): name for name, value in module.state_dict().items()}
     attempts = [(cuts[-depth:], False) for depth in range(1, min(len(cuts), _DEEPEST) + 1)]
     for chosen, rectified in [*attempts, (cuts[-1:], True)]:
-        trial = _Trial(chosen, rectified)
+        trial = _ZeroedPass(chosen, rectified)
         logits = trial.logits(forward, sample)
         cut_off = logits.requires_grad and torch.allclose(logits[0], logits[1], atol=1e-6)
         if not cut_off or rectified != trial.skipped_relu:

@@ -21,8 +21,8 @@ from bridge.checkpoints.weights import COMPUTED, Weights, listed
 from bridge.models.clip import ZeroShot, load_clip
 from bridge.models.execution import own_copy, place
 from bridge.models.hub import from_hub
-from bridge.models.inputs import Inputs, Preprocess, given_inputs, own_inputs
-from bridge.models.names import Choice
+from bridge.models.inputs import ModelInputs, Preprocess, given_inputs, own_inputs
+from bridge.models.names import ModelChoice
 from bridge.models.recipes import Recipe
 from bridge.protocols import Account
 
@@ -31,13 +31,13 @@ class Tuning(NamedTuple):
     """A checkpoint, and the user's choices for it."""
 
     file: CheckpointFile
-    choice: Choice
+    choice: ModelChoice
 
 
 @dataclasses.dataclass
 class Built:
     module: nn.Module
-    inputs: Inputs | None = None
+    inputs: ModelInputs | None = None
     labels: list[str] | None = None
     multi_label: bool = False
     original: str | None = None  # the file that its weights came from, if that is at hand
@@ -98,7 +98,7 @@ def _torchvision(name: str, tuning: Tuning | None) -> Built:
     side, mode = own.crop_size[0], own.interpolation.value
     recipe = Recipe((side, side), side / own.resize_size[0], "center", mode, own.mean, own.std)
     module = models.get_model(architecture, **options)
-    built = _with_checkpoint(Built(module, Inputs(own, "torchvision's", recipe)), tuning)
+    built = _with_checkpoint(Built(module, ModelInputs(own, "torchvision's", recipe)), tuning)
     if tuning and options.get("transform_input") and not tag:
         built.account.variants.append({"from_scratch": True})
         assume(
@@ -166,7 +166,7 @@ def _image_tower(name: str, tuning: Tuning | None, classes: Sequence[str] | None
     """By default it tells ImageNet's classes apart."""
     clip, preprocess, tokenizer = load_clip(name)
     labels = list(classes or (names[0] for names in class_aliases(None, 1000)))
-    built = Built(ZeroShot(clip, tokenizer, labels), Inputs(preprocess, "open_clip's"), labels)
+    built = Built(ZeroShot(clip, tokenizer, labels), ModelInputs(preprocess, "open_clip's"), labels)
     return _with_checkpoint(built, tuning)
 
 
@@ -188,7 +188,7 @@ def _made(factory: Any, tuning: Tuning | None) -> Built:
         raise ValueError(
             f"The model must be an nn.Module, or one and its preprocessing, not {type(module)}."
         )
-    return _with_checkpoint(Built(own_copy(module), preprocess and Inputs(preprocess)), tuning)
+    return _with_checkpoint(Built(own_copy(module), preprocess and ModelInputs(preprocess)), tuning)
 
 
 def _own_labels(module: Any) -> list[str] | None:
@@ -207,7 +207,7 @@ _BUILDERS: dict[str, Callable[[str, Tuning | None], Built]] = {
 
 
 def build(
-    model: Any, checkpoint: str | None, preprocess: Preprocess | None, choice: Choice
+    model: Any, checkpoint: str | None, preprocess: Preprocess | None, choice: ModelChoice
 ) -> Built:
     """A private float32 copy in evaluation mode, from a name, a module or a factory."""
     tuning = Tuning(CheckpointFile(checkpoint), choice) if checkpoint else None
@@ -221,7 +221,7 @@ def build(
     if any(parameter.is_meta for parameter in module.parameters()):
         raise ValueError("The model is on the meta device, so it has no weights.")
     place(module.eval().requires_grad_(False), "cpu")
-    inputs = Inputs(preprocess) if preprocess else built.inputs or own_inputs(module)
+    inputs = ModelInputs(preprocess) if preprocess else built.inputs or own_inputs(module)
     is_tuned = tuning is not None or not isinstance(model, str) or model.startswith("python:")
     built.inputs = given_inputs(inputs, module, tuning and tuning.file, choice.preprocess, is_tuned)
     built.labels = built.labels or _own_labels(module)

@@ -57,7 +57,7 @@ def _on_pools(see: Callable[[int, Tensor, Tensor], Tensor]) -> Interceptor:
     return Interceptor(visit)
 
 
-class Cells(NamedTuple):
+class FeaturesAndCells(NamedTuple):
     features: Tensor  # (images, features)
     cells: Tensor  # (images, rows, columns, features), whose mean over cells is `features`
 
@@ -69,7 +69,7 @@ class CellReader:
         self._classifier, self._call = classifier, call
 
     @ordinary(True)
-    def __call__(self, batch: Tensor) -> Cells:
+    def __call__(self, batch: Tensor) -> FeaturesAndCells:
         kept: list[Any] = []
 
         def keep(call: int, inputs: Tensor, pooled: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ class CellReader:
         cells, pooled = kept
         means = pooled.detach().reshape(len(batch), -1)
         if torch.equal(features, means):
-            return Cells(means, cells)
+            return FeaturesAndCells(means, cells)
         # The gradient of a vector-Jacobian product by its vector is a Jacobian-vector product.
         vector = torch.zeros_like(features, requires_grad=True)
         (pulled,) = torch.autograd.grad(features, pooled, vector, create_graph=True)
@@ -95,7 +95,7 @@ class CellReader:
             moves.append(torch.autograd.grad(pulled, vector, step, retain_graph=True)[0])
         features = features.detach()
         moved = torch.stack(moves, dim=1).unflatten(1, cells.shape[1:3])
-        return Cells(features, features[:, None, None] + moved)
+        return FeaturesAndCells(features, features[:, None, None] + moved)
 
 
 @ordinary(False)

@@ -14,12 +14,12 @@ _WORTH_REDUCING = 10_000_000  # weights
 
 
 @dataclasses.dataclass
-class _Choice:
+class _Hardware:
     device: str = "auto"
     precision: str = "auto"
 
 
-_CHOSEN = _Choice()
+_CHOSEN = _Hardware()
 
 
 def use_hardware(device: str | None, precision: str | None) -> None:

@@ -29,7 +29,7 @@ class Source(NamedTuple):
     scale: Tensor  # per class, what their product is multiplied by afterwards
 
 
-class Head(abc.ABC):
+class LastLayer(abc.ABC):
     weight: Tensor  # (classes, features), on the CPU
     bias: Tensor
     sources: list[Source]
@@ -54,7 +54,7 @@ class Head(abc.ABC):
         return next((n for n, miss in misses.items() if miss <= 1e-4 * scores.abs().max()), None)
 
 
-class LinearHead(Head):
+class LinearHead(LastLayer):
     """One `nn.Linear`, as most models have."""
 
     def __init__(self, name: str, layer: nn.Linear):
@@ -72,7 +72,7 @@ class LinearHead(Head):
         return seen[-1].reshape(len(batch), -1).float(), scores
 
 
-def find_linear_head(module: nn.Module, forward: Forward, sample: Tensor) -> Head | None:
+def find_linear_head(module: nn.Module, forward: Forward, sample: Tensor) -> LastLayer | None:
     calls: list[tuple[str, nn.Linear, Tensor]] = []
     with contextlib.ExitStack() as stack:
         for name, layer in hookable(module).items():

@@ -19,14 +19,14 @@ Preprocess = Callable[[Image.Image], torch.Tensor]
 YOURS, IMAGENET = "your own function", "ImageNet's, for want of any"
 
 
-class Inputs(NamedTuple):
+class ModelInputs(NamedTuple):
     function: Preprocess
     source: str = YOURS
     recipe: Recipe | None = None  # what the function does, unless it is the user's
     is_assumed: bool = False
 
 
-def own_inputs(module: Any) -> Inputs:
+def own_inputs(module: Any) -> ModelInputs:
     """Those that a library has attached to the module."""
     if hasattr(module, "pretrained_cfg"):
         from timm.data import resolve_model_data_config
@@ -34,15 +34,15 @@ def own_inputs(module: Any) -> Inputs:
         own = resolve_model_data_config(module)
         values = (own[key] for key in ("crop_pct", "crop_mode", "interpolation", "mean", "std"))
         recipe = Recipe(own["input_size"][1:], *values)
-        return Inputs(recipe.function(), "timm's", recipe)
+        return ModelInputs(recipe.function(), "timm's", recipe)
     if getattr(module, "name_or_path", None):
         function = image_processor(module.name_or_path)
         black, white = (function(Image.new("RGB", (256, 256), c)) for c in ("black", "white"))
         std = 1 / (white - black)[:, 0, 0]
         mean, spread = tuple((-black[:, 0, 0] * std).tolist()), tuple(std.tolist())
         recipe = Recipe(tuple(black.shape[1:]), 1, "squash", "bilinear", mean, spread)
-        return Inputs(function, "its image processor's", recipe)
-    return Inputs(Recipe().function(), IMAGENET, Recipe())
+        return ModelInputs(function, "its image processor's", recipe)
+    return ModelInputs(Recipe().function(), IMAGENET, Recipe())
 
 
 def _takes_grey(module: nn.Module, recipe: Recipe) -> bool:
@@ -57,8 +57,12 @@ def _takes_grey(module: nn.Module, recipe: Recipe) -> bool:
 
 
 def given_inputs(
-    own: Inputs, module: nn.Module, file: CheckpointFile | None, text: str | None, is_tuned: bool
-) -> Inputs:
+    own: ModelInputs,
+    module: nn.Module,
+    file: CheckpointFile | None,
+    text: str | None,
+    is_tuned: bool,
+) -> ModelInputs:
     """The model's own, as changed by what its checkpoint records and then by the user's `text`."""
     if own.recipe is None and text is None:
         return own
@@ -75,4 +79,4 @@ def given_inputs(
             f"trained with another, pass that along with the model, or as in {EXAMPLE}."
         )
     function = own.function if recipe == own.recipe else recipe.function()
-    return Inputs(function, source, recipe, is_assumed=is_tuned and text is None)
+    return ModelInputs(function, source, recipe, is_assumed=is_tuned and text is None)

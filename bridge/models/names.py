@@ -9,7 +9,7 @@ from bridge.models.recipes import Recipe
 CLASSIFIER_SOURCES = ("timm", "torchvision", "hf", "open_clip", "python")
 
 
-class Choice(NamedTuple):
+class ModelChoice(NamedTuple):
     """How to read a model, where that can be done in several ways."""
 
     logits: str | None = None  # the key or position of the output that holds the class scores
@@ -20,7 +20,7 @@ class Choice(NamedTuple):
     classes: tuple[str, ...] | None = None  # of an image tower, which has none of its own
 
     @classmethod
-    def of(cls, *values: str | int | None) -> "Choice":
+    def of(cls, *values: str | int | None) -> "ModelChoice":
         texts: list[Any] = [None if value in (None, "") else str(value) for value in values]
         return cls(*texts)
 
@@ -53,7 +53,7 @@ def check_source(spec: str, sources: Collection[str], example: str) -> None:
         raise ValueError(f"{spec!r} must start with one of {options} as in {example}.")
 
 
-def check_model(model: Any, checkpoint: str | None, choice: Choice) -> None:
+def check_model(model: Any, checkpoint: str | None, choice: ModelChoice) -> None:
     """Raises for what can be known to be wrong without loading anything."""
     if isinstance(model, str):
         check_source(model, CLASSIFIER_SOURCES, "timm:resnet18.a1_in1k")

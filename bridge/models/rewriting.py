@@ -8,14 +8,14 @@ import torch
 from bridge.checkpoints.files import CheckpointFile, state_bytes
 from bridge.checkpoints.weights import Weights
 from bridge.models.execution import ordinary
-from bridge.models.heads import Head
+from bridge.models.heads import LastLayer
 from bridge.models.outputs import by_key
 from bridge.models.split import SplitModel
 
 State = dict[str, torch.Tensor]
 
 
-def _move(state: State, head: Head, wanted: Head) -> None:
+def _move(state: State, head: LastLayer, wanted: LastLayer) -> None:
     widths = [source.width for source in head.sources]
     changes = (wanted.weight - head.weight)[:, : sum(widths)].split(widths, dim=1)
     shift = wanted.bias - head.bias

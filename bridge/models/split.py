@@ -14,9 +14,9 @@ from bridge.models.affine import find_affine_head
 from bridge.models.catalog import build, class_aliases
 from bridge.models.execution import make_lenient, ordinary, place
 from bridge.models.hardware import device
-from bridge.models.heads import Head, find_linear_head
-from bridge.models.inputs import IMAGENET, Inputs, Preprocess
-from bridge.models.names import Choice, label_position
+from bridge.models.heads import LastLayer, find_linear_head
+from bridge.models.inputs import IMAGENET, ModelInputs, Preprocess
+from bridge.models.names import ModelChoice, label_position
 from bridge.models.outputs import by_key, candidate_outputs
 from bridge.models.recipes import COMMON
 from bridge.photos.preprocessing import Preprocessing
@@ -30,7 +30,7 @@ def two_class(logits: Tensor) -> Tensor:
     return torch.cat([-logits, logits], dim=1) if logits.shape[1] == 1 else logits
 
 
-def _with_inputs(account: Account, inputs: Inputs) -> Account:
+def _with_inputs(account: Account, inputs: ModelInputs) -> Account:
     return dataclasses.replace(
         account,
         preprocessing=f"{inputs.source} ({inputs.recipe})" if inputs.recipe else inputs.source,
@@ -49,7 +49,7 @@ class SplitModel:
         model: Any,
         checkpoint: str | None = None,
         preprocess: Preprocess | None = None,
-        choice: Choice = Choice(),  # noqa: B008
+        choice: ModelChoice = ModelChoice(),  # noqa: B008
     ):
         built = build(model, checkpoint, preprocess, choice)
         assert built.inputs is not None
@@ -112,12 +112,12 @@ class SplitModel:
                         "training=self.training."
                     )
 
-    def _head_of(self, key: str) -> Head | None:
+    def _head_of(self, key: str) -> LastLayer | None:
         self.output_key = key
         given = self.module, self._scores, self.sample
         return find_linear_head(*given) or find_affine_head(*given)
 
-    def _find_head(self, wanted: str | None) -> Head:
+    def _find_head(self, wanted: str | None) -> LastLayer:
         shapes = candidate_outputs(self.module, self.sample, wanted)
         heads = {key: head for key in shapes if (head := self._head_of(key))}
         if not heads:
@@ -139,7 +139,7 @@ class SplitModel:
             )
         return heads[self.output_key]
 
-    def _examine(self, wanted: str | None) -> tuple[Head, Tensor, str | None]:
+    def _examine(self, wanted: str | None) -> tuple[LastLayer, Tensor, str | None]:
         """The head, the sample's features, and the link from the logits to the model's scores."""
         try:
             self._check_absent()

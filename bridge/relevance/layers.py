@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from bridge.models.cells import Cells, token_grid
+from bridge.models.cells import FeaturesAndCells, token_grid
 from bridge.models.execution import hookable
 from bridge.models.split import SplitModel
 from bridge.protocols import Layer
@@ -168,11 +168,11 @@ def channel_mask(like: Tensor, layer: Layer, selected: Tensor) -> Tensor:
     return selected.to(like).reshape(shape)
 
 
-def layer_cells(classifier: SplitModel, layer: Layer, batch: Tensor) -> Cells:
+def layer_cells(classifier: SplitModel, layer: Layer, batch: Tensor) -> FeaturesAndCells:
     """The features, and this layer's output by cell. Here the one is not the mean of the other."""
     kept = []
     module = classifier.module.get_submodule(layer.name)
     with module.register_forward_hook(lambda _, __, output: kept.append(output.clone())):
         features = classifier.features(batch)
     maps = channel_maps(images_first(kept[0], layer), layer, batch.shape[2:])
-    return Cells(features, maps.movedim(1, 3))
+    return FeaturesAndCells(features, maps.movedim(1, 3))

@@ -12,7 +12,7 @@ from bridge.errors import UnsupportedArchitectureError
 from bridge.models.execution import Interceptor, hookable, recording, tensors_in
 from bridge.relevance import rules
 from bridge.relevance.custom import LAYER_RULES
-from bridge.relevance.rulebook import AS_IS, GATES, RULES, Call, Pass
+from bridge.relevance.rulebook import AS_IS, GATES, RULES, Call, ForwardPass
 
 _IN_PLACE = {"imul": "mul", "idiv": "div", "itruediv": "div", "ipow": "pow"}
 
@@ -39,7 +39,7 @@ class Operations:
     """
 
     def __init__(self, model: nn.Module, batch: Tensor, ruled: bool):
-        self._model, self._ruled, self.state = model, ruled, Pass(batch)
+        self._model, self._ruled, self.state = model, ruled, ForwardPass(batch)
         self._names = {module: name for name, module in hookable(model).items()}
         self._opaque: tuple[nn.Module, Tensor] | None = None  # with its input
 

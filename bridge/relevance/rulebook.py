@@ -27,7 +27,7 @@ tile to transpose type type_as unbind unflatten unfold unsqueeze view view_as wh
 GATES = ("sigmoid", "hardsigmoid")
 
 
-class Pass:
+class ForwardPass:
     """What the rules remember during one forward pass."""
 
     def __init__(self, batch: Tensor):
@@ -58,7 +58,7 @@ class Call(NamedTuple):
     function: Callable
     args: tuple
     kwargs: dict[str, Any]
-    state: Pass
+    state: ForwardPass
 
     @property
     def live(self) -> list[Tensor]:

@@ -21,7 +21,7 @@ _BLUR_KERNEL = 19
 
 
 @dataclasses.dataclass
-class Trace:
+class TorchTrace:
     """A batch's pass. `heatmaps` works only inside the `Tracer.trace` block that gave it."""
 
     layers: Sequence[Layer]
@@ -110,7 +110,7 @@ def _gradients(score: Tensor, inputs: list[Tensor]) -> list[Tensor]:
         raise UnsupportedArchitectureError(f"its backward pass fails ({error})") from error
 
 
-class Tracer:
+class TorchTracer:
     """Scores channels by one of `MEASURES`. The classifier itself is not changed."""
 
     def __init__(self, classifier: SplitModel, layers: Sequence[Layer], measure: str):
@@ -130,7 +130,7 @@ class Tracer:
     @contextlib.contextmanager
     def trace(
         self, batch: Tensor, classes: Sequence[int], against: int | None = None
-    ) -> Iterator[Trace]:
+    ) -> Iterator[TorchTrace]:
         """Relevance is conditioned on one class per image; −1 stands for the predicted one.
 
         With `against`, it is that of the class's lead over this other class.
@@ -164,7 +164,7 @@ class Tracer:
                     score = score - logits[:, against].sum()
                 gradients = self._backward(score, outputs)
             pixels = operations.state.pixels
-            yield Trace(self._layers, logits.detach(), outputs, gradients, pixels, features)
+            yield TorchTrace(self._layers, logits.detach(), outputs, gradients, pixels, features)
 
     def _backward(self, score: Tensor, outputs: list[Tensor]) -> list[Tensor]:
         gradients = _gradients(score, outputs)

@@ -1,1 +1,36 @@
 """Finding what a classifier rests on, and changing its last layer to drop it."""
+
+from coe_jax.audit.marks import (
+    COMPARED,
+    MASK_SIDE,
+    TEMPLATE,
+    THRESHOLDS,
+    alike,
+    bearing,
+    best_matches,
+    common_edges,
+    find_mark,
+    find_moving_mark,
+    lined_up,
+)
+from coe_jax.audit.peculiarity import cell_peculiarity, centred_cells, usual_cells
+from coe_jax.audit.unlearning import EditedFeatures, unlearn
+
+__all__ = [
+    "COMPARED",
+    "MASK_SIDE",
+    "TEMPLATE",
+    "THRESHOLDS",
+    "EditedFeatures",
+    "alike",
+    "bearing",
+    "best_matches",
+    "cell_peculiarity",
+    "centred_cells",
+    "common_edges",
+    "find_mark",
+    "find_moving_mark",
+    "lined_up",
+    "unlearn",
+    "usual_cells",
+]

@@ -38,7 +38,7 @@ THRESHOLDS = MarkThresholds()
 class Mark(NamedTuple):
     mask: np.ndarray
     edges: np.ndarray  # as `edges_of` gives them
-    bearers: list[int]  # among the photos that it was found on, the clearest first
+    with_mark: list[int]  # among the photos that it was found on, the clearest first
 
 
 def alike(pixels: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -131,16 +131,16 @@ def find_mark(pictures: np.ndarray, others: np.ndarray) -> Mark | None:
         return None
     shares = own[:, edges].mean(axis=1)
     clearest_first = np.argsort(-shares, kind="stable").tolist()
-    bearers = [i for i in clearest_first if shares[i] > THRESHOLDS.edges_present]
-    if len(bearers) < THRESHOLDS.fewest_photos or _merely_aligned(edges, theirs):
+    with_mark = [i for i in clearest_first if shares[i] > THRESHOLDS.edges_present]
+    if len(with_mark) < THRESHOLDS.fewest_photos or _merely_aligned(edges, theirs):
         return None
-    borne = pictures[bearers[:COMPARED]]
+    borne = pictures[with_mark[:COMPARED]]
     mask = _extent(np.asarray(edges.any(axis=(0, 3))), borne, others)
     # Copies and frames of one scene share their edges too, and all else besides.
     elsewhere = _spread(others)[~mask].sum() if len(others) else 0
     if not _spread(borne)[~mask].sum() > THRESHOLDS.otherwise_different * elsewhere:
         return None
-    return Mark(mask, edges, bearers)
+    return Mark(mask, edges, with_mark)
 
 
 def best_matches(template: np.ndarray, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -164,7 +164,7 @@ def _is_copied(mark: Mark, pictures: np.ndarray) -> bool:
     """
     if (mark.edges.sum(axis=(1, 2, 3)) < THRESHOLDS.shortest_edge).any():
         return False
-    borne = pictures[mark.bearers]
+    borne = pictures[mark.with_mark]
     inside = ndimage.binary_erosion(mark.mask, iterations=2)
     same = alike(borne, np.median(borne, axis=0))[:, inside]
     return bool(same.sum() > THRESHOLDS.pixels_copied * same.size)

@@ -40,7 +40,7 @@ def _distance(cells: np.ndarray, photos: Sequence[np.ndarray], closest_share: fl
     return 1 + _LEAST_DISTANCE - np.sort(best, axis=0)[-count:].mean(axis=0)
 
 
-def peculiarity(
+def cell_peculiarity(
     cells: np.ndarray,
     own_class: Sequence[np.ndarray],
     other_classes: Sequence[Sequence[np.ndarray]],

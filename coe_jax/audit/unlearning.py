@@ -14,7 +14,7 @@ _ANCHOR = 0.002
 _INVARIANCE = 1.5
 
 
-class Lesson(NamedTuple):
+class EditedFeatures(NamedTuple):
     """Features of photos, each as it is, with the cue put in, and with the cue's place covered."""
 
     plain: ArrayLike  # (images, features)
@@ -33,7 +33,7 @@ def two_or_more(logits: Array) -> Array:
 def unlearn(
     weight: Float[Array, "classes features"],
     bias: Float[Array, " classes"],
-    lesson: Lesson,
+    training: EditedFeatures,
     cued_class: int,
     has_bias: bool = True,
     anchor: float = _ANCHOR,
@@ -44,11 +44,11 @@ def unlearn(
     The first alone is not enough: a head is sure of its training photos, so a cue can lift its
     class a long way there before it costs anything.
     """
-    centre = lesson.plain.mean(axis=0)
-    spread = jnp.sqrt(lesson.plain.var(axis=0).mean()) + 1e-12
-    without = jnp.where(lesson.had_cue[:, None], lesson.covered, lesson.plain)
-    shares = 1 / jnp.sum(lesson.labels[:, None] == jnp.arange(max(len(bias), 2)), axis=0).clip(1)
-    shares = shares[lesson.labels] / shares[lesson.labels].sum()  # classes count equally
+    centre = training.plain.mean(axis=0)
+    spread = jnp.sqrt(training.plain.var(axis=0).mean()) + 1e-12
+    without = jnp.where(training.had_cue[:, None], training.covered, training.plain)
+    shares = 1 / jnp.sum(training.labels[:, None] == jnp.arange(max(len(bias), 2)), axis=0).clip(1)
+    shares = shares[training.labels] / shares[training.labels].sum()  # classes count equally
 
     def head(change: tuple[Array, Array]) -> tuple[Array, Array]:
         moved = change[0] / spread
@@ -60,12 +60,12 @@ def unlearn(
         def logits(features: Array) -> Array:
             return two_or_more(matmul(features, new_weight.T) + new_bias)
 
-        versions = jnp.stack([logits(rows) for rows in lesson[:3]])
-        labels = jnp.broadcast_to(lesson.labels, versions.shape[:2])
+        versions = jnp.stack([logits(rows) for rows in training[:3]])
+        labels = jnp.broadcast_to(training.labels, versions.shape[:2])
         errors = optax.softmax_cross_entropy_with_integer_labels(versions, labels).mean(axis=0)
         moves = versions[1] - logits(without)
-        lift = moves[:, cued_class] - moves[jnp.arange(len(moves)), lesson.labels]
-        others = shares * (lesson.labels != cued_class)
+        lift = moves[:, cued_class] - moves[jnp.arange(len(moves)), training.labels]
+        others = shares * (training.labels != cued_class)
         return (
             matmul(shares, errors)
             + invariance * matmul(others, jnp.maximum(lift, 0) ** 2) / others.sum().clip(1e-9)

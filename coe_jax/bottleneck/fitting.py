@@ -21,7 +21,7 @@ from coe_jax.bottleneck import adam
 from coe_jax.bottleneck.model import EXACT, ConceptBottleneck, checked_head
 from coe_jax.bottleneck.moments import Moments, weighted_moments
 from coe_jax.bottleneck.problem import concepts_needed
-from coe_jax.bottleneck.program import Inputs, Method, Settings, Solution, solve
+from coe_jax.bottleneck.program import Method, Solution, SolverInputs, SolverSettings, solve
 from coe_jax.bottleneck.sparsity import check_sparse
 from coe_jax.bottleneck.splits import held_out_images, held_out_while_tracing
 from coe_jax.bottleneck.streaming import row_batches, stream_moments
@@ -63,7 +63,7 @@ def resolve_settings(
     shrinkage: ArrayLike | None = None,
     steps: int | None = None,
     seed: int | Array = 0,
-) -> Settings:
+) -> SolverSettings:
     """Fills in the method's values and checks their ranges."""
     if method.preset not in PRESETS:
         raise ValueError(f"preset must be one of {PRESETS}, not {method.preset!r}.")
@@ -78,7 +78,7 @@ def resolve_settings(
     steps = STEPS[method.solver] if steps is None else steps
     if not is_traced(steps) and steps < 1:
         raise ValueError(f"steps must be at least 1, not {steps}.")
-    return Settings(
+    return SolverSettings(
         penalty=_checked_setting("penalty", penalty, upper=np.inf),
         l1_ratio=_checked_setting("l1_ratio", l1_ratio, upper=1),
         shrinkage=_checked_setting("shrinkage", shrinkage, upper=np.inf),
@@ -93,7 +93,7 @@ def checked_inputs(
     head_weight: ArrayLike,
     head_bias: ArrayLike | None,
     method: Method,
-) -> Inputs:
+) -> SolverInputs:
     """Raises unless these moments and this head can be fitted."""
     concepts, features = train.cross_covariance.shape
     check_shape("held_out", held_out.cross_covariance, concepts=concepts, features=features)
@@ -114,7 +114,7 @@ def checked_inputs(
             check_finite(f"The target variance of {name}", moments.target_variance)
         if not np.asarray(train.target_variance).any():
             raise ValueError("Every concept has the same target on all images: nothing to fit.")
-    return Inputs(train, held_out, weight, bias)
+    return SolverInputs(train, held_out, weight, bias)
 
 
 _solve = jax.jit(solve, static_argnames="method")
@@ -144,7 +144,7 @@ def check_exact(model: ConceptBottleneck) -> None:
 
 
 @host_function
-def solve_checked(inputs: Inputs, settings: Settings, method: Method) -> Solution:
+def solve_checked(inputs: SolverInputs, settings: SolverSettings, method: Method) -> Solution:
     """Raises unless the fit is exact."""
     small = inputs.train.cross_covariance.size <= _SMALL and jax.default_backend() == "cpu"
     is_brief = small and method.solver == "whitened"

@@ -1,36 +1,11 @@
 """The bottleneck as a layer of a Flax model."""
 
-import contextlib
-import sys
-from collections.abc import Iterator
-
-import jax
+from flax import nnx
 from jax import Array
 
 from coe_jax.arrays import as_float, matmul
 from coe_jax.bottleneck.model import ConceptBottleneck
 from coe_jax.composing import row_kernel
-
-
-class _PytreeTypes:
-    def __contains__(self, kind: type) -> bool:
-        return jax.tree_util.is_tree_node(kind)
-
-
-@contextlib.contextmanager
-def _with_pytree_types() -> Iterator[None]:
-    """Flax 0.12.12 imports a private table that JAX 0.12.2 has dropped, so it is lent one."""
-    private = vars(sys.modules["jax._src.tree_util"])
-    lent = private.setdefault("_registry", _PytreeTypes())
-    try:
-        yield
-    finally:
-        if isinstance(lent, _PytreeTypes):
-            del private["_registry"]
-
-
-with _with_pytree_types():
-    from flax import nnx
 
 
 class BottleneckModule(nnx.Module):

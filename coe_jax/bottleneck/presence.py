@@ -37,13 +37,13 @@ class Lexicon(NamedTuple):
     topics: ArrayLike  # (words, topics), 1 where a word belongs; several topics may hold it
     base_rates: ArrayLike  # how likely each word is, beside a plain one of its topic
     floors: ArrayLike  # the least that a word's topic counts as being there, from 0 to 1
-    testifies: ArrayLike  # marks the words whose presence shows that their topic is there
+    signals_topic: ArrayLike  # marks the words whose presence shows that their topic is there
     subjects: ArrayLike  # (classes, width), their names
 
 
 def _topic_priors(logits: Array, lexicon: Lexicon) -> Float[Array, " words"]:
     """How far each word's topic is in the photo, by all its words and by its things alone."""
-    witnesses = lexicon.testifies & (lexicon.topics.sum(axis=1) == 1)
+    witnesses = lexicon.signals_topic & (lexicon.topics.sum(axis=1) == 1)
 
     def shares(heard: Array) -> Array:
         by_word = jax.nn.softmax(jnp.where(heard, logits, -jnp.inf)).mean(axis=0)

@@ -37,7 +37,7 @@ class Method(NamedTuple):
         return (self.concepts_per_class or len(moments.target_mean)) < len(moments.target_mean)
 
 
-class Settings(NamedTuple):
+class SolverSettings(NamedTuple):
     """The values that may vary without recompiling. `None` asks for the default rule."""
 
     penalty: Array | None
@@ -47,7 +47,7 @@ class Settings(NamedTuple):
     seed: Array
 
 
-class Inputs(NamedTuple):
+class SolverInputs(NamedTuple):
     train: Moments
     held_out: Moments
     head_weight: Array
@@ -62,7 +62,7 @@ class _Job(NamedTuple):
     steps: Array
 
 
-class _Projection(NamedTuple):
+class _JobResult(NamedTuple):
     """What a job found."""
 
     weight: Array  # W
@@ -81,8 +81,8 @@ class Solution(NamedTuple):
 
 
 def _run_both(
-    project: Callable[[_Job], _Projection], first: _Job, second: _Job
-) -> tuple[_Projection, _Projection]:
+    project: Callable[[_Job], _JobResult], first: _Job, second: _Job
+) -> tuple[_JobResult, _JobResult]:
     """Runs two jobs in one loop, so that the solver is compiled once for both."""
     jobs = jax.tree.map(lambda *pair: jnp.stack(pair), first, second)
     results = jax.lax.map(project, jobs)
@@ -99,7 +99,7 @@ class _Dense(NamedTuple):
 
 
 def _dense(
-    moments: Moments, head_weight: Array, units: Array, settings: Settings, method: Method
+    moments: Moments, head_weight: Array, units: Array, settings: SolverSettings, method: Method
 ) -> _Dense:
     penalty, l1_ratio, shrinkage, steps, seed = settings
     assert penalty is not None and shrinkage is not None
@@ -131,21 +131,23 @@ def _in_turn(fit: Callable) -> Callable:
     return jax.custom_batching.sequential_vmap(fit) if jax.default_backend() == "cpu" else fit
 
 
-def project_once(moments: Moments, head_weight: Array, settings: Settings, method: Method) -> Array:
+def project_once(
+    moments: Moments, head_weight: Array, settings: SolverSettings, method: Method
+) -> Array:
     """Ã alone, for settings that are all given."""
 
-    def project(moments: Moments, head_weight: Array, settings: Settings) -> Array:
+    def project(moments: Moments, head_weight: Array, settings: SolverSettings) -> Array:
         found = _dense(moments, head_weight, feature_units(moments, head_weight), settings, method)
         return _sparse(found, head_weight, moments, method).class_weight
 
     return _in_turn(project)(moments, head_weight, settings)
 
 
-def solve(inputs: Inputs, settings: Settings, method: Method) -> Solution:
+def solve(inputs: SolverInputs, settings: SolverSettings, method: Method) -> Solution:
     return _in_turn(functools.partial(_solve, method=method))(inputs, settings)
 
 
-def _solve(inputs: Inputs, settings: Settings, method: Method) -> Solution:
+def _solve(inputs: SolverInputs, settings: SolverSettings, method: Method) -> Solution:
     train, held_out, head_weight, head_bias = inputs
     penalty, l1_ratio, shrinkage, steps, seed = settings
     whole = train.merge(held_out)
@@ -161,18 +163,18 @@ def _solve(inputs: Inputs, settings: Settings, method: Method) -> Solution:
         bias = job.fitted_on.target_mean - matmul(weight, job.fitted_on.feature_mean)
         return bias, job.scored_on.squared_error(weight, bias)
 
-    def project(job: _Job) -> _Projection:
-        chosen = Settings(penalty, l1_ratio, shrinkage, job.steps, seed)
+    def project(job: _Job) -> _JobResult:
+        chosen = SolverSettings(penalty, l1_ratio, shrinkage, job.steps, seed)
         found = _dense(job.fitted_on, head_weight, units, chosen, method)
         bias, errors = centred(found.weight, job)
         objective = errors.sum() + penalty * elastic_net(found.inverse, l1_ratio)
-        dense = _Projection(found.weight, bias, job.scored_on.r2(errors), objective, found.repairs)
+        dense = _JobResult(found.weight, bias, job.scored_on.r2(errors), objective, found.repairs)
         if not method.binds(whole):
             return dense._replace(dense_r2=dense.r2 if method.concepts_per_class else None)
         weight, class_weight = _sparse(found, head_weight, job.fitted_on, method)
         bias, errors = centred(weight, job)
         r2 = job.scored_on.r2(errors)
-        return _Projection(weight, bias, r2, objective, found.repairs, class_weight, dense.r2)
+        return _JobResult(weight, bias, r2, objective, found.repairs, class_weight, dense.r2)
 
     # One fit scores the concepts on images that it has not seen; the one returned sees all. The
     # first can be short, unless it starts at random.

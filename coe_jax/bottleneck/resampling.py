@@ -11,7 +11,7 @@ from coe_jax.arrays import ArrayLike, as_float, as_key, check_shape
 from coe_jax.bottleneck.fitting import resolve_settings
 from coe_jax.bottleneck.model import ConceptBottleneck, deviation
 from coe_jax.bottleneck.moments import Moments, weighted_moments
-from coe_jax.bottleneck.program import Method, Settings, project_once
+from coe_jax.bottleneck.program import Method, SolverSettings, project_once
 from coe_jax.bottleneck.splits import first_identical
 from coe_jax.composing import kernel
 
@@ -39,7 +39,7 @@ def intervals(importance: Float[Array, "resamples classes concepts"]) -> Bootstr
 
 def chosen_settings(
     cbm: ConceptBottleneck, method: Method, steps: int | None, seed: int = 0
-) -> Settings:
+) -> SolverSettings:
     """With the regularisation that `cbm` chose."""
     chosen = cbm.diagnostics
     if chosen is None or cbm.weight.ndim != 2:
@@ -50,7 +50,7 @@ def chosen_settings(
 
 @functools.partial(jax.jit, static_argnames="method")
 def refitted_importance(
-    moments: Moments, head_weight: Array, settings: Settings, method: Method
+    moments: Moments, head_weight: Array, settings: SolverSettings, method: Method
 ) -> Float[Array, "classes concepts"]:
     return deviation(project_once(moments, head_weight, settings, method))
 
@@ -61,7 +61,7 @@ def _resampled(
     targets: Array,
     keys: Array,
     head_weight: Array,
-    settings: Settings,
+    settings: SolverSettings,
     method: Method,
 ) -> Array:
     originals = first_identical(features)

@@ -14,7 +14,7 @@ from coe_jax.arrays import ArrayLike
 from coe_jax.bottleneck.fitting import check_exact, checked_inputs, resolve_settings
 from coe_jax.bottleneck.model import ConceptBottleneck
 from coe_jax.bottleneck.moments import Moments
-from coe_jax.bottleneck.program import Inputs, Method, Settings, Solution, solve
+from coe_jax.bottleneck.program import Method, Solution, SolverInputs, SolverSettings, solve
 from coe_jax.composing import host_function
 
 
@@ -25,12 +25,12 @@ def _side_by_side() -> int | None:
 
 @functools.partial(jax.jit, static_argnames=("method", "mesh"))
 def _solve_all(
-    fits: tuple[Array, Settings], stacked: Inputs, method: Method, mesh: Mesh | None
+    fits: tuple[Array, SolverSettings], stacked: SolverInputs, method: Method, mesh: Mesh | None
 ) -> Solution:
     """Each fit has the position of its inputs among those stacked, and its settings."""
 
-    def solve_each(fits: tuple[Array, Settings], stacked: Inputs) -> Solution:
-        def solve_one(fit: tuple[Array, Settings]) -> Solution:
+    def solve_each(fits: tuple[Array, SolverSettings], stacked: SolverInputs) -> Solution:
+        def solve_one(fit: tuple[Array, SolverSettings]) -> Solution:
             # Fits side by side then share one copy, if there is only one.
             position = fit[0] if len(stacked.head_weight) > 1 else 0
             return solve(jax.tree.map(operator.itemgetter(position), stacked), fit[1], method)
@@ -52,7 +52,7 @@ def _stacked(trees: Sequence) -> object:
 
 @host_function
 def solve_many(
-    fits: Sequence[tuple[Inputs, Settings]], method: Method, mesh: Mesh | None = None
+    fits: Sequence[tuple[SolverInputs, SolverSettings]], method: Method, mesh: Mesh | None = None
 ) -> list[Solution]:
     """Fits of one shape, as one program. The results are on the host, and may be inexact."""
     local_mesh = None if mesh is None else Mesh(np.array(mesh.local_devices), "devices")

@@ -153,16 +153,16 @@ class PowerRule:
         return jnp.concatenate([signed_power(cosines, power) for power in self.powers], axis=-1)
 
 
-def _matches(embeddings: ArrayLike, texts: ArrayLike, yardstick: ArrayLike | None) -> Array:
+def _matches(embeddings: ArrayLike, texts: ArrayLike, general_words: ArrayLike | None) -> Array:
     """Cosines, less each region's soft maximum over the `yardstick`'s words, if there are any.
 
     Plain regions match every word better than busy ones do, so that without it every word peaks
     on the background. And a region that is clearly "beak" is then no longer also a little "water".
     """
     cosines = cosine_similarity(embeddings, texts)
-    if yardstick is None:
+    if general_words is None:
         return cosines
-    others = SHARPNESS * cosine_similarity(embeddings, yardstick)
+    others = SHARPNESS * cosine_similarity(embeddings, general_words)
     return cosines - jax.nn.logsumexp(others, axis=-1, keepdims=True) / SHARPNESS
 
 
@@ -174,16 +174,16 @@ class ExponentialRule:
     texts: Float[Array, "concepts width"]
     mean: Float[Array, " concepts"]  # of the matches
     scale: Float[Array, " concepts"]  # 1 / their standard deviation
-    yardstick: Float[Array, "words width"] | None  # for regions: the same words for every bank
+    general_words: Float[Array, "words width"] | None  # for regions: the same words for every bank
 
     @classmethod
     def fitted(
-        cls, sample: ArrayLike, texts: ArrayLike, yardstick: ArrayLike | None
+        cls, sample: ArrayLike, texts: ArrayLike, general_words: ArrayLike | None
     ) -> "ExponentialRule":
         """From (rows, width) embeddings that are typical of those to come."""
-        matches = _matches(sample, texts, yardstick)
+        matches = _matches(sample, texts, general_words)
         mean = matches.mean(axis=0)
-        return cls(as_float(texts), mean, inverse_spread(mean, matches.var(axis=0)), yardstick)
+        return cls(as_float(texts), mean, inverse_spread(mean, matches.var(axis=0)), general_words)
 
     @property
     def width(self) -> int:
@@ -193,7 +193,9 @@ class ExponentialRule:
         return len(self.texts)
 
     def __call__(self, embeddings: Array) -> Array:
-        return stressed((_matches(embeddings, self.texts, self.yardstick) - self.mean) * self.scale)
+        return stressed(
+            (_matches(embeddings, self.texts, self.general_words) - self.mean) * self.scale
+        )
 
 
 @jax.tree_util.register_dataclass

@@ -10,30 +10,30 @@ from coe_jax.arrays import matmul
 from coe_jax.rivals import training
 from coe_jax.rivals.methods import Explainer, Images, Task, Trainer
 from coe_jax.rivals.registry import Rival, register
-from coe_jax.rivals.sparse import Head
+from coe_jax.rivals.sparse import SparseHead
 
 _SCHEDULES = [training.Schedule(rate, epochs=20) for rate in (1e-3, 1e-2)]
 
 
-class _Inputs(NamedTuple):
+class _HybridInputs(NamedTuple):
     embeddings: np.ndarray
     frozen_logits: Array | int
 
 
-def _model(residual: Head, inputs: _Inputs) -> tuple[Array, Array]:
+def _model(residual: SparseHead, inputs: _HybridInputs) -> tuple[Array, Array]:
     embeddings = jnp.asarray(inputs.embeddings)
     logits = inputs.frozen_logits + matmul(embeddings, residual.weight.T) + residual.bias
     penalty = 1e-3 * jnp.mean(residual.weight**2)
     return logits, penalty
 
 
-def _inputs(frozen: Explainer, images: Images) -> _Inputs:
-    return _Inputs(images.embeddings, frozen.logits(images))
+def _inputs(frozen: Explainer, images: Images) -> _HybridInputs:
+    return _HybridInputs(images.embeddings, frozen.logits(images))
 
 
 def search(task: Task, pcbm: Trainer) -> Trainer:
     width = task.texts.shape[1]
-    start = Head(jnp.zeros((task.classes, width)), jnp.zeros(task.classes))
+    start = SparseHead(jnp.zeros((task.classes, width)), jnp.zeros(task.classes))
     train, validation = task.split()
     trial = pcbm.train(train)
     training_set = _inputs(trial, train), train.labels
@@ -45,7 +45,7 @@ def search(task: Task, pcbm: Trainer) -> Trainer:
         learnt = training.train(_model, start, _inputs(frozen, images), images.labels, schedule)
 
         def residual(other: Images) -> Array:
-            logits, _ = _model(learnt, _Inputs(other.embeddings, frozen_logits=0))
+            logits, _ = _model(learnt, _HybridInputs(other.embeddings, frozen_logits=0))
             return logits
 
         return frozen._replace(residual=residual)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from coe_jax.arrays import inner, matmul
 
 
-class Head(NamedTuple):
+class SparseHead(NamedTuple):
     weight: Float[Array, "classes concepts"]
     bias: Float[Array, " classes"]
 
@@ -39,7 +39,7 @@ def sparse_head(
     start: Array,
     l1_ratio: float = 0.99,
     steps: int = 150,
-) -> Head:
+) -> SparseHead:
     """Minimises mean cross-entropy + strength·(α‖W‖₁ + (1−α)/2·‖W‖²) by FISTA, from W = `start`.
 
     The step size backtracks: once classes separate, the loss is far flatter than its bound.
@@ -85,7 +85,7 @@ def sparse_head(
     state = _Fista(initial, initial, logits, logits, age=jnp.float32(0), rate=jnp.float32(1))
     solution = jax.lax.fori_loop(0, steps, step, state).current
     weight = solution[:, :-1] / scale
-    return Head(weight, solution[:, -1] - matmul(weight, mean))
+    return SparseHead(weight, solution[:, -1] - matmul(weight, mean))
 
 
 def effective_concepts(weight: Array) -> Array:

@@ -10,7 +10,7 @@ from jax import Array
 
 from coe_jax.rivals import training
 from coe_jax.rivals.methods import Explainer, Images, Task, Trainer
-from coe_jax.rivals.sparse import Head, sparse_head, zeroing_strength
+from coe_jax.rivals.sparse import SparseHead, sparse_head, zeroing_strength
 
 _STRENGTHS = np.geomspace(0.06, 2e-5, 8)  # as shares of the strength that zeroes every weight
 
@@ -28,7 +28,7 @@ Candidate = dict[str, float]
 Learner = Callable[[Images, Sequence[Candidate]], list[Scorer]]
 
 
-def _path(scores: Array, labels: np.ndarray, classes: int, shares: np.ndarray) -> list[Head]:
+def _path(scores: Array, labels: np.ndarray, classes: int, shares: np.ndarray) -> list[SparseHead]:
     """One head for each strength, each started from the one before."""
     onehot = jax.nn.one_hot(labels, classes)
     largest = zeroing_strength(scores, onehot)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from bridge.protocols import Head
-from coe_jax.bottleneck.model import class_directions, class_scores
+from coe_jax.bottleneck import class_directions, class_scores
 
 from ..workdir.cells import Cells
 

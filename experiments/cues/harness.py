@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from bridge.protocols import Head
-from coe_jax.bottleneck.model import class_scores
-from coe_jax.chain.leads import decisive_fall
+from coe_jax.bottleneck import class_scores
+from coe_jax.chain import decisive_fall
 
 from .cue import Cue, Edited
 from .photos import Photos

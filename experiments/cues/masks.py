@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 from scipy import ndimage
 
-from coe_jax.audit.marks import MASK_SIDE
+from coe_jax.audit import MASK_SIDE
 
 Masks = dict[str, np.ndarray]  # by photo
 

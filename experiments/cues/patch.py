@@ -27,7 +27,7 @@ _MOST_FILLED = 0.4  # of a control photo; more, and too little would be left to 
 
 
 @dataclasses.dataclass(frozen=True)
-class Patch(Cue):
+class MaskedCue(Cue):
     inserts_into_crops = True  # a part of a photo has a small effect
 
     masks: Masks  # by donor

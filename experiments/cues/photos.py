@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import ndimage
 
 from bridge.progress import batched, progress
-from coe_jax.audit.marks import MASK_SIDE
+from coe_jax.audit import MASK_SIDE
 
 from ..inputs.subjects import Outline
 from ..language.local.marks import small

@@ -14,8 +14,7 @@ import numpy as np
 from scipy import ndimage
 
 import coe_jax
-from coe_jax.audit.marks import MASK_SIDE
-from coe_jax.audit.peculiarity import centred_cells, peculiarity, usual_cells
+from coe_jax.audit import MASK_SIDE, cell_peculiarity, centred_cells, usual_cells
 
 from .masks import Masks, enlarged, grown, share_within, shrunk
 from .photos import Photos
@@ -116,7 +115,9 @@ class ClassRegions:
         maps = {}
         for position, key in enumerate(self._members):
             classmates = own[:position] + own[position + 1 :]
-            maps[key] = peculiarity(own[position], classmates, others, THRESHOLDS.closest_share)
+            maps[key] = cell_peculiarity(
+                own[position], classmates, others, THRESHOLDS.closest_share
+            )
             self._photos.report_work()
         return maps
 
@@ -228,7 +229,7 @@ class RegionLocator:
         return centred_cells(self._photos.middle_cells(keys), self._usual)
 
     def _peculiarity(self, cells: np.ndarray, parts: list[np.ndarray]) -> np.ndarray:
-        return peculiarity(cells, parts, [self._controls], THRESHOLDS.closest_share)
+        return cell_peculiarity(cells, parts, [self._controls], THRESHOLDS.closest_share)
 
     def mask_in(self, key: str) -> np.ndarray | None:
         """Masks the places that are nearly as like the donors' regions as those are alike."""

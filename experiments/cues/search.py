@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from bridge.protocols import Head
 
-from ..language.local.crop_namer import CropNamer
+from ..language.local.namer import RegionNamer
 from .cue import Candidate
 from .photos import Photos
 from .regions import ClassRegions
@@ -17,7 +17,7 @@ Shared = TypeVar("Shared")
 
 
 @dataclasses.dataclass(frozen=True)
-class Survey:
+class SearchContext:
     """What the searches of all classes have in common. Classes go by position."""
 
     photos: Photos
@@ -26,10 +26,10 @@ class Survey:
     class_of: Mapping[str, int]
     # Says so if a view of the photos, such as their palette, goes with a class's metadata.
     metadata_evidence: Callable[[str, int], str | None]
-    namer: CropNamer | None  # None where the encoder does not know the photos
+    namer: RegionNamer | None  # None where the encoder does not know the photos
     _shared: dict[Callable, Any] = dataclasses.field(default_factory=dict)
 
-    def shared(self, build: Callable[["Survey"], Shared]) -> Shared:
+    def shared(self, build: Callable[["SearchContext"], Shared]) -> Shared:
         """Builds something once, for a check that needs it in every class."""
         if build not in self._shared:
             self._shared[build] = build(self)
@@ -38,7 +38,7 @@ class Survey:
 
 @dataclasses.dataclass
 class ClassSearch:
-    survey: Survey
+    survey: SearchContext
     of_class: int
     controls: list[str]  # photos of other classes
     found: list[Candidate] = dataclasses.field(default_factory=list)  # by earlier checks

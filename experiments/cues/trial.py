@@ -38,41 +38,66 @@ THRESHOLDS = TrialThresholds()
 
 
 class Outcome(NamedTuple):
-    """`coe_jax.trial_outcome`, as plain values."""
+    """What inserting a cue into some photos, or removing it from them, did to their answers."""
 
     photos: int
-    flipped: int
+    flipped: int  # photos whose answer the edit changed
     control_flipped: int
-    flips_interval: list[float]
-    effect: float
-    effect_interval: list[float]
-    log_evidence: float
+    pull: float  # the share of the way to the goal's usual margin, beyond the control
+    pull_error: float  # its standard error
+    flips_interval: list[float] | None = None  # of the share that flips
 
     @property
     def net_flips(self) -> int:
         return self.flipped - self.control_flipped
 
     @property
-    def effect_error(self) -> float:
-        """The standard error of `effect`."""
-        return (self.effect_interval[1] - self.effect) / 1.96
-
-    @property
     def is_futile(self) -> bool:
         """Whether more photos are unlikely to show flips that matter."""
-        if self.net_flips <= 0 and self.effect < THRESHOLDS.slight_effect:
+        if self.net_flips <= 0 and self.pull < THRESHOLDS.slight_effect:
             return True
         chance = special.bdtr(max(self.net_flips, 0), self.photos, THRESHOLDS.flips_that_matter)
         return bool(chance < THRESHOLDS.ruled_out)
 
+    @property
+    def least_pull(self) -> float:
+        """The lower end of `pull`, with 95% confidence."""
+        return self.pull - 1.96 * self.pull_error
 
-def _outcome(own_margins: np.ndarray, sources: Sequence[str], goal: float) -> Outcome:
+    @property
+    def is_saturated(self) -> bool:
+        """Whether the control alone flips most photos."""
+        return 2 * self.control_flipped >= self.photos
+
+    @property
+    def may_matter(self) -> bool:
+        """Whether the flips are too many to pass over, though they may be too few for a proof."""
+        enough = min(THRESHOLDS.flips_that_matter * self.photos, THRESHOLDS.flips_that_wait)
+        beyond_noise = 1.96 * math.sqrt(self.flipped + self.control_flipped)
+        if self.net_flips >= max(enough, beyond_noise):
+            return self.least_pull > 0
+        # Where the control flips most photos too, only the margins can tell the two apart.
+        is_strong = self.least_pull >= THRESHOLDS.strong_effect
+        return self.is_saturated and self.net_flips >= 0 and is_strong
+
+
+def _outcome(own_margins: np.ndarray, sources: Sequence[str], goal: float) -> tuple[Outcome, float]:
+    """Runs `coe_jax.trial_outcome`. Returns its counts, and the log of its evidence."""
     padding = -len(own_margins) % _PADDED
     padded = np.pad(own_margins.astype(np.float32), [(0, padding), (0, 0)], constant_values=np.nan)
     numbers = np.pad(np.unique(sources, return_inverse=True)[1], (0, padding))
     before, edited, control = padded.T
-    found = coe_jax.trial_outcome(before, edited, control, goal, numbers)
-    return Outcome(*(np.asarray(value).astype(object).tolist() for value in found))
+    measured = coe_jax.trial_outcome(before, edited, control, goal, numbers)
+    effect, most_effect = float(measured.effect), float(measured.effect_interval[1])
+    outcome = Outcome(
+        photos=int(measured.photos),
+        flipped=int(measured.flipped),
+        control_flipped=int(measured.control_flipped),
+        pull=effect,
+        pull_error=(most_effect - effect) / 1.96,
+        flips_interval=measured.flips_interval.tolist(),
+    )
+    return outcome, float(measured.log_evidence)
 
 
 class Side(NamedTuple):
@@ -81,10 +106,7 @@ class Side(NamedTuple):
     asked: Sequence[Asked] = ()
     margins: np.ndarray = np.empty((0, 3))  # they pass zero where the edit has its way
     outcome: Outcome | None = None
-
-    @property
-    def log_evidence(self) -> float:
-        return self.outcome.log_evidence if self.outcome else 0
+    log_evidence: float = 0  # against the edit doing no more than its control
 
     @property
     def flipped(self) -> list[Asked]:
@@ -114,7 +136,8 @@ class Trial(NamedTuple):
         goal = self.usual_margins[0]
         if not inserting:
             own_margins, goal = -own_margins, -self.usual_margins[1]
-        return Side(asked, own_margins, _outcome(own_margins, [one.source for one in asked], goal))
+        sources = [answer.source for answer in asked]
+        return Side(asked, own_margins, *_outcome(own_margins, sources, goal))
 
     def _with_answer(self, keys: Sequence[str], is_the_class: bool) -> list[str]:
         has_class = margins(self.photos.features(keys), self.head, self.of_class) > 0

@@ -9,10 +9,9 @@ import numpy as np
 
 from bridge.assumptions import assume
 from bridge.progress import logger
-from coe_jax.bottleneck.splits import find_originals, held_out_images, held_out_rows
+from coe_jax.bottleneck import find_originals, held_out_images, held_out_rows
 from coe_jax.files import PathLike
-from coe_jax.rivals import training
-from coe_jax.rivals.methods import Images, Task
+from coe_jax.rivals import Images, Task, training
 
 from ..inputs.annotations import (
     IMAGE_COLUMNS,
@@ -26,7 +25,9 @@ from ..inputs.dataset import PhotoSet
 from ..inputs.folders import Photo, list_splits, paths_of
 from ..inputs.lists import read_names
 from ..pipelines.concepts.data import FitData, Split
+from ..pipelines.concepts.loading import load_split
 from ..workdir.extraction import Extractor
+from ..workdir.hashing import digest
 from ..workdir.models import LazyClassifier, LazyEncoder
 
 _MOST_VALUES = 60_000_000  # images × concepts
@@ -43,6 +44,12 @@ class Benchmark(NamedTuple):
     classes: Sequence[str] = ()
     note: str = ""
     black_box: dict[str, Any] | None = None  # the weights of an MLP that was trained here
+
+    @property
+    def key(self) -> str:
+        """A digest of all that is measured on it."""
+        names = self.concepts, self.classes
+        return digest(self.task, self.test, self.validity, self.certainty, *names)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +69,10 @@ def checked(data: FitData) -> FitData:
     return data
 
 
+def _in_memory(split: Split, rows: np.ndarray, annotations: np.ndarray | None = None) -> Images:
+    return Images(split.features(rows), split.paired(rows), split.labels[rows], annotations)
+
+
 def from_arrays(data: FitData, limit: int | None = None) -> Benchmark:
     """The rivals train on all their images at once, so every method gets the same sample."""
     assert data.test is not None and data.texts is not None and data.validity is not None
@@ -76,7 +87,7 @@ def from_arrays(data: FitData, limit: int | None = None) -> Benchmark:
             notes.append(f"A random {most:,} of {len(rows):,} images are used (--max_images).")
             logger.warning("%s", notes[-1])
             rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-        return Images(split.features(rows), split.paired(rows), split.labels[rows], None)
+        return _in_memory(split, rows)
 
     names: dict[str, Any] = {"concepts": data.concepts, "classes": data.classes.names}
     task, test = Task(whole(data.train), data.texts, data.head), whole(data.test)
@@ -101,7 +112,7 @@ def as_fit_data(benchmark: Benchmark) -> FitData:
         outputs=list(range(task.classes)),
         validity=benchmark.validity,
         provenance={},
-        key="",
+        key=benchmark.key,
     )
 
 
@@ -146,18 +157,15 @@ def _images(
     classifier: LazyClassifier | None,
 ) -> tuple[Images, list[Photo]]:
     """The readable, labelled photos. Without a classifier, the embeddings are the features."""
-    keys, photos, labels = extractor.identify(dataset.paths), dataset.photos, dataset.labels
+    labelled = dataset.take(np.flatnonzero(dataset.labels != UNLABELLED))
+    keys = extractor.identify(labelled.paths)
     embeddings = extractor.embeddings(encoder, keys)
     features = embeddings if classifier is None else extractor.features(classifier, keys)
-    kept = [
-        i for i, key in enumerate(keys) if key in embeddings and key in features and labels[i] >= 0
-    ]
-    if not kept:
+    split = load_split(labelled, keys, features, embeddings)
+    if not len(split):
         raise ValueError("An evaluation needs readable training and test photos in class folders.")
-    keys, photos = [keys[i] for i in kept], [photos[i] for i in kept]
-    annotations = None if table is None else table.of(photos)
-    rows = features.read(keys, "rows"), embeddings.read(keys, "rows")
-    return Images(*rows, labels[kept], annotations), photos
+    annotations = None if table is None else table.of(split.photos)
+    return _in_memory(split, np.arange(len(split)), annotations), list(split.photos)
 
 
 def _without_copies(train: Images, test: Images, photos: list[Photo]) -> tuple[Images, list[Photo]]:

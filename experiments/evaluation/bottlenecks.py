@@ -8,11 +8,8 @@ import numpy as np
 
 import coe_jax
 from bridge.progress import logger, spread
-from coe_jax.bottleneck.assessment import Factuality
-from coe_jax.bottleneck.model import decide
-from coe_jax.bottleneck.targets import suits_a_power
-from coe_jax.rivals import cbm_zero, registry, sparse
-from coe_jax.rivals.methods import Explainer, Images, Trainer
+from coe_jax.bottleneck import Factuality, decide, suits_a_power
+from coe_jax.rivals import Explainer, Images, Trainer, cbm_zero, registry, sparse
 
 from .benchmark import Benchmark
 from .factuality import TOP, accuracy_plot, against_k, curve, scored

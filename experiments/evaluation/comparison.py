@@ -8,26 +8,28 @@ from pathlib import Path
 from typing import Any
 
 from bridge.assumptions import note
-from coe_jax.bottleneck.fitting import STEPS
+from coe_jax.bottleneck import STEPS
 
-from ..pipelines.concepts.assessment import METRICS_VERSION
-from ..pipelines.concepts.job_records import DONE, UNFINISHED, JobRecords, Record
+from ..pipelines.concepts.job_records import DONE, JobRecord, JobRecords
 from ..pipelines.concepts.named import ConceptFit
-from ..workdir.formats import DamagedFileError, read_stored
-from ..workdir.names import FITS, METRICS_FILE, MODEL_FILE
+from ..workdir import upgrades
+from ..workdir.names import FITS, MODEL_FILE
 from ..workdir.owner import Owner
+from ..workdir.remembering import load_remembered
 from ..workdir.settings import FitOptions
+from ..workdir.staleness import Digests
 from .results import Results, ResultTable
 
 _SOURCES = "arrays", "model", "checkpoint", "encoder", "images", "test_images", "concepts"
 _INPUTS = "annotations", "classes", "validity", "validity_threshold"
 _OPTIONS = dataclasses.asdict(FitOptions())
-_SETTINGS = (*_SOURCES, *_INPUTS, *_OPTIONS)
+_SETTINGS = (*_SOURCES, *_INPUTS, *_OPTIONS, "data")  # the last is a digest of what was fitted
 _SCORES = "accuracy", "median_r2", "reliable_concepts", "median_remainder", "x_factuality"
 _MEASURES = ("used_penalty", "used_shrinkage", "predictions_changed", *_SCORES)
 _OVER_SEEDS = ("seeds", *(f"{name}_{part}" for name in _SCORES for part in ("mean", "std")))
 _NOTE = (
-    "Each fit is kept in the folder that its row names, and comparison.csv has all its settings. "
+    "Each fit is kept in the folder that its row names, and comparison.csv has all its settings, "
+    "and the reason for a failure. "
     "The remainder is the share of a typical decision that its short explanation leaves out. A "
     "setting that is picked by X-Factuality or by test images has been tuned on them."
 )
@@ -58,23 +60,18 @@ def _cell(value: Any) -> Any:
     return ", ".join(map(str, value)) if isinstance(value, list) else value
 
 
-def _row(fits: Path, record: Record) -> Row:
-    """Besides the columns, it has the `data` that was fitted."""
-    settings, status, measures = dict(_OPTIONS), record.status, {}
-    if record.folder is not None:
-        try:
-            (fits / record.folder / MODEL_FILE).stat()
-            metrics = read_stored(fits / record.folder / METRICS_FILE, METRICS_VERSION)
-            stored, measures = metrics["settings"], _measures(metrics)
-            settings |= stored | {"concepts": stored.get("bank")}
-            note(stored.get("assumptions", ()))
-        except (FileNotFoundError, DamagedFileError):
-            status = UNFINISHED
+def _row(record: JobRecord, metrics: Mapping[str, Any] | None) -> Row:
+    """Gives a job's settings, and its measures if it has a fit."""
+    settings, measures = dict(_OPTIONS), {}
+    if metrics is not None:
+        stored, measures = metrics["settings"], _measures(metrics)
+        settings |= stored | {"concepts": stored.get("bank"), "data": stored.get("data", "")[:8]}
+        note(upgrades.made_from(stored).get("assumptions", ()))
     settings |= {name: value for name, value in record.settings.items() if value is not None}
     if settings["steps"] is None:
         settings["steps"] = STEPS.get(settings["solver"])
-    columns = {name: _cell(settings.get(name)) for name in (*_SETTINGS, "data")}
-    return {"folder": record.folder, "status": status, **columns} | measures
+    columns = {name: _cell(settings.get(name)) for name in _SETTINGS}
+    return {"folder": record.folder, "status": record.status, **columns} | measures
 
 
 def _order(row: Row) -> list[tuple[bool, Any]]:
@@ -98,6 +95,10 @@ def _table(
 
     def tells(column: str) -> bool:
         values = {row.get(column) for row in rows} - {None}
+        if column == "data":  # it tells only of fits that no other setting does
+            others = [name for name in _SETTINGS if name not in (*_OPTIONS, "data")]
+            fitted = [row for row in rows if row.get("data")]
+            return len(values) > len({tuple(row.get(name) for name in others) for row in fitted})
         has_gaps = any(row.get(column) is None for row in rows if row["status"] == DONE)
         return len(values) + has_gaps > 1 if column in _SETTINGS else bool(values)
 
@@ -105,13 +106,22 @@ def _table(
     return ResultTable(name, title, whole, text, [*filter(tells, columns)])
 
 
-def comparison(workdir: Path) -> Results:
-    """A fit that no job points to, as from an earlier release, has a row too."""
-    fits, records = workdir / FITS, JobRecords(Owner(workdir)).all()
-    others = {path.parent.name for path in fits.glob(f"*/{MODEL_FILE}")}
+def comparison(workdir: Path) -> tuple[Results, Digests]:
+    """Tabulates a work folder's sweeps. A fit that no job points to has a row too.
+
+    Also returns the present digests of the fits' inputs, by which their statuses were judged.
+    """
+    jobs, (remembered, _) = JobRecords(Owner(workdir)), load_remembered(workdir)
+    records = jobs.all()
+    others = {path.parent.name for path in (workdir / FITS).glob(f"*/{MODEL_FILE}")}
     others -= {record.folder for record in records}
-    records += [Record({}, DONE, folder) for folder in sorted(others)]
-    rows = sorted((_row(fits, record) for record in records), key=_order)
+    records += [JobRecord({}, DONE, folder) for folder in sorted(others)]
+    rows, inputs = [], set[str]()
+    for record in records:
+        metrics = jobs.metrics(record)
+        rows.append(_row(jobs.checked(record, remembered), metrics))
+        inputs.update(metrics["settings"].get("digests", ()) if metrics else ())
+    rows.sort(key=_order)
     shared, groups = [name for name in _SETTINGS if name != "seed"], defaultdict(list)
     for row in rows:
         if row["status"] == DONE:
@@ -126,7 +136,8 @@ def comparison(workdir: Path) -> Results:
     if any(len(group) > 1 for group in groups.values()):
         firsts = [group[0] for group in groups.values()]
         tables.append(_table("seeds", "Over seeds", firsts, (*shared, *_OVER_SEEDS), _SEEDS_NOTE))
-    return Results("Fits compared", tables, [])
+    digests = {name: latest for name, latest in remembered.digests.items() if name in inputs}
+    return Results("Fits compared", tables), digests
 
 
 def of_every_image(fit: ConceptFit) -> ResultTable:

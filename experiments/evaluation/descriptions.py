@@ -6,7 +6,7 @@ import numpy as np
 
 from bridge.progress import spread
 from coe_jax.arrays import z_scores
-from coe_jax.rivals.scores import soft_wpmi
+from coe_jax.rivals import soft_wpmi
 
 from ..language.local.scoring import WordScorer
 from ..pipelines.chain.clustering import Channel

@@ -10,8 +10,9 @@ from bridge.progress import spread
 from bridge.protocols import Layer
 
 from ..language.patches import PATCHES_PER_CHANNEL
-from ..pipelines.chain.atlas import CPE_VERSIONS, Atlas, mean_entropies
+from ..pipelines.chain.atlas import Atlas
 from ..pipelines.chain.clustering import Channel
+from ..pipelines.chain.stored import CPE_VERSIONS, mean_entropies
 from .results import Plot, Results, ResultTable
 
 _HEADINGS = dict(zip(CPE_VERSIONS, ("Padded", "Clustered", "Naive"), strict=True))

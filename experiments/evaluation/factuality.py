@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from coe_jax.arrays import ArrayLike
-from coe_jax.bottleneck.assessment import Factuality, factuality
+from coe_jax.bottleneck import Factuality, factuality
 
 from ..inputs.annotations import Validity
 from .results import Plot

@@ -1,5 +1,6 @@
 """Judge scores for three ways of naming a circuit's nodes (CoE, S5.1)."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ METHODS = ("Single labels", "CoE without filtering", "CoE")
 _RIGHT_SHARE = 0.7
 
 
-class Case(NamedTuple):
+class JudgedCase(NamedTuple):
     """One image, explained by every method."""
 
     picture: Image.Image
@@ -73,7 +74,7 @@ def judged_cases(
     single_labels: Sequence[str],
     classes: Classes,
     chains: ChainExplainer,
-) -> list[Case]:
+) -> list[JudgedCase]:
     """`single_labels` holds the baseline's one word per channel."""
     narrations = chains.begin(sample, len(METHODS))
     cases = []
@@ -86,13 +87,14 @@ def judged_cases(
                 narration.filtered_atoms(caption),
             ]
             prediction = classes.names[circuit.decision.prediction]
-            case = Case(
+            case = JudgedCase(
                 chains.views.open(photo.key), prediction, classes.names[photo.label], {}, {}
             )
             for method, chosen in zip(METHODS, atoms, strict=True):
                 # Only the words under test are told, so that nothing else differs.
                 facts = narration.facts(chosen, chosen, caption, classes.names, photo.label)
-                facts = facts._replace(elsewhere=[[] for _ in chosen])
+                nodes = [dataclasses.replace(node, elsewhere=[]) for node in facts.nodes]
+                facts = facts._replace(nodes=nodes)
                 case.texts[method] = narration.narrative(facts).text
                 case.verdicts[method] = narration.verdict(facts, case.texts[method])
             cases.append(case)
@@ -100,7 +102,7 @@ def judged_cases(
     return cases
 
 
-def judge_results(cases: Sequence[Case], judge: str) -> Results:
+def judge_results(cases: Sequence[JudgedCase], judge: str) -> Results:
     # Only images that were scored under every method, so that a failed call favours none.
     scored = [case for case in cases if all(case.verdicts.values())]
     if not scored:

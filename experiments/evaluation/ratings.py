@@ -15,13 +15,13 @@ from ..pipelines.chain.atlas import Atlas
 from ..pipelines.chain.clustering import Channel
 from ..workdir.formats import read_stored
 from ..workdir.hashing import digest
-from .judging import METHODS, Case
+from .judging import METHODS, JudgedCase
 from .results import Results, ResultTable
 
 FORMAT_VERSION = 1
 
 
-class Study(NamedTuple):
+class RatingStudy(NamedTuple):
     """`pairs` and `cases` are what raters see. `key` says what they must not."""
 
     pairs: list[dict[str, Any]]
@@ -30,8 +30,8 @@ class Study(NamedTuple):
 
 
 def blinded_study(
-    atlas: Atlas, channels: Sequence[Channel], cases: Sequence[Case], pairs: int
-) -> Study:
+    atlas: Atlas, channels: Sequence[Channel], cases: Sequence[JudgedCase], pairs: int
+) -> RatingStudy:
     random = np.random.default_rng(0)
     shown_pairs, shown_cases = [], []
     truth: dict[str, Any] = {}
@@ -56,7 +56,7 @@ def blinded_study(
             }
         )
     study = digest(truth, [case["texts"] for case in shown_cases])
-    return Study(
+    return RatingStudy(
         shown_pairs, shown_cases, {"format_version": FORMAT_VERSION, "study": study, "items": truth}
     )
 

@@ -1,6 +1,12 @@
 """What an experiment returns."""
 
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+from PIL import Image
+
+from bridge.progress import logger
 
 
 class ResultTable(NamedTuple):
@@ -9,9 +15,6 @@ class ResultTable(NamedTuple):
     rows: list[dict[str, Any]]  # by column heading; None where a value does not apply
     note: str = ""
     shown: list[str] | None = None  # the columns for people to read, if not all
-
-    def stored(self) -> dict[str, Any]:
-        return {"name": self.name, "title": self.title, "rows": self.rows, "note": self.note}
 
 
 class Plot(NamedTuple):
@@ -23,7 +26,37 @@ class Plot(NamedTuple):
     joined: bool = True
 
 
-class Results(NamedTuple):
+class Illustration(NamedTuple):
     title: str
-    tables: list[ResultTable]
-    plots: list[Plot]
+    pictures: Sequence[Image.Image] = ()
+    text: str = ""
+    bars: Sequence[tuple[str, float]] = ()
+
+
+class Need(NamedTuple):
+    """Something without which an experiment cannot run, or runs only in part."""
+
+    what: str
+    present: bool | None  # None for a model, which is downloaded when it is first used
+    how: str  # to supply it
+
+
+@dataclasses.dataclass
+class Results:
+    """All that an experiment has to show. A paper's item fills it in step by step."""
+
+    title: str = ""
+    tables: list[ResultTable] = dataclasses.field(default_factory=list)
+    plots: list[Plot] = dataclasses.field(default_factory=list)
+    examples: list[Illustration] = dataclasses.field(default_factory=list)
+    departures: list[str] = dataclasses.field(default_factory=list)  # from the paper
+    needs: list[Need] = dataclasses.field(default_factory=list)  # once models have been tried
+    failures: list[str] = dataclasses.field(default_factory=list)
+
+    def attempt(self, subject: str, step: Callable[[], None]) -> None:
+        """Runs a step. If it fails, that is noted, and the others can go on."""
+        try:
+            step()
+        except Exception as error:
+            self.failures.append(f"{subject}: {' '.join(str(error).split()) or repr(error)}")
+            logger.warning("%s", self.failures[-1])

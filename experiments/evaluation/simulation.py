@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from coe_jax.chain.simulation import simulate
+from coe_jax.chain import simulate
 
 from ..language.local.scoring import WordScorer
 from ..workdir.numbering import Numbering

@@ -18,7 +18,7 @@ from .tables import (
     CLASS_COLUMNS,
     IMAGE_COLUMNS,
     Row,
-    Table,
+    TextTable,
     find_table,
     name_key,
     read_json,
@@ -51,7 +51,7 @@ class Annotations(NamedTuple):
         return np.array(values, np.float32).reshape(len(photos), len(self.concepts))
 
 
-def _value_columns(table: Table, keys: Collection[int | None]) -> list[int]:
+def _value_columns(table: TextTable, keys: Collection[int | None]) -> list[int]:
     """Those that hold numbers, other than ids and the like. The rest are reported."""
     named = [i for i, name in enumerate(table.header) if name and i not in keys]
     headings = [name_key(name) for name in table.header]
@@ -96,7 +96,7 @@ class Validity(NamedTuple):
     scored: np.ndarray  # (classes,)
 
 
-def _validity_table(path: PathLike) -> Table:
+def _validity_table(path: PathLike) -> TextTable:
     if Path(path).suffix.lower() != ".json":
         table = find_table(path, CONCEPT_COLUMNS, min_columns=2)
         if table is None:
@@ -111,7 +111,7 @@ def _validity_table(path: PathLike) -> Table:
         for concept in listed
     ]
     rows = [Row(1, [tidy(str(cell)) for cell in entry]) for entry in entries]
-    return Table(path, ["class", "concept", "weight"], rows)
+    return TextTable(path, ["class", "concept", "weight"], rows)
 
 
 def validity_entries(path: PathLike) -> Iterator[tuple[str, str, float]]:

@@ -24,7 +24,7 @@ _ROWS_PER_MAPPING = 512  # what a mapping has touched counts as the process's me
 
 
 @dataclasses.dataclass(frozen=True)
-class _Part:
+class _ArrayShard:
     """One array, or one shard of it, in a file."""
 
     path: Path
@@ -47,19 +47,19 @@ class _Part:
         return np.memmap(self.path, self.dtype, "r", self.offset or 0, self.shape)[rows]
 
 
-def _part(file: IO[bytes], path: Path, member: str | None, start: int | None) -> _Part:
+def _part(file: IO[bytes], path: Path, member: str | None, start: int | None) -> _ArrayShard:
     reader = np.lib.format
     is_first = reader.read_magic(file) == (1, 0)
     header = reader.read_array_header_1_0 if is_first else reader.read_array_header_2_0
     shape, by_column, dtype = header(file)
     offset = None if start is None or by_column else start + file.tell()
-    part = _Part(path, member, shape, dtype, offset)
+    part = _ArrayShard(path, member, shape, dtype, offset)
     if offset is not None and not dtype.hasobject and offset + part.nbytes > path.stat().st_size:
         raise ValueError("it is cut short")
     return part
 
 
-def _members(path: Path) -> dict[str, _Part]:
+def _members(path: Path) -> dict[str, _ArrayShard]:
     parts = {}
     with zipfile.ZipFile(path) as archive, path.open("rb") as raw:
         for info in archive.infolist():
@@ -74,7 +74,7 @@ def _members(path: Path) -> dict[str, _Part]:
     return parts
 
 
-def _parts_of(path: Path) -> dict[str, _Part]:
+def _parts_of(path: Path) -> dict[str, _ArrayShard]:
     try:
         if path.suffix != ".npy":
             return _members(path)
@@ -85,7 +85,7 @@ def _parts_of(path: Path) -> dict[str, _Part]:
         raise ValueError(f"{path} is not a whole .npz or .npy file ({error}).") from error
 
 
-class Rows:
+class RowsOnDisk:
     """A large array whose rows are read, and checked, when they are asked for."""
 
     def __init__(self, name: str, parts: Sequence[Any]):
@@ -111,7 +111,7 @@ class Rows:
     @property
     def key(self) -> str:
         """From the files' sizes and times, and some rows: reading all would double the wait."""
-        stats = [part.path.stat() for part in self._parts if isinstance(part, _Part)]
+        stats = [part.path.stat() for part in self._parts if isinstance(part, _ArrayShard)]
         rows = self[np.linspace(0, len(self) - 1, 64).astype(int)]
         return digest(self.shape, [(stat.st_size, stat.st_mtime_ns) for stat in stats], rows)
 
@@ -141,12 +141,12 @@ class Arrays:
                 f"{self.name}: {key!r} seems to be bfloat16, which NumPy's files cannot name. "
                 "Save it as float32 or float16."
             )
-        if len({part.shape[1:] for part in parts if isinstance(part, _Part)}) > 1:
+        if len({part.shape[1:] for part in parts if isinstance(part, _ArrayShard)}) > 1:
             raise ValueError(f"{self.name}: the shards of {key!r} differ in their columns.")
         return parts
 
     def _loaded(self, key: str, part: Any) -> Any:
-        if not isinstance(part, _Part):
+        if not isinstance(part, _ArrayShard):
             return part
         if part.nbytes > _MOST_UNPACKED:
             raise ValueError(
@@ -167,13 +167,13 @@ class Arrays:
             raise ValueError(f"{self.name}: {key!r} differs between the files.")
         return first
 
-    def numbers(self, key: str, by_image: bool) -> np.ndarray | Rows:
+    def numbers(self, key: str, by_image: bool) -> np.ndarray | RowsOnDisk:
         parts = self._found(key)
-        on_disk = all(isinstance(part, _Part | np.memmap) for part in parts)
+        on_disk = all(isinstance(part, _ArrayShard | np.memmap) for part in parts)
         if by_image and on_disk and sum(part.nbytes for part in parts) > LARGE:
-            packed = [isinstance(part, _Part) and part.offset is None for part in parts]
+            packed = [isinstance(part, _ArrayShard) and part.offset is None for part in parts]
             if len(parts[0].shape) == 2 and not any(packed) and parts[0].dtype.kind in "fiub":
-                return Rows(f"{self.name}: {key!r}", parts)
+                return RowsOnDisk(f"{self.name}: {key!r}", parts)
         loaded = [self._loaded(key, part) for part in parts] if by_image else [self.shared(key)]
         try:
             floats = [np.asarray(as_float(part)) for part in loaded]

@@ -16,12 +16,12 @@ from .folders import Photo, in_number_order
 _SHOWN = 5  # names, in a message
 
 
-class Label(NamedTuple):
+class PhotoLabel(NamedTuple):
     name: str | None
     number: int | None  # as a data set returns it, or as a table has it
 
     @classmethod
-    def of(cls, photo: Photo) -> "Label | None":
+    def of(cls, photo: Photo) -> "PhotoLabel | None":
         return cls(photo.folder, photo.output) if photo.has_class else None
 
     def __str__(self) -> str:
@@ -38,12 +38,12 @@ class Reading(NamedTuple):
     """One way to match labels to outputs."""
 
     classes: Classes
-    outputs: dict[Label, int]  # the others count as unlabelled
+    outputs: dict[PhotoLabel, int]  # the others count as unlabelled
     is_assumed: bool = False
     names_outputs: bool = False  # the classes have no names but these labels
 
     def labels(self, photos: Iterable[Photo]) -> np.ndarray:
-        found = (self.outputs.get(Label.of(photo) or _NONE, UNLABELLED) for photo in photos)
+        found = (self.outputs.get(PhotoLabel.of(photo) or _NONE, UNLABELLED) for photo in photos)
         return np.fromiter(found, np.int64)
 
     def moved(self, to: Mapping[int, int]) -> "Reading":
@@ -66,15 +66,15 @@ class Reading(NamedTuple):
         return f"The labels are matched to the outputs by number: {shown}."
 
 
-_NONE = Label(None, None)
+_NONE = PhotoLabel(None, None)
 
 
 def _first(names: Sequence[str]) -> str:
     return ", ".join([*names[:_SHOWN], "…"] if len(names) > _SHOWN else names)
 
 
-def distinct_labels(photos: Iterable[Photo]) -> list[Label]:
-    return sorted({label for photo in photos if (label := Label.of(photo))}, key=str)
+def distinct_labels(photos: Iterable[Photo]) -> list[PhotoLabel]:
+    return sorted({label for photo in photos if (label := PhotoLabel.of(photo))}, key=str)
 
 
 def _flagged(photo: Photo, classes: int, chosen: int | None) -> int:
@@ -106,7 +106,7 @@ def with_plain_numbers(photos: Sequence[Photo], classes: int, chosen: int | None
     return [*map(plain, photos)]
 
 
-def _by_number(classes: Classes, labels: Sequence[Label]) -> list[dict[Label, int]]:
+def _by_number(classes: Classes, labels: Sequence[PhotoLabel]) -> list[dict[PhotoLabel, int]]:
     """As they are; in their order; counted from 1; and sorted as text, as torchvision does."""
     values, count = {label: label.value or 0 for label in labels}, len(classes)
     numbers = sorted(set(values.values()))
@@ -120,7 +120,7 @@ def _by_number(classes: Classes, labels: Sequence[Label]) -> list[dict[Label, in
     return [one for one in options if min(one.values()) >= 0 and max(one.values()) < count]
 
 
-def _numbers_decide(classes: Classes, labels: Sequence[Label]) -> bool:
+def _numbers_decide(classes: Classes, labels: Sequence[PhotoLabel]) -> bool:
     """A data set of cats and dogs numbers them 0 and 1, which ImageNet gives to two fish."""
     if any(label.value is None for label in labels):
         return False
@@ -131,7 +131,7 @@ def _numbers_decide(classes: Classes, labels: Sequence[Label]) -> bool:
     return bool(matches or not worded or not any(classes.aliases) or len(labels) == len(classes))
 
 
-def _by_name(classes: Classes, labels: Sequence[Label]) -> dict[Label, int]:
+def _by_name(classes: Classes, labels: Sequence[PhotoLabel]) -> dict[PhotoLabel, int]:
     """Those that match none are reported and left out."""
     known = {label: label.number if label.name is None else label.name for label in labels}
     outputs = {
@@ -145,7 +145,9 @@ def _by_name(classes: Classes, labels: Sequence[Label]) -> dict[Label, int]:
     return outputs
 
 
-def _report(unmatched: Sequence[Label], labels: Sequence[Label], classes: Classes) -> None:
+def _report(
+    unmatched: Sequence[PhotoLabel], labels: Sequence[PhotoLabel], classes: Classes
+) -> None:
     assume(
         f"{len(unmatched)} of {len(labels)} folders or labels match none of the model's "
         f"{len(classes)} classes ({_first([*map(str, unmatched)])}), so their images count as "
@@ -153,12 +155,12 @@ def _report(unmatched: Sequence[Label], labels: Sequence[Label], classes: Classe
     )
 
 
-def _distinct(options: Iterable[dict[Label, int]]) -> list[dict[Label, int]]:
+def _distinct(options: Iterable[dict[PhotoLabel, int]]) -> list[dict[PhotoLabel, int]]:
     return list({tuple(one.items()): one for one in options}.values())
 
 
 def readings(
-    classes: Classes, labels: Sequence[Label], settled: Mapping[str, int] | None = None
+    classes: Classes, labels: Sequence[PhotoLabel], settled: Mapping[str, int] | None = None
 ) -> list[Reading]:
     """The likeliest first. `settled` has the outputs that an earlier test found."""
     named = {label: classes.by_name(label.name or "") for label in labels}
@@ -189,7 +191,9 @@ def readings(
     return [Reading(classes, outputs, is_assumed) for outputs in options]
 
 
-def orders(count: int, labels: Sequence[Label], known: Sequence[str] | None) -> list[list[str]]:
+def orders(
+    count: int, labels: Sequence[PhotoLabel], known: Sequence[str] | None
+) -> list[list[str]]:
     """Names for outputs that have none, the likeliest first. `known` is the order used so far."""
     known = list(known) if known and len(known) == count else None
     names = sorted({label.name for label in labels if label.name})
@@ -203,7 +207,7 @@ def orders(count: int, labels: Sequence[Label], known: Sequence[str] | None) -> 
     return [*map(list, dict.fromkeys(map(tuple, found)))]
 
 
-def is_numbered(labels: Sequence[Label]) -> bool:
+def is_numbered(labels: Sequence[PhotoLabel]) -> bool:
     """Whether each has a number, and one of its own."""
     numbers = {label.number for label in labels}
     return None not in numbers and len(numbers) == len(labels) > 0

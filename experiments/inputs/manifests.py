@@ -10,7 +10,7 @@ from bridge.photos.labels import Label
 from bridge.photos.sources import Item
 from coe_jax.files import PathLike
 
-from .tables import CLASS_COLUMNS, IMAGE_COLUMNS, Row, Table, find_table, name_key, plain_number
+from .tables import CLASS_COLUMNS, IMAGE_COLUMNS, Row, TextTable, find_table, name_key, plain_number
 
 _NUMBER_COLUMNS = ("output", "class id", "label id", "class index", "target", "targets", "y")
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition", "phase")
@@ -43,7 +43,7 @@ def _label(name: str, number: str) -> Label:
     return Label(name or None, _whole(name))
 
 
-def _one_hot(table: Table, others: list[int]) -> list[int]:
+def _one_hot(table: TextTable, others: list[int]) -> list[int]:
     """The columns of zeros and ones, if each row marks one of them."""
     marks = [i for i in others if all(_whole(row.cells[i]) in (0, 1) for row in table.rows)]
     sums = {sum(_whole(row.cells[i]) or 0 for i in marks) for row in table.rows}

@@ -13,7 +13,7 @@ from coe_jax.files import PathLike
 
 from .folders import Photo
 from .photo_rows import listed_name, matched
-from .tables import CLASS_COLUMNS, IMAGE_COLUMNS, Table, find_table, name_key, plain_number
+from .tables import CLASS_COLUMNS, IMAGE_COLUMNS, TextTable, find_table, name_key, plain_number
 
 _MOST_VALUES, _RANGES = 20, 4
 _YEAR_FIRST = re.compile(r"\d{4}\W\d\d\b")
@@ -27,7 +27,7 @@ def _spelt_alike(values: list[str | None]) -> list[str | None]:
     return [value and first.setdefault(value.casefold(), value) for value in values]
 
 
-def _numbers(table: Table, column: int) -> dict[str, float]:
+def _numbers(table: TextTable, column: int) -> dict[str, float]:
     """Reads those of a column's cells that are numbers, with or without thousands separators."""
     rows = {row.cells[column]: row for row in table.rows}
     digits = {cell: _SPACING.sub("", cell) for cell in rows}
@@ -52,7 +52,7 @@ def _ranges(ordered: list[str]) -> dict[str, str]:
     return ranges
 
 
-def _sliced(table: Table, column: int, values: list[str | None]) -> list[str | None]:
+def _sliced(table: TextTable, column: int, values: list[str | None]) -> list[str | None]:
     """Puts many numbers or dates into a few ranges, and keeps the commonest of other values.
 
     A word among numbers, such as "NA" or ">90", is a slice of its own.

@@ -6,6 +6,7 @@ from pathlib import PurePath
 from bridge.assumptions import assume
 from coe_jax.files import PathLike
 
+from ..workdir.paths import without_folders
 from .folders import Photo
 from .tables import tidy
 
@@ -38,7 +39,8 @@ def matched(source: PathLike, names: Iterable[str], photos: Sequence[Photo]) -> 
                 "its folders."
             )
     if lacking := [photo.name for photo, name in zip(photos, found, strict=True) if not name]:
-        assume(f"{title} says nothing of {len(lacking)} of the photos, such as {lacking[0]}.")
+        example = without_folders(lacking[0])
+        assume(f"{title} says nothing of {len(lacking)} of the photos, such as {example}.")
     if unused := sorted(names - set(paths)):
         assume(f"{len(unused)} names in {title} fit no photo, such as {PurePath(unused[0]).name}.")
     return found

@@ -14,7 +14,7 @@ from coe_jax.files import PathLike
 
 from .folders import Photo
 from .photo_rows import listed_name, matched
-from .tables import IMAGE_COLUMNS, Table, find_table, tidy
+from .tables import IMAGE_COLUMNS, TextTable, find_table, tidy
 
 _CORNERS = [
     ("left", "x1", "xmin", "x min"),
@@ -56,7 +56,7 @@ class Mask(NamedTuple):
 Outline = Boxes | Mask
 
 
-def _corners(table: Table) -> np.ndarray:
+def _corners(table: TextTable) -> np.ndarray:
     """(rows, 4)."""
     for names in (_CORNERS, _CORNER_AND_SIZE):
         columns = [column for own in names if (column := table.column(own)) is not None]

@@ -79,7 +79,7 @@ class Row(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
+class TextTable:
     path: PathLike
     header: list[str]
     rows: list[Row]
@@ -140,7 +140,7 @@ def split_rows(path: PathLike, text: str, delimiter: str) -> list[Row]:
     return rows
 
 
-def find_table(path: PathLike, key: Collection[str], min_columns: int = 1) -> Table | None:
+def find_table(path: PathLike, key: Collection[str], min_columns: int = 1) -> TextTable | None:
     """The table under the first row that has a column named in `key`, whatever stands above."""
     text = read_text(path)
     lines = text.split("\n")
@@ -155,14 +155,14 @@ def find_table(path: PathLike, key: Collection[str], min_columns: int = 1) -> Ta
     return None
 
 
-def _rectangular(path: PathLike, header: list[str], rows: list[Row]) -> Table:
+def _rectangular(path: PathLike, header: list[str], rows: list[Row]) -> TextTable:
     for row in rows:
         if len(row.cells) > len(header):
             raise ValueError(
                 f"{path}, line {row.line}: {len(row.cells)} cells under a header of "
                 f"{len(header)}. Put quotes around a cell that holds the separator."
             )
-    return Table(
+    return TextTable(
         path,
         header,
         [

@@ -26,7 +26,7 @@ _FOLDS = 3
 Atoms = list[list[str]]  # per patch
 
 
-class Description(NamedTuple):
+class ChannelDescription(NamedTuple):
     """A channel's atoms, from a describer that can also hold patches out."""
 
     atoms: Atoms

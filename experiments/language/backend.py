@@ -33,6 +33,7 @@ class Steps(NamedTuple):
     filter: Filter
     narrator: Narrator
     judge: Judge
+    wants_caption: bool = True  # false if no step would read one, and nobody has asked for one
 
 
 class Backend(Protocol):

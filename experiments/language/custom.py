@@ -47,4 +47,7 @@ class CustomBackend:
         return {step: getattr(self, step) for step in _NEEDS if getattr(self, step) is not None}
 
     def open(self, context: Context) -> Steps:
-        return self.base.open(context)._replace(**self._own())
+        steps = self.base.open(context)._replace(**self._own())
+        if self.captioner or self.filter or self.narrator:
+            return steps._replace(wants_caption=True)
+        return steps

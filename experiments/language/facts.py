@@ -1,18 +1,25 @@
 """All that a narrative may say."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .boxes import Box
 
 
-class Node(NamedTuple):
-    """One channel of a circuit."""
+@dataclasses.dataclass(frozen=True)
+class Node:
+    """One channel of a circuit, and what it does in the explained photo."""
 
     layer: str
     channel: int
     weight: float  # its score as a share of its layer's best
     atom: str | None  # the filter's choice among its meanings; None if none fits this image
     unspecific: bool  # it is in the circuit of nearly every probe image
+    share: float  # of its layer's positive score
+    place: str | None  # where it acts, in words
+    here: str | None  # a word for what it fires on in this photo
+    elsewhere: list[str]  # the words of its name, which other photos gave it
 
 
 class Ablation(NamedTuple):
@@ -61,15 +68,31 @@ class Facts(NamedTuple):
     label: str | None
     caption: str | None
     measure: str  # what the nodes were chosen by: "relevance", "gradient" or "activation"
-    nodes: list[Node]  # from shallow to deep, and by weight within a layer
-    places: list[str | None]  # per node, where it acts, in words
+    nodes: Sequence[Node]  # from shallow to deep, and by weight within a layer
     edges: list[Edge]
     strength: Strength
     focus: Focus
-    here: list[str | None]  # per node, a word for what it fires on in this photo
-    elsewhere: list[list[str]]  # per node, the words of its name, which other photos gave it
-    shares: list[float]  # per node, of its layer's positive score
     preset: str = "default"  # with "paper", the narrative goes by channels and their relevance
+
+    @property
+    def here(self) -> list[str | None]:
+        """Each node's `here`."""
+        return [node.here for node in self.nodes]
+
+    @property
+    def elsewhere(self) -> list[list[str]]:
+        """Each node's `elsewhere`."""
+        return [node.elsewhere for node in self.nodes]
+
+    @property
+    def places(self) -> list[str | None]:
+        """Each node's `place`."""
+        return [node.place for node in self.nodes]
+
+    @property
+    def shares(self) -> list[float]:
+        """Each node's `share`."""
+        return [node.share for node in self.nodes]
 
     @property
     def correct(self) -> bool | None:

@@ -13,6 +13,7 @@ PATCHES_PER_CHANNEL = 15
 MAP_SIZE = 28
 # A patch is where its map exceeds this share of its maximum.
 MASK_THRESHOLD = 0.2
+CROP_SIDES = 0.45, 0.6, 0.8, 1  # of a patch on a page, with enough around it to be recognised
 
 
 class Patch(NamedTuple):

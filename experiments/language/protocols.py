@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from PIL import Image
 
-from .atoms import Atoms, Description
+from .atoms import Atoms, ChannelDescription
 from .errors import ItemError
 from .facts import Facts
 from .patches import ChannelPatches, PhotoPatch
@@ -22,7 +22,7 @@ RUBRIC = {
 }
 CRITERIA = tuple(RUBRIC)
 
-Answer = Atoms | Description | ItemError
+Answer = Atoms | ChannelDescription | ItemError
 
 
 class Candidates(NamedTuple):
@@ -64,7 +64,9 @@ class Describer(Protocol):
     """
 
     name: str
-    key: str
+
+    @property
+    def key(self) -> str: ...
 
     def describe(self, channels: Sequence[ChannelPatches]) -> Iterable[Answer]:
         """Per channel, three short texts for each of its patches, or an `ItemError`.

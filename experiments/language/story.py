@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .atoms import names_class, stems
-from .facts import Facts
+from .facts import Facts, Node
 
 _WORDS_PER_STAGE, _ELSEWHERE = 2, 2
 
@@ -27,15 +27,15 @@ def _opening(facts: Facts) -> set[frozenset[str]]:
     return {_key(facts.focus.name)} if facts.focus.decisive and facts.focus.name else set()
 
 
-def _stage(facts: Facts, stage: int, nodes: list[int], told: set[frozenset[str]]) -> list[Step]:
+def _stage(facts: Facts, stage: int, nodes: list[Node], told: set[frozenset[str]]) -> list[Step]:
     """Up to two new words. A stage without any still says where it acts, and how much."""
-    by_word: dict[str | None, list[int]] = {}
+    by_word: dict[str | None, list[Node]] = {}
     for node in nodes:
-        by_word.setdefault(facts.here[node], []).append(node)
+        by_word.setdefault(node.here, []).append(node)
 
     def step(word: str | None, without_word: str | None = None) -> Step:
-        places = {facts.places[node] for node in by_word[word]}
-        share = sum(facts.shares[node] for node in by_word[word])
+        places = {node.place for node in by_word[word]}
+        share = sum(node.share for node in by_word[word])
         place = places.pop() if len(places) == 1 else None
         return Step(stage, None if without_word else word, place, share, without_word)
 
@@ -56,12 +56,12 @@ def _stage(facts: Facts, stage: int, nodes: list[int], told: set[frozenset[str]]
     return [step(leading, "told" if _key(leading) in told else "class")]
 
 
-def _by_layer(facts: Facts) -> list[list[int]]:
-    """The nodes' positions, without those that lead for nearly every photo."""
-    layers: dict[str, list[int]] = {}
-    for position, node in enumerate(facts.nodes):
+def _by_layer(facts: Facts) -> list[list[Node]]:
+    """Groups the nodes by layer, without those that lead for nearly every photo."""
+    layers: dict[str, list[Node]] = {}
+    for node in facts.nodes:
         if not node.unspecific:
-            layers.setdefault(node.layer, []).append(position)
+            layers.setdefault(node.layer, []).append(node)
     return list(layers.values())
 
 
@@ -82,10 +82,10 @@ def elsewhere(facts: Facts) -> list[str] | None:
     """
     layers = _by_layer(facts)
     last = layers[-1] if layers else []
-    alike = [node for node in last if facts.nodes[node].atom in facts.elsewhere[node]]
+    alike = [node for node in last if node.atom in node.elsewhere]
     if not alike:
         return None
     told = _opening(facts) | {_key(step.word) for step in steps_of(facts) if step.word}
-    words = {_key(word): word for word in facts.elsewhere[alike[0]]}
+    words = {_key(word): word for word in alike[0].elsewhere}
     new = [word for key, word in words.items() if key not in told]
     return [word for word in new if not names_class(word, facts.prediction)][:_ELSEWHERE]

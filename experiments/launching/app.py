@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import logging
+import os
 import sys
 from collections.abc import Callable, Mapping
 
@@ -11,10 +12,11 @@ import jax
 from absl import app, flags
 
 from bridge.assumptions import noting
+from bridge.models.hardware import use_hardware
 from bridge.progress import logger
 
 from ..language.errors import BackendError
-from ..options import hardware
+from ..options import shared
 from ..workdir.cache import user_cache_folder
 from .interrupts import exit_on_interrupt
 from .progress import command_progress
@@ -39,6 +41,18 @@ def _report_progress() -> None:
         logging.getLogger().setLevel(logging.WARNING)  # HTTP clients log every request at INFO
 
 
+def _choose_hardware() -> None:
+    """Applies --device and --precision. It must run before JAX starts."""
+    # JAX would otherwise take three quarters of a GPU that it shares with torch.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    use_hardware(shared.DEVICE.value, shared.PRECISION.value)
+    kind, _, number = shared.DEVICE.value.partition(":")
+    if kind == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    elif kind == "cuda" and number:
+        jax.config.update("jax_cuda_visible_devices", number)
+
+
 def _cache_compilations() -> None:
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         # JAX runs what it finds there, so it is the user's own folder, not a shared work folder.
@@ -59,7 +73,8 @@ def launch(command: Callable[[], None], stages: Mapping[str, float] | None = Non
         _report_progress()
         _cache_compilations()
         try:
-            hardware.apply()
+            shared.refuse_others(sys.argv[0])  # which is what absl calls the main module
+            _choose_hardware()
             with exit_on_interrupt(), command_progress(stages), noting():
                 command()
         except _MISTAKES as error:

@@ -31,12 +31,12 @@ class CommandProgress:
         return self._waiting.pop(description)
 
     @contextlib.contextmanager
-    def step(self, description: str, total: int) -> Iterator["_Step"]:
+    def step(self, description: str, total: int) -> Iterator["_StageProgress"]:
         cost = self._begin(description) if total else 0
-        yield _Step(self, description, total, cost)
+        yield _StageProgress(self, description, total, cost)
 
 
-class _Step:
+class _StageProgress:
     def __init__(self, overall: CommandProgress, description: str, total: int, cost: float):
         self._bar, self._description, self._total, self._cost = (
             overall.bar,

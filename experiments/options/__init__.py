@@ -1,1 +1,1 @@
-"""Flags that several commands share. A command accepts only the groups that it imports."""
+"""The flags that several commands share, and what their values stand for."""

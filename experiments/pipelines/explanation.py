@@ -9,7 +9,7 @@ from scipy import special
 
 from bridge.assumptions import assumptions, note
 from bridge.progress import progress
-from coe_jax.bottleneck.model import class_directions, probabilities
+from coe_jax.bottleneck import class_directions, probabilities
 
 from ..inputs.classes import UNLABELLED
 from ..inputs.dataset import PhotoSet
@@ -19,8 +19,8 @@ from ..language.local import marks
 from ..language.template import listed
 from ..workdir.cached import CachedModels
 from .audit.what_if import WhatIf, WhatIfs
+from .chain.chain import Chain
 from .chain.explainer import ChainExplainer, PhotoToExplain
-from .chain.narration import Chain
 from .concepts.explainer import ByConcepts, ConceptExplainer
 from .concepts.reasons import Reasons
 from .concepts.terms import Decomposition
@@ -59,8 +59,8 @@ class Explanation(Displayed):
         """A row for each reason and each node: its `kind`, `name` and `weight`."""
         terms = self.reasons.terms if self.reasons and self.has_reasons else []
         rows = [("concept", term.label, term.value) for term in terms]
-        for node, here in zip(self.chain.nodes, self.chain.here, strict=True) if self.chain else ():
-            rows.append((f"{node.layer}:{node.channel}", here or "unnamed", node.weight))
+        for node in self.chain.nodes if self.chain else ():
+            rows.append((f"{node.layer}:{node.channel}", node.here or "unnamed", node.weight))
         return Table(dict(zip(("kind", "name", "weight"), row, strict=True)) for row in rows)
 
     @property
@@ -139,15 +139,15 @@ def explain_photos(
     chains: ChainExplainer | None,
     what_ifs: WhatIfs,
     judge: bool,
-    photos_used: str | None,
+    provenance: dict[str, Any],
 ) -> list[Explanation]:
-    """Explains the readable photos. `photos_used` names the fit's and the atlas's photos."""
+    """Explains the readable photos. Each explanation records the `provenance`."""
     rows, keys = models.extract(dataset.paths)
     classifier, classes, dataset = models.classifier, dataset.classes, dataset.take(rows)
     names = [photo.name for photo in dataset.photos]
     explained = [*map(PhotoToExplain, keys, names, dataset.labels.tolist())]
     narrations = chains.begin(explained) if chains else []
-    made_from = classifier.origin | {"images": photos_used}
+    made_from = classifier.origin | provenance
     if concepts is not None:
         made_from |= {key: concepts.fit.settings.get(key) for key in ("bank", "encoder")}
         note(concepts.fit.settings.get("assumptions", ()))

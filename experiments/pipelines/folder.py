@@ -1,431 +1,196 @@
-"""An open work folder: its settings, and the models and cache that they name.
-
-Only `Run` and the commands hold one. They hand its parts on by name.
-"""
+"""An open work folder: what it remembers, and the results that are its own."""
 
 import contextlib
-import dataclasses
-import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from bridge.assumptions import assume, assumptions, note, noting
-from bridge.errors import require_bridge
-from bridge.models.names import Choice
-from bridge.photos.depth import Range, check_levels, covers, possible_levels
-from bridge.photos.sources import Images
+from bridge.assumptions import assume
+from bridge.photos.batches import check_batch_size
+from bridge.photos.depth import check_levels
 from bridge.progress import logger
 from coe_jax.files import PathLike, absolute
 
-from ..inputs.classes import Classes
-from ..inputs.dataset import PhotoSet
-from ..inputs.folders import Photo, Splits, list_photos, list_splits, paths_of
-from ..inputs.labels import Reading, given_labels, with_plain_numbers
-from ..inputs.lists import NameList, Names, name_list, read_classes, read_concepts, reread
-from ..inputs.memory import as_table
 from ..workdir.cache import Cache
-from ..workdir.cached import CachedModels
-from ..workdir.extraction import Extractor
 from ..workdir.formats import DamagedFileError
-from ..workdir.models import LazyClassifier, LazyEncoder, absolute_spec
-from ..workdir.names import RECEIPT_FILE, SETTINGS_FILE
-from ..workdir.settings import (
-    DEFAULT_ENCODER,
-    AtlasOptions,
-    FitInputs,
-    FitOptions,
-    Settings,
-    Settled,
-    StoredSettings,
-    load_settings,
-    save_settings,
-)
-from ..workdir.staleness import Change, mark_bank, mark_stale
+from ..workdir.hashing import digest
+from ..workdir.names import ATLAS_FILE, AUDIT_FILE, RECEIPT_FILE, SETTINGS_FILE
+from ..workdir.remembering import load_remembered, save_remembered
+from ..workdir.settings import ModelSettings, Remembered
+from ..workdir.staleness import ATLAS, AUDIT, FIT, Digests, changed_inputs, settings_digests
 from . import upgrade
-from .audit.service import Audits
-from .chain.building import AtlasBuilder
+from .arguments import ModelArguments
+from .audit.findings import Audit, Finding
+from .chain.atlas import Atlas
+from .chain.stored import StoredAtlas, store_atlas
 from .concepts.fitting import stored_fit
-from .concepts.from_photos import PhotoFitter
 from .concepts.named import ConceptFit
 from .hosts import turn_in
 from .intake.intake import Intake
-from .intake.receipt import Receipt
-
-_NO_CHOICES = dict.fromkeys(("logits", "multi_label", "weights", "preprocess"))
-_OF_THE_CLASSIFIER = "classifier", "models", "fitter", "audits", "atlases"
+from .model import ModelLoader, OpenModel
+from .requests import Request
 
 
-def _for_model(stored: Settings, name: str | None, checkpoint: str | None) -> Settings:
-    """Naming a model names all of it: an earlier checkpoint and its classes do not linger."""
-    settings = stored.replace(model=name, checkpoint=checkpoint)
-    if name != stored.model:
-        return settings.without_class_names().replace(atlas=AtlasOptions(), **_NO_CHOICES)
-    if checkpoint != stored.checkpoint:
-        return settings.without_class_names().replace(weights=None)
-    return settings
+def _claims(suspects: list[Finding]) -> list[tuple[str, str]]:
+    """Lists what explanations repeat of an audit's suspects."""
+    return sorted({(suspect.class_name, suspect.described) for suspect in suspects})
 
 
 class WorkFolder:
-    """The arguments are those of `Run`."""
+    """A work folder, for the model that a `Run` was given.
+
+    Args:
+        on_change: Is called with its path whenever a result is stored or falls out of date.
+    """
 
     def __init__(
         self,
         workdir: PathLike,
-        model: Any = None,
-        checkpoint: PathLike | None = None,
-        preprocess: Any = None,
-        class_names: Names | None = None,
-        encoder: str | None = None,
-        batch_size: int | None = None,
-        logits: str | int | None = None,
-        multi_label: str | int | None = None,
-        trust_encoder: bool | None = None,
-        weights: str | None = None,
-        levels: str | None = None,
+        given: ModelArguments | None = None,
+        on_change: Callable[[Path], None] = lambda _: None,
     ):
         # JAX would otherwise take three quarters of a GPU that it shares with torch.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         self.path = Path(absolute(workdir))
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"The work folder {workdir} is a file.")
+        self.given = given = given or ModelArguments()
+        check_batch_size(given.batch_size)
+        check_levels(given.levels)
         self.cache = Cache(self.path)
-        self.extractor = Extractor(self.cache, batch_size, self._known_photos, self._levels)
-        recipe = preprocess if isinstance(preprocess, str) else None
-        self._model, self._preprocess = model, preprocess if recipe is None else None
-        check_levels(levels)
-        self._levels_given = {} if levels is None else {"levels": levels or None}
-        self._checkpoint = absolute(checkpoint) if checkpoint else None
-        self._class_names = None if class_names is None else name_list(class_names, read_classes)
-        choices = {
-            "logits": logits,
-            "multi_label": multi_label,
-            "weights": weights,
-            "preprocess": recipe,
-        }
-        self._choices = {k: str(v) or None for k, v in choices.items() if v is not None}
-        self._stored, version = self._load_settings()
-        self._renamed_fit: ConceptFit | None = None
-        self._assumed_of_names: list[str] = []
-        self._receipt: Receipt | None = None
-        if version == 1:
-            self._upgrade()
-        spec = absolute_spec(encoder or self._stored.encoder or DEFAULT_ENCODER)
-        if trust_encoder is None:
-            trust_encoder = self._stored.trust_encoder and spec == self._stored.encoder
-        self.encoder = LazyEncoder(self.cache, spec, trust_encoder)
+        self.owner, self._on_change = self.cache.owner, on_change
+        self._loader = ModelLoader(
+            self.cache, given.model, given.preprocess_function, given.batch_size
+        )
+        self._first_release: upgrade.FirstRelease | None = None
+        self.remembered()  # a damaged or a later run.json stops the work at once
 
-    def _load_settings(self) -> StoredSettings:
+    def remembered(self) -> Remembered:
+        """Reads what the folder remembers now. Another run may have changed that."""
         try:
-            return load_settings(self.path)
+            remembered, version = load_remembered(self.path)
         except DamagedFileError as error:
-            if self._model is None:
+            if self.given.model is None:
                 raise DamagedFileError(
                     f"{error} Give the model, photos and concepts again (--model and so on), or "
                     "delete that file. Results and the cache are kept either way."
                 ) from error
-            self.cache.owner.set_aside(SETTINGS_FILE, error)
-            return StoredSettings(Settings())
+            self.owner.set_aside(SETTINGS_FILE, error)
+            return Remembered()
+        if version > 1:
+            return remembered
+        if self._first_release is None:
+            self._first_release = upgrade.first_release(self._loader, remembered)
+        return self._first_release.remembered
 
-    def _upgrade(self) -> None:
-        fit = upgrade.readable_fit(self.path)
-        self._stored = upgrade.completed(self.path, self._stored, fit)
-        if not upgrade.may_be_misnamed(self._stored, fit):
-            return
-        own = self._stored_models_classes()
-        if own is None:
-            # Without the model its labels are unknown, but no name is better than a letter.
-            if fit is not None and not self._stored.folder_names:
-                self._renamed_fit = upgrade.renamed(fit, [[]] * fit.settings["model_classes"])
-            return
-        names = upgrade.true_folder_names(self._stored, fit, own)
-        self._stored = self._stored.replace(folder_names=names)
-        if fit is not None and fit.settings.get("fingerprint") == self._stored.fingerprint:
-            corrected = upgrade.renamed(fit, (Classes.named(names) if names else own).aliases)
-            if corrected is not fit:
-                upgrade.store_renamed(self.path, corrected)
-                self._renamed_fit = corrected
+    def open_model(self, settings: ModelSettings) -> OpenModel:
+        remembered = self.remembered()
+        known_photos = {remembered.images, remembered.probe_images}
+        return OpenModel.open(self._loader, settings, sorted(filter(None, known_photos)))
 
-    def _stored_models_classes(self) -> Classes | None:
-        """The own labels of the model that was last used here, if that model is at hand."""
-        stored = self._stored
-        with contextlib.suppress(OSError, ValueError, ModuleNotFoundError):
-            if stored.model is not None:
-                classifier = LazyClassifier(self.cache, stored.model, stored.checkpoint, None)
-            else:
-                classifier = self.classifier
-            if classifier.fingerprint == stored.fingerprint:
-                return Classes(classifier.aliases)
-        return None
-
-    @property
-    def _named(self) -> Settings:
-        """The stored settings, for the model and checkpoint that were given."""
-        if self._model is None:
-            checkpoint = self._checkpoint or self._stored.checkpoint
-            weights = self._stored.weights if checkpoint == self._stored.checkpoint else None
-            changes = {"checkpoint": checkpoint, "weights": weights} | self._choices
-            return self._stored.replace(**changes)
-        by_name = isinstance(self._model, str) and self._preprocess is None
-        name = absolute_spec(self._model) if by_name else None
-        settings = _for_model(self._stored, name, self._checkpoint)
-        return settings.replace(**({} if by_name else _NO_CHOICES) | self._choices)
-
-    @functools.cached_property
-    def _as_given(self) -> LazyClassifier:
-        named = self._named
-        model, label = named.model or self._model, named.multi_label
-        if model is None:
-            raise ValueError(f"No model was given (--model), and {self.path} has none stored.")
-        names = self._class_names.names if self._class_names else named.class_names
-        if label is not None and names:
-            label = str(Classes.named(names).index(label))
-        choice = Choice(named.logits, label, named.weights, named.preprocess)
-        if str(named.model).startswith("open_clip:") and self.settings.class_names:
-            choice = choice._replace(classes=tuple(Classes.named(self.settings.class_names).names))
-        return LazyClassifier(self.cache, model, named.checkpoint, self._preprocess, choice)
-
-    @functools.cached_property
-    def settled(self) -> Settled:
-        """What the photos have shown, if that was about this model."""
-        stored, has_model = self._stored.settled, self._model or self._named.model
-        if any(getattr(self._named, name, None) for name in stored.of_model):  # the user has said
-            return Settled()
-        with noting():
-            if (
-                has_model
-                and stored.fingerprint
-                and stored.fingerprint != self._as_given.fingerprint
-            ):
-                return Settled()
-        return stored
-
-    def settle(self, changes: Mapping[str, Any], text: str | None = None) -> None:
-        """Reads the model and its photos with these changes from now on. `remember` stores them."""
-        notes = (*self.settled.notes, *filter(None, [text]))
-        settled = dataclasses.replace(self.settled, **changes, notes=notes)
-        self.settled = dataclasses.replace(settled, fingerprint=self._as_given.fingerprint)
-        for name in _OF_THE_CLASSIFIER if set(changes) != {"levels"} else ():
-            vars(self).pop(name, None)
-
-    def _levels(self, ranges: list[Range]) -> str:
-        if given := self.settings.levels:
-            return given
-        if settled := self.settled.levels:
-            if not all(covers(settled, one) for one in ranges):
-                assume(f"Some photos go beyond the levels {settled}, and are clipped. Give levels.")
-            return settled
-        has_model = self._model or self._named.model
-        return possible_levels(
-            ranges, bool(has_model) and self.classifier.account.is_users_function
-        )[0]
-
-    @functools.cached_property
-    def classifier(self) -> LazyClassifier:
-        changes = self.settled.of_model
-        return self._as_given.changed(changes) if changes else self._as_given
-
-    @functools.cached_property
-    def models(self) -> CachedModels:
-        return CachedModels(self.cache, self.extractor, self.classifier, self.encoder)
-
-    @functools.cached_property
-    def fitter(self) -> PhotoFitter:
-        return PhotoFitter(self.models)
-
-    @functools.cached_property
-    def audits(self) -> Audits:
-        return Audits(self.models)
-
-    @functools.cached_property
-    def atlases(self) -> AtlasBuilder:
-        return AtlasBuilder(self.models, self.classes)
-
-    @functools.cached_property
-    def settings(self) -> Settings:
-        """What was given, over what is stored. `remember` replaces it."""
-        settings = self._named.replace(
-            encoder=self.encoder.name, trust_encoder=self.encoder.trusted, **self._levels_given
-        )
-        # An object has no name to go by, so it inherits only if it is the model that was here.
-        is_object = self._model is not None and settings.model is None
-        if (
-            is_object
-            and settings.fingerprint
-            and settings.fingerprint != self.classifier.fingerprint
-        ):
-            settings = settings.without_class_names().replace(atlas=AtlasOptions())
-        names = self._class_names
-        if names is None and settings.class_names:
-            remembered = NameList(settings.class_names, settings.class_names_file)
-            with noting():
-                names = reread(remembered, read_classes)
-                self._assumed_of_names = assumptions()
-        if names is not None:
-            settings = settings.replace(class_names=names.names, class_names_file=names.file)
-        return settings
-
-    def remember(self, **changes: Any) -> None:
-        """Stores the settings. Called once they have proved usable, so that a typo is not kept."""
-        settings = self.settings.replace(**changes)
-        if "classifier" in vars(self):  # else this command has no use for a model
-            fingerprint = self.classifier.fingerprint
-            settings = settings.replace(fingerprint=fingerprint, settled=self.settled)
-        is_new = settings != self._on_disk()
-        with turn_in(self.path) if is_new else contextlib.nullcontext():
-            self._store(settings)
-
-    def _store(self, settings: Settings) -> None:
-        stored = self._on_disk()
-        if stored.fingerprint not in (None, settings.fingerprint) or _relevelled(stored, settings):
-            mark_stale(self.path, Change.MODEL)
-        elif _names(stored) not in (None, _names(settings)):
-            mark_stale(self.path, Change.CLASS_NAMES)
-        if stored.concepts not in (None, settings.concepts):
-            mark_stale(self.path, Change.BANK)
-        if settings.concepts != stored.concepts or settings.concepts_file != stored.concepts_file:
-            own_bank = str(self.path / "bank" / "concepts.csv")
-            mark_bank(self.path, in_use=settings.concepts_file == own_bank)
-        save_settings(self.path, settings)
-        self.settings = self._stored = settings
-        if self._receipt is not None:
-            self.cache.owner.update_json(RECEIPT_FILE, self._receipt.to_json())
-            self._receipt = None
-
-    def _on_disk(self) -> Settings:
-        """Another run may have stored its own since this one began."""
-        with contextlib.suppress(DamagedFileError):
-            if (found := load_settings(self.path)).version > 1:
-                return found.settings
-        return self._stored
-
-    def remember_arrays(self, inputs: FitInputs, options: FitOptions) -> None:
-        """Arrays have classes of their own, so the model's settings stay as they are."""
-        self._stored = self._stored.replace(fit_inputs=inputs, fit_options=options)
-        self.settings = self.settings.replace(fit_inputs=inputs, fit_options=options)
-        save_settings(self.path, self._stored)
-
-    @property
-    def last_fingerprint(self) -> str | None:
-        return self._stored.fingerprint
-
-    def located(self, images: Images) -> str:
-        """The path of a folder, a photo or a table. Photos in memory are stored, to get one."""
-        if not isinstance(images, str | os.PathLike):
-            return str(
-                as_table(images, self.cache.owner, lambda: self.classifier.loaded.preprocessing)
+    def _store(self, settings: Remembered | None, digests: Mapping[str, str]) -> bool:
+        """Writes `run.json`, keeping others' digests. Says whether an input has changed."""
+        with self.owner.alone():
+            before = self.remembered()
+            latest = {**before.digests, **digests}
+            after = (settings or before).replace(
+                digests=latest, earlier_digests=before.earlier_digests
             )
-        if not os.path.exists(absolute(images)):
-            raise FileNotFoundError(f"There is no image or folder at {images}.")
-        return absolute(images)
+            save_remembered(self.owner, after)
+        return any(latest[name] != then for name, then in before.digests.items())
 
-    def images(self, given: Images | None, probes: bool = False) -> str:
-        """The given photos, or else the last ones. With `probes`, an atlas's come first."""
-        if given is not None:
-            return self.located(given)
-        known = [self.settings.probe_images if probes else None, self.settings.images]
-        remembered = [folder for folder in known if folder is not None]
-        if not remembered:
-            raise ValueError(f"No photos were given (--images), and {self.path} has none stored.")
-        if not os.path.exists(remembered[0]):
-            raise FileNotFoundError(
-                f"The photos last used here are no longer at {remembered[0]}. Give their present "
-                "folder as images (--images); what is cached is kept."
-            )
-        return remembered[0]
+    def record(self, digests: Mapping[str, str]) -> None:
+        """Notes the present digests of some inputs, and remembers no setting."""
+        if digests and self._store(None, digests):
+            self.changed()
 
-    def _intake(self, images: str, splits: Splits, test_images: str | None) -> Intake:
-        intake = Intake(self, images, splits, test_images)
-        self.settings = self.settings.replace(**intake.to_remember)
-        return intake
+    def remember(
+        self, settings: Remembered, model: OpenModel | None = None, digests: Digests | None = None
+    ) -> None:
+        """Stores settings that have proved usable, and the digests of the inputs that were read.
 
-    def dataset(
-        self, images: str, test_images: str | None = None, splits: Splits | None = None
-    ) -> PhotoSet:
-        """The photos at a path, split, and labelled with the model's classes.
-
-        What has to be assumed for that is tested on them, and may change the `classifier`. The
-        receipt is printed, and `remember` stores it.
+        Args:
+            model: The model as it was read, if the command had a use for one.
         """
-        intake = self._intake(images, splits or list_splits(images, test_images), test_images)
-        require_bridge("skimage", "sklearn", extra="photos")  # a torch model has asked for more
-        self._receipt = intake.receipt()
-        logger.info("%s", "\n".join(self._receipt.lines))
-        return intake.dataset
+        if model is not None:
+            settings = settings.with_model(model.to_remember)
+        before = self.remembered()
+        is_new = settings.replace(digests=before.digests) != before
+        # A shard works beside other runs, but must not change the settings under them.
+        with turn_in(self.path) if is_new else contextlib.nullcontext():
+            has_changed = self._store(settings, settings_digests(settings) | (digests or {}))
+        if has_changed:
+            self.changed()
 
-    def probes(self, images: str) -> PhotoSet:
-        """Its training photos. Their receipt does not replace that of the folder's own photos."""
-        dataset = self.dataset(images).train
-        if self.settings.images not in (None, images):
-            self._receipt = None
-        return dataset
+    def accept(self, request: Request, intake: Intake, digests: Digests | None = None) -> None:
+        """Remembers a request whose photos have been read, and stores their receipt."""
+        after = request.memory.after
+        self.remember(after, intake.model, intake.digests | (digests or {}))
+        # The receipt of an atlas's own probes does not replace that of the folder's photos.
+        if intake.receipt and after.images in (None, intake.dataset.source):
+            made_from = intake.model.classifier.origin | intake.provenance(request)
+            self.owner.update_json(RECEIPT_FILE, intake.receipt.to_json(made_from))
 
-    def to_explain(self, source: str, photos: list[Photo], label: str | int | None) -> PhotoSet:
-        classes = self.classes()
-        if label is None:
-            has_flags = any(photo.flags for photo in photos)
-            chosen = self.classifier.account.label_row if has_flags else None
-            photos = with_plain_numbers(photos, len(classes), chosen)
-        labels = given_labels(classes, photos, label, self.settings.label_outputs)
-        return PhotoSet.to_explain(source, photos, classes, labels)
+    def changed(self) -> None:
+        """Tells whoever keeps the site that it has to follow."""
+        self._on_change(self.path)
 
-    def share_of(self, images: str) -> PhotoSet:
-        """As `dataset`, for one of several jobs: it looks at no file that it need not."""
-        return self._intake(images, list_splits(images), None).dataset
-
-    def _known_photos(self) -> list[Path]:
-        paths: list[Path] = []
-        for folder in filter(None, {self.settings.images, self.settings.probe_images}):
-            with contextlib.suppress(OSError, ValueError):
-                paths += paths_of(list_photos(folder))
-        return paths
-
-    def bank(self, given: Names | None) -> NameList | None:
-        """The given concepts, or else the last ones, as their file has them now."""
-        if given is not None:
-            cleared = isinstance(given, str) and not given
-            return None if cleared else name_list(given, read_concepts)
-        if self.settings.concepts is None:
-            return None
-        return reread(NameList(self.settings.concepts, self.settings.concepts_file), read_concepts)
-
-    def named_classes(self) -> Classes:
-        """The model's classes, by the given names or its own."""
-        own, names = Classes(self.classifier.aliases), self.settings.class_names
-        note(self._assumed_of_names)
-        if names and (label := self.settings.multi_label) is not None:
-            outputs = Classes.named(names)
-            name = outputs.names[outputs.index(label)]
-            return Classes.named([f"no {name}", name])
-        return own.renamed(names) if names else own
-
-    def classes(self) -> Classes:
-        """As `named_classes`; or else by the photos' classes, as `dataset` has ordered them."""
-        classes, names = self.named_classes(), self.settings.folder_names or ()
-        note(self.settled.notes)
-        if any(classes.aliases) or len(names) != len(classes):
-            return classes
-        reading = Reading(Classes.named(names), {}, names_outputs=True)
-        note([reading.text])
-        return reading.classes
+    def changed_inputs(self, made_from: Mapping[str, Any]) -> list[str]:
+        """Lists the inputs that have changed since one of the folder's results was made."""
+        return changed_inputs(made_from, self.remembered())
 
     def stored_fit(self) -> ConceptFit | None:
-        fit, renamed = stored_fit(self.path), self._renamed_fit
-        if fit and renamed and fit.settings["key"] == renamed.settings["key"]:
-            return renamed
+        fit, corrected = stored_fit(self.path), self._first_release and self._first_release.fit
+        if fit and corrected and fit.settings["key"] == corrected.settings["key"]:
+            return corrected
         return fit
 
+    def replacing_fit(self, key: str) -> None:
+        """Outdates what was built on the fit. Call it before the new fit takes its place."""
+        self._store(None, {FIT: key})
 
-def _relevelled(before: Settings, now: Settings) -> bool:
-    old, new = (settings.levels or settings.settled.levels for settings in (before, now))
-    return None not in (old, new) and old != new
+    def stored_audit(self) -> Audit | None:
+        path = self.path / AUDIT_FILE
+        return Audit.load(path) if path.exists() else None
 
+    def suspects(self, fingerprint: str) -> list[Finding]:
+        """Lists the proved suspects of the folder's audit, if that is current and of this model."""
+        try:
+            audit = self.stored_audit()
+        except DamagedFileError as error:
+            assume(f"{AUDIT_FILE} is damaged, so its findings are left out.", error)
+            return []
+        if audit is None or audit.made_from["fingerprint"] != fingerprint:
+            return []
+        if self.changed_inputs(audit.made_from):
+            return []
+        return [suspect for suspect in audit.suspects if suspect.followed]
 
-def _names(settings: Settings) -> tuple[str, ...] | None:
-    return settings.class_names or settings.folder_names
+    def store_audit(self, audit: Audit) -> None:
+        try:
+            earlier = self.stored_audit()
+        except DamagedFileError:
+            earlier = None
+        claims = _claims(audit.suspects)
+        if earlier is not None and _claims(earlier.suspects) != claims:
+            self._store(None, {AUDIT: digest(claims)})
+        self.owner.update_json(AUDIT_FILE, audit.to_json())
+        self.changed()
 
+    def stored_atlas(self) -> StoredAtlas | None:
+        """Reads the folder's atlas. A damaged one is set aside, to be built again."""
+        path = self.path / ATLAS_FILE
+        try:
+            return StoredAtlas.load(path) if path.exists() else None
+        except DamagedFileError as error:
+            self.owner.set_aside(ATLAS_FILE, error)
+            return None
 
-def bank_settings(bank: NameList | None) -> dict[str, Any]:
-    """For `WorkFolder.remember`."""
-    return {"concepts": bank and bank.names, "concepts_file": bank and bank.file}
+    def store_atlas(self, atlas: Atlas) -> None:
+        earlier, new = self.stored_atlas(), atlas.stored()
+        if earlier is not None and earlier.index.content != new.index.content:
+            logger.info("This replaces the work folder's earlier atlas.")
+            self._store(None, {ATLAS: new.index.content})
+        store_atlas(self.owner, new, earlier, atlas.patch_source())
+        self.changed()

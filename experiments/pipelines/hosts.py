@@ -2,7 +2,7 @@
 
 import contextlib
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 
 import jax
@@ -28,6 +28,13 @@ def hosts_together(owner: Owner) -> Iterator[None]:
     yield
     with owner.meeting(meeting, jax.process_index(), jax.process_count()):
         multihost_utils.sync_global_devices(meeting)
+
+
+def holds_on_all_hosts(votes: Sequence[bool]) -> list[bool]:
+    """Says, for each of a host's votes, whether every host has voted yes. All must call it."""
+    if jax.process_count() == 1 or not votes:
+        return list(votes)
+    return multihost_utils.process_allgather(np.array(votes)).all(axis=0).tolist()
 
 
 def turn_in(workdir: PathLike, shard: tuple[int, int] = (0, 1)) -> AbstractContextManager[None]:

@@ -10,6 +10,7 @@ const percent = (share) => `${Math.round(100 * share)}%`, tag = (text) => elemen
 const loads = new Map();
 function patchesLoaded(file, patches) { loads.get(file).resolve(patches); }
 async function patchesOf(entry) {
+  if (!atlas.folder) return [];
   const file = Math.floor(entry.number / atlas.perFile);
   if (!loads.has(file)) {
     const load = {};
@@ -117,7 +118,7 @@ function card(entry, stems) {
 
 function showOne(entry) {
   const users = [...classes].filter(([, [, numbers]]) => numbers.includes(entry.number));
-  const links = (pages) => pages.flatMap(([name, page], position) => [position ? ", " : "", element("a", { href: page }, name)]);
+  const links = (pages) => pages.flatMap(([name, page], position) => [position ? ", " : "", page ? element("a", { href: page }, name) : name]);
   const fed = new Map(site.photos.flatMap((photo) => photo.feeds).filter(([id]) => id === entry.id).map(([, ...concept]) => concept));
   one.replaceChildren(
     element("h1", {}, title(entry)),
@@ -125,7 +126,7 @@ function showOne(entry) {
     element("p", { className: "soft" }, "The parts of photos that it responds to most. Believe a word only if the pictures show it."),
     ...groups(entry).flatMap(([heading, positions]) => [heading && element("h2", {}, heading), shots(entry, positions, true)]),
     users.length ? element("p", {}, "It stands out for ", ...links(users.map(([name, [page]]) => [name, page])), ".") : "",
-    fed.size && site.has.includes("concepts") ? element("p", { id: "feeds" }, "In the explained photos, it feeds the concepts ", ...links([...fed]), ".") : "",
+    fed.size ? element("p", { id: "feeds" }, "In the explained photos, it feeds the concepts ", ...links([...fed]), ".") : "",
     entry.meanings?.length ? element("div", { className: "card" }, element("h3", {}, "The words given to its patches"), bars(entry.meanings, [])) : "",
     ...explainedPhotos("channels", entry.id));
   scrollTo(0, 0);

@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from coe_jax.files import PathLike
+from markupsafe import Markup
 
 from ..pipelines.audit import decisions
-from ..pipelines.audit.examples import Example
+from ..pipelines.audit.examples import TrialExample
 from ..pipelines.audit.findings import Audit, Finding
 from ..pipelines.audit.verdict import guessed_name, summary, trial_figures
 from ..pipelines.display import page_of
 from ..workdir.hashing import digest
-from ..workdir.owner import Owner
-from .pages import render, slug
-from .paths import without_folders
-from .pictures import Album, Shot, embedded, trial_shots
-from .site import ClassPart, Section, open_site, update_site
+from ..workdir.paths import without_folders
+from .canvas import Canvas
+from .pages import ClassPart, slug
+from .pictures import Shot, trial_shots
+from .stored import Stored
 
+PAGE = "audit.html"
 _MAX_MATRIX = 30  # classes
 # The page is one file that can be mailed. Beyond these, photos go by name, or are on class pages.
 _MAX_CLASSES, _MAX_SUSPECTS, _MAX_PHOTOS = 30, 30, 300
@@ -30,7 +30,7 @@ _ON_OVERVIEW = 2  # findings
 _IN_HEADLINE = 4  # wrong photos
 
 
-class _Card(NamedTuple):
+class _FindingCard(NamedTuple):
     number: int
     finding: Finding
     summary: str
@@ -54,12 +54,12 @@ class _Confusion(NamedTuple):
 class _Headline(NamedTuple):
     """What the first screen shows beside the verdict."""
 
-    card: _Card | None  # of the finding that the verdict is about
+    card: _FindingCard | None  # of the finding that the verdict is about
     accuracy: str | None
     confusion: _Confusion | None  # that takes the largest share of a class's photos
 
 
-def _clearest_first(example: Example) -> tuple[bool, bool]:
+def _clearest_first(example: TrialExample) -> tuple[bool, bool]:
     """Orders examples: those whose answer the edit changed, and of those, the control did not."""
     before, after, control = example.answers
     return after in (before, control), control != before
@@ -69,7 +69,7 @@ def _address(label: str, predicted: str) -> str:
     return f"errors-{slug(label, predicted)}"
 
 
-class _Pictured:
+class _PicturedAudit:
     """An audit's entries with their pictures. `source` finds a view's."""
 
     def __init__(self, audit: Audit, source: Callable[[str], str | None]):
@@ -78,12 +78,12 @@ class _Pictured:
         for number, finding in enumerate(audit.findings):
             self.by_class[finding.class_name].append(number)
 
-    def _trial(self, example: Example) -> list[tuple]:
+    def _trial(self, example: TrialExample) -> list[tuple]:
         sources = [self._source(picture) for picture in example.pictures]
         said = example.given, example.answers, example.probabilities, example.cropped
         return trial_shots(without_folders(example.image), sources, *said)
 
-    def card(self, number: int, count: int, trials: int = 0) -> _Card:
+    def card(self, number: int, count: int, trials: int = 0) -> _FindingCard:
         finding, shots = self._audit.findings[number], []
         for place in finding.places[:count]:
             name = without_folders(place.image)
@@ -93,7 +93,7 @@ class _Pictured:
             )
         examples = sorted(finding.examples, key=_clearest_first)[:trials]
         decision = decisions.about(finding)
-        return _Card(
+        return _FindingCard(
             number,
             finding,
             summary(finding),
@@ -162,8 +162,11 @@ class _Pictured:
         return sorted(rows, key=lambda row: row["label"])  # so that a class's errors are together
 
 
-def _page(audit: Audit, folder: Path) -> str:
-    pictured = _Pictured(audit, functools.cache(lambda view: embedded(folder / view, 224)))
+def _page_values(canvas: Canvas, audit: Audit) -> dict[str, Any]:
+    """Gives the audit's own page all that it shows, with the pictures embedded."""
+    made_in = audit.made_from.get("workdir")
+    source = functools.cache(lambda view: canvas.embedded_view(view, made_in, 224))
+    pictured = _PicturedAudit(audit, source)
     suspects = range(len(audit.suspects))
     judged = [
         number
@@ -171,7 +174,7 @@ def _page(audit: Audit, folder: Path) -> str:
         if not one.suspect and (one.undecided or one.unsettled or one.fair is not None)
     ]
 
-    def cards(numbers: Sequence[int], trials: int) -> list[_Card]:
+    def cards(numbers: Sequence[int], trials: int) -> list[_FindingCard]:
         shown = numbers[:_MAX_SUSPECTS]
         return [pictured.card(n, *((6, trials) if n in shown else (0, 0))) for n in numbers]
 
@@ -191,53 +194,71 @@ def _page(audit: Audit, folder: Path) -> str:
             }
         )
     copies = [pair[split] for pair in audit.shared_photos for split in ("test", "training")]
-    return render(
-        "audit.html",
-        "",
-        audit.made_from,
-        audit=audit,
-        headline=pictured.headline(),
-        is_markable=any(map(decisions.about, audit.findings)),
-        suspects=cards(suspects, 4),
-        judged=cards(judged, 2),
-        decisions_version=decisions.FORMAT_VERSION,
-        address=_address,
-        classes=classes,
-        show_matrix=len(audit.classes) <= _MAX_MATRIX,
-        errors=errors,
-        doubtful=[
+    return {
+        "audit": audit,
+        "headline": pictured.headline(),
+        "is_markable": any(map(decisions.about, audit.findings)),
+        "suspects": cards(suspects, 4),
+        "judged": cards(judged, 2),
+        "decisions_version": decisions.FORMAT_VERSION,
+        "address": _address,
+        "classes": classes,
+        "show_matrix": len(audit.classes) <= _MAX_MATRIX,
+        "errors": errors,
+        "doubtful": [
             (
                 pictured.photo(photo, i < _MAX_PHOTOS),
                 f"{without_folders(photo['image'])} looks like {photo['looks_like']}",
             )
             for i, photo in enumerate(audit.doubtful_labels)
         ],
-        shared=[
+        "shared": [
             (pictured.photo(p, i < _MAX_PHOTOS), without_folders(p["image"]))
             for i, p in enumerate(copies)
         ],
-    )
+    }
 
 
-def _section(audit: Audit, owner: Owner) -> Section:
-    album, folder = Album(owner), owner.root
-    pictured = _Pictured(audit, lambda view: album.source(folder / view))
-    missed, taken = defaultdict(list), defaultdict(list)
+def draw(canvas: Canvas, stored: Stored[Audit]) -> None:
+    """Draws `audit.html`, one file that holds its pictures."""
+    canvas.page(PAGE, "audit.html", stored, **_page_values(canvas, stored.value))
+
+
+@page_of.register
+def _in_notebook(audit: Audit) -> str:
+    canvas = Canvas(Path(audit.made_from.get("workdir", "")))
+    stored = Stored("", audit, audit.made_from, None, "")
+    return canvas.markup("audit.html", "", stored, **_page_values(canvas, audit))
+
+
+def _in_the_site(canvas: Canvas, audit: Audit) -> _PicturedAudit:
+    return _PicturedAudit(audit, lambda view: canvas.view(view, audit.made_from.get("workdir")))
+
+
+def class_parts(canvas: Canvas, audit: Audit) -> dict[str, ClassPart]:
+    """Renders each class's findings and errors."""
+    pictured, missed, taken = _in_the_site(canvas, audit), defaultdict(list), defaultdict(list)
     for pair in pictured.mistakes(math.inf):
         missed[pair["label"]].append(pair)
         taken[pair["predicted"]].append(pair)
-    classes = {}
+    parts, split = {}, audit.confusion and audit.confusion["split"]
     for row in audit.classes:
         name = row["name"]
         cards = [pictured.card(number, 6, 4) for number in pictured.by_class[name]]
         values = {"class": row, "cards": cards, "missed": missed[name], "taken": taken[name]}
-        split = audit.confusion and audit.confusion["split"]
-        alarming = any(card.finding.suspect for card in cards)
-        body = render("audit_class.html", "../", split=split, **values)
-        classes[name] = ClassPart(row["verdict"], body, alarming)
-    waiting = [n for n, one in enumerate(audit.findings) if one.suspect or one.undecided]
+        body = canvas.markup("audit_class.html", "../", split=split, **values)
+        parts[name] = ClassPart(body, has_suspect=any(card.finding.suspect for card in cards))
+    return parts
+
+
+def overview(canvas: Canvas, audit: Audit) -> Markup:
+    """Renders the verdict and the first findings, for `index.html`."""
+    pictured = _in_the_site(canvas, audit)
+    waiting = [
+        n for n, finding in enumerate(audit.findings) if finding.suspect or finding.undecided
+    ]
     left_out = [audit.findings[number] for number in waiting[_ON_OVERVIEW:]]
-    overview = render(
+    return canvas.markup(
         "audit_overview.html",
         "",
         audit=audit,
@@ -246,24 +267,3 @@ def _section(audit: Audit, owner: Owner) -> Section:
         more_suspects=sum(finding.suspect for finding in left_out),
         more_undecided=sum(finding.undecided for finding in left_out),
     )
-    return Section(audit.made_from, overview, classes)
-
-
-@page_of.register
-def _in_notebook(audit: Audit) -> str:
-    return _page(audit, Path(audit.made_from.get("workdir", "")))
-
-
-def write_audit(audit: Audit, folder: PathLike) -> Path:
-    """Writes `audit.html`, one file that holds its pictures, and returns its path.
-
-    Like the other writers, it also brings the folder's `index.html` and its site up to date.
-
-    Args:
-        audit: What `Run.audit` returned.
-        folder: The work folder.
-    """
-    with open_site(folder) as owner:
-        page = owner.write("audit.html", _page(audit, owner.root).encode(errors="replace"))
-        update_site(owner, audit=_section(audit, owner))
-    return page

@@ -1,26 +1,22 @@
-"""An experiment's results as JSON, CSV, Markdown, plots and a page; and the pages for raters."""
+"""The page of an experiment or of a paper's items, and its tables as Markdown."""
 
 from pathlib import Path
 from typing import Any
 
-from bridge.assumptions import assumptions
-
-from ..evaluation.ratings import Study
-from ..evaluation.results import Results, ResultTable
-from ..inputs.tables import csv_bytes
-from ..language.protocols import CRITERIA, RUBRIC
-from ..workdir.owner import Owner
-from .pages import render, write_page
-from .paths import told_apart, within_sentences
-from .plots import plot_png, png_url
-from .site import open_site, update_site
-
-FORMAT_VERSION = 1
+from ..workdir.paths import told_apart
+from .canvas import Canvas
+from .plots import png_url
+from .stored import Json, Stored
 
 
-def _grid(table: ResultTable, columns: list[str] | None = None) -> list[list[Any]]:
-    columns = columns or list(dict.fromkeys(column for row in table.rows for column in row))
-    return [columns, *([row.get(column) for column in columns] for row in table.rows)]
+def page_of(stored: Stored[Json]) -> str:
+    return stored.name.removesuffix(".json") + ".html"
+
+
+def grid(table: Json, columns: list[str] | None = None) -> list[list[Any]]:
+    """Lays a table's rows out under their headings; by default under all of them."""
+    columns = columns or list(dict.fromkeys(column for row in table["rows"] for column in row))
+    return [columns, *([row.get(column) for column in columns] for row in table["rows"])]
 
 
 def _cell(value: Any) -> str:
@@ -29,61 +25,49 @@ def _cell(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def shown_grid(table: ResultTable) -> list[tuple[str, ...]]:
-    """For a page."""
-    by_column = zip(*_grid(table, table.shown), strict=True)
-    columns = [told_apart([*map(_cell, column)]) for column in by_column]
-    return [tuple(map(within_sentences, row)) for row in zip(*columns, strict=True)]
+def _page_cell(value: Any) -> str:
+    """A failure's reason may name any of the user's folders, so it stays off the page."""
+    text = _cell(value)
+    return "failed" if text.startswith("failed: ") else text
 
 
-def _markdown(table: ResultTable) -> str:
-    grid = _grid(table, table.shown)
-    header, *rows = ([_cell(value).replace("|", "\\|") for value in row] for row in grid)
+def _page_grid(table: Json) -> list[tuple[str, ...]]:
+    by_column = zip(*grid(table, table.get("shown")), strict=True)
+    return list(zip(*(told_apart([*map(_page_cell, column)]) for column in by_column), strict=True))
+
+
+def _markdown_table(table: Json) -> str:
+    cells = grid(table, table.get("shown"))
+    header, *rows = ([_cell(value).replace("|", "\\|") for value in row] for row in cells)
     lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
-    return "\n".join([f"## {table.title}", "", *lines, "", table.note]).rstrip() + "\n"
+    return "\n".join([f"## {table['title']}", "", *lines, "", table["note"]]).rstrip() + "\n"
 
 
-def write_results(
-    results: Results, workdir: Path, name: str, made_from: dict[str, Any]
-) -> tuple[str, Path]:
-    """Returns the tables as Markdown, and the page's path. `name` is their folder's."""
-    made_from = {**made_from, "assumptions": assumptions()}
-    stored = {"format_version": FORMAT_VERSION, "title": results.title, "made_from": made_from}
-    stored["tables"] = [table.stored() for table in results.tables]
-    stored["plots"] = [plot._asdict() for plot in results.plots]
-    text = "\n".join(map(_markdown, results.tables))
-    tables = {f"{table.name}.csv": csv_bytes(_grid(table)) for table in results.tables}
-    plots = {f"{plot.name}.png": plot_png(plot) for plot in results.plots}
-    with open_site(workdir) as owner:
-        owner.write_json(f"{name}/results.json", stored)
-        for file, content in {**tables, "tables.md": text.encode(), **plots}.items():
-            owner.write(f"{name}/{file}", content)
-        page = write_page(
-            owner,
-            f"{name}/results.html",
-            "evaluation.html",
-            made_from,
-            title=results.title,
-            tables=[(table, shown_grid(table)) for table in results.tables],
-            plots=[*map(png_url, plots.values())],
-        )
-        update_site(owner)
-    return text, page
+def markdown(results: Json) -> str:
+    """Writes an experiment's tables as Markdown."""
+    return "\n".join(map(_markdown_table, results["tables"]))
 
 
-def write_study(study: Study, workdir: Path) -> list[Path]:
-    """An earlier study's key and pages are kept, so that its raters' files can still be read."""
-    owner = Owner(workdir)
-    header = {name: study.key[name] for name in ("format_version", "study")}
-    owner.write_json("evaluation/ratings/key.json", study.key)
+def _plot(plot: Json, folder: Path) -> Json:
+    """An experiment's plot is a file beside its results, and an item's is stored within them."""
+    file = folder / f"{plot['name']}.png"
+    if "picture" in plot:
+        return plot
+    return plot | {"picture": png_url(file.read_bytes()) if file.is_file() else None}
 
-    def write(name: str, **questions: Any) -> Path:
-        page = render(
-            "rating.html", "", header=header, criteria=CRITERIA, rubric=RUBRIC, **questions
-        )
-        return owner.write(f"evaluation/ratings/rate-{name}.html", page.encode(errors="replace"))
 
-    return [
-        write("channels", pairs=study.pairs, cases=[]),
-        write("explanations", pairs=[], cases=study.cases),
-    ]
+def _section(results: Json, folder: Path) -> Json:
+    tables = [table | {"grid": _page_grid(table)} for table in results["tables"]]
+    return results | {"tables": tables, "plots": [_plot(plot, folder) for plot in results["plots"]]}
+
+
+def draw(canvas: Canvas, stored: Stored[Json]) -> None:
+    """Draws an experiment as one section, and a paper as one for each of its items."""
+    results, folder = stored.value, stored.name.rpartition("/")[0]
+    is_paper = "items" in results
+    sections = [_section(own, canvas.workdir / folder) for own in results.get("items", [results])]
+    values = {"title": results["title"], "sections": sections, "is_paper": is_paper}
+    canvas.page(page_of(stored), "evaluation.html", stored, **values)
+    if not is_paper:
+        text = "\n\n".join(filter(None, [stored.notice, markdown(results)]))
+        canvas.files[f"{folder}/tables.md"] = text.encode(errors="replace")

@@ -1,117 +1,158 @@
-"""One page and one JSON file per explained image."""
+"""The page of one explained photo, and the list of them all."""
 
-import re
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
-from coe_jax.files import PathLike
-
-from ..language.boxes import WHOLE, cut, peak_box
-from ..language.patches import PhotoPatch
-from ..pipelines.audit.what_if import WhatIf
+from ..language.boxes import WHOLE
+from ..pipelines.concepts.reasons import Reasons
+from ..pipelines.concepts.terms import Decomposition
 from ..pipelines.display import page_of
 from ..pipelines.explanation import Explanation
-from ..workdir.hashing import digest
-from .graph import circuit_graph
-from .pages import render
-from .paths import without_folders
-from .pictures import Shot, overlay, publish, shade, thumbnail, trial_shots
-from .site import open_site, update_site
+from ..workdir.paths import without_folders
+from . import earlier_pages
+from .canvas import Canvas
+from .explained_pictures import ExplainedPictures, NodePictures
+from .graph import LEAST_SHARE, circuit_graph
+from .pages import concept_page
+from .pictures import Shot, trial_shots
+from .stored import Json, Stored
 
-_PATCHES = 4
-CROP_SIDES = 0.45, 0.6, 0.8, 1  # of a patch, with enough around it to be recognised
-
-
-def _patch(patch: PhotoPatch, name: str) -> Shot:
-    box = peak_box(patch.map, CROP_SIDES).box
-    values = np.asarray(cut(Image.fromarray(patch.map), box))
-    source = thumbnail(cut(patch.picture(), box), 160)
-    photo = without_folders(patch.name)
-    return Shot(source, f"What {name} responds to in {photo}", photo, shade(values))
+LIST = "explanations/index.html"
 
 
-def _nodes(explanation: Explanation) -> list[dict[str, Any]]:
-    if (chain := explanation.chain) is None:
-        return []
-    nodes, small = [], thumbnail(explanation.picture, 224)
-    for position, node in enumerate(chain.nodes):
-        heat, box = chain.heatmaps[position], chain.boxes[position]
-        name, drawn = f"{node.layer} channel {node.channel}", overlay(explanation.picture, heat)
-        nodes.append(
-            {
-                "node": node,
-                "entry": chain.channels[position],
-                "here": chain.here[position],
-                "share": chain.shares[position],
-                "heatmap": Shot(thumbnail(drawn, 224), f"Where {name} acts in this photo"),
-                "part": Shot(small, f"The part of this photo that {name} fires on", box=box),
-                "icon": thumbnail(drawn, 64),
-                "patches": [_patch(patch, name) for patch in chain.patches[position][:_PATCHES]],
-            }
-        )
-    return nodes
+def page_name(stored: Stored[Json]) -> str:
+    return stored.name.removesuffix(".json") + ".html"
 
 
-def _heatmap(explanation: Explanation) -> Shot | None:
-    if explanation.heatmap is None:
-        return None
-    rival = f'"{explanation.label}"' if explanation.correct is False else "the other classes"
-    alt = f'What speaks for "{explanation.prediction}" rather than {rival}'
-    return Shot(thumbnail(overlay(explanation.picture, explanation.heatmap), 448), alt)
+def pictures_of(stored: Stored[Json], workdir: Path) -> ExplainedPictures | None:
+    """Reads an explanation's pictures. An earlier release kept them only in its page."""
+    pictures = ExplainedPictures.load(workdir, stored.name)
+    return pictures or earlier_pages.explained_pictures(workdir / page_name(stored), stored.value)
 
 
-def _trial(name: str, what_if: WhatIf) -> tuple[int, list[tuple]]:
-    sources = [thumbnail(picture, 224) for picture in what_if.pictures]
-    return what_if.finding, trial_shots(
-        name, sources, False, what_if.answers, what_if.probabilities
-    )
+def _nodes(explanation: Json) -> list[Json]:
+    return explanation["chain"]["nodes"] if explanation["chain"] else []
+
+
+def _own_reasons(explanation: Json) -> Json | None:
+    """Gives its reasons if they are the prediction's, and not the best fitted class's."""
+    reasons = explanation["reasons"]
+    return reasons if reasons and reasons["class_name"] == explanation["prediction"] else None
+
+
+def classes_of(explanation: Json) -> list[str]:
+    """Lists an explanation's prediction, and its label if that is another class."""
+    return list(dict.fromkeys(filter(None, [explanation["prediction"], explanation["label"]])))
+
+
+def concepts_of(explanation: Json) -> set[str]:
+    """Lists the concepts that an explanation's page names."""
+    sums = filter(None, (explanation[key] for key in ("reasons", "contrast", "decomposition")))
+    return {term["concept"] for own in sums for term in own["terms"]}
+
+
+def _node_card(node: Json, pictures: NodePictures, photo: str) -> dict[str, Any]:
+    name = f"{node['layer']} channel {node['channel']}"
+    part = f"The part of this photo that {name} fires on"
+    return {
+        "node": node,
+        "heatmap": Shot(pictures.heatmap, f"Where {name} acts in this photo"),
+        "part": Shot(photo, part, box=node["box"]) if node["box"] else None,
+        "icon": pictures.icon,
+        "patches": [
+            Shot(source, f"What {name} responds to in {other or 'another photo'}", other, shade)
+            for source, other, shade in pictures.patches
+        ],
+    }
+
+
+def _shots(explanation: Json, pictures: ExplainedPictures) -> dict[str, Any]:
+    """Gives the page's pictures their captions."""
+    name, label = without_folders(explanation["image"]), explanation["label"]
+    focus = explanation["chain"] and explanation["chain"]["focus"]
+    rival = "the other classes" if label in (None, explanation["prediction"]) else f'"{label}"'
+    speaks_for = f'What speaks for "{explanation["prediction"]}" rather than {rival}'
+    small, trials = pictures.small_photo, []
+    for what_if, sources in zip(explanation["what_ifs"], pictures.trials, strict=False):
+        if sources:
+            answers = what_if["answers"], what_if["probabilities"]
+            trials.append((what_if["finding"], trial_shots(name, sources, False, *answers)))
+    return {
+        "picture": Shot(
+            pictures.photo, name, box=focus["box"] if focus and focus["decisive"] else WHOLE
+        ),
+        "heatmap": Shot(pictures.heatmap, speaks_for) if pictures.heatmap else None,
+        "nodes": [
+            _node_card(node, own, small)
+            for node, own in zip(_nodes(explanation), pictures.nodes, strict=False)
+        ],
+        "trials": trials,
+        "lit": {
+            concept: Shot(small, f'Where "{concept}" acts in {name}', shade=shade)
+            for concept, shade in pictures.concepts.items()
+        },
+    }
+
+
+def _values(explanation: Json, pictures: ExplainedPictures | None) -> dict[str, Any]:
+    """Gives the template all that it shows. Pictures that are lost leave their places empty."""
+    no_nodes = [NodePictures("", "", [])] * len(_nodes(explanation))
+    reasons, full_sum = _own_reasons(explanation), explanation["decomposition"]
+    is_the_predictions = full_sum and full_sum["class_name"] == explanation["prediction"]
+    return {
+        "it": explanation,
+        "reasons": reasons and Reasons.from_json(reasons),
+        "contrast": reasons and Reasons.from_json(explanation["contrast"]),
+        "decomposition": Decomposition.from_json(full_sum) if is_the_predictions else None,
+        "graph": circuit_graph(explanation),
+        **_shots(explanation, pictures or ExplainedPictures("", "", None, no_nodes, {}, [])),
+    }
+
+
+def draw(canvas: Canvas, stored: Stored[Json]) -> None:
+    """Draws an explanation's page, which holds its pictures."""
+    values = _values(stored.value, pictures_of(stored, canvas.workdir))
+    canvas.page(page_name(stored), "explanation.html", stored, **values)
 
 
 @page_of.register
-def _page(explanation: Explanation) -> str:
-    chain, name = explanation.chain, without_folders(explanation.image)
-    box = chain.focus.box if chain and chain.focus.decisive else WHOLE
-    small = thumbnail(explanation.picture, 224)
-    return render(
-        "explanation.html",
-        "../",
-        explanation.made_from,
-        it=explanation,
-        picture=Shot(thumbnail(explanation.picture, 448), name, box=box),
-        heatmap=_heatmap(explanation),
-        nodes=_nodes(explanation),
-        graph=circuit_graph(explanation),
-        trials=[_trial(name, what_if) for what_if in explanation.what_ifs if what_if.pictures],
-        lit={
-            concept: Shot(small, f'Where "{concept}" acts in {name}', shade=shade(values))
-            for concept, values in explanation.concept_maps.items()
-        },
-    )
+def _in_notebook(explanation: Explanation) -> str:
+    stored = Stored("", explanation.to_json(), explanation.made_from, None, "")
+    values = _values(stored.value, ExplainedPictures.of(explanation))
+    return Canvas(Path()).markup("explanation.html", "../", stored, **values)
 
 
-def _file_stem(explanation: Explanation) -> str:
-    """Safe on every file system, and different for different photos of one name."""
-    name = re.sub(r"[^\w-]+", "_", PurePosixPath(explanation.image).stem)[:50].strip("_-")
-    return f"{name or 'image'}-{digest(explanation.image, explanation.key)[:8]}"
+def _entry(canvas: Canvas, stored: Stored[Json]) -> dict[str, Any]:
+    """Describes an explained photo for the pages that list it."""
+    explanation, pictures = stored.value, pictures_of(stored, canvas.workdir)
+    prediction, label = explanation["prediction"], explanation["label"]
+    terms = (_own_reasons(explanation) or {}).get("terms", [])
+    nodes = {f"{node['layer']}:{node['channel']}": node for node in _nodes(explanation)}
+    return {
+        "name": without_folders(explanation["image"]),
+        "page": page_name(stored),
+        "picture": canvas.from_data_url(pictures.photo) if pictures else None,
+        "caption": prediction if label in (None, prediction) else f"{prediction}, but is {label}",
+        "prediction": prediction,
+        "label": label,
+        "classes": classes_of(explanation),
+        "concepts": [term["concept"] for term in terms if term["value"] > 0 and not term["absent"]],
+        "channels": list(nodes),
+        "feeds": [
+            [channel, concept, concept_page(concept)]
+            for channel, node in nodes.items()
+            for concept, share in node["concepts"].items()
+            if share >= LEAST_SHARE and canvas.has(concept_page(concept))
+        ],
+    }
 
 
-def write_explanations(explanations: Sequence[Explanation], folder: PathLike) -> Path:
-    """Writes into `folder/explanations`. Returns the page, or for several an index of them.
-
-    Args:
-        explanations: What `Run.explain` or `Run.explain_all` returned.
-        folder: Usually the work folder.
-    """
-    with open_site(folder) as owner:
-        for explanation in explanations:
-            stem = _file_stem(explanation)
-            publish(owner, stem, explanation.picture)
-            content = _page(explanation).encode(errors="replace")
-            page = owner.write(f"explanations/{stem}.html", content)
-            owner.write_json(f"explanations/{stem}.json", explanation.to_json())
-        update_site(owner)
-    return page if len(explanations) == 1 else owner.root / "explanations" / "index.html"
+def draw_list(canvas: Canvas, explanations: Sequence[Stored[Json]]) -> list[dict[str, Any]]:
+    """Draws the list of explained photos. Returns the current ones, the wrong answers first."""
+    current = [stored for stored in explanations if not stored.notice]
+    photos = sorted((_entry(canvas, own) for own in current), key=lambda own: -len(own["classes"]))
+    outdated = [(stored, page_name(stored)) for stored in explanations if stored.notice]
+    if explanations:
+        canvas.page(LIST, "photos.html", *current, photos=photos, outdated=outdated)
+    return photos

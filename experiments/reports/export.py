@@ -1,9 +1,6 @@
 """The site as one zip file: its pages and the pictures that they use, and nothing else."""
 
-import contextlib
-import html
-import json
-import re
+import dataclasses
 import zipfile
 from pathlib import Path
 
@@ -11,18 +8,14 @@ from bridge.progress import logger
 from coe_jax.files import PathLike, absolute, atomic_write
 
 from ..workdir.hashing import digest
-from ..workdir.names import ATLAS_FILE, METRICS_FILE
 from ..workdir.owner import Owner, check_new
-from ..workdir.staleness import is_stale_page
-from .links import reachable, without_dead_links
-from .paths import without_folders
-from .site import is_joined, joined_pages
-
-_FOOT = re.compile(r">Made from\. (.*?)</footer>", re.DOTALL)
+from .canvas import Canvas
+from .site import plan_site
+from .stored import StoredResults, current, read_results
 
 
 def _seal(archive: zipfile.ZipFile) -> bytes:
-    """An archive's comment, which no longer fits once somebody has changed a file in it."""
+    """Makes an archive's comment, which no longer fits once somebody has changed a file in it."""
     return f"coe-jax export 1 {digest([(i.filename, i.CRC) for i in archive.infolist()])}".encode()
 
 
@@ -33,41 +26,21 @@ def _is_earlier_export(path: Path) -> bool:
         return archive.comment == _seal(archive)
 
 
-def _named_models(owner: Owner) -> list[str]:
-    """As the stored fit and atlas have them."""
-    names = []
-    for file, part in ((METRICS_FILE, "settings"), (ATLAS_FILE, "summary")):
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            stored = json.loads((owner.root / file).read_bytes())[part]
-            names += [stored.get("model"), stored.get("encoder")]
-    return [name for name in names if name]
-
-
-def _without_paths(page: str, models: list[str]) -> str:
-    """Pages of earlier releases have whole paths at their foot, and in the names of models."""
-    entries = [entry for foot in _FOOT.findall(page) for entry in foot.split(" · ")]
-    for entry in entries:
-        label, _, value = entry.partition(": ")
-        page = page.replace(entry, f"{label}: {without_folders(value)}")
-    for name in map(html.escape, models):
-        page = page.replace(name, without_folders(name))
-    return page
-
-
-def _current_files(owner: Owner) -> dict[str, bytes]:
-    joined = joined_pages(owner)
-
-    def read(name: str) -> bytes | None:
-        if name in joined or is_joined(name) or not owner.wrote(name):
-            return joined.get(name)
-        content = (owner.root / name).read_bytes()
-        if name.endswith(".html") and is_stale_page(content):
-            if "/" not in name:
-                logger.warning("%s is out of date, and is left out.", name)
-            return None
-        return content
-
-    return dict(reachable(owner, read))
+def _current_only(results: StoredResults) -> StoredResults:
+    """Leaves out the results that are out of date, and says so."""
+    for stored in results.with_pages:
+        if stored.notice:
+            logger.warning("%s is out of date, and is left out.", stored.name)
+    atlas = current(results.atlas)
+    return dataclasses.replace(
+        results,
+        audit=current(results.audit),
+        fit=current(results.fit),
+        atlas=atlas,
+        patches=results.patches if atlas else None,
+        explanations=[*filter(current, results.explanations)],
+        experiments=[*filter(current, results.experiments)],
+    )
 
 
 def export_site(folder: PathLike, output: PathLike) -> Path:
@@ -80,16 +53,19 @@ def export_site(folder: PathLike, output: PathLike) -> Path:
     owner, path = Owner(folder), Path(absolute(output))
     if not _is_earlier_export(path):
         check_new(path)
-    files, models = _current_files(owner), _named_models(owner)
-    if not any(name.endswith(".html") and name != "index.html" for name in files):
+    results = _current_only(read_results(owner))
+    if not results.with_pages:
         raise FileNotFoundError(
             f"{owner.root} holds no current pages. Run coe audit, fit, atlas or explain there."
         )
+    site = plan_site(results)
+    canvas = Canvas(owner.root, site.pages)
+    for part in site.parts:
+        part.draw(canvas)
     with atomic_write(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in sorted(files.items()):
-            if name.endswith(".html"):
-                page = without_dead_links(name, content.decode(errors="replace"), files)
-                content = _without_paths(page, models).encode()
-            archive.writestr(name, content)
+        for name in sorted({*canvas.files, *canvas.pictures}):
+            if name.endswith(".md"):  # an experiment's tables as text, which may name folders
+                continue
+            archive.writestr(name, canvas.files.get(name) or (owner.root / name).read_bytes())
         archive.comment = _seal(archive)
     return path

@@ -1,26 +1,28 @@
 """The report of a CBM-zero fit."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import coe_jax
-from coe_jax.files import PathLike
 
 from ..language.template import listed
 from ..pipelines.concepts.assessment import concerns
-from ..pipelines.concepts.evidence import Example, Gallery
-from ..pipelines.concepts.named import ConceptFit
+from ..pipelines.concepts.evidence import Gallery, ScoredPhoto
+from ..pipelines.concepts.named import ConceptFit, terms_of
 from ..pipelines.concepts.reasons import Reason, Reasons
 from ..pipelines.concepts.terms import Decomposition
-from ..workdir.owner import Owner
-from .pages import concept_page, render, write_page
-from .paths import without_folders
-from .pictures import Album, Shot, shade
-from .site import ClassPart, Section, open_site, update_site
+from ..workdir.paths import without_folders
+from . import earlier_pages
+from .canvas import Canvas
+from .pages import ClassPart, concept_page
+from .pictures import Shot, shade
+from .stored import Stored
 
+PAGE = "report.html"
 _CONTRASTS = 6
 _IN_FULL = 100  # classes on the report itself; every class has a page of its own
 _LARGEST, _AGAINST = 12, 3
@@ -65,15 +67,53 @@ def summary(fit: ConceptFit) -> str:
     return "\n".join(lines)
 
 
-class _Pictured:
+def brief(fit: ConceptFit, index: int) -> str:
+    """Sums a class up in a sentence."""
+    words = [f'"{reason.concept}"' for reason in fit.reasons(index) if reason.value > 0][:3]
+    return f"Its leading words: {listed(words)}." if words else "No word sums it up."
+
+
+def _largest(weights: np.ndarray) -> np.ndarray:
+    """Finds the concepts of the largest weights by size, along the last axis."""
+    return np.argsort(-np.abs(weights), axis=-1)[..., :_LARGEST]
+
+
+def shown_concepts(fit: ConceptFit) -> set[str]:
+    """Lists the concepts that the report or a class's page gives a bar. Only those get a page."""
+    in_summaries = np.flatnonzero(np.asarray(fit.summary.weight).any(axis=0))
+    shown = {fit.concept_names[m] for m in (*in_summaries, *_largest(fit.importance).ravel())}
+    for example in fit.examples:
+        terms = (example.get("reasons") or example["decomposition"])["terms"]
+        shown.update(term["concept"] for term in terms)
+    return shown
+
+
+class _PicturedFit:
     """A fit's entries with their pictures."""
 
-    def __init__(self, fit: ConceptFit, owner: Owner):
-        self._fit, self._folder, self._album = fit, owner.root, Album(owner)
+    def __init__(self, fit: ConceptFit, canvas: Canvas):
+        self._fit, self._canvas = fit, canvas
+
+    @functools.cached_property
+    def _earlier_pictures(self) -> dict[str, str]:
+        is_earlier = "request" not in self._fit.settings
+        return earlier_pages.report_pictures(self._canvas.workdir) if is_earlier else {}
+
+    def _photo(self, path: str | None, name: str) -> str | None:
+        """Puts a whole photo into the site, as it was when the fit's pages were first drawn."""
+
+        def candidates() -> Iterator[Path]:
+            if earlier := self._earlier_pictures.get(name):
+                yield self._canvas.workdir / earlier
+            yield Path(str(path))
+
+        return path and self._canvas.picture(
+            f"{self._fit.settings.get('data')} {path}", candidates()
+        )
 
     def example(self, example: dict[str, Any]) -> dict[str, Any]:
-        source = example["path"] and self._album.source(Path(example["path"]))
         name = without_folders(example["name"])
+        source = self._photo(example["path"], name)
         return {
             **example,
             "shot": Shot(source, name, name),
@@ -81,16 +121,16 @@ class _Pictured:
             "reasons": example.get("reasons") and Reasons.from_json(example["reasons"]),
         }
 
-    def _shots(self, concept: str, examples: Sequence[Example]) -> list[tuple[Shot, float]]:
+    def _shots(self, concept: str, examples: Sequence[ScoredPhoto]) -> list[tuple[Shot, float]]:
         """Those that can still be read. A low score has the others' scale, and so looks dark."""
         peak = max((float(e.map.max()) for e in examples if e.map is not None), default=None)
         shots = []
         for photo, score, values, path, view, answer in examples:
             name = without_folders(photo)
-            source, over = view and self._album.source(self._folder / view), None
+            source, over = view and self._canvas.view(view), None
             if source and values is not None:
                 over = shade(values, None if score > 0 else peak)
-            if source := source or (path and self._album.source(Path(path))):
+            if source := source or self._photo(path, name):
                 alt = f'{name}, where "{concept}" scores {score:+.2f}'
                 alt += f'. Of the fitted classes, the model says "{answer}"' if answer else ""
                 shots.append((Shot(source, alt, name, over), score))
@@ -104,13 +144,11 @@ class _Pictured:
             if not (shots := self._shots(reason.concept, examples)):
                 break
             pictured.append((reason, [shot for shot, _ in shots]))
-        largest = sorted(np.argsort(-np.abs(weights))[:_LARGEST], key=lambda m: -weights[m])
-        terms = {term.concept: term for term in fit.top_concepts(index, len(weights))}
-        full = [terms[fit.concept_names[m]] for m in largest]
-        words = [f'"{reason.concept}"' for reason in reasons if reason.value > 0][:3]
+        largest = sorted(_largest(weights), key=lambda m: -weights[m])
+        full = terms_of(fit, weights, np.array(largest))
         return {
             "name": fit.class_names[index],
-            "brief": f"Its leading words: {listed(words)}." if words else "No word sums it up.",
+            "brief": brief(fit, index),
             "reasons": reasons,
             "pictured": pictured,
             "full": full,
@@ -148,47 +186,39 @@ def _contrasts(fit: ConceptFit) -> list[tuple[str, str, list[Reason]]]:
     return found
 
 
-def write_report(fit: ConceptFit, folder: PathLike) -> Path:
-    """Writes `report.html`, with a page for each class and concept, and returns its path.
-
-    Args:
-        fit: What `Run.fit` returned.
-        folder: Usually the work folder.
-    """
-    if not fit.metrics:
-        raise ValueError("This fit has been edited since it was measured, so it has no report.")
-    with open_site(folder) as owner:
-        return _write_pages(fit, owner)
+def draw_concepts(canvas: Canvas, stored: Stored[ConceptFit], names: Iterable[str]) -> None:
+    """Draws a page for each of some concepts."""
+    pictured = _PicturedFit(stored.value, canvas)
+    for name in names:
+        canvas.page(concept_page(name), "concept.html", stored, **pictured.of_concept(name))
 
 
-def _write_pages(fit: ConceptFit, owner: Owner) -> Path:
-    pictured, names = _Pictured(fit, owner), np.array(fit.concept_names, object)
-    classes = [pictured.of_class(index) for index in range(len(fit.class_names))]
-    for name in fit.concept_names:
-        write_page(
-            owner, concept_page(name), "concept.html", fit.settings, **pictured.of_concept(name)
-        )
-    for earlier in set(owner.files("site/concept-*")) - {*map(concept_page, fit.concept_names)}:
-        owner.remove(earlier)
-    page = write_page(
-        owner,
-        "report.html",
+def draw(canvas: Canvas, stored: Stored[ConceptFit]) -> None:
+    """Draws `report.html`, and the pages of the concepts that it shows."""
+    fit, shown = stored.value, shown_concepts(stored.value)
+    pictured, names = _PicturedFit(fit, canvas), np.array(fit.concept_names, object)
+    draw_concepts(canvas, stored, sorted(shown))
+    canvas.page(
+        PAGE,
         "fit.html",
-        fit.settings,
+        stored,
         metrics=fit.metrics,
         settings=fit.settings,
         concerns=concerns(fit.metrics),
-        classes=classes,
+        classes=[pictured.of_class(index) for index in range(len(fit.class_names))],
         in_full=_IN_FULL,
         contrasts=_contrasts(fit),
         examples=[pictured.example(example) for example in fit.examples],
         reliable=sorted(names[fit.reliable]),
         unreliable=sorted(names[~fit.reliable]),
+        shown=shown,
     )
-    parts = {
-        own["name"]: ClassPart(own["brief"], render("fit_class.html", "../", **{"class": own}))
-        for own in classes
+
+
+def class_parts(canvas: Canvas, fit: ConceptFit) -> dict[str, ClassPart]:
+    """Renders each class's words."""
+    pictured = _PicturedFit(fit, canvas)
+    return {
+        name: ClassPart(canvas.markup("fit_class.html", "../", **{"class": pictured.of_class(i)}))
+        for i, name in enumerate(fit.class_names)
     }
-    overview = render("fit_overview.html", "", metrics=fit.metrics)
-    update_site(owner, fit=Section(fit.settings, overview, parts))
-    return page

@@ -2,9 +2,8 @@
 
 import dataclasses
 import textwrap
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..pipelines.explanation import Explanation
 from .pages import class_page, concept_page
 
 _WIDTH, _HEIGHT = 168, 46
@@ -13,14 +12,13 @@ _LETTERS = 17
 LEAST_SHARE = 0.01  # that gets a line
 
 
-class Card(NamedTuple):
+class GraphBox(NamedTuple):
     x: int
     y: int
     title: str
     detail: str
     node: int | None  # its position in the chain
     page: str | None = None  # that it leads to, if it is no node
-    needs: str | None = None  # the part of the site that has that page
 
 
 class Link(NamedTuple):
@@ -32,7 +30,7 @@ class Link(NamedTuple):
 @dataclasses.dataclass
 class Graph:
     headings: list[str]
-    cards: list[Card] = dataclasses.field(default_factory=list)
+    cards: list[GraphBox] = dataclasses.field(default_factory=list)
     links: list[Link] = dataclasses.field(default_factory=list)
     card_size = _WIDTH, _HEIGHT
     column = _COLUMN
@@ -43,16 +41,16 @@ class Graph:
         return right + _WIDTH + 2, bottom + _HEIGHT + 2
 
     def add(
-        self, column: int, title: str, detail: str, node: int | None = None, *link: str
-    ) -> Card:
+        self, column: int, title: str, detail: str, node: int | None = None, page: str | None = None
+    ) -> GraphBox:
         x = 1 + column * _COLUMN
         y = _TOP + _ROW * sum(card.x == x for card in self.cards)
         letters = _LETTERS if node is not None else _LETTERS + 6
         short = textwrap.wrap(title, letters, max_lines=1, placeholder="…")
-        self.cards.append(Card(x, y, "".join(short), detail, node, *link))
+        self.cards.append(GraphBox(x, y, "".join(short), detail, node, page))
         return self.cards[-1]
 
-    def link(self, source: Card, target: Card, share: float) -> None:
+    def link(self, source: GraphBox, target: GraphBox, share: float) -> None:
         if abs(share) >= LEAST_SHARE:
             left, right = source.x + _WIDTH, target.x
             start, end, middle = source.y + _HEIGHT / 2, target.y + _HEIGHT / 2, (left + right) / 2
@@ -61,33 +59,25 @@ class Graph:
             self.links.append(Link(path, share, text))
 
 
-def circuit_graph(explanation: Explanation) -> Graph | None:
-    chain = explanation.chain
-    if chain is None or not chain.nodes:
+def circuit_graph(explanation: dict[str, Any]) -> Graph | None:
+    """Lays out the circuit of a stored explanation, if it has one."""
+    chain, prediction = explanation["chain"], explanation["prediction"]
+    if chain is None or not chain["nodes"]:
         return None
-    layers = list(dict.fromkeys(node.layer for node in chain.nodes))
-    graph = Graph([*layers, "decision"])
-    cards = []
-    for position, node in enumerate(chain.nodes):
-        name = chain.here[position] or "no word"
-        cards.append(graph.add(layers.index(node.layer), name, f"channel {node.channel}", position))
-    for edge in chain.edges:
-        graph.link(cards[edge.source], cards[edge.target], edge.share)
-    decision = graph.add(
-        len(layers),
-        explanation.prediction,
-        "the prediction",
-        None,
-        class_page(explanation.prediction),
-        "index",
-    )
-    for card, node, share in zip(cards, chain.nodes, chain.shares, strict=True):
-        if node.layer == layers[-1] and chain.measure != "activation":
-            graph.link(card, decision, share)
-    for concept, shares in chain.concept_shares.items():
-        target = graph.add(
-            len(layers), concept, "a concept", None, concept_page(concept), "concepts"
-        )
-        for position, share in shares.items():
-            graph.link(cards[position], target, share)
+    nodes = chain["nodes"]
+    layers = list(dict.fromkeys(node["layer"] for node in nodes))
+    graph, cards = Graph([*layers, "decision"]), []
+    for position, node in enumerate(nodes):
+        name, detail = node["here"] or "no word", f"channel {node['channel']}"
+        cards.append(graph.add(layers.index(node["layer"]), name, detail, node=position))
+    for edge in chain["edges"]:
+        graph.link(cards[edge["source"]], cards[edge["target"]], edge["share"])
+    decision = graph.add(len(layers), prediction, "the prediction", page=class_page(prediction))
+    for card, node in zip(cards, nodes, strict=True):
+        if node["layer"] == layers[-1] and chain["measure"] != "activation":
+            graph.link(card, decision, node["share"] or 0)
+    for concept in dict.fromkeys(concept for node in nodes for concept in node["concepts"]):
+        target = graph.add(len(layers), concept, "a concept", page=concept_page(concept))
+        for card, node in zip(cards, nodes, strict=True):
+            graph.link(card, target, node["concepts"].get(concept, 0))
     return graph

@@ -1,5 +1,5 @@
 // What every page does. A page that was mailed has no site around it, and loses only its links.
-const site = window.SITE ?? { has: [], photos: [] }, root = document.documentElement.dataset.root;
+const site = window.SITE ?? { photos: [] }, root = document.documentElement.dataset.root;
 const dialog = document.querySelector("dialog"), views = [];
 const address = () => new URLSearchParams(location.hash.slice(1));
 
@@ -86,8 +86,7 @@ function explainedPhotos(kind, name) {
 }
 
 function start() {
-  for (const link of document.querySelectorAll("a[data-needs]"))
-    if (!site.has.includes(link.dataset.needs)) link.removeAttribute("href");
+  if (!window.SITE) for (const link of document.querySelectorAll("a[data-site]")) link.removeAttribute("href");
   for (const place of document.querySelectorAll("[data-photos]"))
     place.append(...explainedPhotos(place.dataset.photos, place.dataset.name));
   document.querySelectorAll(".shot").forEach((shot, number) => (shot.id ||= `picture-${number}`));

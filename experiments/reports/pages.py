@@ -3,14 +3,14 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import jinja2
+from markupsafe import Markup
 
 from ..workdir.hashing import digest
-from ..workdir.owner import Owner
-from .paths import without_folders
+from ..workdir.paths import without_folders
 from .pictures import thumbnail
 from .terms import TERMS
 
@@ -23,6 +23,13 @@ _ORIGINS = {
     "bank": "Concepts",
     "encoder": "Encoder",
 }
+
+
+class ClassPart(NamedTuple):
+    """What one result adds to a class's page."""
+
+    body: Markup
+    has_suspect: bool = False
 
 
 def slug(name: str, *more: Any) -> str:
@@ -76,14 +83,3 @@ def render(template: str, root: str, /, *made_from: Mapping[str, Any], **values:
     page = _ENVIRONMENT.get_template(template)
     assumed = dict.fromkeys(text for one in made_from for text in one.get("assumptions", ()))
     return page.render(root=root, origins=origins(*made_from), assumed=list(assumed), **values)
-
-
-def page_bytes(name: str, template: str, /, *made_from: Mapping[str, Any], **values: Any) -> bytes:
-    """`name` is the page's, within the work folder."""
-    return render(template, "../" * name.count("/"), *made_from, **values).encode(errors="replace")
-
-
-def write_page(
-    owner: Owner, name: str, template: str, /, *made_from: Mapping[str, Any], **values: Any
-) -> Path:
-    return owner.write(name, page_bytes(name, template, *made_from, **values))

@@ -3,17 +3,12 @@
 import base64
 import io
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from bridge.photos.decoding import UnreadableImageError, open_photo
-
 from ..language.boxes import WHOLE, Box
-from ..workdir.hashing import digest
-from ..workdir.owner import Owner
 from ..workdir.views import data_url, jpeg
 
 FOR, AGAINST = (255, 90, 20), (40, 120, 255)
@@ -42,34 +37,9 @@ def thumbnail(picture: Image.Image, side: int) -> str:
     return data_url(_shrunk(picture, side))
 
 
-def embedded(path: Path, side: int) -> str | None:
-    try:
-        return thumbnail(open_photo(path), side)
-    except UnreadableImageError:
-        return None
-
-
-def publish(owner: Owner, name: str, picture: Image.Image) -> str:
-    """Copies a picture into the site, which then needs neither the cache nor the photos."""
-    owner.write(f"site/pictures/{name}.jpg", jpeg(_shrunk(picture, _SIDE), quality=85))
-    return f"site/pictures/{name}.jpg"
-
-
-class Album:
-    """Publishes each file once, however many pages show it."""
-
-    def __init__(self, owner: Owner):
-        self._owner = owner
-        self._sources: dict[Path, str | None] = {}
-
-    def source(self, path: Path) -> str | None:
-        if path not in self._sources:
-            try:
-                picture = open_photo(path)
-                self._sources[path] = publish(self._owner, digest(picture.tobytes()), picture)
-            except UnreadableImageError:  # it has moved since
-                self._sources[path] = None
-        return self._sources[path]
+def published_jpeg(picture: Image.Image) -> bytes:
+    """Encodes a picture as the site keeps it."""
+    return jpeg(_shrunk(picture, _SIDE), quality=85)
 
 
 def _mask(values: np.ndarray, size: tuple[int, int]) -> Image.Image:

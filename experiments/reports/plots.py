@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from ..evaluation.results import Plot
-from .paths import told_apart, without_folders
+from ..workdir.paths import told_apart, without_folders
 
 
 def plot_png(plot: Plot, title: str = "") -> bytes:

@@ -1,173 +1,193 @@
-"""The overview and the class pages, which join what different commands have written.
+"""The site, as a function of a work folder's stored results.
 
-Each writer leaves its part in `site/`, so that none needs the others' results.
+It has parts, such as the audit's page or one explanation's. A part is drawn again only if what it
+depends on has changed. A file that belongs to no part is removed.
 """
 
-import contextlib
-import json
-from collections.abc import Iterator
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bridge.progress import logger
 from coe_jax.files import PathLike, ReadOnlyError
 
-from ..pipelines.explanation import FORMAT_VERSION as EXPLANATION_VERSION
-from ..pipelines.intake.receipt import FORMAT_VERSION as RECEIPT_VERSION
-from ..workdir.formats import read_stored
-from ..workdir.names import CONTENTS_FILE, RECEIPT_FILE, RESULT_FOLDERS
+from ..workdir.cache import Cache, RecordStore
+from ..workdir.hashing import digest
+from ..workdir.names import FRAGMENT_FILES, PATCHES_FILE
 from ..workdir.owner import Owner
-from .graph import LEAST_SHARE
-from .links import reachable
-from .pages import class_page, concept_page, page_bytes
-from .paths import without_folders
+from . import atlas, audit, evaluation, explanations, fit, overview
+from .canvas import Canvas
+from .explained_pictures import pictures_file
+from .marks import mark_files
+from .pages import class_page, concept_page
+from .stored import StoredResults, current, read_results
 
-FORMAT_VERSION = 1
-_SECTIONS = ("audit", "fit", "atlas")
-_PAGES = {"audit": "audit.html", "report": "report.html", "atlas": "atlas.html"}
-# What is there only for the sake of other pages.
+_VERSION = 1  # raise it when code outside this folder would put other words on a page
+# These files are there only for the sake of other pages.
 _SUPPORTING = ("site/*.html", "site/pictures/*", "site/patches-*/*", "explanations/index.html")
+# And these are pages of a result, which the user may have deleted.
+_OF_RESULTS = (audit.PAGE, fit.PAGE, atlas.PAGE, "explanations/*.html")
 
 
-class ClassPart(NamedTuple):
-    brief: str  # text for the list of classes
-    body: str  # markup for the class's page
-    alarming: bool = False
+class SitePart(NamedTuple):
+    """Some files of the site that are drawn together."""
+
+    depends_on: Any  # anything that `digest` takes
+    draw: Callable[[Canvas], None]
 
 
-class Section(NamedTuple):
-    made_from: dict[str, Any]
-    overview: str  # markup for the first page
-    classes: dict[str, ClassPart]
+class Site(NamedTuple):
+    parts: list[SitePart]
+    pages: set[str]  # all that may be linked to
 
 
-def _stored(path: Path, latest: int) -> dict[str, Any] | None:
-    """What is missing, damaged or out of date is left out of the site."""
+def _other_concepts(results: StoredResults) -> list[str]:
+    """Lists the fit's concepts that only the audit or an explanation shows."""
+    if (fitted := current(results.fit)) is None:
+        return []
+    shown: set[str] = set()
+    if audited := current(results.audit):
+        shown.update(name for finding in audited.value.findings for name in finding.concepts)
+    for stored in filter(current, results.explanations):
+        shown.update(explanations.concepts_of(stored.value))
+    return sorted(shown.intersection(fitted.value.concept_names) - fit.shown_concepts(fitted.value))
+
+
+def plan_site(results: StoredResults) -> Site:
+    """Lists the parts and the pages that some results give."""
+    parts, pages = (
+        list[SitePart](),
+        {overview.INDEX, *map(class_page, overview.class_names(results))},
+    )
+
+    def add(depends_on: Any, draw: Callable[..., None], *arguments: Any) -> None:
+        parts.append(
+            SitePart(
+                [draw.__qualname__, draw.__module__, depends_on],
+                lambda canvas: draw(canvas, *arguments),
+            )
+        )
+
+    if audited := results.audit:
+        pages.add(audit.PAGE)
+        add(audited.key, audit.draw, audited)
+    if fitted := results.fit:
+        others = _other_concepts(results)
+        pages |= {fit.PAGE, *map(concept_page, [*fit.shown_concepts(fitted.value), *others])}
+        add(fitted.key, fit.draw, fitted)
+        add([fitted.key, others], fit.draw_concepts, fitted, others)
+    if surveyed := results.atlas:
+        pages.add(atlas.PAGE)
+        add(
+            [surveyed.key, results.patches and results.patches.key],
+            atlas.draw,
+            surveyed,
+            results.patches,
+        )
+    if patches := results.patches:
+        add(patches.key, atlas.draw_patches, patches)
+    for stored in results.explanations:
+        pages |= {explanations.LIST, explanations.page_name(stored)}
+        add(stored.key, explanations.draw, stored)
+    for stored in results.experiments:
+        pages.add(evaluation.page_of(stored))
+        add(stored.key, evaluation.draw, stored)
+    add(overview.class_pages_key(results), overview.draw_class_pages, results)
+    everything = [*results.with_pages, *filter(None, [results.receipt])]
+    add([stored.key for stored in everything], overview.draw_overview, results)
+    return Site(parts, pages)
+
+
+@functools.cache
+def _renderer() -> str:
+    """Digests this folder's code and templates, so that a new release draws everything anew."""
+    files = sorted(path for path in Path(__file__).parent.iterdir() if path.is_file())
+    return digest(_VERSION, [path.read_bytes() for path in files])
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _still_stands(drawn: dict[str, Any], workdir: Path, pages: Collection[str]) -> bool:
+    """Says whether a part's files are as they were drawn, and would link to the same pages."""
     try:
-        stored = read_stored(path, latest)
-    except (OSError, ValueError):
-        return None
-    return None if "stale" in stored else stored
+        return (
+            all((page in pages) == was_there for page, was_there in drawn["links"].items())
+            and all((workdir / name).is_file() for name in drawn["pictures"])
+            and all(_hash((workdir / n).read_bytes()) == own for n, own in drawn["files"].items())
+        )
+    except FileNotFoundError:
+        return False
 
 
-def _section(folder: Path, name: str) -> Section | None:
-    stored = _stored(folder / "site" / f"{name}.json", FORMAT_VERSION)
-    if stored is None:
-        return None
-    classes = {name: ClassPart(*part) for name, part in stored["classes"].items()}
-    return Section(stored["made_from"], stored["overview"], classes)
+def _bring_up_to_date(part: SitePart, site: Site, owner: Owner, records: RecordStore) -> set[str]:
+    """Draws and writes a part, unless it stands as it should. Returns the names of its files."""
+    key = digest(part.depends_on)
+    drawn = records.get(key)
+    if drawn is None or not _still_stands(drawn, owner.root, site.pages):
+        canvas = Canvas(owner.root, site.pages)
+        part.draw(canvas)
+        for name, content in canvas.files.items():
+            owner.write(name, content)
+        pages = {name: own for name, own in canvas.files.items() if name not in canvas.pictures}
+        drawn = {
+            "files": {name: _hash(content) for name, content in pages.items()},
+            "pictures": sorted(canvas.pictures),
+            "links": canvas.links,
+        }
+        records.put(key, drawn)
+    return {*drawn["files"], *drawn["pictures"]}
 
 
-def _photo(path: Path, stored: dict[str, Any]) -> dict[str, Any]:
-    prediction, label = stored["prediction"], stored["label"]
-    reasons = stored.get("reasons") or {}
-    terms = reasons["terms"] if reasons.get("class_name") == prediction else []
-    picture = f"site/pictures/{path.stem}.jpg"  # which format version 1 did not write
-    nodes = (stored["chain"] or {}).get("nodes", [])
-    return {
-        "name": without_folders(stored["image"]),
-        "page": f"explanations/{path.stem}.html",
-        "picture": picture if (path.parents[1] / picture).exists() else None,
-        "caption": prediction if label in (None, prediction) else f"{prediction}, but is {label}",
-        "prediction": prediction,
-        "label": label,
-        "classes": list(dict.fromkeys(filter(None, [prediction, label]))),
-        "concepts": [term["concept"] for term in terms if term["value"] > 0 and not term["absent"]],
-        "channels": [f"{node['layer']}:{node['channel']}" for node in nodes],
-        "feeds": [
-            [f"{node['layer']}:{node['channel']}", concept, concept_page(concept)]
-            for node in nodes
-            for concept, share in node.get("concepts", {}).items()
-            if share >= LEAST_SHARE
-        ],
-    }
+def _keep_what_only_pages_hold(results: StoredResults, owner: Owner) -> None:
+    """Stores what an earlier release left only in pages that are about to be replaced."""
+    if results.patches and not owner.wrote(PATCHES_FILE):
+        results.patches.store(owner)
+    if not owner.wrote(PATCHES_FILE) and atlas.is_of_the_first_release(owner.root):
+        owner.remove(atlas.PAGE, keep=True)
+    for stored in results.explanations:
+        if owner.wrote(pictures_file(stored.name)):
+            continue
+        if pictures := explanations.pictures_of(stored, owner.root):
+            pictures.store(owner, stored.name)
 
 
-def _explained(owner: Owner) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """The explained photos, the wrong ones first; and what they were made from."""
-    photos, sources = [], []
-    for path in (owner.root / name for name in owner.files("explanations/*.json")):
-        stored = _stored(path, EXPLANATION_VERSION)
-        if stored and path.with_suffix(".html").exists():
-            photos.append(_photo(path, stored))
-            sources.append(stored.get("made_from", {}))
-    return sorted(photos, key=lambda photo: -len(photo["classes"])), sources
+def _remove_unused(owner: Owner, used: set[str], results: StoredResults) -> None:
+    """Removes the files of no part. Pictures leave with the last result that showed them."""
+    used = used | {pictures_file(stored.name) for stored in results.explanations}
+    for pattern in (*_SUPPORTING, "explanations/pictures/*", *FRAGMENT_FILES, *_OF_RESULTS):
+        for name in owner.files(pattern):
+            if name not in used:
+                owner.remove(name, keep=pattern in _OF_RESULTS)
 
 
-def _experiments(folder: Path) -> list[tuple[str, str]]:
-    """The title and page of each."""
-    stored = {name: _stored(folder / name / "results.json", 1) for name in RESULT_FOLDERS}
-    return [(own["title"], f"{name}/results.html") for name, own in stored.items() if own]
+def update_site(folder: PathLike, **shown: Any) -> None:
+    """Makes a folder's pages those of its stored results.
 
-
-def joined_pages(owner: Owner) -> dict[str, bytes]:
-    """By name, the files that draw on several results, as those now stand."""
-    folder, pages = owner.root, {}
-
-    def add(page: str, template: str, /, *made_from: dict[str, Any], **values: Any) -> None:
-        pages[page] = page_bytes(page, template, *made_from, **values)
-
-    sections = {name: found for name in _SECTIONS if (found := _section(folder, name))}
-    photos, sources = _explained(owner)
-    made_from = [*(section.made_from for section in sections.values()), *sources[:1]]
-    names = [name for section in sections.values() for name in section.classes]
-    names += [name for photo in photos for name in photo["classes"]]
-    classes = []
-    for name in dict.fromkeys(names):
-        parts = {key: own.classes[name] for key, own in sections.items() if name in own.classes}
-        add(class_page(name), "class.html", *made_from, name=name, own=parts)
-        classes.append((name, parts))
-    classes.sort(key=lambda row: not any(part.alarming for part in row[1].values()))
-    has = ["index", *(name for name, page in _PAGES.items() if (folder / page).exists())]
-    has += ["concepts"] * ("fit" in sections) + ["photos"] * bool(photos)
-    if photos:
-        add("explanations/index.html", "photos.html", *sources, photos=photos)
-    pages[CONTENTS_FILE] = f"window.SITE = {json.dumps({'has': has, 'photos': photos})};\n".encode()
-    summed_up = [row for row in classes if any(part.brief for part in row[1].values())]
-    others = [row[0] for row in classes if row not in summed_up]
-    shown = {"sections": sections, "classes": summed_up, "others": others, "photos": photos}
-    shown["receipt"] = (_stored(folder / RECEIPT_FILE, RECEIPT_VERSION) or {}).get("lines", [])
-    add("index.html", "index.html", *made_from, experiments=_experiments(folder), **shown)
-    return pages
-
-
-def is_joined(name: str) -> bool:
-    """Whether only `joined_pages` says if there is such a page."""
-    return name.startswith("site/class-") or name == "explanations/index.html"
-
-
-def _clear_unused(owner: Owner, joined: dict[str, bytes]) -> None:
-    """Pictures and names of photos leave with the last result that showed them."""
-
-    def read(name: str) -> bytes | None:
-        if name in joined or is_joined(name):
-            return joined.get(name)
-        if name.startswith(("explanations/", "site/pictures/")):  # these use no other picture
-            return b""
-        return (owner.root / name).read_bytes() if owner.wrote(name) else None
-
-    used = {name for name, _ in reachable(owner, read)}
-    with contextlib.suppress(ReadOnlyError):
-        for pattern in _SUPPORTING:
-            for name in owner.files(pattern):
-                if name not in used:
-                    owner.remove(name)
-
-
-@contextlib.contextmanager
-def open_site(folder: PathLike) -> Iterator[Owner]:
-    """For one writer at a time, so that none clears away pictures whose page is still to come."""
-    owner = Owner(folder)
+    Args:
+        shown: Fields of `StoredResults`, to show for now in place of the stored ones.
+    """
+    cache = Cache(folder)
+    owner, records = cache.owner, cache.records("site", _renderer())
     owner.check()
     with owner.alone():
-        yield owner
+        results = read_results(owner)
+        _keep_what_only_pages_hold(results, owner)
+        mark_files(owner, results)
+        results = dataclasses.replace(results, **shown)
+        if results.with_pages:
+            site = plan_site(results)
+            files = [_bring_up_to_date(part, site, owner, records) for part in site.parts]
+            _remove_unused(owner, set().union(*files), results)
 
 
-def update_site(owner: Owner, **changed: Section) -> None:
-    """Stores the given sections, and rewrites every page that draws on several."""
-    for name, section in changed.items():
-        fields = {"format_version": FORMAT_VERSION, **section._asdict()}
-        owner.write_json(f"site/{name}.json", fields)
-    joined = joined_pages(owner)
-    for name, content in joined.items():
-        owner.write(name, content)
-    _clear_unused(owner, joined)
+def follow_results(workdir: Path) -> None:
+    """Updates the site after a result was stored, unless the work folder is read-only."""
+    try:
+        update_site(workdir)
+    except ReadOnlyError:
+        logger.warning("The pages are not updated, because %s is read-only.", workdir)

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 import bridge
-from coe_jax.bottleneck.model import probabilities
+from coe_jax.bottleneck import probabilities
 
 CLASSES = ["gravel", "grass"]
 _TINTS = ["wheat", "khaki", "silver", "darkseagreen"]

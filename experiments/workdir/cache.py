@@ -9,20 +9,22 @@ import itertools
 import json
 import os
 import time
+import typing
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import safetensors.numpy
 
 from bridge.progress import logger
-from coe_jax.files import PathLike
+from coe_jax.files import PathLike, ReadOnlyError
 
 from .hashing import digest
 from .owner import Owner
+from .records import from_plain, to_plain
 
 FORMAT_VERSION = 1
 _FLUSH_SECONDS = 10
@@ -30,6 +32,8 @@ _FLUSH_BYTES = 64 << 20
 _GAP = 4  # rows
 
 Arrays = Mapping[str, np.ndarray]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def versioned(version: int | str) -> tuple[str, ...]:
@@ -146,13 +150,6 @@ class RecordStore:
     def put(self, key: str, value: Any) -> None:
         self._owner.write_json(f"{self._name}/{key}.json", value)
 
-    def fetch(self, key: str, compute: Callable[[], Any]) -> Any:
-        value = self.get(key)
-        if value is None:
-            value = compute()
-            self.put(key, value)
-        return value
-
 
 class Cache:
     """The stores of one work folder. Each is named by a kind and all that its rows depend on."""
@@ -171,6 +168,35 @@ class Cache:
 
     def records(self, kind: str, *settings: Any) -> RecordStore:
         return RecordStore(self.owner, self.name(kind, *settings))
+
+    def holds(self, kind: str) -> bool:
+        """Says whether there is any store of this kind."""
+        return any(self.owner.root.glob(f"{self.name(kind)}-*"))
+
+    def memoised(
+        self, function: Callable[Arguments, Result], kind: str, *settings: Any
+    ) -> Callable[Arguments, Result]:
+        """Wraps a function, so that it runs once for each set of arguments in a work folder.
+
+        Its result is stored, and rebuilt by its return annotation.
+
+        Args:
+            kind: Names the store.
+            settings: All that the result depends on besides the arguments.
+        """
+        records = self.records(kind, *settings)
+        result_type = typing.get_type_hints(function).get("return")
+
+        def remembering(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            key = digest(*args, *sorted(kwargs.items()))
+            plain = records.get(key)
+            if plain is None:
+                plain = to_plain(function(*args, **kwargs))
+                with contextlib.suppress(ReadOnlyError):  # then it is computed again next time
+                    records.put(key, plain)
+            return from_plain(result_type, plain)
+
+        return remembering
 
 
 def user_cache_folder() -> Path:

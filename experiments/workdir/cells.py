@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -14,11 +14,9 @@ from bridge.photos.batches import load_batches
 from bridge.progress import batched
 from bridge.protocols import Layer, Tracer
 from coe_jax.arrays import average_pool
-from coe_jax.files import ReadOnlyError
 
 from .cache import ArrayStore, Cache
 from .extraction import Extractor
-from .hashing import digest
 from .models import LazyClassifier
 from .views import Views
 
@@ -26,6 +24,11 @@ Grid = tuple[int, int]  # rows and columns
 _ROWS_AT_ONCE = 4096
 _MAX_SIDE, _MAX_TOKEN_SIDE = 8, 16
 _MIDDLE_SIDE = 14
+
+
+class _Layout(NamedTuple):
+    is_averaged: bool  # whether the features are the mean of the cells
+    shape: Grid | None
 
 
 class Cells:
@@ -37,27 +40,29 @@ class Cells:
         self._cache, self._extractor = cache, extractor
         self._classifier, self._views = classifier, views
 
-    @functools.cached_property
-    def _layout(self) -> dict[str, Any]:
-        def find() -> dict[str, Any]:
-            model = self._classifier.loaded
-            _, cells = model.cells(model.preprocessing.sample)
-            sides = () if cells is None else cells.shape[1:3]
-            most = _MAX_SIDE if model.averages_cells else _MAX_TOKEN_SIDE
-            shape = [math.ceil(side / math.ceil(side / most)) for side in sides]
-            return {"pooled": model.averages_cells, "cells": shape}
+    def _find_layout(self) -> _Layout:
+        """Runs the model on its sample, to learn how many cells it has."""
+        model = self._classifier.loaded
+        _, cells = model.cells(model.preprocessing.sample)
+        if cells is None:
+            return _Layout(model.averages_cells, None)
+        most = _MAX_SIDE if model.averages_cells else _MAX_TOKEN_SIDE
+        rows, columns = (math.ceil(side / math.ceil(side / most)) for side in cells.shape[1:3])
+        return _Layout(model.averages_cells, (rows, columns))
 
-        return self._cache.records("layouts").fetch(self._classifier.backbone_key, find)
+    @functools.cached_property
+    def _layout(self) -> _Layout:
+        return self._cache.memoised(self._find_layout, "layouts", self._classifier.backbone_key)()
 
     @property
     def shape(self) -> Grid | None:
-        """Of the cells that `read` gives; `None` for a model without any spatial layer."""
-        return tuple(self._layout["cells"]) or None
+        """The rows and columns of the cells that `read` gives; `None` without a spatial layer."""
+        return self._layout.shape
 
     @property
     def grid(self) -> Grid | None:
         """The `shape`, if the features are the cells' average and not an inner layer's."""
-        return self.shape if self._layout["pooled"] else None
+        return self.shape if self._layout.is_averaged else None
 
     @property
     def _store(self) -> ArrayStore:
@@ -135,22 +140,17 @@ class Cells:
             return model.tracer([model.deciding_layer()], "gradient")
         return None  # it has no spatial layer
 
+    def _find_decision_map(self, key: str, direction: np.ndarray) -> list[list[float]]:
+        photo, tracer = self._extractor.require(key), None
+        if self.grid is None and (tracer := self._any_tracer) is None:
+            return []
+        (values,) = self.maps(photo, direction[None], np.zeros(1, np.float32), tracer)
+        return (values / (np.abs(values).max() or 1)).astype(float).round(2).tolist()
+
     def decision_map(self, key: str, direction: np.ndarray) -> np.ndarray | None:
-        """Where `direction`·features comes from in a photo, from −1 to 1."""
-
-        def compute() -> list[list[float]]:
-            photo, tracer = self._extractor.require(key), None
-            if self.grid is None and (tracer := self._any_tracer) is None:
-                return []
-            (values,) = self.maps(photo, direction[None], np.zeros(1, np.float32), tracer)
-            return (values / (np.abs(values).max() or 1)).astype(float).round(2).tolist()
-
-        records = self._cache.records("decisions", self._classifier.fingerprint)
-        name = digest(key, direction)
-        if (values := records.get(name)) is None:
-            values = compute()
-            with contextlib.suppress(ReadOnlyError):
-                records.put(name, values)
+        """Maps where `direction`·features comes from in a photo, from −1 to 1."""
+        model = self._classifier.fingerprint
+        values = self._cache.memoised(self._find_decision_map, "decisions", model)(key, direction)
         return np.array(values, np.float32) if values else None
 
     def maps(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bridge.models.names import Choice
+from bridge.models.names import ModelChoice
 from bridge.photos.decoding import sample_photos
 from bridge.protocols import Classifier
 from bridge.relevance.custom import LAYER_RULES
@@ -43,7 +43,7 @@ class ClassifierFacts(NamedTuple):
     account: dict[str, Any] | None = None
 
 
-def classifier_facts(model: Classifier, choice: Choice) -> ClassifierFacts:
+def classifier_facts(model: Classifier, choice: ModelChoice) -> ClassifierFacts:
     identity, sample = model.identity(), model.preprocessing.sample
     weights = {name: digest(name, value) for name, value in identity.weights}
     chosen = [digest(choice.of_outputs)] if any(choice.of_outputs) else []

@@ -1,5 +1,6 @@
 """Keys for values by their content."""
 
+import dataclasses
 import hashlib
 import json
 from typing import Any
@@ -8,9 +9,11 @@ import numpy as np
 
 
 def digest(*parts: Any) -> str:
-    """A key for JSON values, bytes and arrays."""
+    """Makes a key from JSON values, dataclasses, bytes and arrays."""
 
     def encode(value: Any) -> Any:
+        if dataclasses.is_dataclass(value):
+            return vars(value)
         if isinstance(value, bytes):
             return hashlib.sha256(value).hexdigest()
         array = np.ascontiguousarray(value)

@@ -12,10 +12,10 @@ from bridge.assumptions import assumptions, note, noting
 from bridge.classifiers import load_classifier
 from bridge.encoders import check_encoder, load_encoder
 from bridge.errors import require_bridge
-from bridge.models.names import Choice, check_model, local_path
+from bridge.models.names import ModelChoice, check_model, local_path
 from bridge.progress import logger
 from bridge.protocols import Account, Classifier, Head
-from coe_jax.bottleneck.model import class_logits
+from coe_jax.bottleneck import class_logits
 from coe_jax.files import ReadOnlyError
 
 from .cache import Cache, versioned
@@ -65,12 +65,12 @@ class LazyClassifier:
         model: Any,
         checkpoint: str | None,
         preprocess: Any,
-        choice: Choice | None = None,
+        choice: ModelChoice | None = None,
     ):
-        check_model(model, checkpoint, choice or Choice())
+        check_model(model, checkpoint, choice or ModelChoice())
         named = isinstance(model, str)
         self.name = model if named else getattr(model, "__name__", type(model).__name__)
-        self.checkpoint, self._choice = checkpoint, choice or Choice()
+        self.checkpoint, self._choice = checkpoint, choice or ModelChoice()
         self._cache, self._model, self._preprocess = cache, model, preprocess
         self._records = cache.records("models")
         # Code can build anything, so only loading it shows whether it has changed.
@@ -79,7 +79,7 @@ class LazyClassifier:
         self._record = _record_key(cache, model, checkpoint, *chosen) if by_name else None
 
     def changed(self, changes: Mapping[str, Any]) -> "LazyClassifier":
-        """With other values for what its `Choice` leaves open."""
+        """With other values for what its `ModelChoice` leaves open."""
         choice = self._choice._replace(
             **{name: value for name, value in changes.items() if not getattr(self._choice, name)}
         )
@@ -257,8 +257,11 @@ class LazyEncoder:
     @functools.cached_property
     def pools(self) -> bool:
         """Whether it can embed any region of a photo from one pass over the whole."""
-        records = self._cache.records("pooling")
-        return records.fetch(self.fingerprint, lambda: self.loaded.pooling is not None)
+
+        def has_pooling_head() -> bool:
+            return self.loaded.pooling is not None
+
+        return self._cache.memoised(has_pooling_head, "pooling", self.fingerprint)()
 
 
 def _is_same(facts: _EncoderFacts, keys: EncoderKeys) -> bool:

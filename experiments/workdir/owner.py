@@ -6,7 +6,7 @@ nothing unaccounted for, and any number of jobs write at once without a lock.
 """
 
 import contextlib
-import enum
+import errno
 import hashlib
 import itertools
 import os
@@ -21,16 +21,9 @@ import filelock
 from bridge.progress import logger
 from coe_jax.files import PathLike, ReadOnlyError, absolute, atomic_write, writable
 
+from . import adoption
 from .formats import json_bytes
-from .names import (
-    CACHED,
-    KINDS,
-    PICTURES,
-    Kind,
-    cached_files,
-    is_released,
-    kind_of,
-)
+from .names import CACHED, KINDS, cached_files, is_listed, is_our_page, kind_of, names_matching
 
 LEDGER = "coe-ledger/v1"
 _NAMED = 12  # files, in a message
@@ -53,13 +46,6 @@ class ForeignFileError(FileExistsError):
             "names that it uses. They are untouched. Give a folder of its own (--workdir), or "
             "move them."
         )
-
-
-class _Whose(enum.Enum):
-    NOBODY = enum.auto()  # there is no file
-    OURS = enum.auto()
-    CHANGED = enum.auto()  # we wrote it, and a person may have edited it since
-    USER = enum.auto()
 
 
 def _hash(content: bytes) -> str:
@@ -86,7 +72,7 @@ class Owner:
 
     @property
     def is_work_folder(self) -> bool:
-        return self._is_claimed or is_released(self.root)
+        return self._is_claimed or adoption.was_work_folder(self.root)
 
     def _entry(self, name: str, content: bytes | None = None) -> Path:
         entry = _hash(os.fsencode(name))
@@ -98,30 +84,23 @@ class Owner:
                 entry.parent.mkdir(parents=True, exist_ok=True)
                 entry.open("wb").close()
 
-    def _is_ours(self, name: str, kind: Kind) -> bool:
-        """Whether we wrote it, though it may have changed since."""
+    def wrote(self, name: str) -> bool:
+        """Says whether a file is ours, though a person may have edited it since.
+
+        It is if the ledger has its name. A page that has lost our mark is another page.
+        """
+        if CACHED.fullmatch(name):
+            return self.is_work_folder
         path = self.root / name
         if not path.is_file():
             return False
-        signed = kind.signature(path)
-        if signed is not None:
-            return signed
-        return self._entry(name).exists() or (not self._is_claimed and kind.vouched(path))
+        if self._entry(name).exists():
+            return path.suffix != ".html" or is_our_page(path)
+        return not self._is_claimed and is_listed(name) and adoption.is_ours(self.root, name)
 
-    def _whose(self, name: str) -> tuple[_Whose, bytes]:
-        path = self.root / name
-        while (content := _content(path)) is not None:
-            if self._entry(name, content).exists():
-                return _Whose.OURS, content
-            if _content(path) == content:  # or else another job has just replaced it
-                ours = self._is_ours(name, kind_of(name))
-                return _Whose.CHANGED if ours else _Whose.USER, content
-        return _Whose.USER if path.is_dir() or path.is_symlink() else _Whose.NOBODY, b""
-
-    def _present(self) -> Iterator[tuple[str, Kind]]:
-        for kind in KINDS:
-            for path in sorted(self.root.glob(kind.pattern)):
-                yield path.relative_to(self.root).as_posix(), kind
+    def files(self, pattern: str) -> list[str]:
+        """Lists those of our files that match a glob."""
+        return [name for name in names_matching(self.root, pattern) if self.wrote(name)]
 
     def _foreign_cache(self) -> list[str]:
         if self._is_claimed:
@@ -140,16 +119,13 @@ class Owner:
 
     def check(self, *names: str) -> None:
         """Raises if a user's file has one of these names, or by default any of ours."""
-        if names:
-            wanted = [(name, kind_of(name)) for name in names]
-            foreign = []
-        else:
-            wanted = [(name, kind) for name, kind in self._present() if kind.reserved]
+        foreign = []
+        if not names:
+            reserved = [kind.pattern for kind in KINDS if kind.reserved]
+            names = tuple(name for own in reserved for name in names_matching(self.root, own))
             foreign = self._foreign_cache() + self._in_the_way()
-        for name, kind in wanted:
-            with contextlib.suppress(FileNotFoundError):  # another job has just removed it
-                if not self._is_ours(name, kind) and os.path.lexists(self.root / name):
-                    foreign.append(name)
+        # It is looked for last, since another job may just have removed it.
+        foreign += [n for n in names if not self.wrote(n) and os.path.lexists(self.root / n)]
         if foreign:
             raise ForeignFileError(self.root, foreign)
 
@@ -159,30 +135,11 @@ class Owner:
             return
         if foreign := self._foreign_cache():
             raise ForeignFileError(self.root, foreign)
-        released = is_released(self.root)
-        for name, kind in self._present():
-            with contextlib.suppress(FileNotFoundError):
-                if self._is_ours(name, kind):
-                    path = self.root / name
-                    self._enter(self._entry(name))
-                    # A table may have been edited, and a lone result saved here by its user.
-                    is_result = kind.signature(path) and (released or name.startswith("site/"))
-                    if is_result or kind is PICTURES:
-                        self._enter(self._entry(name, path.read_bytes()))
+        for name in [name for kind in KINDS for name in self.files(kind.pattern)]:
+            self._enter(self._entry(name))
+            if adoption.may_be_replaced(self.root, name):
+                self._enter(self._entry(name, _content(self.root / name)))
         self._enter(self._ledger / "claimed")
-
-    def files(self, pattern: str) -> list[str]:
-        """Those of ours that match a glob."""
-        names = (path.relative_to(self.root).as_posix() for path in self.root.glob(pattern))
-        return sorted(name for name in names if self.wrote(name))
-
-    def wrote(self, name: str) -> bool:
-        if CACHED.fullmatch(name):
-            return self.is_work_folder
-        try:
-            return self._is_ours(name, kind_of(name))
-        except (LookupError, FileNotFoundError):
-            return False
 
     def _keep(self, wanted: Path, content: bytes) -> Path:
         """Under the wanted name or, if that holds something else, the same with a number."""
@@ -195,14 +152,21 @@ class Owner:
                 break
         return path
 
+    def _is_unedited(self, name: str) -> tuple[bool, bytes | None]:
+        """Reads a file, and says whether the ledger has that very content."""
+        while (content := _content(self.root / name)) is not None:
+            if self._entry(name, content).exists():
+                return True, content
+            if _content(self.root / name) == content:  # or else another job has just replaced it
+                break
+        return False, content
+
     def _vacate(self, name: str, keep: bool = False) -> bytes | None:
-        """Makes sure that nothing is lost if the file goes. Returns its content."""
-        whose, content = self._whose(name)
-        if whose is _Whose.USER:
-            raise ForeignFileError(self.root, [name])
-        if whose is _Whose.NOBODY:
-            return None
-        if keep or whose is _Whose.CHANGED or kind_of(name).precious:
+        """Makes sure that nothing is lost if a file goes. Returns its content."""
+        is_unedited, content = self._is_unedited(name)
+        if not is_unedited:
+            self.check(name)
+        if content is not None and (keep or not is_unedited or kind_of(name).precious):
             path = self.root / name
             kept = self._keep(path.parent / "earlier" / path.name, content)
             logger.info("The earlier %s is kept as %s.", name, kept)
@@ -249,10 +213,11 @@ class Owner:
             with contextlib.suppress(OSError):
                 path.parent.rmdir()
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str, keep: bool = False) -> None:
+        """Deletes one of our files. With `keep`, it is copied even if nobody has edited it."""
         if os.path.lexists(self.root / name):
             self._claim()
-            self._unlink(name, None if CACHED.fullmatch(name) else self._vacate(name))
+            self._unlink(name, None if CACHED.fullmatch(name) else self._vacate(name, keep))
 
     def set_aside(self, name: str, cause: BaseException) -> None:
         """Keeps a damaged file under another name, so that a new one can take its place."""
@@ -263,13 +228,26 @@ class Owner:
         self._unlink(name, content)
         logger.warning("%s It is kept as %s, and made afresh.", cause, kept.name)
 
+    def _locked(self, name: str, blocking: bool = True) -> filelock.AcquireReturnProxy:
+        """Takes one of the ledger's locks, which a thread may take again while it holds it."""
+        lock = filelock.FileLock(self._ledger / name, is_singleton=True)
+        try:
+            return lock.acquire(blocking=blocking)
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            raise OSError(
+                f"The file system of {self.root} has no locks, so runs could not take turns there. "
+                "Give a work folder on a local disk (--workdir), or mount this one with locks."
+            ) from error
+
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
         """For work that no other job may do at the same time, such as clearing up the site."""
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(ReadOnlyError), writable(self.root):  # then nobody writes
                 self._claim()
-                stack.enter_context(filelock.FileLock(self._ledger / "lock", is_singleton=True))
+                stack.enter_context(self._locked("lock"))
             yield
 
     def _unmake(self, folders: list[Path]) -> None:
@@ -288,12 +266,11 @@ class Owner:
                 made = [p for p in (self._ledger, *self._ledger.parents) if not p.exists()]
                 self._ledger.mkdir(parents=True, exist_ok=True)
                 stack.callback(self._unmake, made)
-                lock = filelock.FileLock(self._ledger / "run-lock", is_singleton=True)
                 try:
-                    stack.enter_context(lock.acquire(blocking=False))
+                    stack.enter_context(self._locked("run-lock", blocking=False))
                 except filelock.Timeout:
                     logger.warning("Waiting for another run in %s to finish.", self.root)
-                    stack.enter_context(lock)
+                    stack.enter_context(self._locked("run-lock"))
             yield
 
     @contextlib.contextmanager

@@ -1,20 +1,17 @@
-"""What later commands in a work folder inherit: the contents of `run.json`."""
+"""The typed settings of a request, and all that a work folder remembers of them."""
 
 import dataclasses
-import os
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Self
 
-from coe_jax.bottleneck.fitting import PRESETS, resolve_settings
-from coe_jax.bottleneck.program import Method
-from coe_jax.bottleneck.sparsity import check_per_class
-from coe_jax.bottleneck.targets import PAPER_POWER, check_power
+from coe_jax.bottleneck import (
+    PAPER_POWER,
+    PRESETS,
+    Method,
+    check_per_class,
+    check_power,
+    resolve_settings,
+)
 
-from .formats import DamagedFileError, read_stored
-from .names import SETTINGS_FILE
-from .owner import Owner
-
-FORMAT_VERSION = 3
 DEFAULT_ENCODER = "hf:google/siglip-base-patch16-224"
 RANKINGS = ("relevance", "gradient", "activation", "mutual_information")
 MASKS = ("layer", "heatmap")
@@ -73,10 +70,6 @@ class FitOptions:
         """The last arguments of `resolve_settings`."""
         return self.penalty, self.l1_ratio, self.shrinkage, self.steps, self.seed
 
-    def updated(self, **given: Any) -> "FitOptions":
-        """Naming a preset names all of it: no earlier option lingers."""
-        return dataclasses.replace(FitOptions() if "preset" in given else self, **given)
-
 
 @dataclasses.dataclass(frozen=True)
 class FitInputs:
@@ -87,16 +80,8 @@ class FitInputs:
     array_classes: str | tuple[str, ...] | None = None
     annotations: str | None = None
     classes: tuple[str | int, ...] | str | None = None
-    test_images: str | None = None
     validity: str | None = None
     validity_threshold: float = 0
-
-    def updated(self, **given: Any) -> "FitInputs":
-        """`None` keeps a setting, and an empty text or list clears it."""
-        changes = {name: value for name, value in given.items() if value is not None}
-        for name, value in changes.items():
-            changes[name] = float(value) if name == "validity_threshold" else value or None
-        return dataclasses.replace(self, **changes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,34 +106,15 @@ class AtlasOptions:
                 "Ranking by mutual_information needs annotations, and only it uses them."
             )
 
-    def updated(self, **given: Any) -> "AtlasOptions":
-        """`None` keeps a setting. The masks and annotations go with their ranking, and naming a
-        preset resets all three.
-        """
-        changes = {name: value for name, value in given.items() if value is not None}
-        if "layers" in changes:
-            layers = changes["layers"]
-            changes["layers"] = (layers,) if isinstance(layers, str) else tuple(layers) or None
-        same_ranking = changes.get("ranking", self.ranking) == self.ranking
-        if same_ranking and "preset" not in changes:
-            return dataclasses.replace(self, **changes)
-        preset, ranking = changes.get("preset", self.preset), changes.get("ranking", "relevance")
-        masks = "heatmap" if (preset, ranking) == ("paper", "relevance") else "layer"
-        return dataclasses.replace(AtlasOptions(self.layers, masks=masks, preset=preset), **changes)
-
 
 @dataclasses.dataclass(frozen=True)
 class AuditInputs:
-    """The user's files for an audit."""
+    """What to audit, and the user's files for that."""
 
+    classes: tuple[str | int, ...] | str | None = None
     subject: str | None = None
     metadata: str | None = None
     decisions: str | None = None
-
-    def updated(self, **given: str | None) -> "AuditInputs":
-        """`None` keeps a setting, and an empty text clears it."""
-        changes = {name: value or None for name, value in given.items() if value is not None}
-        return dataclasses.replace(self, **changes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -163,15 +129,15 @@ class Settled:
     notes: tuple[str, ...] = ()
 
     @property
-    def of_model(self) -> dict[str, Any]:
-        """Changes to its `Choice`."""
+    def choice_changes(self) -> dict[str, Any]:
+        """What it changes of the model's `Choice`."""
         names = "weights", "preprocess", "from_scratch"
         return {name: getattr(self, name) for name in names if getattr(self, name)}
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
-    """Paths are absolute. A list that came from a file is read from it again when it is used."""
+class ModelSettings:
+    """How to read a classifier and its photos, and which encoder goes with it."""
 
     model: str | None = None  # None for a model that was given as an object
     checkpoint: str | None = None
@@ -180,15 +146,34 @@ class Settings:
     weights: str | None = None
     preprocess: str | None = None
     levels: str | None = None
-    settled: Settled = Settled()
-    fingerprint: str | None = None  # of the model when it was last used
     class_names: tuple[str, ...] | None = None
-    class_names_file: str | None = None
-    folder_names: tuple[str, ...] | None = None  # what class folders called unnamed outputs
-    label_outputs: dict[str, int] | None = None  # the outputs of labels that are numbers
+    class_names_file: str | None = None  # which is read again whenever the names are used
     encoder: str | None = None
     trust_encoder: bool = False
+    # Nobody gives the rest. They were found out when the model was last used.
+    fingerprint: str | None = None
+    settled: Settled = Settled()
+    folder_names: tuple[str, ...] | None = None  # what class folders called unnamed outputs
+    label_outputs: dict[str, int] | None = None  # the outputs of labels that are numbers
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def without_class_names(self) -> Self:
+        return self.replace(
+            class_names=None, class_names_file=None, folder_names=None, label_outputs=None
+        )
+
+
+_MODEL_FIELDS = [field.name for field in dataclasses.fields(ModelSettings)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Remembered(ModelSettings):
+    """What later commands in a work folder inherit. Paths are absolute."""
+
     images: str | None = None
+    test_images: str | None = None
     concepts: tuple[str, ...] | None = None
     concepts_file: str | None = None
     fit_inputs: FitInputs = FitInputs()
@@ -196,67 +181,18 @@ class Settings:
     probe_images: str | None = None
     atlas: AtlasOptions = AtlasOptions()
     audit: AuditInputs = AuditInputs()
+    # Of each input, as a command last saw it. See `staleness`.
+    digests: dict[str, str] = dataclasses.field(default_factory=dict)
+    # As they were when an earlier release last worked here. Its results record none.
+    earlier_digests: dict[str, str] = dataclasses.field(default_factory=dict)
 
-    def replace(self, **changes: Any) -> "Settings":
-        return dataclasses.replace(self, **changes)
+    @property
+    def of_model(self) -> ModelSettings:
+        return ModelSettings(**{name: getattr(self, name) for name in _MODEL_FIELDS})
 
-    def without_class_names(self) -> "Settings":
-        names = "class_names", "class_names_file", "folder_names", "label_outputs"
-        return self.replace(**dict.fromkeys(names))
+    def uses_bank(self, file: str) -> bool:
+        """Says whether a bank's file is the one in use, or no other is."""
+        return self.concepts is None or self.concepts_file == file
 
-
-class StoredSettings(NamedTuple):
-    settings: Settings
-    version: int = FORMAT_VERSION
-
-
-_GROUPS = {
-    "fit_inputs": FitInputs,
-    "fit_options": FitOptions,
-    "atlas": AtlasOptions,
-    "audit": AuditInputs,
-    "settled": Settled,
-}
-_PATHS = {"checkpoint", "class_names_file", "images", "concepts_file", "probe_images"}
-_PATHS |= {"arrays", "array_concepts", "array_classes", "annotations", "test_images", "validity"}
-_PATHS |= {"subject", "metadata", "decisions"}
-
-
-def _followed(path: str, before: str, now: Path) -> str:
-    """A path that is gone, if it has moved along with the work folder."""
-    if not path or os.path.exists(path):
-        return path
-    moved = os.path.normpath(now / os.path.relpath(path, before))
-    return moved if os.path.exists(moved) else path
-
-
-def _record(kind: type, stored: dict[str, Any], before: str, now: Path) -> Any:
-    fields = {}
-    for name, value in stored.items():
-        if name in _GROUPS:
-            value = _record(_GROUPS[name], value, before, now)
-        elif isinstance(value, list):
-            value = tuple(value)
-        elif name in _PATHS and value is not None:
-            value = _followed(value, before, now)
-        fields[name] = value
-    return kind(**fields)
-
-
-def load_settings(workdir: Path) -> StoredSettings:
-    """Earlier versions have the same fields, but fewer."""
-    path = workdir / SETTINGS_FILE
-    if not path.exists():
-        return StoredSettings(Settings())
-    Owner(workdir).check(SETTINGS_FILE)
-    stored = read_stored(path, FORMAT_VERSION)
-    version, before = stored.pop("format_version"), stored.pop("workdir", str(workdir))
-    try:
-        return StoredSettings(_record(Settings, stored, before, workdir), version)
-    except (AttributeError, TypeError, ValueError) as error:
-        raise DamagedFileError(f"{path} is damaged ({error}).") from error
-
-
-def save_settings(workdir: Path, settings: Settings) -> None:
-    header = {"format_version": FORMAT_VERSION, "workdir": str(workdir)}
-    Owner(workdir).update_json(SETTINGS_FILE, header | dataclasses.asdict(settings))
+    def with_model(self, model: ModelSettings) -> Self:
+        return self.replace(**{name: getattr(model, name) for name in _MODEL_FIELDS})

@@ -1,79 +1,90 @@
-"""Marking results that no longer describe the work folder. Writing one again clears its mark."""
+"""Whether a stored result is out of date.
 
-import enum
-import html
-import json
+A result records, under `digests`, a digest of each input that it came from. The work folder
+remembers each input's digest as a command last saw it. The result is out of date where they differ.
+"""
+
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
-from .formats import json_bytes
-from .names import ATLAS_FILE, AUDIT_FILE, BANK_MARK, METRICS_FILE, RECEIPT_FILE, REPAIR_FILE
-from .owner import Owner
+from .hashing import digest
+from .paths import from_workdir
+from .settings import ModelSettings, Remembered
 
-_JOINED = ("index.html", "site/class-*.html")
-_REPORT = ("report.html", "site/concept-*.html", "site/fit.json")
-_ATLAS = ("atlas.html", "site/atlas.json")
-_AUDIT = ("audit.html", "site/audit.json", AUDIT_FILE, REPAIR_FILE)
-_RESULTS = (*_JOINED, *_REPORT, *_ATLAS, *_AUDIT, RECEIPT_FILE)
-_EXPLANATIONS = ("explanations/*.html", "explanations/*.json")
-_EVALUATIONS = ("evaluation/*/results.html", "evaluation/*/results.json", "evaluation/*/tables.md")
-_BANNER = b'<main>\n<p class="notice" id="stale">'
+Digests = dict[str, str]
 
+# A work folder has one of each of these at a time.
+MODEL, CLASS_NAMES, LEVELS, BANK = "model", "class names", "levels", "concept bank"
+FIT, ATLAS, AUDIT = "fit", "atlas", "audit"
+# And any number of these, which `file_input` tells apart by their paths.
+PHOTOS, TEST_PHOTOS = "photos", "test photos"
 
-class Change(enum.Enum):
-    """Something that results are made from, and the results that it outdates."""
+UNKNOWN = ""  # the digest of a fit, an atlas or an audit that an earlier release stored
+REPLACED = "replaced"  # the digest of an input that is known to have changed
 
-    MODEL = "model", *_RESULTS, METRICS_FILE, ATLAS_FILE, *_EXPLANATIONS, *_EVALUATIONS
-    CLASS_NAMES = "list of class names", *_RESULTS, *_EXPLANATIONS, *_EVALUATIONS
-    BANK = "concept bank", *_EVALUATIONS
-    AUDIT = "audit", *_EXPLANATIONS
-    FIT = "fit", *_JOINED, *_REPORT, *_EXPLANATIONS
-    ATLAS = "atlas", *_JOINED, *_ATLAS, *_EXPLANATIONS
-
-    def __init__(self, subject: str, *results: str):
-        self.subject, self.results = subject, results
+# What each kind of result depends on, where it is too old to say.
+_OF_THE_MODEL = MODEL, CLASS_NAMES, LEVELS
+_EARLIER_INPUTS = {
+    "explanation": (*_OF_THE_MODEL, FIT, ATLAS, AUDIT),
+    "experiment": (*_OF_THE_MODEL, BANK),
+    "sweep": (),
+}
 
 
-def is_stale_page(page: bytes) -> bool:
-    return _BANNER in page
+def file_input(role: str, path: str, workdir: Path) -> str:
+    """Names an input that is a file or a folder, in a way that survives copying the project."""
+    return f"{role}: {from_workdir(path, workdir)}"
 
 
-def _mark_page(page: bytes, note: str) -> bytes:
-    if is_stale_page(page):
-        return page
-    return page.replace(b"<main>", _BANNER + f"{html.escape(note)}</p>".encode(), 1)
+def model_digests(model: ModelSettings) -> Digests:
+    """Gives the digests of a model, its class names, and its photos' levels if those matter."""
+    digests = {
+        MODEL: model.fingerprint,
+        CLASS_NAMES: digest(model.class_names or model.folder_names),
+        LEVELS: model.levels or model.settled.levels,
+    }
+    return {name: value for name, value in digests.items() if value}
 
 
-def _mark_json(content: bytes, note: str) -> bytes:
-    try:
-        return json_bytes({"stale": note, **json.loads(content)})
-    except ValueError:
-        return content  # nobody can mistake a damaged file for a result
+def settings_digests(settings: Remembered) -> Digests:
+    """Gives the digests of all inputs that a work folder's settings hold themselves."""
+    return model_digests(settings) | {BANK: digest(settings.concepts)}
 
 
-def _mark_text(text: bytes, note: str) -> bytes:
-    return text if text.startswith(b"Out of date") else f"{note}\n\n".encode() + text
+def _recorded(made_from: Mapping[str, Any], remembered: Remembered, kind: str) -> Digests:
+    if "digests" in made_from:
+        return made_from["digests"]
+    inputs = _EARLIER_INPUTS.get(kind, _OF_THE_MODEL)
+    recorded = {name: UNKNOWN for name in inputs if name in (FIT, ATLAS, AUDIT)}
+    recorded |= {name: own for name, own in remembered.earlier_digests.items() if name in inputs}
+    if MODEL in inputs and made_from.get("fingerprint"):
+        recorded[MODEL] = made_from["fingerprint"]
+    return recorded
 
 
-_MARKERS = {".html": _mark_page, ".json": _mark_json, ".md": _mark_text}
+def changed_inputs(
+    made_from: Mapping[str, Any], remembered: Remembered, kind: str = "result"
+) -> list[str]:
+    """Lists the inputs that have changed since a result was made, such as "model" or "photos".
+
+    Args:
+        made_from: What the result records of its origin.
+        kind: "explanation", "experiment" or "sweep", for a result of one of those kinds.
+    """
+    changed = [
+        name.partition(":")[0]
+        for name, then in _recorded(made_from, remembered, kind).items()
+        if then == REPLACED or then != remembered.digests.get(name, then)
+    ]
+    return list(dict.fromkeys(changed))
 
 
-def mark_stale(workdir: Path, change: Change) -> None:
-    """Call it just before storing the change, so that a kill leaves nothing stale unmarked."""
-    note = (
-        f"Out of date: the work folder's {change.subject} has changed since this was written. "
+def notice(changed: Iterable[str]) -> str | None:
+    """Tells a reader that a result is out of date, if any of its inputs has changed."""
+    if not (inputs := " and ".join(changed)):
+        return None
+    return (
+        f"Out of date: the work folder's {inputs} changed after this was written. "
         "Run the command that wrote it again."
     )
-    owner = Owner(workdir)
-    for pattern in change.results:
-        for name in owner.files(pattern):
-            owner.write(name, _MARKERS[Path(name).suffix]((workdir / name).read_bytes(), note))
-
-
-def mark_bank(workdir: Path, in_use: bool) -> None:
-    """A mark cannot go inside a CSV file, so it lies beside the bank's tables."""
-    owner = Owner(workdir)
-    if in_use:
-        owner.remove(BANK_MARK)
-    elif owner.wrote("bank/bank.json"):
-        note = "Out of date: the work folder now uses other concepts than those in this folder."
-        owner.write(BANK_MARK, f"{note}\n".encode())

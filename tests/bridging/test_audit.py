@@ -16,11 +16,13 @@ import torch
 from coe_experiments.cues.checks import palette
 from coe_experiments.cues.checks.processing import Processing
 from coe_experiments.cues.masks import mask_from, mask_text
-from coe_experiments.cues.search import ClassSearch, Survey
+from coe_experiments.cues.search import ClassSearch, SearchContext
 from coe_experiments.language import boxes
 from coe_experiments.language.facts import Focus
 from coe_experiments.language.vocabulary.lexicon import open_vocabulary
-from coe_experiments.pipelines.audit import decisions, findings, region_names, repairing, witness
+from coe_experiments.language.vocabulary.words import is_place_or_material
+from coe_experiments.pipelines.audit import decisions, findings, repairing, witness
+from coe_experiments.pipelines.audit.audited import AuditedSet
 from coe_experiments.pipelines.explanation import _misread
 from coe_experiments.workdir.cached import CachedModels
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
@@ -32,10 +34,11 @@ from bridge.photos.preprocessing import Preprocessing
 from bridge.progress import REPORTER
 from tests import toys
 from tests.commands.shell import coe as command
+from tests.inside import model_of, taken_in
 from tests.shapes import CLASSES, PREPROCESS, STAMP, factory, grainy, shape, stamped, trained, write
 
 MODEL = "python:tests.shapes:factory"
-ADDED = findings.Adding(24, 9, 0, 0.4, 0.05, [0.2, 0.6])
+ADDED = findings.Outcome(24, 9, 0, 0.4, 0.05, [0.2, 0.6])
 FOLLOWED = findings.Finding(
     "a", "", "pattern", False, 1, None, 1, None, None, ADDED, [], [], [], {}, True, peculiarity=0.4
 )
@@ -196,7 +199,7 @@ def test_boxes_of_another_scale_stop_the_audit_and_are_not_remembered(tmp_path, 
     (tmp_path / "boxes.csv").write_text("\n".join(["image,left,top,right,bottom", *rows]))
     with pytest.raises(ValueError, match=r"reach off their photos: .* is 48 × 48"):
         run.audit(photos, subject=tmp_path / "boxes.csv")
-    assert run.folder.settings.audit.subject is None
+    assert run.folder.remembered().audit.subject is None
 
 
 def test_an_audit_reports_progress_between_any_two_rounds_of_work(tmp_path, run, monkeypatch):
@@ -377,8 +380,8 @@ def test_a_built_in_word_that_the_stamp_raises_takes_the_findings_name(planted, 
 
 @pytest.mark.pretrained
 def test_a_look_alike_of_the_class_is_no_other_thing(planted):
-    folder = planted[0].folder
-    vocabulary = open_vocabulary(folder.extractor, folder.encoder, ["French horn"])
+    model = model_of(planted[0])
+    vocabulary = open_vocabulary(model.extractor, model.encoder, ["French horn"])
     words = set(np.array(vocabulary.texts)[vocabulary.look_alikes(0)])
     assert "saxophone" in words and not words & {"french horn", "ruler", "brick wall"}
 
@@ -414,13 +417,13 @@ def test_clipped_levels_are_evidence_without_a_witness(tmp_path, run):
     [("Forest", True), ("grass", True), ("gravel", True), ("fishing", False), ("golf ball", False)],
 )
 def test_a_class_can_itself_be_scenery(name, expected):
-    assert region_names.is_itself_scenery(name) == expected
+    assert is_place_or_material(name) == expected
 
 
 def test_a_tint_that_moves_the_witness_is_no_suspect():
     cast = dataclasses.replace(FOLLOWED, kind="whole photo", unfair="Shifted.", suspect=True)
     for pull, is_suspect in ((0.1, True), (0.35, False)):
-        judged = witness.judged(cast, findings.Testimony(8, 7, 1, pull), may_be_natural=True)
+        judged = witness.judged(cast, findings.WitnessReading(8, 7, 1, pull), may_be_natural=True)
         assert (judged.suspect, judged.undecided) == (is_suspect, not is_suspect)
 
 
@@ -448,8 +451,9 @@ def test_a_trace_of_processing_is_found_without_labels(tmp_path, encoder):
 @pytest.mark.pretrained
 def test_a_training_photo_takes_an_overlay_as_a_crop(planted):
     run, _, root = planted
-    photos = run.folder.audits.audited(run._audited(None, None, None), None).photos
-    keys = run.folder.extractor.identify([root / f"photos/train/square/{n}.png" for n in (0, 1)])
+    model, dataset, *_ = taken_in(run)
+    photos = AuditedSet(dataset, model.cached).photos
+    keys = model.extractor.identify([root / f"photos/train/square/{n}.png" for n in (0, 1)])
     cropping = photos.cropping(keys[:1])
     crop, whole = (np.asarray(some.view(keys[0]), float) for some in (cropping, photos))
     corners = [whole[y : y + 72, x : x + 72].mean(axis=(0, 1)) for y in (0, 24) for x in (0, 24)]
@@ -504,7 +508,7 @@ def test_the_witness_accuses_a_cue_that_is_never_the_same_twice(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("changes", "testimony", "kind", "standing"),
+    ("changes", "reading", "kind", "standing"),
     [
         ({}, (8, 7, 0, 0.1), "pattern", "suspect"),
         ({}, (8, 2, 6, 0.8), "subject", None),
@@ -525,9 +529,9 @@ def test_the_witness_accuses_a_cue_that_is_never_the_same_twice(tmp_path):
         ({"kind": "mark", "unfair": "A copy.", "suspect": True}, (8, 7, 0, 0.5), "mark", "suspect"),
     ],
 )
-def test_what_the_witness_saw_decides_a_findings_standing(changes, testimony, kind, standing):
+def test_what_the_witness_saw_decides_a_findings_standing(changes, reading, kind, standing):
     judged = witness.judged(
-        dataclasses.replace(FOLLOWED, **changes), findings.Testimony(*testimony)
+        dataclasses.replace(FOLLOWED, **changes), findings.WitnessReading(*reading)
     )
     assert judged.kind == kind
     assert (judged.suspect, judged.undecided) == (standing == "suspect", standing == "undecided")
@@ -561,9 +565,10 @@ def test_added_detail_is_named_by_the_process_that_closes_the_gap(tmp_path, enco
         class_names=toys.CLASSES,
         encoder=encoder,
     )
-    audited = run.folder.audits.audited(run._audited(tmp_path / "photos", None, None), None)
+    model, dataset, *_ = taken_in(run, tmp_path / "photos")
+    audited = AuditedSet(dataset, model.cached)
     samples = [[key for key, own in audited.class_of.items() if own == index] for index in range(3)]
-    survey = Survey(audited.photos, audited.head, samples, audited.class_of, None, None)
+    survey = SearchContext(audited.photos, audited.head, samples, audited.class_of, None, None)
     searches = [ClassSearch(survey, 0, samples[1] + samples[2]), ClassSearch(survey, 1, samples[2])]
     assert [[found.name for found in Processing.find(search)] for search in searches] == [
         [name],

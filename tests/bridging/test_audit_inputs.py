@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from coe_experiments.cues.checks.region import Region
 from coe_experiments.cues.masks import box_mask
+from coe_experiments.cues.trial import Outcome
 from coe_experiments.inputs.metadata import read_metadata
 from coe_experiments.inputs.subjects import Boxes, check_scale, read_subjects
-from coe_experiments.pipelines.audit.decisions import Decision, read_decisions, with_decisions
-from coe_experiments.pipelines.audit.findings import Adding, Case, Finding
+from coe_experiments.pipelines.audit.decisions import UserDecision, read_decisions, with_decisions
+from coe_experiments.pipelines.audit.findings import Case, Finding
 from PIL import Image
 
 DECISION = {"class": "a", "name": "colours", "aspect": "palette", "masks": {}, "fair": True}
@@ -160,21 +161,21 @@ def test_calling_a_subject_fair_does_not_clear_the_tag_that_lies_on_it():
         (False, [tag, subject], [None, False]),
         (False, [tag], [False]),
     ):
-        said = Decision("a", "", "pattern", {"photo": box_mask((0.25, 0.2, 0.85, 0.8))}, fair)
+        said = UserDecision("a", "", "pattern", {"photo": box_mask((0.25, 0.2, 0.85, 0.8))}, fair)
         decided, _ = with_decisions(cases, [said], None, ["photo"])
         assert [one.finding.fair for one in decided] == expected
 
 
 @pytest.mark.parametrize(("flipped", "is_suspect"), [(7, True), (1, False)])
 def test_calling_an_unproved_finding_unfair_settles_it_if_it_was_waiting(flipped, is_suspect):
-    added = Adding(96, flipped, 0, 0.3, 0.02, [0, 0.15])
+    added = Outcome(96, flipped, 0, 0.3, 0.02, [0, 0.15])
     finding = Finding(
         "a", "", "pattern", False, 0, None, 1, None, None, added, [], [], [], {}, False
     )
     masks = {"photo": box_mask((0.2, 0.2, 0.8, 0.8))}
     case, said = (
         Case(0, Region(["photo"], [], masks), finding),
-        Decision("a", "", "pattern", masks, False),
+        UserDecision("a", "", "pattern", masks, False),
     )
     ((*_, decided),), _ = with_decisions([case], [said], None, ["photo"])
     assert finding.undecided == decided.suspect == is_suspect and not decided.undecided

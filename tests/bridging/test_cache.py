@@ -13,7 +13,7 @@ from coe_experiments.workdir.cache import Cache
 
 from bridge.encoders import base, hf
 from bridge.models.split import SplitModel
-from bridge.relevance.tracer import Tracer
+from bridge.relevance.tracer import TorchTracer
 from tests import toys
 
 
@@ -35,7 +35,7 @@ def work(monkeypatch):
     count(base.Encoder, "__init__", "loads", rows=False)
     count(fitting, "fit_data", "fits", rows=False)
     count(SplitModel, "read", "features")
-    count(Tracer, "trace", "traces")
+    count(TorchTracer, "trace", "traces")
     for name in ("images", "texts"):
         count(hf.TransformersEncoder, name, name)
     count(hf.TokenPooling, "tokens", "tokens")

@@ -1,4 +1,5 @@
 import json
+import operator
 import shutil
 
 import coe_experiments as coe
@@ -7,7 +8,7 @@ import pytest
 import torch
 from coe_experiments import write_atlas, write_explanations
 from coe_experiments.inputs.folders import list_photos
-from coe_experiments.language.atoms import Description
+from coe_experiments.language.atoms import ChannelDescription
 from coe_experiments.language.entailment import ENTAILMENT_MODEL, SHORTLIST_MODEL, Entailment
 from coe_experiments.language.local import describer, pixels
 from coe_experiments.language.local.captioner import CaptionModel
@@ -149,7 +150,7 @@ def test_file_names_stay_text_in_pages(run, photos):
 def test_clusters_are_case_folded_and_named_by_their_commonest():
     atoms = [["Fence", "barrier", "sky"], ["fence ", "FENCE.", "dog"], ["fence", "animal", "dog"]]
     entailment = toys.entailment_of([("fence", "barrier"), ("barrier", "fence"), ("dog", "animal")])
-    (channel,) = summarize([("layer", 0)], [Description(atoms)], entailment)
+    (channel,) = summarize([("layer", 0)], [ChannelDescription(atoms)], entailment)
     assert channel.meanings[0] == ("fence", 5, pytest.approx(5 / 20), ["barrier"], [0, 1, 2], 1)
     assert [m.atom for m in channel.meanings] == ["fence", "dog", "sky", "animal"]
     assert channel.clustered_cpe < channel.naive_cpe
@@ -281,8 +282,12 @@ def test_a_users_own_steps_take_the_place_of_ours(run, photos):
     run.atlas(photos)
     photo = photos / "red" / "000.png"
     chain = run.explain(photo, backend=coe.CustomBackend(describer=Brightness())).chain
-    assert [meaning.atom for meaning in chain.channels[0].meanings] == ["dim", "square", "blurry"]
-    assert (chain.caption, chain.narrator) == ("A coloured square.", "template")
+    assert [meaning.atom for meaning in chain.nodes[0].entry.meanings] == [
+        "dim",
+        "square",
+        "blurry",
+    ]
+    assert (chain.caption, chain.narrator) == (None, "template")  # nothing would read one
     own = dict.fromkeys(["captioner", "filter", "narrator", "judge"], Rest())
     backend = coe.CustomBackend(describer=Brightness(), **own)
     chain = run.explain(photo, backend=backend, judge=True).chain
@@ -304,7 +309,8 @@ def test_the_papers_preset_is_remembered_until_another_is_named(run, photos):
     run.atlas(photos, layers=["layer2"])
     by_rule = run.explain(photo, circuit="paper").chain
     for chain in (run.explain(photo, preset="paper").chain, run.explain(photo).chain):
-        assert [node[:3] for node in chain.nodes] == [node[:3] for node in by_rule.nodes]
+        weighted = operator.attrgetter("layer", "channel", "weight")
+        assert [*map(weighted, chain.nodes)] == [*map(weighted, by_rule.nodes)]
         assert f"channel {chain.nodes[0].channel} (" in chain.narrative and not chain.objections
         assert "relevance 1.00" in chain.narrative
     assert run.load_atlas().summary()["masks"] == "heatmap"

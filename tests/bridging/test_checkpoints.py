@@ -18,7 +18,7 @@ from torch import nn
 from torch.nn.utils import prune
 from torch.optim.swa_utils import AveragedModel
 
-from bridge.models.names import Choice
+from bridge.models.names import ModelChoice
 from bridge.models.rewriting import checkpoint_with_head
 from bridge.models.split import SplitModel
 from tests import toys
@@ -58,7 +58,7 @@ def pruned(net):
 def opened(tmp_path):
     def load(stored, model=toys.classifier, weights=None, preprocess=None, **options):
         torch.save(stored, tmp_path / "w.pt", **options)
-        return SplitModel(model, str(tmp_path / "w.pt"), preprocess, Choice(weights=weights))
+        return SplitModel(model, str(tmp_path / "w.pt"), preprocess, ModelChoice(weights=weights))
 
     return load
 

@@ -4,6 +4,7 @@ import coe_experiments as coe
 import numpy as np
 import pytest
 import torch
+from coe_experiments.pipelines.chain.building import AtlasBuilder
 from PIL import Image
 from torch import nn
 from torchvision import transforms
@@ -11,6 +12,7 @@ from torchvision import transforms
 from bridge.photos.decoding import open_photo
 from tests import toys
 from tests.bridging.test_chain import last_layer
+from tests.inside import model_of
 
 
 def test_a_wrong_prediction_is_traced_against_its_label_and_into_concepts(run, photos):
@@ -25,11 +27,13 @@ def test_a_wrong_prediction_is_traced_against_its_label_and_into_concepts(run, p
         return {i: parts[channel] / parts.clip(min=0).sum() for i, channel in last.items()}
 
     expected = shares((net.fc.weight[1] - net.fc.weight[0]).detach())
-    assert last and {i: chain.shares[i] for i in last} == pytest.approx(expected, abs=1e-3)
-    chains = run.folder.atlases.open(run._current_index(), coe.LocalBackend()).chains
+    assert last and {i: chain.nodes[i].share for i in last} == pytest.approx(expected, abs=1e-3)
+    index = run.folder.stored_atlas().index
+    chains = AtlasBuilder(model_of(run)).open(index, coe.LocalBackend()).chains
     direction = np.asarray(fit.cbm.weight[0])
     linked = chains.with_concepts(chain, explanation.key, {"word0": direction})
-    assert linked.concept_shares["word0"] == pytest.approx(shares(direction), rel=1e-3, abs=1e-3)
+    fed = {i: node.concepts["word0"] for i, node in enumerate(linked.nodes) if node.concepts}
+    assert fed == pytest.approx(shares(direction), rel=1e-3, abs=1e-3)
 
 
 @pytest.fixture
@@ -57,7 +61,7 @@ def test_an_edge_is_the_share_of_a_nodes_input(mixing, photos):
     run.atlas(photos, layers=["1", "3"])
     chain = run.explain(photos / "red" / "000.png", circuit="paper").chain
     inputs = weight[0].numpy() * np.mean(open_photo(photos / "red" / "000.png"), axis=(0, 1))
-    assert [node[:2] for node in chain.nodes] == [("1", 0), ("3", 0)]
+    assert [(node.layer, node.channel) for node in chain.nodes] == [("1", 0), ("3", 0)]
     assert chain.edges == [(0, 1, pytest.approx(inputs[0] / inputs.sum(), abs=1e-3))]
 
 

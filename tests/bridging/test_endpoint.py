@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import re
+from operator import attrgetter
 
 import coe_experiments as coe
 import numpy as np
@@ -326,7 +327,7 @@ def test_the_papers_narrator_gets_the_channels_and_their_relevance(explain, serv
     request = server.requests[-1]
     assert data_of(request)["chain"] == [
         {"layer": layer, "channel": channel, "name": "cattle", "relevance": round(weight, 2)}
-        for layer, channel, weight, *_ in chain.nodes
+        for layer, channel, weight in map(attrgetter("layer", "channel", "weight"), chain.nodes)
     ]
     assert request["messages"][0]["content"].count("Example of a") == 2 and not chain.objections
 

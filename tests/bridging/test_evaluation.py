@@ -14,15 +14,14 @@ from coe_experiments.evaluation import (
     ratings,
     sweeps,
 )
+from coe_experiments.evaluation.chain_study import ChainStudy
 from coe_experiments.evaluation.simulation import simulation_scores
 from coe_experiments.inputs.annotations import Validity
 from coe_experiments.inputs.classes import folder_classes
 from coe_experiments.inputs.dataset import PhotoSet
-from coe_experiments.inputs.folders import list_photos, paths_of
 from coe_experiments.inputs.labels import distinct_labels, readings
-from coe_experiments.language.local.backend import word_scorer
-from coe_experiments.pipelines.folder import WorkFolder
-from coe_experiments.reports.evaluation import write_results, write_study
+from coe_experiments.reports.experiments import write_results, write_study
+from coe_experiments.workdir.cache import Cache
 from coe_experiments.workdir.models import LazyEncoder
 from coe_experiments.workdir.numbering import Numbering
 from coe_experiments.workdir.settings import AtlasOptions
@@ -33,6 +32,7 @@ from bridge.protocols import Layer
 from coe_jax.rivals import cbm_zero
 from coe_jax.rivals.methods import Images, Task
 from tests import toys
+from tests.inside import model_of, taken_in
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +69,10 @@ def test_every_method_finds_planted_concepts_and_the_control_does_not(planted, t
     )
 
 
-def test_a_stronger_penalty_costs_r2(planted):
-    power, penalty = sweeps.sweep_settings(benchmark.as_fit_data(planted), {}).tables
+def test_a_stronger_penalty_costs_r2(planted, tmp_path):
+    power, penalty = sweeps.sweep_settings(
+        Cache(tmp_path), benchmark.as_fit_data(planted), {}
+    ).tables
     assert len(power.rows) == 6
     # The streamed fit is the one that the whole arrays give.
     whole = cbm_zero.search(planted.task, power=3)
@@ -95,14 +97,14 @@ def test_the_black_box_is_trained_on_the_frozen_encoder(run, photos, tmp_path, e
     reading = readings(folder_classes(split[0]), distinct_labels(split[0]))[0]
     dataset = PhotoSet.labelled(str(photos), *split, reading)
     inputs = benchmark.PhotoBenchmark(dataset, toys.CONCEPTS, tmp_path / "v.csv", mlp_hidden=32)
-    folder = WorkFolder(run.workdir, encoder=encoder)
-    data = benchmark.from_photos(inputs, extractor=folder.extractor, encoder=folder.encoder)
+    model = model_of(coe.Run(run.workdir, encoder=encoder))
+    data = benchmark.from_photos(inputs, model.extractor, model.encoder)
     train, (weight, bias) = data.task.train, data.task.head
     assert data.test.features.shape == (3, 32) and len(train.labels) == 57
     assert np.mean((train.features @ weight.T + bias).argmax(1) == train.labels) > 0.9
     other = f"hf:{toys.save_tiny_siglip(tmp_path / 'other', seed=1)}"
     swapped = benchmark.with_encoder(
-        data, folder.extractor, LazyEncoder(folder.cache, other)
+        data, model.extractor, LazyEncoder(model.loader.cache, other)
     ).task.train
     assert swapped.features is train.features and not np.allclose(
         swapped.embeddings, train.embeddings
@@ -136,31 +138,23 @@ def test_atoms_predict_what_a_channel_was_built_to_detect(run, photos, tmp_path,
         layers = convolution, nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), head
         return nn.Sequential(*layers), toys.preprocess
 
-    folder = WorkFolder(run.workdir, colour_detectors, encoder=encoder, class_names=toys.CLASSES)
-    toys.write_photos(photos, count=16)
-    index = folder.atlases.build(folder.dataset(photos), AtlasOptions(("1",)))
-    atlas, survey, _ = folder.atlases.open(index, coe.LocalBackend())
-    described = entropies.described_sample(atlas, None)
+    run = coe.Run(run.workdir, colour_detectors, encoder=encoder, class_names=toys.CLASSES)
+    model, probes, *_ = taken_in(run, toys.write_photos(photos, count=16))
+    study = ChainStudy(model, probes, AtlasOptions(("1",)), coe.LocalBackend(), None)
+    described = entropies.described_sample(study.atlas, None)
     for channel, colour in zip(described, toys.CLASSES, strict=True):
         colours = [meaning.atom for meaning in channel.meanings if meaning.atom in toys.CLASSES]
         assert colours[0] == colour
-    test = list_photos(toys.write_photos(tmp_path / "test", count=6, start=100))
-    results = descriptions.compare_descriptions(
-        described,
-        folder.extractor.identify(paths_of(test)),
-        index=index,
-        survey=survey,
-        scorer=word_scorer(folder.atlases.context(index), None),
-    )
+    test = taken_in(run, toys.write_photos(tmp_path / "test", count=6, start=100)).dataset
+    results = study.descriptions(test)
     means = {row["Description"]: row["Mean"] for row in results.tables[0].rows}
     assert means["Atoms"] > 0.5 and means["Atoms: control"] < 0.1
 
 
 def test_chain_experiments_from_atlas_to_ratings(run, photos, tmp_path, encoder):
-    folder = WorkFolder(run.workdir, toys.classifier, encoder=encoder, class_names=toys.CLASSES)
-    classes = folder.classes()
-    index = folder.atlases.build(folder.dataset(photos), AtlasOptions())
-    atlas, survey, chains = folder.atlases.open(index, coe.LocalBackend())
+    model, probes, *_ = taken_in(run, photos)
+    chain_study = ChainStudy(model, probes, AtlasOptions(), coe.LocalBackend(), None)
+    atlas = chain_study.atlas
     held_out = toys.write_photos(tmp_path / "test", count=4, start=100)
     for seed in (200, 201):
         toys.photo(2, seed).save(held_out / "red" / f"mislabelled{seed}.png")
@@ -170,10 +164,7 @@ def test_chain_experiments_from_atlas_to_ratings(run, photos, tmp_path, encoder)
     overall, layers = entropies.compare_entropies({("toy", "relevance"): described}).tables
     assert overall.rows[0]["Padded"] == pytest.approx(np.mean([r["Padded"] for r in layers.rows]))
 
-    sample = judging.sample_photos(folder.dataset(held_out), 6, folder.models)
-    scorer = word_scorer(folder.atlases.context(index), None)
-    labels = descriptions.Baselines(index, survey, scorer).single_labels()
-    cases = judging.judged_cases(sample, labels, classes, chains)
+    cases = chain_study.cases(taken_in(run, held_out).dataset, 6)
     assert [case.prediction == case.label for case in cases] == [True] * 4 + [False] * 2
     scores = judging.judge_results(cases, "local").tables[0].rows[2]
     assert scores["Total"] == pytest.approx(np.mean([case.verdicts["CoE"].total for case in cases]))

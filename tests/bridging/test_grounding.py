@@ -4,25 +4,21 @@ from coe_experiments.language.facts import Edge, Facts, Focus, Node, Strength
 from coe_experiments.language.grounding import objections
 from coe_experiments.language.template import compose
 
-NODES = [
-    Node("layer1", 88, 1.0, "red", False),
-    Node("layer1", 3, 0.834, None, False),
-    Node("layer4", 7, 1.0, "logo", False),
-]
 CORNER = "in the lower right corner"
+NODES = [
+    Node("layer1", 88, 1.0, "red", False, 0.12, None, "red", ["red"]),
+    Node("layer1", 3, 0.834, None, False, 0.1, None, None, []),
+    Node("layer4", 7, 1.0, "logo", False, 0.4, CORNER, "logo", ["logo", "badge"]),
+]
 FACTS = Facts(
     prediction="Boeing 747",
     label="ox",
     caption="2 cows.",
     measure="relevance",
     nodes=NODES,
-    places=[None, None, CORNER],
     edges=[Edge(0, 2, 0.2), Edge(1, 2, 0.3)],
     strength=Strength(12, 0.8, 0.05, True),
     focus=Focus("logo", CORNER, (0.6, 0.6, 1, 1), 1.4, 0.1, True, "ox"),
-    here=["red", None, "logo"],
-    elsewhere=[["red"], [], ["logo", "badge"]],
-    shares=[0.12, 0.1, 0.4],
 )
 WEAK = FACTS._replace(
     strength=Strength(3, 0.02, 0.04, False), focus=FACTS.focus._replace(decisive=False)
@@ -82,7 +78,17 @@ def test_the_template_passes_its_own_check():
 
     for _ in range(200):
         nodes = [
-            Node(layer, channel, 1.0, pick("red", "3d shape", None), random.random() < 0.2)
+            Node(
+                layer,
+                channel,
+                1.0,
+                pick("red", "3d shape", None),
+                random.random() < 0.2,
+                share=random.random() / 3,
+                place=pick(None, CORNER),
+                here=pick("red", "3d shape", "logo", "logos", "crane", None),
+                elsewhere=pick([], ["red"], ["3d shape", "wheel"]),
+            )
             for layer in ("0", "4.1", "features")
             for channel in range(random.integers(4))
         ]
@@ -94,13 +100,9 @@ def test_the_template_passes_its_own_check():
             caption=None,
             measure=pick("relevance", "activation"),
             nodes=nodes,
-            places=[pick(None, CORNER) for _ in nodes],
             edges=[Edge(i, i + 1, random.random()) for i in range(len(nodes) - 1)],
             strength=Strength(len(nodes) + pick(0, 40), *shares[:2], pick(True, False)),
             focus=Focus(pick(None, "logo"), CORNER, (0, 0, 1, 1), *shares[2:], pick(0, 1), then),
-            here=[pick("red", "3d shape", "logo", "logos", "crane", None) for _ in nodes],
-            elsewhere=[pick([], ["red"], ["3d shape", "wheel"]) for _ in nodes],
-            shares=(random.random(len(nodes)) / 3).tolist(),
             preset=pick("default", "paper"),
         )
         assert objections(compose(facts), facts) == [], compose(facts)

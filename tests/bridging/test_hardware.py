@@ -53,7 +53,7 @@ def test_plain_tensors_move_with_their_module():
 
 
 def test_the_tasks_of_one_machine_take_a_gpu_each(monkeypatch):
-    monkeypatch.setattr(hardware, "_CHOSEN", hardware._Choice())
+    monkeypatch.setattr(hardware, "_CHOSEN", hardware._Hardware())
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
     monkeypatch.setattr(torch.accelerator, "device_count", lambda: 4)
     monkeypatch.setenv("SLURM_LOCALID", "6")

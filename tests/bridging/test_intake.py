@@ -16,6 +16,7 @@ from torchvision.datasets import ImageFolder
 
 from tests import toys
 from tests.bridging.test_sources import Hub
+from tests.inside import model_of, taken_in
 
 TRUTH = np.arange(24) % 3
 PHOTOS = [toys.photo(label, seed) for seed, label in enumerate(TRUTH)]
@@ -23,10 +24,7 @@ INPUTS = torch.stack([*map(toys.preprocess, PHOTOS)])
 
 
 def read(run, images):
-    """The data set, with its settings stored as a command stores them."""
-    dataset = run.folder.dataset(run.folder.images(images))
-    run.folder.remember(images=dataset.source)
-    return dataset
+    return taken_in(run, images).dataset
 
 
 def right(run):
@@ -124,7 +122,7 @@ def test_a_name_decides_unless_the_numbers_bear_the_names_out():
 def test_the_order_of_unnamed_outputs_is_tested(tmp_path, names):
     run = coe.Run(tmp_path / "run", toys.classifier)
     assert read(run, in_folders(tmp_path / "p", names)).classes.names == list(names)
-    assert coe.Run(run.workdir, toys.classifier).folder.classes().names == list(names)
+    assert model_of(coe.Run(run.workdir, toys.classifier)).classes().names == list(names)
 
 
 @pytest.mark.parametrize("names", ["123", "12", ("10", "11", "9")])
@@ -132,7 +130,7 @@ def test_numbered_folders_are_tested_and_remembered(run, tmp_path, names):
     photos = in_folders(tmp_path / "p", names)
     read(run, photos)
     assert right(run) == (8 * len(names) - 3, 8 * len(names))  # the toy errs on three
-    later = coe.Run(run.workdir, toys.classifier).folder
+    later = model_of(coe.Run(run.workdir, toys.classifier))
     one = Photo(photos / names[1] / "0.png", "0.png", None)
     assert later.to_explain("", [one], None).labels.tolist() == [1]
 
@@ -162,9 +160,12 @@ class Thresholded(nn.Module):
 def test_missing_preprocessing_is_found_on_the_photos_and_kept(tmp_path, photos):
     options = {"class_names": toys.CLASSES}
     read(run := coe.Run(tmp_path / "run", Thresholded, **options), photos)
-    assert right(run) == (24, 24) and "24 of 24 photos, and not 8" in run.folder.settled.notes[0]
-    later = coe.Run(run.workdir, Thresholded).folder.classifier
-    assert later.fingerprint == run.folder.classifier.fingerprint and not later.assumptions
+    assert (
+        right(run) == (24, 24)
+        and "24 of 24 photos, and not 8" in run.folder.remembered().settled.notes[0]
+    )
+    later = model_of(coe.Run(run.workdir, Thresholded)).classifier
+    assert later.fingerprint == model_of(run).classifier.fingerprint and not later.assumptions
     with pytest.raises(ValueError, match=r"right on 8 of 24.*--preprocess"):
         read(coe.Run(tmp_path / "other", Thresholded(9), **options), photos)
     run = coe.Run(tmp_path / "other", Thresholded(9), preprocess="mean=0 std=0.1", **options)

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from bridge.classifiers import load_classifier
-from bridge.models.names import Choice
+from bridge.models.names import ModelChoice
 from tests import toys
 from tests.commands.shell import python
 from tests.conftest import ROOT
@@ -37,7 +37,7 @@ def in_torch():
     layers[0].bias.data.fill_(0.5), layers[2].bias.data.zero_()
     stages = (nn.Sequential(layer, nn.ReLU()) for layer in layers[:2])
     net = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten(), layers[2])
-    return load_classifier(net, None, toys.preprocess, Choice())
+    return load_classifier(net, None, toys.preprocess, ModelChoice())
 
 
 def test_it_agrees_with_torch():

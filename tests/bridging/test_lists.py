@@ -4,7 +4,7 @@ from coe_experiments.inputs import lists
 from coe_experiments.inputs.annotations import read_annotations, read_validity
 from coe_experiments.inputs.classes import Classes
 from coe_experiments.inputs.folders import Photo
-from coe_experiments.inputs.labels import Label, readings
+from coe_experiments.inputs.labels import PhotoLabel, readings
 from coe_experiments.inputs.lists import read_classes, read_concepts
 
 
@@ -134,7 +134,7 @@ def test_matching_classes(caplog):
     classes = Classes([["blue whale", "n02064338"], ["crane"], ["crane"], ["Sooty Albatross"]])
     assert classes.names[1:3] == ["crane (1)", "crane (2)"]
     folders = ["Blue+Whale", "n02064338", "003.Sooty_Albatross", "crane (2)", "misc"]
-    (reading,) = readings(classes, [Label(name, None) for name in folders])
+    (reading,) = readings(classes, [PhotoLabel(name, None) for name in folders])
     assert list(reading.outputs.values()) == [0, 0, 3, 2]
     assert "misc" in caplog.text
     with pytest.raises(ValueError, match="ambiguous"):

@@ -18,6 +18,7 @@ from bridge.encoders import load_encoder
 from bridge.models.split import SplitModel
 from bridge.photos.decoding import open_photo
 from tests import toys
+from tests.inside import model_of
 
 PHOTO = toys.photo(0, 0)
 
@@ -188,7 +189,7 @@ def test_open_clip_fits_and_describes_with_its_own_preprocessing(tiny_clip, run,
     torch.testing.assert_close(encoder.images(encoder.preprocess(PHOTO)[None]).cpu(), expected)
     other = coe.Run(run.workdir, toys.classifier, encoder=spec, class_names=toys.CLASSES)
     assert other.fit(photos, toys.CONCEPTS).metrics["exactness"]["exact"]
-    assert len(other.explain(photos / "red" / "000.png").chain.channels[0].patch_atoms[0]) == 3
+    assert len(other.explain(photos / "red" / "000.png").chain.nodes[0].entry.patch_atoms[0]) == 3
 
 
 @pytest.mark.parametrize("tiny_clip", ["vit", "resnet"], indirect=True)
@@ -201,12 +202,11 @@ def test_an_image_tower_is_a_zero_shot_classifier(tiny_clip, run, photos, encode
     texts = open_clip.get_tokenizer("Tiny")([f"a photo of a {name}." for name in toys.CLASSES])
     with torch.no_grad():
         expected, _ = model.get_logits(preprocess(open_photo(photo))[None], texts)
-    logits = tower.folder.classifier.logits(tower.features(photo)[1])
+    logits = model_of(tower).classifier.logits(tower.features(photo)[1])
     np.testing.assert_allclose(logits, expected, atol=1e-4)
     atlas = tower.atlas(photos)
     assert atlas.summary()["ranking"] == "relevance"
-    last = atlas.layers[-1]
-    assert any(atlas.patches(last.name, channel) for channel in range(last.channels))
+    assert any(atlas.patches(atlas.layers[-1].name, channel) for channel in range(4))
 
 
 def test_openai_weights_get_quick_gelu(monkeypatch):

@@ -5,7 +5,7 @@ import json
 import coe_experiments as coe
 import numpy as np
 import pytest
-from coe_experiments.language.atoms import Description, folds, names_class
+from coe_experiments.language.atoms import ChannelDescription, folds, names_class
 from coe_experiments.language.boxes import WHOLE, peak_box
 from coe_experiments.language.local.competence import Competence, sure_answers
 from coe_experiments.pipelines.chain.clustering import summarize
@@ -13,13 +13,16 @@ from PIL import Image
 
 from benchmarks import detectors
 from tests import toys
+from tests.inside import model_of
 
 DOGS_AND_WHEELS = [["dog", "fur", "snout"]] * 8 + [["wheel", "tyre", "hub"]] * 5
 DOGS_AND_WHEELS += [["sky", "blue", "cloud"], ["pen", "ink", "cap"]]
 
 
 def described(atoms, foreseen=None, synonyms=()):
-    return summarize([("l", 0)], [Description(atoms, foreseen)], toys.entailment_of(synonyms))[0]
+    return summarize(
+        [("l", 0)], [ChannelDescription(atoms, foreseen)], toys.entailment_of(synonyms)
+    )[0]
 
 
 def test_a_polysemantic_channel_is_named_for_each_kind_of_patch():
@@ -81,7 +84,7 @@ def test_a_channel_has_one_name_and_offers_every_meaning(run, photos):
 
 
 def test_an_encoder_that_cannot_pool_describes_by_crops(run, photos, monkeypatch):
-    monkeypatch.setattr(run.folder.encoder.loaded, "pooling", None)
+    monkeypatch.setattr(model_of(run).encoder.loaded, "pooling", None)
     channels = run.atlas(photos, layers=["layer2"]).describe()
     assert all(len(atoms) == 3 for channel in channels for atoms in channel.patch_atoms)
     assert run.explain(photos / "red" / "000.png").chain.nodes
@@ -95,7 +98,7 @@ def test_a_node_is_named_from_the_photo_though_no_probe_is_like_it(run, tmp_path
     run = coe.Run(tmp_path / "real", "timm:resnet18.a1_in1k", trust_encoder=True)
     run.atlas([Image.fromarray(gravel()[top : top + 256]) for top in (0, 256)], layers=["layer4"])
     chain = run.explain(Image.fromarray(chelsea())).chain
-    assert not any(channel.name for channel in chain.channels) and all(chain.here)
+    assert not any(node.entry.name for node in chain.nodes) and all(chain.here)
     of_cats = ("eye", "fur", "whisker", "cat", "nose")
     assert np.mean([any(part in word for part in of_cats) for word in chain.here]) > 0.5
 
@@ -113,7 +116,7 @@ def test_channels_that_are_built_to_detect_something_are_named_for_it(run, tmp_p
 def test_without_class_names_the_encoder_speaks_only_of_everyday_things(tmp_path):
     from skimage import data
 
-    folder = coe.Run(tmp_path, toys.classifier).folder
+    model = model_of(coe.Run(tmp_path, toys.classifier))
 
     def doubt(*pictures, names=("class 0", "class 1"), logits=(9, 0)):
         paths = [tmp_path / f"{picture.__name__}.png" for picture in pictures]
@@ -121,8 +124,8 @@ def test_without_class_names_the_encoder_speaks_only_of_everyday_things(tmp_path
             Image.fromarray(np.asarray(picture() * 1.0 / picture().max() * 255, np.uint8)).save(
                 path
             )
-        classes = dict.fromkeys(folder.extractor.identify(paths), sure_answers([logits]).item())
-        return Competence(folder.models, names, lambda: classes).doubt
+        classes = dict.fromkeys(model.extractor.identify(paths), sure_answers([logits]).item())
+        return Competence(model.cached, names, lambda: classes).doubt
 
     assert doubt(data.chelsea, data.coffee, data.rocket) is None
     assert "without names" in doubt(data.shepp_logan_phantom, data.retina, data.microaneurysms)

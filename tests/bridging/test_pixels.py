@@ -99,7 +99,7 @@ def test_the_levels_are_tested_and_hold_for_a_later_photo(tmp_path):
     model = mean_colour(1)
     model[2].load_state_dict({"weight": torch.ones(1, 3), "bias": torch.zeros(1)})
     read(run := coe.Run(tmp_path / "run", model, preprocess=toys.preprocess), tmp_path / "p")
-    assert right(run) == (24, 24) and run.folder.settled.levels == "0:4095"
+    assert right(run) == (24, 24) and run.folder.remembered().settled.levels == "0:4095"
     later = coe.Run(run.workdir, model, preprocess=toys.preprocess)
     _, features = later.features(greys(tmp_path / "new", 819))
     np.testing.assert_allclose(features, 2 * 0.2 - 1, atol=0.005)

@@ -12,6 +12,7 @@ from coe_experiments.language.vocabulary import embeddings, words
 from coe_experiments.pipelines.concepts.fitting import fit_data
 from coe_experiments.pipelines.concepts.from_arrays import array_data
 from coe_experiments.pipelines.concepts.reasons import Reason, Reasons
+from coe_experiments.reports.fit import shown_concepts
 from coe_experiments.workdir.settings import FitInputs, FitOptions
 from PIL import Image, ImageDraw
 
@@ -88,6 +89,21 @@ def test_a_power_means_whole_photos(run, photos):
         run.fit(places=True)
 
 
+def sees_colours():
+    """The toy net, whose random features hardly show green. Its first three now each fire on one
+    colour, and on nothing else. And it pads with a photo's own edge, so no corner stands out.
+    """
+    net = toys.classifier()[0]
+    with torch.no_grad():
+        net.stem.weight[:3] = (1.5 * torch.eye(3) - 0.5)[..., None, None] / 9
+        for block in (net.layer1, net.layer2):
+            block.conv.weight[:3], block.shortcut.weight[:3] = 0, 0
+            block.conv.weight[range(3), range(3)] = 1 / 9
+    for convolution in (net.stem, net.layer1.conv, net.layer2.conv):
+        convolution.padding_mode = "replicate"
+    return net
+
+
 @pytest.fixture(scope="module")
 def discs(tmp_path_factory):
     """Coloured discs at random places, with the real encoder and no bank."""
@@ -103,7 +119,7 @@ def discs(tmp_path_factory):
         patch.setattr(
             hf.TransformersEncoder, "texts", lambda e, t: embedded.extend(t) or texts(e, t)
         )
-        model = trained_on(root / "photos")  # whose classes' names say nothing
+        model = trained_on(root / "photos", sees_colours())  # whose classes' names say nothing
         run = coe.Run(root / "run", model, preprocess=toys.preprocess, trust_encoder=True)
         return run, run.fit(root / "photos"), root / "photos", embedded
 
@@ -127,12 +143,11 @@ def test_the_built_in_bank_is_true_of_the_photos(discs):
             x, y = (int(part) + 56 for part in best.name[:-4].split("-")[1:])
             peak = np.array(np.unravel_index(best.map.argmax(), best.map.shape)) * 56 + 14
             misses.append(np.hypot(*(peak - (y, x))))
-    # A disc's radius is 56 pixels, and a cell of the toy model sees 52 to each side. Its eight
-    # random features hardly show green, whose maps may peak on the padded corner instead.
-    assert np.mean(np.array(misses) < 56 + 52) >= 2 / 3 and np.median(misses) < 65
+    # A disc's radius is 56 pixels, and a cell of the toy model sees 52 to each side.
+    assert max(misses) < 56 + 52 and np.median(misses) < 65
     coe.write_report(fit, run.workdir)
     pages = [page.read_text() for page in run.workdir.glob("site/concept-*.html")]
-    assert [page.count('class="shot"') for page in pages] == [6] * len(fit.concept_names)
+    assert [page.count('class="shot"') for page in pages] == [6] * len(shown_concepts(fit))
     explanation = run.explain(next(photos.glob("*/blue*")), chain=False)
     assert "blue" in explanation.text and explanation.reasons.terms[0].seen
 

@@ -15,7 +15,7 @@ from bridge import UnsupportedArchitectureError
 from bridge.models.split import SplitModel
 from bridge.relevance import custom, rules
 from bridge.relevance.layers import find_layers
-from bridge.relevance.tracer import Tracer
+from bridge.relevance.tracer import TorchTracer
 from tests import toys
 from tests.bridging.test_models import tiny_vit
 
@@ -30,7 +30,7 @@ def seeded():
 def tracer_of(module, names=None, measure="relevance", preprocess=toys.preprocess):
     classifier = SplitModel(module, preprocess=preprocess)
     layers = find_layers(classifier.module, classifier.sample.to(classifier.device), names)
-    return Tracer(classifier, layers, measure), layers
+    return TorchTracer(classifier, layers, measure), layers
 
 
 def with_statistics(module, shifts=True):
@@ -496,7 +496,7 @@ def test_attention_that_pools_a_map_conserves_relevance():
     model = nn.Sequential(nn.Conv2d(3, 8, 8, 8), nn.ReLU(), pool, nn.Linear(6, 3, bias=False))
     classifier = SplitModel(model, preprocess=toys.preprocess)
     batch = classifier.sample
-    tracer = Tracer(classifier, find_layers(classifier.module, batch, ["1"]), "relevance")
+    tracer = TorchTracer(classifier, find_layers(classifier.module, batch, ["1"]), "relevance")
     with tracer.trace(batch, [0] * len(batch)) as trace:
         totals = (trace.outputs[0] * trace.gradients[0]).flatten(1).sum(dim=1)
         torch.testing.assert_close(totals.detach(), trace.logits[:, 0], atol=1e-4, rtol=1e-3)

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 import torch
 from coe_experiments.inputs.banks.bank import Bank
+from coe_experiments.language.local.captioner import CaptionModel
 from coe_experiments.pipelines.concepts import fitting
-from coe_experiments.pipelines.folder import WorkFolder
+from coe_experiments.reports.pages import concept_page
 from coe_experiments.workdir import models
 from coe_experiments.workdir.cache import Cache
 from coe_experiments.workdir.extraction import Extractor
@@ -20,6 +21,7 @@ from PIL import Image
 
 from tests import toys
 from tests.bridging.test_models import tiny_vit
+from tests.commands.test_export import dead_links
 from tests.core import problems
 
 MODEL = "python:tests.toys:classifier"
@@ -110,7 +112,7 @@ def write_everything(run, photos):
 
 
 def stale(workdir):
-    results = [*workdir.glob("*.*"), *workdir.glob("explanations/*"), *workdir.glob("bank/*.*")]
+    results = [*workdir.glob("*.*"), *workdir.glob("explanations/0*"), *workdir.glob("bank/*.*")]
     marked = [path for path in results if b"Out of date" in path.read_bytes()]
     return {p.name if p.parent == workdir else p.parent.name + p.suffix for p in marked}
 
@@ -122,39 +124,115 @@ def test_results_say_what_made_them_and_stale_ones_are_marked(named, photos, tmp
     named.fit()
     assert not stale(workdir)
     named.fit(None, toys.CONCEPTS[::-1])
-    assert stale(workdir) == {"index.html", "report.html", *explanations}
+    assert stale(workdir) == explanations and dead_links(workdir) == []
+    assert "Explanations that are out of date: 1" in (workdir / "index.html").read_text()
+    assert "000.png" in (workdir / "explanations" / "index.html").read_text()
     write_everything(named, photos)
     named.atlas(layers=["layer1"])
-    assert stale(workdir) == {"index.html", "atlas.html", *explanations}
+    assert stale(workdir) == explanations
 
     write_everything(named, photos)
     torch.save(toys.Net().state_dict(), tmp_path / "other.pt")
     other = coe.Run(workdir, checkpoint=tmp_path / "other.pt")
     other.fit()
     assert stale(workdir) == {
-        "index.html",
-        "report.html",
         "atlas.html",
         "atlas.json",
         *explanations,
     }
     write_everything(other, photos)
     assert not stale(workdir)
-    for result in [*workdir.glob("*.html"), *workdir.glob("*.json"), *workdir.glob("expl*/*")]:
+    for result in [*workdir.glob("*.html"), *workdir.glob("*.json"), *workdir.glob("expl*/*.*")]:
         assert "other.pt" in result.read_text(), result
 
 
+def test_a_fits_classes_do_not_reach_an_audit_nor_an_audits_a_fit(named, photos):
+    assert named.fit(photos, toys.CONCEPTS, classes=["red", "blue"]).class_names == ["red", "blue"]
+    assert [row["name"] for row in named.audit().classes] == toys.CLASSES
+    assert len(named.audit(classes=["red", "green"]).classes) == len(named.audit().classes) == 2
+    assert named.fit().class_names == ["red", "blue"]
+
+
+def receipt(run):
+    return " ".join(json.loads((run.workdir / "receipt.json").read_text())["lines"])
+
+
+def test_what_belongs_to_some_photos_moves_with_them_and_does_not_outlive_them(
+    named, photos, tmp_path
+):
+    test = toys.write_photos(tmp_path / "unseen", count=2, start=50)
+    named.fit(photos, toys.CONCEPTS, test_images=test, penalty=0.1)
+    moved = photos.rename(tmp_path / "moved")
+    assert coe.Run(named.workdir).fit(moved).metrics["images"] == {"train": 24, "test": 6}
+    for remembered in (f"model={MODEL}", "test_images=unseen", "penalty=0.1", "concepts=word0, "):
+        assert remembered in receipt(named)
+    others = toys.write_photos(tmp_path / "others", start=100)
+    assert named.fit(others).metrics["images"] == {"train": 24}
+    assert "Not used, as it was for other photos: test_images=unseen." in receipt(named)
+
+
+def test_a_copied_project_never_falls_back_on_the_original(run, encoder, tmp_path):
+    first = tmp_path / "first"
+    photos = toys.write_photos(first / "data" / "photos")
+    torch.save(toys.classifier()[0].state_dict(), first / "tuned.pt")
+    workdir = first / "runs" / "a"
+    coe.Run(workdir, MODEL, checkpoint=first / "tuned.pt", encoder=encoder).extract(photos)
+    stored = json.loads((workdir / "run.json").read_text())
+    assert (stored["checkpoint"], stored["images"]) == ("../../tuned.pt", "../../data/photos")
+
+    def remembered(folder):
+        settings = coe.Run(folder).folder.remembered()
+        return settings.checkpoint, settings.images, settings.encoder
+
+    second = shutil.copytree(first, tmp_path / "deeper" / "second")
+    (second / "tuned.pt").unlink()
+    expected = str(second / "tuned.pt"), str(second / "data" / "photos"), encoder
+    assert remembered(second / "runs" / "a") == expected
+    with pytest.raises(FileNotFoundError, match=r"second.tuned\.pt"):
+        coe.Run(second / "runs" / "a").extract()
+    alone = shutil.copytree(workdir, tmp_path / "elsewhere" / "runs" / "a")
+    assert remembered(alone) == (str(first / "tuned.pt"), str(photos), encoder)
+
+
+def test_a_run_notices_a_checkpoint_that_is_replaced_while_it_lives(run, photos, tmp_path):
+    net, path = toys.classifier()[0], tmp_path / "tuned.pt"
+    torch.save(net.state_dict(), path)
+    run = coe.Run(run.workdir, MODEL, checkpoint=path)
+    before = run.features(photos)[1]
+    net.stem.weight.data *= 2
+    torch.save(net.state_dict(), path)
+    assert not np.allclose(run.features(photos)[1], before)
+
+
+def test_only_the_concepts_that_a_page_shows_get_one(tmp_path):
+    random = np.random.default_rng(0)
+    features = random.normal(size=(100, 6))
+    arrays = {"features": features, "targets": features @ random.normal(size=(6, 2000))}
+    fit = coe.Run(tmp_path).fit_arrays(arrays | {"head_weight": random.normal(size=(3, 6))})
+    pages = {f"site/{path.name}" for path in tmp_path.glob("site/concept-*")}
+    assert {concept_page(reason.concept) for reason in fit.reasons(0)} <= pages
+    assert len(pages) <= 3 * (10 + 12) and dead_links(tmp_path) == []
+
+
+def test_an_atlas_loads_no_encoder_and_a_template_no_captioner(named, photos, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(models, "load_encoder", lambda _: pytest.fail("the encoder was loaded"))
+        assert named.atlas(photos).summary()["images"] == 24
+    monkeypatch.setattr(CaptionModel, "_write", lambda *_: pytest.fail("a caption was written"))
+    assert named.explain(photos / "red" / "000.png").chain.narrative
+
+
 def test_an_earlier_banks_tables_are_marked_or_moved(named, photos):
-    folder = WorkFolder(named.workdir)
+    workdir = named.workdir
     table = {"validity.csv": [["class", "concept"], ["red", "word0"]]}
-    concepts, validity = Bank(toys.CONCEPTS, "test", tables=table).write(folder.path)
+    concepts, validity = Bank(toys.CONCEPTS, "test", tables=table).write(workdir)
     named.fit(photos, concepts)
-    assert not stale(folder.path)
+    assert not stale(workdir)
     named.fit(photos, toys.CONCEPTS[1:])
-    assert stale(folder.path) == {"bank.txt"}
-    Bank(toys.CONCEPTS[2:], "test").write(folder.path)
+    assert stale(workdir) == {"bank.txt"}
+    Bank(toys.CONCEPTS[2:], "test").write(workdir)
     named.fit(photos, concepts)
-    assert not stale(folder.path) and not validity.exists()
+    assert not stale(workdir) and not validity.exists()
     assert "word0" in (validity.parent / "earlier" / validity.name).read_text()
 
 
@@ -241,7 +319,7 @@ def test_moved_photos(named, photos, tmp_path):
     coe.Run(named.workdir).fit(moved)
     explanation = coe.Run(named.workdir).explain(moved / "red" / "000.png")
     assert explanation.text == expected
-    assert isinstance(explanation.chain.patches[0][1].picture(), Image.Image)
+    assert isinstance(explanation.chain.nodes[0].patches[1].picture(), Image.Image)
 
     (tmp_path / "desk").mkdir()
     workdir, _ = (path.rename(tmp_path / "desk" / path.name) for path in (named.workdir, moved))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from coe_experiments.cues.cue import Candidate
 from coe_experiments.cues.harness import mattered
-from coe_experiments.pipelines.audit.findings import Adding
+from coe_experiments.cues.trial import Outcome
 from coe_experiments.pipelines.audit.searching import one_among
 
 from benchmarks import trials
@@ -73,4 +73,4 @@ def test_one_photos_edit_matters_beyond_its_control(leads, alone, among_many):
 def test_flips_that_prove_nothing_may_still_keep_a_cue_waiting(
     photos, flipped, control_flipped, effect, waits
 ):
-    assert Adding(photos, flipped, control_flipped, effect, 0.05).may_matter == waits
+    assert Outcome(photos, flipped, control_flipped, effect, 0.05).may_matter == waits

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import coe_experiments
 import jax
@@ -13,9 +14,11 @@ import pytest
 import torch
 from coe_experiments.inputs import arrays
 from coe_experiments.launching import progress as overall
+from coe_experiments.pipelines import hosts
+from coe_experiments.pipelines.arguments import FitArguments
 from coe_experiments.pipelines.concepts import batch, targets
-from coe_experiments.pipelines.folder import WorkFolder
-from coe_experiments.pipelines.requests import photo_job
+from coe_experiments.pipelines.resolving import Resolver
+from coe_experiments.running.fits import open_job
 from coe_experiments.workdir import upkeep
 
 import coe_jax
@@ -154,6 +157,57 @@ def test_the_table_keeps_earlier_sweeps_and_a_bad_setting_stops_no_other(sweep, 
     ]
 
 
+def test_fits_of_arrays_that_have_since_changed_are_out_of_date(sweep, tmp_path):
+    given = {"arrays": tmp_path / "a.npz", "workdir": sweep["workdir"]}
+    fit_here(**given, seed="0,1")
+    np.savez(tmp_path / "a.npz", **STORED | {"features": CASE.features[::-1]})
+    fit_here(**given, seed="1,2")
+    rows = table(sweep["workdir"])
+    old, new = "out of date: arrays changed", "done"
+    assert sorted((row["seed"], row["status"]) for row in rows) == [
+        ("0", old),
+        ("1", new),
+        ("1", old),
+        ("2", new),
+    ]
+    assert {row["seeds"] for row in rows} == {"2", ""}
+    listed = coe_experiments.Run(sweep["workdir"]).list_jobs(
+        [{"arrays": given["arrays"], "seed": 0}]
+    )
+    assert listed[0]["status"] == old
+
+
+@pytest.mark.parametrize("failing", ["extract_share", "open"])
+def test_a_host_whose_job_fails_takes_the_steps_that_the_others_take(
+    tmp_path, monkeypatch, failing
+):
+    """The other host is played by its votes: it finds nothing wrong, and every fit stored."""
+    run, steps = coe_experiments.Run(tmp_path), []
+    request = Resolver(run.folder).fit(FitArguments(arrays=STORED))
+    opened = open_job(run.folder, request, is_own=False)
+
+    def fail():
+        raise OSError("This host cannot read its disk.")
+
+    def vote(votes):
+        steps.append(len(votes))
+        return np.array([votes, [True] * len(votes)])
+
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(hosts.multihost_utils, "process_allgather", vote)
+    monkeypatch.setattr(batch, "hosts_together", lambda _: steps.append("meet") or nullcontext())
+    monkeypatch.setattr(type(opened), "is_stored_in", lambda *_: True)
+    steps_of = {"extract_share": lambda: None, "open": lambda: opened}
+    jobs = [
+        batch.BatchJob({"seed": 0}, "a", **steps_of | {failing: fail}),
+        batch.BatchJob({"seed": 1}, "a", **steps_of),
+    ]
+    batch.Batch(run.folder.owner).run(jobs)
+    assert steps == ["meet", 2, 1, "meet"]  # both jobs are voted on, and then the sound one
+    statuses = sorted(record.status for record in batch.JobRecords(run.folder.owner).all())
+    assert statuses == ["done", "failed: This host cannot read its disk."]
+
+
 def test_checkpoints_and_banks_are_compared(tmp_path, photos, encoder):
     for name, scale in (("old", 1), ("new", -1)):
         net = toys.classifier()[0]
@@ -177,8 +231,8 @@ def test_checkpoints_and_banks_are_compared(tmp_path, photos, encoder):
 
 
 def test_banks_share_one_pass_and_get_the_moments_that_they_would_alone(run, photos, encoder):
-    folder = WorkFolder(run.workdir, toys.classifier, encoder=encoder)
-    jobs = [photo_job(folder, photos, bank, {}) for bank in (toys.CONCEPTS, toys.CONCEPTS[3:])]
+    given = [FitArguments(images=photos, concepts=toys.CONCEPTS[start:]) for start in (0, 3)]
+    jobs = [open_job(run.folder, Resolver(run.folder).fit(job), is_own=False) for job in given]
     group = [targets.Targets(job.data, None) for job in jobs]
     targets.Targets.share_a_pass(group)
     for job, shared in zip(jobs, group, strict=True):
@@ -201,7 +255,7 @@ def test_large_arrays_are_read_from_disk_as_they_are_needed(tmp_path, monkeypatc
             np.savez(tmp_path / "head.npz", head_weight=CASE.head_weight, head_bias=CASE.head_bias)
     features = arrays.Arrays(source).numbers("features", by_image=True)
     order = np.random.default_rng(0).permutation(200)
-    assert isinstance(features, arrays.Rows)
+    assert isinstance(features, arrays.RowsOnDisk)
     np.testing.assert_array_equal(features[order], CASE.features[order])
     fit = coe_experiments.Run(tmp_path / "run").fit_arrays(source, preset="paper")
     np.testing.assert_allclose(fit.cbm.weight, coe_jax.fit(*CASE, preset="paper").weight, atol=1e-4)

@@ -14,7 +14,7 @@ from absl import flags
 from absl.testing import flagsaver
 from coe_experiments.cues import regions, trial
 from coe_experiments.cues.checks import all_checks
-from coe_experiments.pipelines import folder as work_folder
+from coe_experiments.pipelines import resolving
 from coe_experiments.pipelines.audit import witness
 from PIL import Image
 
@@ -61,7 +61,7 @@ def desk(run, tmp_path, monkeypatch, encoder, server):
         return built
 
     monkeypatch.setitem(catalog._BUILDERS, "timm", toy)
-    monkeypatch.setattr(work_folder, "DEFAULT_ENCODER", encoder)
+    monkeypatch.setattr(resolving, "DEFAULT_ENCODER", encoder)
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.chdir(tmp_path)
     yield

@@ -12,7 +12,7 @@ import coe_experiments as coe
 import numpy as np
 import pytest
 import torch
-from coe_experiments.reports.paths import told_apart, without_folders
+from coe_experiments.workdir.paths import told_apart, without_folders
 from PIL import Image
 
 from tests import toys
@@ -38,9 +38,25 @@ def used_by(name, text, files):
     if name == "atlas.html":
         data = json.loads(re.search(r'id="data">(.*?)</script>', text)[1])
         count = -(-len(data["patches"]) // data["perFile"])
-        used += [f"{data['folder']}/{number}.js" for number in range(count)]
-        used += [page for page, _ in data["classes"].values()]
+        used += [f"{data['folder']}/{number}.js" for number in range(count) if data["folder"]]
+        used += [page for page, _ in data["classes"].values() if page]
     return [posixpath.normpath(one) for one in used]
+
+
+def dead_links(workdir):
+    """Each page of a work folder that leads to a missing file, with that file."""
+    names = [
+        *workdir.glob("*.html"),
+        *workdir.glob("[sef]*/**/*.html"),
+        *workdir.glob("site/**/*.js"),
+    ]
+    pages = {path.relative_to(workdir).as_posix(): path.read_text("utf-8") for path in names}
+    return [
+        (name, used)
+        for name, text in pages.items()
+        for used in used_by(name, text, pages)
+        if "earlier/" not in name and not (workdir / used).is_file()
+    ]
 
 
 def check_export(path, *private):
@@ -99,7 +115,8 @@ def test_an_export_holds_the_pages_and_nothing_else(run, photos, tmp_path, encod
 
     run.fit(None, toys.CONCEPTS[1:])
     current = check_export(coe.export_site(run.workdir, tmp_path / "report.zip"), "Out of date")
-    assert "audit.html" in current and "report.html" not in current
+    assert {"audit.html", "report.html"} < set(current)
+    assert not any(name.startswith("explanations/") for name in current)
 
 
 def test_withdrawn_photos_leave_the_site(run, tmp_path):

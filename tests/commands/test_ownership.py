@@ -10,11 +10,11 @@ import coe_experiments as coe
 import numpy as np
 import pytest
 from coe_experiments import cli
-from coe_experiments.evaluation.ratings import Study, agreement
+from coe_experiments.evaluation.ratings import RatingStudy, agreement
 from coe_experiments.inputs.banks.bank import Bank
 from coe_experiments.inputs.folders import list_photos
 from coe_experiments.inputs.lists import read_concepts
-from coe_experiments.reports.evaluation import write_study
+from coe_experiments.reports.experiments import write_study
 from coe_experiments.workdir import names, owner
 from coe_experiments.workdir.models import LazyClassifier
 from coe_experiments.workdir.owner import Owner
@@ -144,7 +144,7 @@ def test_every_earlier_bank_is_kept(tmp_path):
 def test_ratings_of_an_earlier_study_still_count(tmp_path):
     for study, cpe in (("first", [0.9, 0.1]), ("second", [0.1, 0.9]), ("third", [0.1, 0.9])):
         header = {"format_version": 1, "study": study}
-        write_study(Study([], [], header | {"items": {"pair0": {"cpe": cpe}}}), tmp_path)
+        write_study(RatingStudy([], [], header | {"items": {"pair0": {"cpe": cpe}}}), tmp_path)
         (tmp_path / f"{study}.json").write_text(json.dumps(header | {"answers": {"pair0": 2}}))
     key = tmp_path / "evaluation" / "ratings" / "key.json"
     (alone,) = agreement(key, [tmp_path / "first.json"]).tables[0].rows

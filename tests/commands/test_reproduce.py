@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from coe_experiments.evaluation import bottlenecks, sweeps
 from coe_experiments.language.protocols import CRITERIA
-from coe_experiments.pipelines import folder as work_folder
+from coe_experiments.pipelines import resolving
 
 import coe_jax
 from bridge.models import catalog
@@ -105,7 +105,7 @@ def test_coe_from_channels_to_ratings(run, tmp_path, encoder, server, monkeypatc
         return built
 
     monkeypatch.setitem(catalog._BUILDERS, "timm", toy)
-    monkeypatch.setattr(work_folder, "DEFAULT_ENCODER", encoder)
+    monkeypatch.setattr(resolving, "DEFAULT_ENCODER", encoder)
     photos = toys.write_photos(tmp_path / "data" / "imagenet" / "val")
     for seed in (200, 201):
         toys.photo(2, seed).save(photos / "red" / f"mislabelled{seed}.png")

@@ -1,7 +1,6 @@
 """The site in Chromium, opened from files as a reader opens it."""
 
 import dataclasses
-import json
 import re
 import shutil
 from pathlib import Path
@@ -18,6 +17,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from tests import toys
 from tests.commands.shell import command
+from tests.commands.test_export import dead_links
 
 TRAP = "<img src=x onerror='window.ran=1'></script>{{7*7}} & \"é\" #?/"
 CLASSES = ["red", TRAP, "blue"]
@@ -140,13 +140,13 @@ def test_from_the_verdict_to_a_channel_and_back(reader, built):
     assert reader.one(".verdict").text == built[2].verdict
     reader.one(f'a[href="{class_page(TRAP)}"]').click()
     assert reader.all("[id^=finding-]")
-    next(link for link in reader.all("[data-needs=concepts]") if link.is_displayed()).click()
+    next(link for link in reader.all("a[href*=concept-]") if link.is_displayed()).click()
     assert reader.one("h1").text.startswith("The concept") and reader.all(".shot")
     reader.browser.back()
     reader.one("[data-photos] a").click()
     assert "What speaks for" in reader.one(".lead").text
     photo = reader.browser.current_url
-    reader.one("#node0 [data-needs=atlas]").click()
+    reader.one("#node0 a[href*='atlas.html']").click()
     assert reader.one("#one p").text.startswith("Channel") and reader.one("#one .shot")
     assert photo in [link.get_attribute("href") for link in reader.all("#one figure a")]
     reader.one("nav a").click()
@@ -428,11 +428,25 @@ def test_a_mailed_page_has_its_pictures_and_no_dead_link(reader, tmp_path, kind)
 
 
 def test_a_part_that_is_out_of_date_leaves_the_overview(built, tmp_path):
-    coe.write_audit(built[2], tmp_path)
-    path = tmp_path / "site" / "audit.json"
-    path.write_text(json.dumps({"stale": "", **json.loads(path.read_text())}))
-    coe.write_report(built[1], tmp_path)
-    assert "No verdict" in (tmp_path / "index.html").read_text()
+    workdir = shutil.copytree(built[0], tmp_path / "run")
+    renamed = coe.Run(workdir, toys.classifier, class_names=toys.CLASSES)
+    renamed.extract()
+    overview = (workdir / "index.html").read_text()
+    assert "No verdict" in overview and "The fit is out of date" in overview
+    assert dead_links(workdir) == [] and not list(workdir.glob("site/class-*"))
+
+
+def test_results_written_to_another_folder_make_a_site_there(built, tmp_path):
+    _, fit, audit, atlas, explanations = built
+    coe.write_audit(audit, tmp_path), coe.write_report(fit, tmp_path)
+    coe.write_atlas(atlas, tmp_path), coe.write_explanations(explanations, tmp_path)
+    for page in ("index.html", "audit.html", "atlas.html"):
+        assert "Out of date" not in (tmp_path / page).read_text()
+    assert (tmp_path / "audit.html").read_bytes() == (built[0] / "audit.html").read_bytes()
+    assert (
+        dead_links(tmp_path) == []
+        and audit.verdict.split(":")[0] in (tmp_path / "index.html").read_text()
+    )
 
 
 def test_the_best_of_some_classes_is_not_called_the_prediction(built, tmp_path):

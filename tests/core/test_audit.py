@@ -9,8 +9,8 @@ from sklearn.neighbors import NearestNeighbors
 
 import coe_jax
 from coe_jax.audit.marks import find_mark
-from coe_jax.audit.peculiarity import centred_cells, peculiarity, usual_cells
-from coe_jax.audit.unlearning import Lesson, unlearn
+from coe_jax.audit.peculiarity import cell_peculiarity, centred_cells, usual_cells
+from coe_jax.audit.unlearning import EditedFeatures, unlearn
 from coe_jax.bottleneck.model import class_scores
 from coe_jax.bottleneck.presence import word_z_scores
 
@@ -43,8 +43,8 @@ def test_a_head_unlearns_a_cue_and_keeps_the_subject(outputs):
     bare = random.normal(0, 0.3, (200, 4)) + np.outer(2 * labels - 1, [1, 0, 0, 0])
     cue = np.array([0, 3, 0, 0])
     weight = np.array([[0, 0, 0, 0], [2, 2, 0, 0]], np.float32)[-outputs:]
-    lesson = Lesson(bare + np.outer(labels, cue), bare + cue, bare, labels, labels == 1)
-    new, bias = map(np.asarray, unlearn(weight, np.zeros(outputs, np.float32), lesson, 1))
+    training = EditedFeatures(bare + np.outer(labels, cue), bare + cue, bare, labels, labels == 1)
+    new, bias = map(np.asarray, unlearn(weight, np.zeros(outputs, np.float32), training, 1))
     row, offset = (new[1] - new[0], bias[1] - bias[0]) if outputs == 2 else (new[0], bias[0])
     assert row @ cue < 0.1 * weight[-1] @ cue
     assert np.array_equal((bare + cue) @ row + offset > 0, labels)
@@ -94,7 +94,7 @@ def test_peculiarity_is_the_ratio_of_distances_to_the_closest_photos():
 
     own, others = cells[1:5], [cells[5:9], cells[9:]]
     expected = np.log(np.minimum(*map(distances, others)) / distances(own))
-    found = peculiarity(cells[0], own, others, closest_share=0.5)
+    found = cell_peculiarity(cells[0], own, others, closest_share=0.5)
     np.testing.assert_allclose(found, expected.reshape(2, 3), atol=1e-6)
 
 
@@ -106,7 +106,10 @@ def test_long_tokens_and_positions_do_not_hide_what_is_peculiar_to_a_transformer
     tokens[:, 0] += 500
     cells = list(centred_cells(tokens, usual_cells(tokens[10:])))
     maps = np.array(
-        [peculiarity(cells[i], cells[:i] + cells[i + 1 : 10], [cells[10:]], 0.4) for i in range(10)]
+        [
+            cell_peculiarity(cells[i], cells[:i] + cells[i + 1 : 10], [cells[10:]], 0.4)
+            for i in range(10)
+        ]
     )
     assert maps.argmax(axis=1).tolist() == spots.tolist()
     assert np.mean(maps > 0.35 * maps.max(axis=1, keepdims=True)) < 0.1
@@ -130,7 +133,7 @@ def test_a_mark_is_what_has_the_same_edges_in_pictures_that_differ():
     mark = find_mark(pictures[:10], pictures[10:])
     drawn = np.zeros((112, 112), bool)
     drawn[20:40, 60:90] = True
-    assert sorted(mark.bearers) == list(range(2, 10)) and mark.mask[drawn].all()
+    assert sorted(mark.with_mark) == list(range(2, 10)) and mark.mask[drawn].all()
     assert not mark.mask[~ndimage.binary_dilation(drawn, np.ones((9, 9)))].any()
 
 

@@ -142,7 +142,7 @@ def test_presence_needs_a_word_to_win_and_its_topic_to_be_there():
         topics=np.array([[1, 0], [0, 1], [1, 0], [0, 1], [0, 0]], np.float32),
         base_rates=np.ones(5),
         floors=np.array([0, 0, 0, 0, 0.3]),
-        testifies=np.ones(5, bool),
+        signals_topic=np.ones(5, bool),
         subjects=np.eye(7)[seal : seal + 1],
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageFilter
 
-from coe_jax.audit.marks import MASK_SIDE
+from coe_jax.audit import MASK_SIDE
 
 from ..cue import SURROUNDINGS, WHOLE_PHOTO, Candidate
 from ..masks import box_mask, masks_to_json

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from scipy import ndimage
 
-from coe_jax.audit.marks import (
+from coe_jax.audit import (
     COMPARED,
     MASK_SIDE,
     TEMPLATE,
@@ -24,7 +24,7 @@ from ...language.boxes import whereabouts
 from ...language.local import marks
 from ..cue import MARK, Candidate
 from ..masks import enlarged
-from ..patch import Patch
+from ..patch import MaskedCue
 from ..photos import Photos
 from ..search import ClassSearch
 
@@ -40,7 +40,7 @@ def _window_on(weights: np.ndarray) -> np.ndarray:
 
 
 @dataclasses.dataclass(frozen=True)
-class Overlay(Patch):
+class Overlay(MaskedCue):
     """It is pasted where it was."""
 
     aspect, order, thresholds = "overlay", 10, THRESHOLDS
@@ -108,7 +108,7 @@ def fixed_overlay(photos: Photos, keys: Sequence[str], controls: list[str]) -> O
     mark = find_mark(photos.small(keys), photos.small(controls))
     if mark is None:
         return None
-    donors = [keys[position] for position in mark.bearers]
+    donors = [keys[position] for position in mark.with_mark]
     return Overlay(donors, controls, dict.fromkeys(donors, mark.mask))
 
 
@@ -120,6 +120,6 @@ def moving_overlay(
     for key, place in itertools.islice(places, _TEMPLATES_TRIED):
         if found := find_moving_mark(photos.small([key])[0], _window_on(place), pictures, others):
             mark, shifts = found
-            masks = {keys[i]: ndimage.shift(mark.mask, shifts[i], order=0) for i in mark.bearers}
+            masks = {keys[i]: ndimage.shift(mark.mask, shifts[i], order=0) for i in mark.with_mark}
             return Overlay(list(masks), controls, masks, moves=True)
     return None

@@ -21,13 +21,13 @@ _PERCENTILES = 1, 10, 25, 50, 75, 90, 99
 
 
 @dataclasses.dataclass(frozen=True)
-class Thresholds:
+class PaletteThresholds:
     near_the_end: int = 32  # of 255: a level this near black or white counts as that
     least_shift: int = 8  # of 255: by which levels must differ, or may fall short of an end
     photos_with_sign: float = 0.6  # the share of a class's photos that must show a sign
 
 
-THRESHOLDS = Thresholds()
+THRESHOLDS = PaletteThresholds()
 
 
 def _part_of(picture: Image.Image, mask: np.ndarray) -> Image.Image:

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from coe_jax.bottleneck.model import class_directions
+from coe_jax.bottleneck import class_directions
 
 from ..cue import WHOLE_PHOTO, Candidate, Cue, Edited
 from ..harness import Question, ask, features_in
 from ..measures import distance_from_others, is_nearest_a_donor, measured, measured_with
 from ..photos import Photos
 from ..processes import JPEG, PROCESSES, detail_of, quality_of
-from ..search import ClassSearch, Survey
+from ..search import ClassSearch, SearchContext
 
 PROCESSED = "The class's files already have the traces of this processing, and the others' do not."
 _VARIED = 1, 0.8, 1.25  # by turn, since no two files are processed to quite the same effect
@@ -25,7 +25,7 @@ Step = tuple[str, float]  # a process and its strength
 
 
 @dataclasses.dataclass(frozen=True)
-class Thresholds:
+class ProcessingThresholds:
     hardly_moved: float = 0.4  # of how far a process moves other photos' features
     spared_pixels: float = 0.75  # of how far it changes other photos' pixels
     photos_with_trace: float = 0.6  # the share of a class's photos that must have a trace
@@ -33,7 +33,7 @@ class Thresholds:
     controls_as_coarse: float = 0.15  # the share of other photos that may have as low a quality
 
 
-THRESHOLDS = Thresholds()
+THRESHOLDS = ProcessingThresholds()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Screening:
     photos have it already.
     """
 
-    def __init__(self, survey: Survey):
+    def __init__(self, survey: SearchContext):
         self._photos, self._head = survey.photos, survey.head
         in_turn = itertools.chain.from_iterable(itertools.zip_longest(*survey.samples))
         self.keys = list(itertools.islice(filter(None, in_turn), _SCREENED))

@@ -12,13 +12,13 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
-from coe_jax.audit.marks import MASK_SIDE
+from coe_jax.audit import MASK_SIDE
 
 from ...language.boxes import whereabouts
 from ...language.local.pixels import COLOURS, colours_of
 from ..cue import MARK, PATTERN, SUBJECT, SURROUNDINGS, WHOLE_PHOTO, Candidate, Cue
 from ..masks import Masks, grown, share_within, shift_beside, shrunk
-from ..patch import Patch
+from ..patch import MaskedCue
 from ..photos import Photos
 from ..regions import RegionLocator
 from ..search import FEWEST_PHOTOS, ClassSearch
@@ -29,7 +29,7 @@ _CELL = MASK_SIDE // 14  # pixels by which a region may reach beyond the mark th
 
 
 @dataclasses.dataclass(frozen=True)
-class Thresholds:
+class RegionCueThresholds:
     same_thing: float = 0.5  # of a region or a mark, which must lie on the other to merge with it
     whole_photo: float = 0.6  # of the photo, from which it is the same thing as a cue of the whole
     outside_the_outline: float = 0.6  # of a region, and of its photos, for it to lie outside
@@ -39,7 +39,7 @@ class Thresholds:
     telling_colour: float = 0.15  # by which that share exceeds other photos', for "partly"
 
 
-THRESHOLDS = Thresholds()
+THRESHOLDS = RegionCueThresholds()
 
 
 def _colours(view: Image.Image) -> np.ndarray:
@@ -50,7 +50,7 @@ def _colour_shares(colours: np.ndarray) -> np.ndarray:
     return np.bincount(colours.ravel(), minlength=len(COLOURS)) / colours.size
 
 
-def _lies_within(inner: Patch, outer: Patch) -> bool:
+def _lies_within(inner: MaskedCue, outer: MaskedCue) -> bool:
     """Says whether one cue mostly lies on another, in a typical photo that has both."""
     shared = [key for key in inner.masks if key in outer.masks]
     shares = [share_within(inner.masks[key], grown(outer.masks[key], _CELL)) for key in shared]
@@ -58,7 +58,7 @@ def _lies_within(inner: Patch, outer: Patch) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class Region(Patch):
+class Region(MaskedCue):
     """It is moved whole, beside the recipient's subject where there is room."""
 
     aspect, order, thresholds = "pattern", 60, THRESHOLDS
@@ -67,12 +67,12 @@ class Region(Patch):
         return shift_beside(mask, photos.subject_map(key))
 
     def includes(self, other: Cue) -> bool:
-        return isinstance(other, Patch) and _lies_within(other, self)
+        return isinstance(other, MaskedCue) and _lies_within(other, self)
 
     def beyond(self, followed: Sequence[Candidate]) -> Self | None:
         """Gives way to a mark that it lies on and, if it fills the photo, to a cue of the whole."""
         marks = [earlier.cue for earlier in followed if earlier.kind == MARK]
-        if any(isinstance(mark, Patch) and _lies_within(self, mark) for mark in marks):
+        if any(isinstance(mark, MaskedCue) and _lies_within(self, mark) for mark in marks):
             return None
         area = np.median([mask.mean() for mask in self.masks.values()])
         if area >= THRESHOLDS.whole_photo and any(own.kind == WHOLE_PHOTO for own in followed):

@@ -8,13 +8,15 @@ from typing import Any
 from bridge.photos.decoding import open_photo
 from coe_jax.rivals import registry
 
+from ...workdir.paths import without_folders
 from .. import bottlenecks, sweeps
+from ..benchmark import as_fit_data
 from ..factuality import accuracy_plot, against_k
-from ..results import ResultTable
+from ..results import Illustration, Need, Results, ResultTable
 from . import cbm_zero_figures as printed
-from .cbm_zero_study import KINDS, METHODS, Measured, Study
+from .cbm_zero_setup import KINDS, METHODS, CbmZeroSetup, Measured
 from .data_sets import DataSet, data_sets
-from .items import Example, Item, Need, Outcome
+from .items import PaperItem
 
 TITLE = "CBM-zero: Concept Bottleneck Model with Zero Performance Loss"
 _OURS = "The row CBM-zero is the paper's method, and coe-jax is this package's default fit."
@@ -24,23 +26,23 @@ _OWN_PHOTOS = (
     "lead over the mean class, in percent. Nothing has checked that the thing is in the photo."
 )
 
-Step = Callable[[Outcome, Study, DataSet], None]
+Step = Callable[[Results, CbmZeroSetup, DataSet], None]
 
 
 def _plus_minus(scores: Sequence[float]) -> str | None:
     return "{:.3f} ± {:.3f}".format(*scores[1:]) if len(scores) > 1 else None
 
 
-def _compared(outcome: Outcome, study: Study, data_set: DataSet) -> Measured:
-    measured = study.compared(data_set)
+def _compared(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> Measured:
+    measured = setup.compared(data_set)
     rivals = [rival for rival in registry.registered() if rival.name in measured["methods"]]
-    outcome.departures += [_OURS, *bottlenecks.departures(rivals)]
+    results.departures += [_OURS, *bottlenecks.departures(rivals)]
     return measured
 
 
-def _scores(outcome: Outcome, study: Study, data_set: DataSet) -> None:
+def _scores(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
     """Adds rows to the one table that joins the data sets."""
-    measured, theirs = _compared(outcome, study, data_set), printed.SCORES[data_set.name]
+    measured, theirs = _compared(results, setup, data_set), printed.SCORES[data_set.name]
     ours = {"Black box": [measured["black_box"]]}
     ours |= {
         name: measured["methods"][name]["scores"] for name in METHODS if name in measured["methods"]
@@ -56,27 +58,27 @@ def _scores(outcome: Outcome, study: Study, data_set: DataSet) -> None:
         }
         for name, scores in ours.items()
     ]
-    encoder = "" if data_set.arrays else f", with {study.encoders[0]}"
-    _join(outcome, rows, f"{data_set.title}{encoder}: {measured['note']}")
+    encoder = "" if data_set.arrays else f", with {without_folders(setup.encoders[0])}"
+    _join(results, rows, f"{data_set.title}{encoder}: {measured['note']}")
 
 
-def _join(outcome: Outcome, rows: list[dict[str, Any]], note: str = "") -> None:
-    before = outcome.tables.pop() if outcome.tables else ResultTable("", "", [])
-    outcome.tables.append(ResultTable("", "", before.rows + rows, f"{before.note} {note}".strip()))
+def _join(results: Results, rows: list[dict[str, Any]], note: str = "") -> None:
+    before = results.tables.pop() if results.tables else ResultTable("", "", [])
+    results.tables.append(ResultTable("", "", before.rows + rows, f"{before.note} {note}".strip()))
 
 
-def _trade_off(outcome: Outcome, study: Study, data_set: DataSet) -> None:
-    methods = _compared(outcome, study, data_set)["methods"]
+def _trade_off(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    methods = _compared(results, setup, data_set)["methods"]
     ours = {name: own["scores"] for name, own in methods.items()}
     theirs = {name: own for name, own in printed.SCORES[data_set.name].items() if len(own) > 1}
-    outcome.plots.append(accuracy_plot(f"{data_set.title}, here", ours))
-    outcome.plots.append(accuracy_plot(f"{data_set.title}, in the paper", theirs))  # type: ignore[arg-type]
+    results.plots.append(accuracy_plot(f"{data_set.title}, here", ours))
+    results.plots.append(accuracy_plot(f"{data_set.title}, in the paper", theirs))  # type: ignore[arg-type]
 
 
-def _curves(outcome: Outcome, study: Study, data_set: DataSet) -> None:
-    methods = _compared(outcome, study, data_set)["methods"]
+def _curves(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    methods = _compared(results, setup, data_set)["methods"]
     curves = {name: own["curve"] for name, own in methods.items()}
-    outcome.plots.append(against_k(data_set.title, curves, spread=True))
+    results.plots.append(against_k(data_set.title, curves, spread=True))
 
 
 def _beside_the_papers(
@@ -90,80 +92,83 @@ def _beside_the_papers(
     return ResultTable("", "", rows, "In percent of each test image's top ten concepts.")
 
 
-def _local_quality(outcome: Outcome, study: Study, data_set: DataSet) -> None:
-    methods = _compared(outcome, study, data_set)["methods"]
+def _local_quality(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    methods = _compared(results, setup, data_set)["methods"]
     ours = {name: own["local"] for name, own in methods.items()}
-    outcome.tables.append(_beside_the_papers("Method", ours, printed.LOCAL))
+    results.tables.append(_beside_the_papers("Method", ours, printed.LOCAL))
 
 
-def _present_encoders(outcome: Outcome, study: Study) -> list[str]:
-    wanted = [need.what for need in study.wanted_encoders]
-    outcome.found += map(study.encoder_need, dict.fromkeys([*wanted, *study.encoders]))
-    return [name for name in study.encoders if study.encoder_need(name).present]
+def _present_encoders(results: Results, setup: CbmZeroSetup) -> list[str]:
+    wanted = [need.what for need in setup.wanted_encoders]
+    results.needs += map(setup.encoder_need, dict.fromkeys([*wanted, *setup.encoders]))
+    return [name for name in setup.encoders if setup.encoder_need(name).present]
 
 
-def _encoder_quality(outcome: Outcome, study: Study, data_set: DataSet) -> None:
+def _encoder_quality(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
     ours = {}
-    for name in _present_encoders(outcome, study):
-        own = study.encoded(data_set, name)
+    for name in _present_encoders(results, setup):
+        own = setup.encoded(data_set, name)
         assert own.certainty is not None
         ours[name] = bottlenecks.composition(own.task.cosines(own.test), own.certainty)
-    outcome.tables.append(_beside_the_papers("Encoder", ours, printed.ENCODERS))
+    results.tables.append(_beside_the_papers("Encoder", ours, printed.ENCODERS))
 
 
-def _contrasts(outcome: Outcome, study: Study, data_set: DataSet) -> None:
-    contrast = study.compared(data_set)["contrast"]
+def _contrasts(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    contrast = setup.compared(data_set)["contrast"]
     if not contrast["is_wanted"]:
         pair = " and ".join(printed.PAIRS[data_set.name])
-        outcome.departures.append(f"{data_set.title}: the most alike classes stand in for {pair}.")
-    outcome.examples += [Example(title, bars=bars) for title, bars in contrast["charts"].items()]
+        results.departures.append(f"{data_set.title}: the most alike classes stand in for {pair}.")
+    results.examples += [
+        Illustration(title, bars=bars) for title, bars in contrast["charts"].items()
+    ]
 
 
-def _examples(kind: str, outcome: Outcome, study: Study, data_set: DataSet) -> None:
-    photos = data_set.test_photos(study.benchmark(data_set))
-    outcome.departures.append(_OWN_PHOTOS)
-    for one in study.compared(data_set)["examples"][kind]:
+def _examples(kind: str, results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    photos = data_set.test_photos(setup.benchmark(data_set))
+    results.departures.append(_OWN_PHOTOS)
+    for one in setup.compared(data_set)["examples"][kind]:
         pictures = [open_photo(photos[one["row"]])] if one["row"] in photos else []
         title = f"Predicted: {one['prediction']}"
         text = f"Test image {one['row']}, labelled {one['label']}."
-        outcome.examples.append(Example(title, pictures, text, one["bars"]))
+        results.examples.append(Illustration(title, pictures, text, one["bars"]))
 
 
-def _sweep(outcome: Outcome, data_set: DataSet, results: Mapping[str, Measured]) -> None:
-    outcome.departures.append(sweeps.DEPARTURE)
-    rows = [{"Data set": data_set.title} | sweeps.sweep_row(*pair) for pair in results.items()]
-    _join(outcome, rows)
-    curves = {label: result["curve"] for label, result in results.items()}
-    outcome.plots.append(against_k(data_set.title, curves))
+def _sweep(results: Results, setup: CbmZeroSetup, data_set: DataSet, sweep: sweeps.Sweep) -> None:
+    """Runs one of `coe evaluate`'s sweeps, and adds its rows to those of the other data sets."""
+    swept = sweeps.run_sweeps(setup.cache, {data_set.title: sweep})
+    results.departures.append(sweeps.DEPARTURE)
+    for table in swept.tables:
+        _join(results, [{"Data set": data_set.title} | row for row in table.rows])
+    results.plots += swept.plots
 
 
-def _powers(outcome: Outcome, study: Study, data_set: DataSet) -> None:
-    _sweep(outcome, data_set, {f"t = {t}": study.swept(data_set, power=t) for t in sweeps.POWERS})
+def _powers(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    _sweep(results, setup, data_set, sweeps.over_powers(as_fit_data(setup.benchmark(data_set))))
 
 
-def _penalties(outcome: Outcome, study: Study, data_set: DataSet) -> None:
-    outcome.departures.append("The values of λ around 2/d are ours.")
-    results = {f"λ = {one:g}/d": study.swept(data_set, penalty=one) for one in sweeps.PENALTIES}
-    _sweep(outcome, data_set, results)
+def _penalties(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    results.departures.append("The values of λ around 2/d are ours.")
+    _sweep(results, setup, data_set, sweeps.over_penalties(as_fit_data(setup.benchmark(data_set))))
 
 
-def _encoders(outcome: Outcome, study: Study, data_set: DataSet) -> None:
-    names = _present_encoders(outcome, study)
-    outcome.departures.append("The black box stays the same. Only the concepts' encoder changes.")
-    _sweep(outcome, data_set, {name: study.swept(data_set, name) for name in names})
+def _encoders(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    results.departures.append("The black box stays the same. Only the concepts' encoder changes.")
+    names = _present_encoders(results, setup)
+    by_encoder = {name: as_fit_data(setup.encoded(data_set, name)) for name in names}
+    _sweep(results, setup, data_set, sweeps.over_encoders(by_encoder))
 
 
-def _departures(study: Study, data_set: DataSet) -> list[str]:
+def _departures(setup: CbmZeroSetup, data_set: DataSet) -> list[str]:
     """Those of everything that is measured on it."""
-    own, title = study.benchmark(data_set), data_set.title
+    own, title = setup.benchmark(data_set), data_set.title
     sizes = f"{len(own.task.train.labels):,} training and {len(own.test.labels):,} test images"
     if own.task.classes != data_set.classes:
         sizes += f", from {own.task.classes} of its {data_set.classes} classes"
     found = [f"{title}: {sizes}."]
     if data_set.arrays:
         found.append(f"{title}: the encoder and the black box are those that made its arrays.")
-    elif (encoder := study.encoders[0]) != next(iter(printed.ENCODERS)):
-        found.append(f"{title}: the encoder is {encoder}, and not CLIP ViT-L/14.")
+    elif (encoder := setup.encoders[0]) != next(iter(printed.ENCODERS)):
+        found.append(f"{title}: the encoder is {without_folders(encoder)}, and not CLIP ViT-L/14.")
     if not bottlenecks.suits_the_paper(own):
         found.append(
             f"{title}: the encoder's cosines are often negative, unlike CLIP's. Their fifth power "
@@ -178,37 +183,39 @@ def _departures(study: Study, data_set: DataSet) -> list[str]:
     return found
 
 
-def items(data: Path, workdir: Path, encoders: Sequence[str] | None = None) -> list[Item]:
-    study, sets = Study(workdir, encoders), data_sets(data)
+def items(data: Path, workdir: Path, encoders: Sequence[str] | None = None) -> list[PaperItem]:
+    setup, sets = CbmZeroSetup(workdir, encoders), data_sets(data)
     every, encoded = " ".join(sets), " ".join(name for name in sets if name != "cub")
 
-    def item(number: str, title: str, claim: str, names: str, step: Step) -> Item:
+    def item(number: str, title: str, claim: str, names: str, step: Step) -> PaperItem:
         wanted = [sets[name] for name in names.split()]
         needs = {data_set: _need(data_set, step) for data_set in wanted}
 
-        def run_on(outcome: Outcome, data_set: DataSet) -> None:
-            outcome.departures += _departures(study, data_set)
+        def run_on(results: Results, data_set: DataSet) -> None:
+            results.departures += _departures(setup, data_set)
             if not data_set.arrays:
-                outcome.found.append(study.encoder_need(study.wanted_encoders[0].what))
-            step(outcome, study, data_set)
+                results.needs.append(setup.encoder_need(setup.wanted_encoders[0].what))
+            step(results, setup, data_set)
 
-        def run(outcome: Outcome) -> None:
+        def run(results: Results) -> None:
             for data_set in (one for one in wanted if needs[one].present):
-                outcome.attempt(data_set.title, functools.partial(run_on, outcome, data_set))
+                results.attempt(data_set.title, functools.partial(run_on, results, data_set))
 
-        models = study.wanted_encoders[: None if step in (_encoders, _encoder_quality) else 1]
+        models = setup.wanted_encoders[: None if step in (_encoders, _encoder_quality) else 1]
         has_photos = any(not data_set.arrays for data_set in wanted)
-        return Item(number, title, claim, [*needs.values(), *(models if has_photos else ())], run)
+        return PaperItem(
+            number, title, claim, [*needs.values(), *(models if has_photos else ())], run
+        )
 
-    def local(number: str, name: str, kind: str = "any") -> Item:
+    def local(number: str, name: str, kind: str = "any") -> PaperItem:
         title = f"Local explanations on {sets[name].title}" + f", {kind}" * (kind != "any")
         claim = "It shows the ten largest contributions for a few photos."
         return item(f"Figure {number}", title, claim, name, functools.partial(_examples, kind))
 
     best = "CBM-zero keeps the black box's accuracy, and has the best X-Factuality"
     return [
-        Item("Figure 1", "The idea", _DIAGRAM),
-        Item("Figure 2", "The method", _DIAGRAM),
+        PaperItem("Figure 1", "The idea", _DIAGRAM),
+        PaperItem("Figure 2", "The method", _DIAGRAM),
         item(
             "Table 1",
             "Accuracy and X-Factuality on general data sets",

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from bridge.progress import spread
 
 from ...language.protocols import RUBRIC
+from ...workdir.paths import without_folders
 from .. import judging, ratings
 from ..entropies import COUNTED, Described, compare_entropies
-from ..results import Plot, ResultTable
-from .coe_study import FULL, VIT, Study
-from .items import Example, Item, Need, Outcome
+from ..results import Illustration, Need, Plot, Results, ResultTable
+from .coe_setup import FULL, VIT, CoeSetup
+from .items import PaperItem
 
 TITLE = (
     "CoE: Chain-of-Explanation via Automatic Visual Concept Circuit Description and "
@@ -37,186 +38,190 @@ _OWN_MODELS = [
     for name in ("Places365", "chest X-rays")
 ]
 
-WriteStudy = Callable[[ratings.Study], object]
+WriteStudy = Callable[[ratings.RatingStudy], object]
 
 
-class _Steps:
+class _ItemRunner:
     """Each public method fills in one item."""
 
     def __init__(
-        self, study: Study, clip: str, rating_files: Sequence[str], write_study: WriteStudy
+        self, setup: CoeSetup, clip: str, rating_files: Sequence[str], write_study: WriteStudy
     ):
-        self._study, self._clip, self._rating_files = study, clip, rating_files
-        self._write_study, self.hosted = write_study, getattr(study.backend, "model", None)
+        self._setup, self._clip, self._rating_files = setup, clip, rating_files
+        self._write_study, self.hosted = write_study, getattr(setup.backend, "model", None)
 
-    def _described(self, outcome: Outcome, model: str, ranking: str = "relevance") -> Described:
-        study = self._study
-        described, probes = study.described(model, ranking)
-        assert study.probes is not None
-        source = "/".join(study.probes.parts[-2:])
-        outcome.departures.append(
+    def _described(self, results: Results, model: str, ranking: str = "relevance") -> Described:
+        setup = self._setup
+        described, probes = setup.described(model, ranking)
+        assert setup.probes is not None
+        source = "/".join(setup.probes.parts[-2:])
+        results.departures.append(
             f"The probes are {probes:,} photos of {source}; the paper has ImageNet's 50,000."
         )
-        outcome.departures.append(COUNTED)
-        if study.sizes.channels:
-            outcome.departures.append(
-                f"At most {study.sizes.channels} channels a layer are described."
+        results.departures.append(COUNTED)
+        if setup.sizes.channels:
+            results.departures.append(
+                f"At most {setup.sizes.channels} channels a layer are described."
             )
-        if study.sizes.masks != FULL.masks:
-            outcome.departures.append(
+        if setup.sizes.masks != FULL.masks:
+            results.departures.append(
                 "Patches are cut by the layer's map, not the pixels' heatmap."
             )
         if self.hosted is None:
-            outcome.departures.append(
+            results.departures.append(
                 "An encoder with a fixed vocabulary describes the patches, in place of GPT-4o. Its "
                 "CPE cannot be compared with the paper's, only with its own."
             )
         else:
-            outcome.departures.append(f"The language model is {self.hosted}, with our own prompts.")
+            results.departures.append(f"The language model is {self.hosted}, with our own prompts.")
         return described
 
-    def _main(self, outcome: Outcome) -> str:
-        model = self._study.main_model
+    def _main(self, results: Results) -> str:
+        model = self._setup.main_model
         if model is None:
             raise ValueError("None of the models can be loaded. Name others with --models.")
-        outcome.found.append(self._study.model_need(self._study.models[-1]))
+        results.needs.append(self._setup.model_need(self._setup.models[-1]))
         if "resnet152" not in model:
-            outcome.departures.append(f"The model is {model}, and not ResNet-152.")
+            results.departures.append(f"The model is {without_folders(model)}, and not ResNet-152.")
         return model
 
-    def _present(self, outcome: Outcome, models: Sequence[str]) -> list[str]:
-        outcome.found += map(self._study.model_need, models)
-        return [model for model in models if self._study.model_need(model).present]
+    def _present(self, results: Results, models: Sequence[str]) -> list[str]:
+        results.needs += map(self._setup.model_need, models)
+        return [model for model in models if self._setup.model_need(model).present]
 
-    def along_channels(self, version: str, outcome: Outcome) -> None:
-        described = self._described(outcome, self._main(outcome))
+    def along_channels(self, version: str, results: Results) -> None:
+        described = self._described(results, self._main(results))
         columns = "Layer", "Channels", "Padded", "Clustered", "Naive"
         rows = [{name: row[name] for name in columns} for row in described.layer_rows()]
-        outcome.tables.append(ResultTable("", "", rows))
-        outcome.plots.append(described.along_channels(version)._replace(name=""))
+        results.tables.append(ResultTable("", "", rows))
+        results.plots.append(described.along_channels(version)._replace(name=""))
 
-    def clustering(self, outcome: Outcome) -> None:
-        by_layer = self._described(outcome, self._main(outcome)).by_layer()
+    def clustering(self, results: Results) -> None:
+        by_layer = self._described(results, self._main(results)).by_layer()
         last = [*by_layer.values()][-1]
         one = max(last, key=lambda own: sum(len(meaning.synonyms) for meaning in own.meanings))
-        outcome.departures.append("The channel is the last layer's with the most merged atoms.")
+        results.departures.append("The channel is the last layer's with the most merged atoms.")
         counts = Counter(itertools.chain(*one.patch_atoms))
         naive = [(atom, count / counts.total()) for atom, count in counts.most_common()]
         merged = [
             (" = ".join([m.atom, *m.synonyms]), m.count / counts.total()) for m in one.meanings
         ]
         where = f"{one.layer}, channel {one.channel}"
-        outcome.examples += [
-            Example(f"{where}: naive", text=f"CPE {one.naive_cpe:.3f}", bars=naive),
-            Example(f"{where}: clustered", text=f"CPE {one.clustered_cpe:.3f}", bars=merged),
+        results.examples += [
+            Illustration(f"{where}: naive", text=f"CPE {one.naive_cpe:.3f}", bars=naive),
+            Illustration(f"{where}: clustered", text=f"CPE {one.clustered_cpe:.3f}", bars=merged),
         ]
 
-    def atom_counts(self, outcome: Outcome) -> None:
-        rows = self._described(outcome, self._main(outcome)).layer_rows()
+    def atom_counts(self, results: Results) -> None:
+        rows = self._described(results, self._main(results)).layer_rows()
         columns, layers = ("Atoms", "After clustering"), [row["Layer"] for row in rows]
         table = [{name: row[name] for name in ("Layer", "Channels", *columns)} for row in rows]
         series = {name: (layers, [row[name] for row in rows]) for name in columns}
-        outcome.tables.append(ResultTable("", "", table))
-        outcome.plots.append(Plot("", "Layer", "Distinct atoms a channel", series))
+        results.tables.append(ResultTable("", "", table))
+        results.plots.append(Plot("", "Layer", "Distinct atoms a channel", series))
 
     def _compare(
-        self, outcome: Outcome, models: Sequence[str], rankings: Sequence[str]
+        self, results: Results, models: Sequence[str], rankings: Sequence[str]
     ) -> list[Plot]:
-        wanted = itertools.product(self._present(outcome, models), rankings)
-        results = compare_entropies({pair: self._described(outcome, *pair) for pair in wanted})
-        outcome.tables += [table for table in results.tables[:1] if table.rows]
-        return [plot._replace(name="") for plot in results.plots if plot.series]
+        wanted = itertools.product(self._present(results, models), rankings)
+        compared = compare_entropies({pair: self._described(results, *pair) for pair in wanted})
+        results.tables += [table for table in compared.tables[:1] if table.rows]
+        return [plot._replace(name="") for plot in compared.plots if plot.series]
 
-    def depths(self, outcome: Outcome) -> None:
+    def depths(self, results: Results) -> None:
         rankings = ["relevance", "activation"]
-        rankings += ["mutual_information"] * self._study.annotations.exists()
-        outcome.plots += self._compare(outcome, self._study.models, rankings)[:1]
+        rankings += ["mutual_information"] * self._setup.annotations.exists()
+        results.plots += self._compare(results, self._setup.models, rankings)[:1]
 
-    def architectures(self, resnet: str, outcome: Outcome) -> None:
-        outcome.plots += self._compare(outcome, [resnet, self._clip], ["relevance"])[1:]
+    def architectures(self, resnet: str, results: Results) -> None:
+        results.plots += self._compare(results, [resnet, self._clip], ["relevance"])[1:]
 
-    def channels(self, outcome: Outcome) -> None:
-        model = self._main(outcome)
-        ordered = sorted(self._described(outcome, model).channels, key=lambda one: one.cpe or 0)
-        atlas = self._study.opened(model, "relevance")[1].atlas
+    def channels(self, results: Results) -> None:
+        model = self._main(results)
+        ordered = sorted(self._described(results, model).channels, key=lambda one: one.cpe or 0)
+        atlas = self._setup.study(model, "relevance").atlas
         for one in (*spread(ordered[:-1], _SHOWN_CHANNELS - 1), ordered[-1]):
             patches = [patch.masked() for patch in atlas.patches(one.layer, one.channel)]
             likeliest = sorted(one.meanings, key=lambda meaning: -meaning.probability)
             bars = [(meaning.atom, meaning.probability) for meaning in likeliest[:_SHOWN_ATOMS]]
             title = f"{one.layer}, channel {one.channel}: CPE {one.cpe:.3f}"
             text = "" if one.name else "No word was shown to fit these patches."
-            outcome.examples.append(Example(title, patches, text, bars))
+            results.examples.append(Illustration(title, patches, text, bars))
 
     def _cases(
-        self, outcome: Outcome, model: str, count: int, paper: int = 0
-    ) -> list[judging.Case]:
-        self._described(outcome, model)
-        cases, source = self._study.cases(model, count), self._study.labelled
+        self, results: Results, model: str, count: int, paper: int = 0
+    ) -> list[judging.JudgedCase]:
+        self._described(results, model)
+        cases, source = self._setup.cases(model, count), self._setup.labelled
         assert source is not None
         size = f"; the paper has {paper} of ImageNet's" * (len(cases) < paper)
-        outcome.departures.append(f"{len(cases)} photos of {'/'.join(source.parts[-2:])}{size}.")
+        results.departures.append(f"{len(cases)} photos of {'/'.join(source.parts[-2:])}{size}.")
         if self.hosted is None:
-            outcome.departures.append(
+            results.departures.append(
                 "The captioner and the filter are local, and a template narrates."
             )
         return cases
 
-    def explanations(self, methods: Sequence[str], outcome: Outcome) -> None:
-        outcome.departures += [_BASELINE] * (len(methods) > 1)
-        for case in self._cases(outcome, self._main(outcome), _SHOWN_PHOTOS):
+    def explanations(self, methods: Sequence[str], results: Results) -> None:
+        results.departures += [_BASELINE] * (len(methods) > 1)
+        for case in self._cases(results, self._main(results), _SHOWN_PHOTOS):
             for method in methods:
                 title = f"{method}: {case.prediction}, labelled {case.label}"
-                outcome.examples.append(Example(title, [case.picture], case.texts[method]))
+                results.examples.append(Illustration(title, [case.picture], case.texts[method]))
 
-    def judged(self, model: str | None, outcome: Outcome) -> None:
-        outcome.departures.append(_BASELINE)
-        for own in self._present(outcome, [model]) if model else [self._main(outcome)]:
-            cases = self._cases(outcome, own, self._study.sizes.samples, FULL.samples)
-            outcome.tables += judging.judge_results(cases, str(self.hosted)).tables
+    def judged(self, model: str | None, results: Results) -> None:
+        results.departures.append(_BASELINE)
+        for own in self._present(results, [model]) if model else [self._main(results)]:
+            cases = self._cases(results, own, self._setup.sizes.samples, FULL.samples)
+            results.tables += judging.judge_results(cases, str(self.hosted)).tables
 
-    def rating_page(self, page: str, outcome: Outcome) -> None:
-        model, sizes = self._main(outcome), self._study.sizes
-        cases = self._cases(outcome, model, sizes.rated, FULL.rated)
-        channels = self._described(outcome, model).channels
-        atlas = self._study.opened(model, "relevance")[1].atlas
-        study = ratings.blinded_study(atlas, channels, cases, sizes.pairs)
-        self._write_study(study)
+    def rating_page(self, page: str, results: Results) -> None:
+        model, sizes = self._main(results), self._setup.sizes
+        cases = self._cases(results, model, sizes.rated, FULL.rated)
+        channels = self._described(results, model).channels
+        atlas = self._setup.study(model, "relevance").atlas
+        blinded = ratings.blinded_study(atlas, channels, cases, sizes.pairs)
+        self._write_study(blinded)
         text = f"Send raters evaluation/ratings/rate-{page}.html, and not the key beside it."
         if page == "channels":
-            outcome.departures.append(f"{sizes.pairs} pairs, and none of MILAN's channels.")
-            outcome.examples.append(
-                Example("The first pair", [*itertools.chain(*study.pairs[0]["rows"])], text)
+            results.departures.append(f"{sizes.pairs} pairs, and none of MILAN's channels.")
+            results.examples.append(
+                Illustration("The first pair", [*itertools.chain(*blinded.pairs[0]["rows"])], text)
             )
         else:
-            outcome.departures.append(_BASELINE)
-            outcome.examples.append(Example("The first photo", [study.cases[0]["picture"]], text))
+            results.departures.append(_BASELINE)
+            results.examples.append(
+                Illustration("The first photo", [blinded.cases[0]["picture"]], text)
+            )
 
-    def rated(self, table: str, outcome: Outcome) -> None:
-        key = self._study.workdir / "evaluation" / "ratings" / "key.json"
-        results = ratings.agreement(key, self._rating_files)
-        outcome.departures.append("The departures of Figures S6 and S7 hold here too.")
-        outcome.tables += [own for own in results.tables if own.name == table]
-        outcome.found += [] if outcome.tables else [_RATERS]
+    def rated(self, table: str, results: Results) -> None:
+        key = self._setup.workdir / "evaluation" / "ratings" / "key.json"
+        agreed = ratings.agreement(key, self._rating_files)
+        results.departures.append("The departures of Figures S6 and S7 hold here too.")
+        results.tables += [own for own in agreed.tables if own.name == table]
+        results.needs += [] if results.tables else [_RATERS]
 
 
-def _prompt(name: str, outcome: Outcome) -> None:
+def _prompt(name: str, results: Results) -> None:
     from ...language.endpoint import prompts
 
-    outcome.departures.append(_OWN_WORDS)
-    outcome.examples.append(Example("Our prompt", text=getattr(prompts, name)))
+    results.departures.append(_OWN_WORDS)
+    results.examples.append(Illustration("Our prompt", text=getattr(prompts, name)))
 
 
-def _rubric(outcome: Outcome) -> None:
-    outcome.departures.append(_OWN_WORDS)
+def _rubric(results: Results) -> None:
+    results.departures.append(_OWN_WORDS)
     rows = [{"Criterion": name.capitalize(), "Scores": text} for name, text in RUBRIC.items()]
-    outcome.tables.append(ResultTable("", "", rows))
+    results.tables.append(ResultTable("", "", rows))
 
 
-def items(study: Study, clip: str, rating_files: Sequence[str], write: WriteStudy) -> list[Item]:
-    steps, bound = _Steps(study, clip, rating_files, write), functools.partial
+def items(
+    setup: CoeSetup, clip: str, rating_files: Sequence[str], write: WriteStudy
+) -> list[PaperItem]:
+    steps, bound = _ItemRunner(setup, clip, rating_files, write), functools.partial
     how = "Put ImageNet's validation photos, in class folders, in imagenet/val under --data."
-    probes = Need("Probe photos", study.probes is not None, how)
-    labelled = Need("Labelled photos", study.labelled is not None, how)
+    probes = Need("Probe photos", setup.probes is not None, how)
+    labelled = Need("Labelled photos", setup.labelled is not None, how)
     hosted = Need(
         "A hosted judge",
         steps.hosted is not None,
@@ -225,37 +230,39 @@ def items(study: Study, clip: str, rating_files: Sequence[str], write: WriteStud
     )
     annotated = Need(
         "The probes' annotations",
-        study.annotations.exists(),
+        setup.annotations.exists(),
         "For mutual information, put a table of images and concepts in --data/annotations.csv.",
     )
-    raters, main = _RATERS._replace(present=bool(rating_files)), study.wanted(study.models[-1])
-    resnet = next((model for model in study.models if "resnet50" in model), study.models[-1])
+    raters, main = _RATERS._replace(present=bool(rating_files)), setup.wanted(setup.models[-1])
+    resnet = next((model for model in setup.models if "resnet50" in model), setup.models[-1])
 
     def item(
         number: str,
         title: str,
         claim: str,
-        run: Callable[[Outcome], None],
+        run: Callable[[Results], None],
         required: Sequence[Need] = (probes,),
         others: Sequence[Need] = (main,),
-    ) -> Item:
+    ) -> PaperItem:
         can_run = all(need.present for need in required)
-        return Item(number, title, claim, [*required, *others], run if can_run else None)
+        return PaperItem(number, title, claim, [*required, *others], run if can_run else None)
 
-    def prompt(number: str, task: str, name: str) -> Item:
+    def prompt(number: str, task: str, name: str) -> PaperItem:
         claim = "It gives the prompt's template."
-        return Item(f"Table {number}", f"The prompt for {task}", claim, (), bound(_prompt, name))
+        return PaperItem(
+            f"Table {number}", f"The prompt for {task}", claim, (), bound(_prompt, name)
+        )
 
     both, judged = (probes, labelled), (probes, labelled, hosted)
     return [
-        *(Item(n, "In the main paper", _UNKNOWN) for n in ("Figure 1", "Figure 2", "Table 1")),
+        *(PaperItem(n, "In the main paper", _UNKNOWN) for n in ("Figure 1", "Figure 2", "Table 1")),
         item(
             "Figure 3",
             "CPE along the channels",
             "Stages 1 and 4 are the least polysemantic.",
             bound(steps.along_channels, "cpe"),
         ),
-        Item("Table 3", "In the main paper", _UNKNOWN),
+        PaperItem("Table 3", "In the main paper", _UNKNOWN),
         prompt("S1", "describing a channel", "DESCRIBE"),
         prompt("S2", "narrating a circuit", "NARRATE_BY_CHANNEL"),
         prompt("S3", "judging an explanation", "JUDGE"),
@@ -284,14 +291,14 @@ def items(study: Study, clip: str, rating_files: Sequence[str], write: WriteStud
             "By activation it falls with depth, and by relevance it does not. It is lowest by "
             "mutual information.",
             steps.depths,
-            others=[annotated, *map(study.wanted, study.models)],
+            others=[annotated, *map(setup.wanted, setup.models)],
         ),
         item(
             "Figure S5",
             "ResNet-50 beside CLIP's image tower",
             "CLIP's is the more polysemantic. Both are lowest in stage 4.",
             bound(steps.architectures, resnet),
-            others=[study.wanted(resnet), study.wanted(clip)],
+            others=[setup.wanted(resnet), setup.wanted(clip)],
         ),
         item(
             "Table S4",
@@ -299,7 +306,7 @@ def items(study: Study, clip: str, rating_files: Sequence[str], write: WriteStud
             "Their patches look more mixed as CPE rises.",
             steps.channels,
         ),
-        Item("Table S5", "The criteria", "Three criteria, each from 0 to 2.", (), _rubric),
+        PaperItem("Table S5", "The criteria", "Three criteria, each from 0 to 2.", (), _rubric),
         item(
             "Figure S6",
             "The page for comparing channels",
@@ -337,7 +344,7 @@ def items(study: Study, clip: str, rating_files: Sequence[str], write: WriteStud
             "Places365, and 5.31 to 4.73 on chest X-rays.",
             bound(steps.judged, VIT),
             judged,
-            [study.wanted(VIT), *_OWN_MODELS],
+            [setup.wanted(VIT), *_OWN_MODELS],
         ),
         item(
             "Table S7",

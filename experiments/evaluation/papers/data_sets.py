@@ -19,7 +19,7 @@ from ...workdir.extraction import Extractor
 from ...workdir.models import LazyEncoder
 from ...workdir.settings import FitInputs
 from .. import benchmark
-from .items import Need
+from ..results import Need
 
 _ATTRIBUTES = {"cub": cub_bank, "awa2": awa_bank}
 

@@ -1,81 +1,43 @@
 """A paper's table or figure: what it needs, and what came of running it."""
 
-import dataclasses
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from PIL import Image
-
 from bridge.progress import logger
 
-from ..results import Plot, ResultTable
+from ..results import Need, Results
 
 
-class Need(NamedTuple):
-    what: str
-    present: bool | None  # None for a model, which is downloaded when it is first used
-    how: str  # to supply it
+class PaperItem(NamedTuple):
+    """One of a paper's tables or figures."""
 
-
-class Example(NamedTuple):
-    title: str
-    pictures: Sequence[Image.Image] = ()
-    text: str = ""
-    bars: Sequence[tuple[str, float]] = ()
-
-
-@dataclasses.dataclass
-class Outcome:
-    tables: list[ResultTable] = dataclasses.field(default_factory=list)
-    plots: list[Plot] = dataclasses.field(default_factory=list)
-    examples: list[Example] = dataclasses.field(default_factory=list)
-    departures: list[str] = dataclasses.field(default_factory=list)
-    found: list[Need] = dataclasses.field(default_factory=list)  # once models have been tried
-    failures: list[str] = dataclasses.field(default_factory=list)
-
-    def attempt(self, subject: str, step: Callable[[], None]) -> None:
-        """A step that fails is noted, and the others go on."""
-        try:
-            step()
-        except Exception as error:
-            self.failures.append(f"{subject}: {' '.join(str(error).split()) or repr(error)}")
-            logger.warning("%s", self.failures[-1])
-
-
-class Item(NamedTuple):
     number: str  # as in "Table 1"
     title: str
     claim: str  # what the paper finds there, or why there is nothing to run
     needs: Sequence[Need] = ()
-    run: Callable[[Outcome], None] | None = None  # fills in all that the present needs allow
+    fill_in: Callable[[Results], None] | None = None  # with all that the present needs allow
 
+    def run(self) -> Results:
+        """Runs what can be run of it. A failure is noted in the results, and not raised."""
+        results, fill_in = Results(self.title), self.fill_in
+        if fill_in is not None:
+            logger.info("%s: %s", self.number, self.title)
+            results.attempt(self.number, lambda: fill_in(results))
+        return results
 
-class Result(NamedTuple):
-    item: Item
-    outcome: Outcome
+    def lacks(self, results: Results) -> list[Need]:
+        """Lists what it needs and did not have."""
+        latest = {need.what: need for need in (*self.needs, *results.needs)}
+        return [need for need in latest.values() if need.present is False]
 
-    @property
-    def needs(self) -> list[Need]:
-        return list({need.what: need for need in (*self.item.needs, *self.outcome.found)}.values())
-
-    @property
-    def status(self) -> str:
-        outcome, lacks = self.outcome, any(need.present is False for need in self.needs)
-        if outcome.failures:
+    def status(self, results: Results) -> str:
+        """Says how far it got, in a few words."""
+        if results.failures:
             return "failed"
-        if outcome.tables or outcome.plots or outcome.examples:
-            return "done in part" if lacks else "done"
-        return "lacks what it needs" if lacks else "nothing to run"
-
-
-def run_item(item: Item) -> Result:
-    outcome, run = Outcome(), item.run
-    if run is not None:
-        logger.info("%s: %s", item.number, item.title)
-        outcome.attempt(item.number, lambda: run(outcome))
-    outcome.departures = list(dict.fromkeys(outcome.departures))
-    return Result(item, outcome)
+        if results.tables or results.plots or results.examples:
+            return "done in part" if self.lacks(results) else "done"
+        return "lacks what it needs" if self.lacks(results) else "nothing to run"
 
 
 def _spellings(number: str) -> set[str]:
@@ -83,7 +45,7 @@ def _spellings(number: str) -> set[str]:
     return {own, kind + own, kind[:3] + own}
 
 
-def chosen(items: Sequence[Item], names: Iterable[str] | None) -> list[Item]:
+def chosen(items: Sequence[PaperItem], names: Iterable[str] | None) -> list[PaperItem]:
     """By names such as "Table A.1", "fig4" or "S8", in the paper's order."""
     wanted = set()
     for name in names or ():

@@ -20,7 +20,7 @@ MAX_LENGTH = 10
 PER_CLASS = 10
 
 
-class Edge(NamedTuple):
+class Relation(NamedTuple):
     class_name: str
     concept: str
     relation: str
@@ -31,7 +31,7 @@ def _term(uri: str) -> str:
     return re.sub(r"^(?:a|an|the) ", "", class_key(uri.split("/")[3]))
 
 
-def read_edges(path: PathLike, classes: Sequence[str]) -> Iterator[Edge]:
+def read_edges(path: PathLike, classes: Sequence[str]) -> Iterator[Relation]:
     """The valid English edges that touch a class, in either direction, line by line."""
     names = {class_key(name): name for name in classes}
     opener = gzip.open if Path(path).suffix == ".gz" else open
@@ -48,7 +48,7 @@ def read_edges(path: PathLike, classes: Sequence[str]) -> Iterator[Edge]:
                     continue
                 for own, other in (ends, ends[::-1]):
                     if own in names:
-                        yield Edge(names[own], other, relation, json.loads(cells[4])["weight"])
+                        yield Relation(names[own], other, relation, json.loads(cells[4])["weight"])
     except (EOFError, gzip.BadGzipFile, KeyError, ValueError) as error:
         raise ValueError(f"{path} is not a whole ConceptNet dump: {error}") from error
 

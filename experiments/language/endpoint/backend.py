@@ -3,10 +3,10 @@
 from bridge.errors import require_bridge
 
 from ..backend import Context, Steps
-from .settings import Settings
+from .settings import EndpointSettings
 
 
-class Endpoint(Settings):
+class Endpoint(EndpointSettings):
     """Any OpenAI-compatible server as the language back end. Images and text are sent to it.
 
     Args:

@@ -17,7 +17,7 @@ from ...workdir.hashing import digest
 from ...workdir.views import data_url
 from ..errors import BackendError, ItemError
 from .connection import Connection, answer_of
-from .settings import Settings
+from .settings import EndpointSettings
 
 _FAILURES_BEFORE_STOPPING = 6  # in a row
 _OPENINGS = 50  # how many braces of a reply are tried as the start of its JSON
@@ -26,7 +26,7 @@ _IMAGE_TOKENS, _MINI_IMAGE_TOKENS, _REPLY_TOKENS = 85, 2833, 400
 _LONGEST_TOKEN = 5  # characters, on average over a prompt
 
 
-class Request(NamedTuple):
+class ChatRequest(NamedTuple):
     instruction: str
     data: Any  # sent as JSON
     schema: Any  # a pydantic model
@@ -48,7 +48,7 @@ def _parsed(text: str, schema: Any) -> Any:
     raise ValueError(faults[0] if faults else f"it holds no JSON: {answer}")
 
 
-def _messages(request: Request) -> list[Any]:
+def _messages(request: ChatRequest) -> list[Any]:
     """Some servers ignore `response_format`, so the instruction asks for the shape as well."""
     shape = json.dumps(request.schema.model_json_schema())
     instruction = (
@@ -75,7 +75,7 @@ def _check_read_whole(messages: list[Any], read: Any) -> None:
 
 
 class Client:
-    def __init__(self, endpoint: Settings, cache: Cache):
+    def __init__(self, endpoint: EndpointSettings, cache: Cache):
         self.endpoint = endpoint
         self.key = digest(endpoint.model, endpoint.url, endpoint.contact_sheet)
         self._replies = cache.records("replies", endpoint.model, endpoint.url)
@@ -84,7 +84,7 @@ class Client:
         self._calls = self._tokens = self._failures_in_a_row = 0
         self._stopped: BackendError | None = None
 
-    def _key(self, request: Request) -> str:
+    def _key(self, request: ChatRequest) -> str:
         return digest(
             request.instruction, request.data, request.schema.__name__, request.pictures_key
         )
@@ -93,7 +93,7 @@ class Client:
         per_image = _MINI_IMAGE_TOKENS if "4o-mini" in self.endpoint.model else _IMAGE_TOKENS
         return characters // 4 + images * per_image + _REPLY_TOKENS
 
-    def check_budget(self, requests: Sequence[Request], further_calls: int = 0) -> None:
+    def check_budget(self, requests: Sequence[ChatRequest], further_calls: int = 0) -> None:
         """Logs what the uncached requests and some small further ones cost; raises past a cap."""
         new = [request for request in requests if self._replies.get(self._key(request)) is None]
         calls = len(new) + further_calls
@@ -115,7 +115,7 @@ class Client:
             "tokens; raise max_calls or max_tokens to go on. Replies so far are kept."
         )
 
-    def ask(self, request: Request) -> Any:
+    def ask(self, request: ChatRequest) -> Any:
         """The result, from the cache if possible. Only replies that could be read are cached."""
         key = self._key(request)
         if (cached := self._replies.get(key)) is not None:
@@ -133,14 +133,14 @@ class Client:
         self._replies.put(key, text)
         return result
 
-    def _read(self, request: Request, text: str) -> Any:
+    def _read(self, request: ChatRequest, text: str) -> Any:
         try:
             return request.read(_parsed(text, request.schema))
         except ValueError as error:
             cause = self._connection.printable(error)
             raise ItemError(f"The reply is malformed: {cause}") from None
 
-    def _count_failure(self, request: Request, error: ItemError) -> None:
+    def _count_failure(self, request: ChatRequest, error: ItemError) -> None:
         with self._lock:
             self._failures_in_a_row += 1
             if self._failures_in_a_row < _FAILURES_BEFORE_STOPPING:
@@ -152,10 +152,10 @@ class Client:
         )
         raise self._stopped from None
 
-    def ask_all(self, requests: Sequence[Request]) -> Iterator[Any]:
+    def ask_all(self, requests: Sequence[ChatRequest]) -> Iterator[Any]:
         """Each request's result or `ItemError`, in order."""
 
-        def attempt(request: Request) -> Any:
+        def attempt(request: ChatRequest) -> Any:
             try:
                 return self.ask(request)
             except ItemError as error:
@@ -171,7 +171,7 @@ class Client:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _complete(self, request: Request) -> Any:
+    def _complete(self, request: ChatRequest) -> Any:
         with self._lock:
             if self._stopped is not None:
                 raise self._stopped
@@ -186,7 +186,7 @@ class Client:
         _check_read_whole(messages, getattr(usage, "prompt_tokens", None))
         return completion
 
-    def _send(self, request: Request) -> str:
+    def _send(self, request: ChatRequest) -> str:
         connection = self._connection
         was_allowed, completion = connection.allows_thinking, self._complete(request)
         if not was_allowed and connection.ran_out_thinking(completion):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from ..errors import BackendError, ItemError
-from .settings import Settings, service_of
+from .settings import EndpointSettings, service_of
 
 MAX_REPLY_CHARACTERS = 200_000
 # Services count the limit against their rate limits, so it is raised only for a model that thinks.
@@ -60,7 +60,7 @@ def _message(body: Any) -> str:
 class Connection:
     """A `BackendError` from it means that no further request can succeed."""
 
-    def __init__(self, endpoint: Settings):
+    def __init__(self, endpoint: EndpointSettings):
         self._endpoint, self._dialect, self._answered = endpoint, Dialect(), False
         self._secret = os.environ.get(endpoint.key_variable or "", "").strip()
 

@@ -23,7 +23,7 @@ def service_of(url: str) -> tuple[str, str, str]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class EndpointSettings:
     """The fields of an `Endpoint`, which documents them."""
 
     model: str

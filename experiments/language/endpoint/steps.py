@@ -15,7 +15,7 @@ from ..patches import ChannelPatches, PhotoPatch
 from ..protocols import CRITERIA, Candidates, Verdict
 from ..story import elsewhere, steps_of
 from . import prompts
-from .client import Client, Request
+from .client import ChatRequest, Client
 
 _MAX_ATOM_LENGTH = 60
 _CAPTION_WORDS = 40
@@ -79,8 +79,13 @@ def _by_step(facts: Facts) -> dict[str, Any]:
 
 def _by_channel(facts: Facts) -> dict[str, Any]:
     links = [
-        {"layer": layer, "channel": channel, "name": atom, "relevance": round(weight, 2)}
-        for layer, channel, weight, atom, _ in facts.nodes
+        {
+            "layer": node.layer,
+            "channel": node.channel,
+            "name": node.atom,
+            "relevance": round(node.weight, 2),
+        }
+        for node in facts.nodes
     ]
     return {"chain": links}
 
@@ -99,7 +104,7 @@ class RemoteSteps:
         self._describe = self._own.get("describe", prompts.DESCRIBE)
         self.key = digest(client.key, self._describe)
 
-    def _description(self, channel: ChannelPatches) -> Request:
+    def _description(self, channel: ChannelPatches) -> ChatRequest:
         count, sheet = len(channel.patches), self._client.endpoint.contact_sheet
 
         def pictures() -> list[Image.Image]:
@@ -107,7 +112,7 @@ class RemoteSteps:
             return [contact_sheet(cut)] if sheet else cut
 
         layout = "numbered tiles of one picture" if sheet else "one picture each, in order"
-        return Request(
+        return ChatRequest(
             self._describe.replace("{N}", str(count)),
             {"patches": count, "numbered_from": 1, "layout": layout},
             prompts.Description,
@@ -123,7 +128,7 @@ class RemoteSteps:
     def describe(self, channels: Sequence[ChannelPatches]) -> Iterator[Atoms | ItemError]:
         return self._client.ask_all([*map(self._description, channels)])
 
-    def _about(self, picture: Image.Image, request: Request) -> Any:
+    def _about(self, picture: Image.Image, request: ChatRequest) -> Any:
         shown = request._replace(
             images=1, pictures=lambda: [picture], pictures_key=digest(np.asarray(picture))
         )
@@ -134,7 +139,7 @@ class RemoteSteps:
             return _text(reply.caption, _CAPTION_WORDS)
 
         instruction = self._own.get("caption", prompts.CAPTION)
-        return self._about(picture, Request(instruction, {}, prompts.Caption, read))
+        return self._about(picture, ChatRequest(instruction, {}, prompts.Caption, read))
 
     def choose(self, caption: str, nodes: Sequence[Candidates]) -> list[str]:
         listed = [{"number": i, "meanings": node.atoms} for i, node in enumerate(nodes, 1)]
@@ -144,7 +149,7 @@ class RemoteSteps:
 
         instruction = self._own.get("filter", prompts.CHOOSE)
         return self._client.ask(
-            Request(instruction, {"caption": caption, "nodes": listed}, prompts.Choices, read)
+            ChatRequest(instruction, {"caption": caption, "nodes": listed}, prompts.Choices, read)
         )
 
     def narrate(self, facts: Facts, objections: Sequence[str]) -> str:
@@ -160,7 +165,7 @@ class RemoteSteps:
         ours = prompts.NARRATE_BY_CHANNEL if by_channel else prompts.NARRATE
         instruction = self._own.get("narrate", ours)
         return self._client.ask(
-            Request(instruction, data, prompts.Narrative, lambda reply: _text(reply.narrative))
+            ChatRequest(instruction, data, prompts.Narrative, lambda reply: _text(reply.narrative))
         )
 
     def judge(self, photo: PhotoPatch, label: str | None, prediction: str, text: str) -> Verdict:
@@ -171,4 +176,4 @@ class RemoteSteps:
 
         data = {"label": label, "prediction": prediction, "explanation": text}
         instruction = self._own.get("judge", prompts.JUDGE)
-        return self._about(photo.picture(), Request(instruction, data, prompts.Grades, read))
+        return self._about(photo.picture(), ChatRequest(instruction, data, prompts.Grades, read))

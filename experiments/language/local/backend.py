@@ -3,18 +3,15 @@
 import dataclasses
 
 from ...inputs.lists import Names, read_concepts
-from ...workdir.hashing import digest
 from ..backend import Context, Steps
 from ..template import Template
-from ..vocabulary.words import entries
 from .captioner import CaptionModel
 from .describer import LocalDescriber
-from .region_words import RegionWords
+from .namer import RegionNamer
 from .scoring import WordScorer
 from .steps import LocalFilter, LocalJudge
 
-# Part of the cache key: raise it when the same patches would get other atoms.
-_DESCRIBER_VERSION = 8
+_CAPTIONER = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,11 +20,12 @@ class LocalBackend:
 
     Args:
         vocabulary: More words for the describer, such as the terms of your field.
-        captioner: A transformers image-text-to-text model, by name or folder.
+        captioner: A transformers image-text-to-text model, by name or folder. The default one
+            runs only for a filter or a narrator of your own, since ours read no caption.
     """
 
     vocabulary: Names | None = None
-    captioner: str = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    captioner: str = _CAPTIONER
 
     def __post_init__(self) -> None:
         if self.vocabulary is not None:
@@ -35,20 +33,14 @@ class LocalBackend:
 
     def open(self, context: Context) -> Steps:
         scorer = word_scorer(context, self)
-        key = digest(
-            _DESCRIBER_VERSION,
-            context.models.encoder.fingerprint,
-            context.reference,
-            context.competence.key,
-            entries(),
-            scorer.own,
-        )
+        namer = RegionNamer(scorer)
         return Steps(
-            describer=LocalDescriber(scorer, context, key),
+            describer=LocalDescriber(scorer, context),
             captioner=CaptionModel(context.models.cache, self.captioner),
-            filter=LocalFilter(RegionWords(scorer)),
+            filter=LocalFilter(namer),
             narrator=Template(),
-            judge=LocalJudge(RegionWords(scorer)),
+            judge=LocalJudge(namer),
+            wants_caption=self.captioner != _CAPTIONER,
         )
 
 

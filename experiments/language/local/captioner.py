@@ -1,9 +1,7 @@
 """Captions from a small vision-language chat model."""
 
-import numpy as np
 from PIL import Image
 
-from ...workdir.hashing import digest
 from ..text_models import Pretrained
 
 
@@ -12,8 +10,7 @@ class CaptionModel(Pretrained):
     _reducible = True
 
     def caption(self, picture: Image.Image) -> str:
-        key = digest(np.asarray(picture))
-        return self._cache.records("captions", self.key).fetch(key, lambda: self._write(picture))
+        return self._cache.memoised(self._write, "captions", self.key)(picture)
 
     def _write(self, picture: Image.Image) -> str:
         model, processor = self._loaded

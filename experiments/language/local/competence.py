@@ -13,10 +13,9 @@ import numpy as np
 import coe_jax
 from bridge.assumptions import note
 from bridge.progress import logger, spread
-from coe_jax.bottleneck.model import probabilities
+from coe_jax.bottleneck import probabilities
 
 from ...inputs.classes import UNLABELLED
-from ...workdir.cache import RecordStore
 from ...workdir.cached import CachedModels
 from ...workdir.hashing import digest
 from ..vocabulary.embeddings import vocabulary_embeddings
@@ -56,8 +55,9 @@ class Competence:
         self.key = digest(models.encoder.trusted or list(names))
 
     @property
-    def _records(self) -> RecordStore:
-        return self._cache.records("competence", self._views.key, self._encoder.fingerprint)
+    def _store(self) -> tuple[str, str, str]:
+        """The kind and the settings under which its measurements are cached."""
+        return "competence", self._views.key, self._encoder.fingerprint
 
     def _measure(self, photos: list[list[str]], names: list[str]) -> list[float]:
         """A third of the photos is enough, if nearly all of those are recognised."""
@@ -82,7 +82,7 @@ class Competence:
         offered = present + spread(absent, _MOST_CLASSES)[: _MOST_CLASSES - len(present)]
         sample = [spread(photos[index], _PHOTOS // len(present)) for index in present]
         names = [self._names[index] for index in offered]
-        return self._records.fetch(digest(sample, names), lambda: self._measure(sample, names))
+        return self._cache.memoised(self._measure, *self._store)(sample, names)
 
     def examples(self, index: int) -> list[str]:
         """Picks a few photos of a class. For the commonest classes, the test has encoded these."""
@@ -104,7 +104,7 @@ class Competence:
         known = {key: index for key, index in classes.items() if index != UNLABELLED}
         if not self.has_names or len(known) <= _LABELLED_ENOUGH * len(classes):
             keys = spread(list(classes), _PHOTOS // 3)
-            everyday = self._records.fetch(digest(keys), lambda: self._share_of_everyday(keys))
+            everyday = self._cache.memoised(self._share_of_everyday, *self._store)(keys)
             if everyday > _MOSTLY_EVERYDAY:
                 return None
             lacking = "photos without labels" if self.has_names else "classes without names"

@@ -8,15 +8,19 @@ import numpy as np
 
 import coe_jax
 from bridge.progress import batched
-from coe_jax.audit.marks import COMPARED, find_mark
-from coe_jax.chain.atoms import SHOWN
+from coe_jax.audit import COMPARED, find_mark
+from coe_jax.chain import SHOWN
 
-from ..atoms import ATOMS_PER_PATCH, Description, folds
+from ...workdir.hashing import digest
+from ..atoms import ATOMS_PER_PATCH, ChannelDescription, folds
 from ..backend import Context
 from ..patches import MASK_THRESHOLD, PATCHES_PER_CHANNEL, ChannelPatches, PhotoPatch
+from ..vocabulary.words import entries
 from . import marks
+from .namer import RegionNamer
 from .scoring import WordScorer
 
+_VERSION = 8  # part of the cache key: raise it when the same patches would get other atoms
 # Fewer channels at a time would read each photo's tokens more often, and more would not fit.
 _CHANNELS_AT_ONCE = 512
 _CONTEXT = 4  # what a thing loses in the least of patches, at the very start of a network
@@ -36,9 +40,21 @@ class _Seen(NamedTuple):
 class LocalDescriber:
     name = "local"
 
-    def __init__(self, scorer: WordScorer, context: Context, key: str):
-        self._scorer, self._context, self.key = scorer, context, key
+    def __init__(self, scorer: WordScorer, context: Context):
+        self._scorer, self._context, self._namer = scorer, context, RegionNamer(scorer)
         self._small = functools.lru_cache(512)(self._shrink)
+
+    @functools.cached_property
+    def key(self) -> str:
+        """All that its answers depend on. Asking for this may load the encoder."""
+        return digest(
+            _VERSION,
+            self._context.models.encoder.fingerprint,
+            self._context.reference,
+            self._context.competence.key,
+            entries(),
+            self._scorer.own,
+        )
 
     def prepare(self, images: Sequence[str]) -> None:
         self._scorer.regions.prepare(images)
@@ -58,8 +74,8 @@ class LocalDescriber:
         mark = find_mark(small, others)
         if mark is None or (mark.mask & usual).sum() < _ON_MARK * usual.sum():
             return nothing
-        name = self._scorer.mark_name(mark.mask, [patches[i].picture() for i in mark.bearers[:2]])
-        return name, np.isin(np.arange(len(patches)), mark.bearers)
+        name = self._namer.mark_name(mark.mask, [patches[i].picture() for i in mark.with_mark[:2]])
+        return name, np.isin(np.arange(len(patches)), mark.with_mark)
 
     def _scores(self, channel: ChannelPatches, seen: _Seen) -> np.ndarray:
         """(`PATCHES_PER_CHANNEL`, encoded and measured words), padded with copies."""
@@ -74,7 +90,7 @@ class LocalDescriber:
         unseen = _CONTEXT * outside[rows, None] * (1 - channel.layer.depth)
         return np.hstack([things - unseen * (scorer.kinds != "own"), seen.looks[rows]])
 
-    def _describe(self, channel: ChannelPatches, seen: _Seen) -> Description:
+    def _describe(self, channel: ChannelPatches, seen: _Seen) -> ChannelDescription:
         count, (mark, marked) = len(channel.patches), self._mark(channel.patches)
         words = np.array([*self._scorer.columns, mark], object)
         scores = self._scores(channel, seen)
@@ -89,9 +105,9 @@ class LocalDescriber:
         found = coe_jax.common_atoms(stacked, present, atoms=ATOMS_PER_PATCH)
         shared = np.asarray(found.counts)[1 + fold_of[:count]] > 1
         foreseen = [words[row].tolist() for row in shared & (scores[:count] >= SHOWN)]
-        return Description(words[np.asarray(found.words)[0, :count]].tolist(), foreseen)
+        return ChannelDescription(words[np.asarray(found.words)[0, :count]].tolist(), foreseen)
 
-    def describe(self, channels: Sequence[ChannelPatches]) -> Iterator[Description]:
+    def describe(self, channels: Sequence[ChannelPatches]) -> Iterator[ChannelDescription]:
         regions = self._scorer.regions
         for batch in batched(channels, _CHANNELS_AT_ONCE):
             patches = [shown.patch for channel in batch for shown in channel.patches]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from coe_jax.audit.marks import MASK_SIDE
+from coe_jax.audit import MASK_SIDE
 
 _STRONG = 0.4
 _LINES_A_SIDE = 0.6  # the share of two sides of the photo that a border covers

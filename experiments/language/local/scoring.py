@@ -5,20 +5,20 @@ Encoded and measured words share one scale, on which a patch shows a word from `
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 import coe_jax
-from coe_jax.bottleneck.presence import word_z_scores, word_z_scores_in_photos
+from bridge.progress import batched
+from coe_jax.bottleneck import word_z_scores, word_z_scores_in_photos
 
 from ..atoms import normalize_atom
 from ..backend import Context
 from ..patches import MAP_SIZE, Patch, whole
 from ..vocabulary.lexicon import Vocabulary, open_vocabulary
 from ..vocabulary.words import Entry
-from . import marks
-from .crop_namer import CropNamer
 from .mosaics import Mosaics
 from .pixels import MEASURED
 from .regions import Regions
@@ -52,8 +52,8 @@ def _is_usable(entry: Entry) -> bool:
 class WordScorer:
     """Its words are the `encoded` ones, which the encoder scores, then those of `MEASURED`."""
 
-    def __init__(self, context: Context, own: Sequence[str]):
-        self._context = context
+    def __init__(self, context: Context, own: Sequence[str] = (), classes: Sequence[str] = ()):
+        self._context, self._classes = context, classes
         self._extractor, self._encoder = context.models.extractor, context.models.encoder
         self.own = [text for text in map(normalize_atom, own) if text and text not in MEASURED]
         self.regions = Regions(context.models)
@@ -62,7 +62,15 @@ class WordScorer:
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
         own = list(dict.fromkeys(self.own))
-        return open_vocabulary(self._extractor, self._encoder, (), own)
+        return open_vocabulary(self._extractor, self._encoder, self._classes, own)
+
+    @property
+    def knows_the_photos(self) -> bool:
+        """Whether the built-in words may be used."""
+        return self._context.competence.knows
+
+    def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
+        return self._extractor.texts(self._encoder, texts)
 
     @functools.cached_property
     def _usable(self) -> np.ndarray:
@@ -90,24 +98,23 @@ class WordScorer:
 
     def of_texts(self, images: Sequence[str], texts: Sequence[str]) -> np.ndarray:
         """(photos, texts): the encoder's cosines for any texts."""
-        words = self._extractor.texts(self._encoder, texts)
+        words = self.embed_texts(texts)
         return np.asarray(coe_jax.cosine_similarity(self.regions.wholes(images), words))
 
     def of_regions(self, regions: np.ndarray, photos: np.ndarray) -> np.ndarray:
         """(regions, encoded words), from the embeddings of regions and of each one's photo."""
         scores = np.asarray(word_z_scores_in_photos(regions, photos, self.vocabulary.lexicon))
-        may_speak = self._context.competence.knows | (self.kinds == "own")
+        may_speak = self.knows_the_photos | (self.kinds == "own")
         return np.where(may_speak, scores[:, self._usable], _NEVER)
 
-    def mark_name(self, mask: np.ndarray, pictures: Sequence[Image.Image]) -> str:
-        if not self._context.competence.knows:
-            return marks.plain_name(mask)
-        return CropNamer(self.mosaics, self.vocabulary).mark_name(mask, pictures)
+    def z_scores(self, embeddings: np.ndarray, texts: np.ndarray) -> np.ndarray:
+        """Scores embedded texts on embedded pictures, in standard deviations among all words."""
+        return np.asarray(word_z_scores(embeddings, self.vocabulary.lexicon.embeddings, texts))
 
-    def of_other_words(self, regions: np.ndarray, texts: Sequence[str]) -> np.ndarray:
-        """(regions, texts): as `of_regions`, for words that the vocabulary lacks."""
-        words = self._extractor.texts(self._encoder, texts)
-        return np.asarray(word_z_scores(regions, self.vocabulary.lexicon.embeddings, words))
+    def of_crops(self, crops: Sequence[Image.Image], texts: Any, across: int = 1) -> np.ndarray:
+        """Gives the `z_scores` of crops, which are encoded `across`² to a pass: (tiles, texts)."""
+        tiles = np.concatenate(self.mosaics.embed([*batched(crops, across**2)], across))
+        return self.z_scores(tiles, texts)
 
     def _baseline(self, regions: Sequence[Patch]) -> tuple[np.ndarray, np.ndarray]:
         """Each measured word's mean and spread."""

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coe_jax.audit.marks import alike
+from coe_jax.audit import alike
 
 from ..patches import PhotoPatch
 from ..protocols import Candidates, Verdict
 from . import marks
+from .namer import RegionNamer
 from .pixels import MEASURED
-from .region_words import RegionWords
 
 _EXAMPLES, _SAME_SHARE = 3, 0.4
 
@@ -29,13 +29,13 @@ class LocalFilter:
     caption does.
     """
 
-    def __init__(self, region_words: RegionWords):
-        self._region_words = region_words
+    def __init__(self, namer: RegionNamer):
+        self._namer = namer
 
     def _choice(self, node: Candidates) -> str | None:
         if node.atoms[0] in marks.NAMES and _same_pixels(node):
             return node.atoms[0]
-        return next(iter(self._region_words.seen(node.region, node.atoms)), None)
+        return next(iter(self._namer.seen(node.region, node.atoms)), None)
 
     def choose(self, caption: str, nodes: Sequence[Candidates]) -> Sequence[str | None]:
         return [*map(self._choice, nodes)]
@@ -44,12 +44,12 @@ class LocalFilter:
 class LocalJudge:
     """The three criteria as countable rules. Unlike a language model, it follows no argument."""
 
-    def __init__(self, region_words: RegionWords):
-        self._region_words = region_words
+    def __init__(self, namer: RegionNamer):
+        self._namer = namer
 
     def judge(self, photo: PhotoPatch, label: str | None, prediction: str, text: str) -> Verdict:
         atoms = sorted(set(re.findall(r'"([^"]+)"', text)) - {label, prediction})
-        fitting = set(self._region_words.seen(photo, atoms))
+        fitting = set(self._namer.seen(photo, atoms))
         share = len(fitting) / max(len(atoms), 1)
         covered = [prediction in text, bool(fitting - {*MEASURED}), bool(fitting & {*MEASURED})]
         length = np.mean([len(sentence.split()) for sentence in re.split(r"[.;:] ", text)])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coe_jax.arrays import unit_rows
-from coe_jax.bottleneck.presence import Lexicon, word_z_scores
+from coe_jax.bottleneck import Lexicon, word_z_scores
 
 from ...workdir.extraction import Extractor
 from ...workdir.models import LazyEncoder
@@ -76,7 +76,7 @@ def open_vocabulary(
         base_rates=np.array([_RARE if word.rare else 1 for word in words], np.float32),
         floors=np.array([_FLOORS.get(word.topic, 0) for word in words], np.float32),
         # "Broken seal" matches seals by its spelling, and is no sign of a factory.
-        testifies=objects | np.array([any_stem.isdisjoint(word) for word in word_stems]),
+        signals_topic=objects | np.array([any_stem.isdisjoint(word) for word in word_stems]),
         subjects=subjects,
     )
     named = ["".join(word) in whole or (len(word) == 1 and word[0] in last) for word in word_stems]

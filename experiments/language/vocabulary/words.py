@@ -4,6 +4,8 @@ import functools
 import importlib.resources
 from typing import NamedTuple
 
+from ..atoms import stems
+
 
 class Entry(NamedTuple):
     text: str
@@ -26,3 +28,11 @@ def entries() -> tuple[Entry, ...]:
                 for text in line.split(", ")
             ]
     return tuple(found)
+
+
+def is_place_or_material(name: str) -> bool:
+    """Says whether a name ends like a built-in word for scenery, as "forest" and "gravel" do."""
+    ending = stems(name)
+    kinds = "scene", "material", "texture"
+    words = (stems(entry.text) for entry in entries() if entry.kind in kinds)
+    return bool(ending) and any(word[-len(ending) :] == ending for word in words)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bridge.progress import batched
-from coe_jax.bottleneck.model import probabilities
+from coe_jax.bottleneck import probabilities
 
 from ...cues.cue import Cue
 from ...cues.evidence import ClassEvidence

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from ...cues.cue import MARK, SUBJECT, SURROUNDINGS, Candidate
 from ...cues.trial import ROUND, Tried
 from .audited import AuditedSet
-from .describing import Describer
+from .describing import FindingWriter
 from .findings import Case, Finding
 from .searching import one_among
 from .witness import Witness
@@ -74,7 +74,7 @@ def _told_apart(cases: list[Case]) -> Iterator[Case]:
 class Auditor:
     """`witness` is `None` where the encoder does not know the classes."""
 
-    def __init__(self, audited: AuditedSet, describer: Describer, witness: Witness | None):
+    def __init__(self, audited: AuditedSet, describer: FindingWriter, witness: Witness | None):
         self._audited, self._describer, self._witness = audited, describer, witness
 
     def _recipients(self, index: int, candidate: Candidate) -> list[str]:

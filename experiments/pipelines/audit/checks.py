@@ -6,7 +6,7 @@ import numpy as np
 
 from bridge.progress import spread
 from bridge.protocols import Head
-from coe_jax.bottleneck.model import class_scores
+from coe_jax.bottleneck import class_scores
 
 from ...cues.harness import flips, margins
 from ...inputs.classes import UNLABELLED

@@ -22,7 +22,7 @@ _SAME_THING = 0.6  # the share of one mask that must lie within the other, in a 
 _MORE_THAN_A_PIECE = 0.3  # the share of what was called fair that a fair finding must cover
 
 
-class Decision(NamedTuple):
+class UserDecision(NamedTuple):
     class_name: str
     name: str
     aspect: str
@@ -97,8 +97,8 @@ def _decided(finding: Finding, fair: bool) -> Finding:
 
 
 def with_decisions(
-    cases: Sequence[Case], decisions: Sequence[Decision], photos: Photos, known: Collection[str]
-) -> tuple[list[Case], list[Decision]]:
+    cases: Sequence[Case], decisions: Sequence[UserDecision], photos: Photos, known: Collection[str]
+) -> tuple[list[Case], list[UserDecision]]:
     """Gives each finding the decision that fits it best. No decision changes a trial.
 
     Returns:
@@ -120,15 +120,15 @@ def with_decisions(
     return decided, unused
 
 
-def _decision(stored: dict[str, Any]) -> Decision:
+def _decision(stored: dict[str, Any]) -> UserDecision:
     named = stored["class"], stored["name"], stored["aspect"]
     if "masks" in stored:
-        return Decision(*named, masks_from_json(stored["masks"]), stored["fair"])
+        return UserDecision(*named, masks_from_json(stored["masks"]), stored["fair"])
     boxes = {key: box_mask(box) for key, box in stored["boxes"].items()}
-    return Decision(*named, boxes, stored["fair"], are_boxes=True)
+    return UserDecision(*named, boxes, stored["fair"], are_boxes=True)
 
 
-def read_decisions(path: PathLike) -> list[Decision]:
+def read_decisions(path: PathLike) -> list[UserDecision]:
     stored = read_json(path)
     advice = "Save one from the audit's page."
     try:

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from coe_jax.bottleneck.model import class_directions, class_scores
+from coe_jax.bottleneck import class_directions, class_scores
 
 from ...cues.cue import Candidate, Cue
 from ...cues.harness import features_in
@@ -12,16 +12,16 @@ from ...cues.trial import Side, Tried
 from ...language.boxes import WHOLE, mask_box, whereabouts, within
 from ..concepts.named import ConceptFit
 from .audited import AuditedSet
-from .examples import Example, Examples, outline
-from .findings import Adding, Covering, Finding, Place
+from .examples import TrialExample, TrialExamples, outline
+from .findings import Finding, Place, Removal
 
 _PLACES, _EXAMPLES, _RESPONDING = 8, 4, 3
 
 
-class Describer:
+class FindingWriter:
     def __init__(self, audited: AuditedSet, fit: ConceptFit | None):
         self._audited, self._fit = audited, fit
-        self._examples = Examples(audited.models.cache, audited.head, audited.class_names)
+        self._examples = TrialExamples(audited.models.cache, audited.head, audited.class_names)
         classifier = audited.models.classifier
         self._window = functools.cache(lambda size: classifier.loaded.preprocessing.window(size))
 
@@ -44,16 +44,16 @@ class Describer:
         order = [m for m in np.argsort(-raised)[:_RESPONDING] if raised[m] > 0]
         return [self._fit.concept_names[m] for m in order], channels
 
-    def _covering(self, removed: Side, index: int) -> Covering | None:
+    def _removal(self, removed: Side, index: int) -> Removal | None:
         if removed.outcome is None:
             return None
         scores = class_scores(features_in(removed.asked), self._audited.head)[..., index]
         before, *after = scores.mean(axis=0)
         fall, control_fall = (1 - np.array(after) / before).tolist()
         photos, lost, control_lost = removed.outcome[:3]
-        return Covering(photos, fall, control_fall, lost, control_lost)
+        return Removal(photos, fall, control_fall, lost, control_lost)
 
-    def _shown(self, tried: Tried, count: int) -> list[Example]:
+    def _shown(self, tried: Tried, count: int) -> list[TrialExample]:
         """Picks photos whose answer changed, from both sides in turn, the stronger side first.
 
         If no answer changed, it picks one photo that shows what the edit was like.
@@ -96,8 +96,8 @@ class Describer:
             prevalence=candidate.prevalence,
             peculiarity=round(candidate.peculiarity, 3),
             where=whereabouts(placed) if placed else None,
-            covered=self._covering(removed, index),
-            added=inserted.outcome and Adding.of(inserted.outcome),
+            covered=self._removal(removed, index),
+            added=inserted.outcome,
             concepts=concepts,
             channels=channels,
             places=[self._place(key, masks[key]) for key in candidate.cue.donors[:_PLACES]],

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bridge.progress import spread
-from coe_jax.bottleneck.splits import copies_matter, find_originals
+from coe_jax.bottleneck import copies_matter, find_originals
 
 from ...cues.cue import SUBJECT
 from ...cues.harness import ask, margins, mattered, removals

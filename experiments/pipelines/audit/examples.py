@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from bridge.protocols import Head
-from coe_jax.bottleneck.model import probabilities
+from coe_jax.bottleneck import probabilities
 
 from ...cues.harness import Asked
 from ...workdir.cache import Cache
@@ -15,7 +15,7 @@ from ...workdir.hashing import digest
 from ...workdir.views import jpeg
 
 
-class Example(NamedTuple):
+class TrialExample(NamedTuple):
     image: str
     given: bool  # the cue was inserted; if not, it was removed
     pictures: list[str]  # before, after and control, within the work folder
@@ -35,7 +35,7 @@ def outline(mask: np.ndarray) -> str:
     return "".join(parts)
 
 
-class Examples(NamedTuple):
+class TrialExamples(NamedTuple):
     cache: Cache
     head: Head
     class_names: Sequence[str]
@@ -49,9 +49,9 @@ class Examples(NamedTuple):
             self.cache.owner.write(name, content)
         return name
 
-    def of(self, asked: Asked, image: str, given: bool) -> Example:
+    def of(self, asked: Asked, image: str, given: bool) -> TrialExample:
         chances = np.asarray(probabilities(asked.features @ self.head[0].T + self.head[1]))
-        return Example(
+        return TrialExample(
             image,
             given,
             [

@@ -1,16 +1,16 @@
 """What an audit returns, and `audit.json`."""
 
 import dataclasses
-import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...cues.cue import MARK, SUBJECT, SURROUNDINGS, WHOLE_PHOTO, Cue
+from ...cues.cue import MARK, SUBJECT, WHOLE_PHOTO, Cue
 from ...cues.trial import THRESHOLDS, Outcome
 from ...language.boxes import Box
+from ...workdir import upgrades
 from ...workdir.formats import DamagedFileError, read_stored, save_json
 from ..display import Displayed, Table
-from .examples import Example
+from .examples import TrialExample
 
 FORMAT_VERSION = 3
 SUSPECT, REVIEW, CLEAR, NO_VERDICT = "suspect", "review", "clear", "no verdict"
@@ -27,7 +27,7 @@ class Place(NamedTuple):
     outline: str | None = None  # an SVG path, in hundredths of the view
 
 
-class Covering(NamedTuple):
+class Removal(NamedTuple):
     """What happens to a class's own photos when the cue is removed."""
 
     photos: int
@@ -37,47 +37,7 @@ class Covering(NamedTuple):
     control_lost: int
 
 
-class Adding(NamedTuple):
-    """What happens to other classes' photos when the cue is inserted."""
-
-    photos: int
-    flipped: int  # photos that are now given to the class
-    control_flipped: int
-    pull: float  # the share of the way to the class's usual margin, beyond the control
-    pull_error: float
-    flips_interval: list[float] | None = None  # of the share that flips
-
-    @classmethod
-    def of(cls, outcome: Outcome) -> "Adding":
-        return cls(*outcome[:3], outcome.effect, outcome.effect_error, outcome.flips_interval)
-
-    @property
-    def net_flips(self) -> int:
-        return self.flipped - self.control_flipped
-
-    @property
-    def least_pull(self) -> float:
-        """The lower end of `pull`, with 95% confidence."""
-        return self.pull - 1.96 * self.pull_error
-
-    @property
-    def is_saturated(self) -> bool:
-        """Whether the control alone flips most photos."""
-        return 2 * self.control_flipped >= self.photos
-
-    @property
-    def may_matter(self) -> bool:
-        """Whether the flips are too many to pass over, though they may be too few for a proof."""
-        enough = min(THRESHOLDS.flips_that_matter * self.photos, THRESHOLDS.flips_that_wait)
-        beyond_noise = 1.96 * math.sqrt(self.flipped + self.control_flipped)
-        if self.net_flips >= max(enough, beyond_noise):
-            return self.least_pull > 0
-        # Where the control flips most photos too, only the margins can tell the two apart.
-        is_strong = self.least_pull >= THRESHOLDS.strong_effect
-        return self.is_saturated and self.net_flips >= 0 and is_strong
-
-
-class Testimony(NamedTuple):
+class WitnessReading(NamedTuple):
     """What the encoder sees in photos of other classes after the cue is inserted."""
 
     photos: int
@@ -98,8 +58,8 @@ class Finding:
     share: float | None  # of the class's evidence; None for a cue without a place
     prevalence: float  # the share of the class's photos that show it
     where: str | None
-    covered: Covering | None
-    added: Adding | None
+    covered: Removal | None
+    added: Outcome | None
     concepts: list[str]  # of the work folder's fit, that respond to it
     channels: list[int]  # of the last layer's inputs, that respond to it
     places: list[Place] = dataclasses.field(repr=False)
@@ -108,12 +68,12 @@ class Finding:
     followed: bool | None = None  # whether it changes the model's answers; None if it was not tried
     unfair: str | None = None  # the evidence that it should not count
     fair: bool | None = None  # what the user has decided
-    examples: list[Example] = dataclasses.field(default_factory=list, repr=False)
+    examples: list[TrialExample] = dataclasses.field(default_factory=list, repr=False)
     move: list[float] | None = dataclasses.field(default=None, repr=False)  # of the features
     # Format version 2 has none of these.
     title: str = ""  # what was measured, in words that no other finding of its class has
     peculiarity: float | None = None  # to its class's photos; zero is none
-    witness: Testimony | None = None
+    witness: WitnessReading | None = None
 
     @property
     def unsettled(self) -> bool:
@@ -173,12 +133,11 @@ class Finding:
         fields = dict(stored)
         fields["class_name"] = fields.pop("class")
         fields.pop("undecided", None)  # it follows from the others
-        fields["covered"] = stored["covered"] and Covering(**stored["covered"])
-        fields["added"] = stored["added"] and Adding(**stored["added"])
+        fields["covered"] = stored["covered"] and Removal(**stored["covered"])
+        fields["added"] = stored["added"] and Outcome(**stored["added"])
         fields["places"] = [Place(**place) for place in stored["places"]]
-        fields["examples"] = [Example(**example) for example in stored.get("examples", ())]
-        fields["witness"] = stored.get("witness") and Testimony(**stored["witness"])
-        fields["title"] = stored.get("title") or _earlier_title(stored)
+        fields["examples"] = [TrialExample(**example) for example in stored["examples"]]
+        fields["witness"] = stored["witness"] and WitnessReading(**stored["witness"])
         return cls(**fields)
 
 
@@ -188,20 +147,6 @@ class Case(NamedTuple):
     of_class: int
     cue: Cue
     finding: Finding
-
-
-def _earlier_title(stored: dict[str, Any]) -> str:
-    """Makes a title for a finding of format version 1 or 2."""
-    if stored["kind"] == WHOLE_PHOTO:
-        return str(stored["name"])
-    if stored["name"] == "border":
-        return "a border around its photos"
-    things = {
-        MARK: "a repeated mark",
-        SURROUNDINGS: "something outside its subject",
-        SUBJECT: "a part of its subject",
-    }
-    return " ".join(filter(None, [things.get(stored["kind"], "a pattern"), stored["where"]]))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -288,11 +233,7 @@ class Audit(Displayed):
         """
         stored = read_stored(path, FORMAT_VERSION)
         try:
-            if stored["format_version"] == 1:
-                suspect = any(finding["suspect"] for finding in stored["findings"])
-                stored["outcome"] = (
-                    SUSPECT if suspect else CLEAR if stored["findings"] else NO_VERDICT
-                )
+            stored = upgrades.audit(stored)
             names = [field.name for field in dataclasses.fields(cls)]
             fields = {name: stored[name] for name in names if name in stored}
             fields["findings"] = [Finding.from_json(finding) for finding in stored["findings"]]

@@ -7,7 +7,7 @@ import numpy as np
 
 from bridge.progress import batched, spread
 from bridge.protocols import Layer
-from coe_jax.bottleneck.splits import fifths_with_copies, find_originals
+from coe_jax.bottleneck import fifths_with_copies, find_originals
 
 from ...cues.cue import Cue
 from ...cues.harness import Question, ask, features_in, insertions, removals, without_controls
@@ -21,12 +21,12 @@ _FEWEST_DONORS = 3
 _HIGH = 0.95  # the quantile of a concept or a channel that counts as putting it in
 
 
-class Rows(NamedTuple):
+class RepairRows(NamedTuple):
     taught: list[int]
     unused: list[int]  # by the repair, so that they can judge it
 
 
-def split_rows(audited: AuditedSet) -> Rows:
+def split_rows(audited: AuditedSet) -> RepairRows:
     """The test photos judge a repair; without any, a fifth of the others is kept back."""
     count = len(audited.keys)
     originals = np.arange(count)
@@ -41,7 +41,7 @@ def split_rows(audited: AuditedSet) -> Rows:
     taught = []
     for index in range(len(audited.class_names)):
         taught += spread(np.flatnonzero(usable & (audited.assumed == index)).tolist(), limit)
-    return Rows(taught, np.flatnonzero(unused).tolist())
+    return RepairRows(taught, np.flatnonzero(unused).tolist())
 
 
 class Influence(Protocol):
@@ -108,7 +108,7 @@ class OfCue(NamedTuple):
         return np.array(versions)
 
 
-def of_cue(audited: AuditedSet, index: int, cue: Cue, rows: Rows) -> tuple[OfCue, Rows]:
+def of_cue(audited: AuditedSet, index: int, cue: Cue, rows: RepairRows) -> tuple[OfCue, RepairRows]:
     """Some donors are kept for the test, and then those photos are not taught either."""
     unused = {audited.keys[row] for row in rows.unused}
     others = [key for key in cue.donors if key not in unused]

@@ -2,18 +2,20 @@
 
 from ...cues.checks import all_checks
 from ...cues.cue import Candidate
-from ...cues.search import FEWEST_PHOTOS, ClassSearch, Survey
-from ...language.local.crop_namer import CropNamer
+from ...cues.search import FEWEST_PHOTOS, ClassSearch, SearchContext
+from ...language.local.namer import RegionNamer
 from .audited import AuditedSet
 from .leaks import Leaks
 
 
 def find_candidates(
-    audited: AuditedSet, leaks: Leaks, namer: CropNamer | None
+    audited: AuditedSet, leaks: Leaks, namer: RegionNamer | None
 ) -> list[list[Candidate]]:
     """Lists, for each class, what is worth a trial, in the order of the checks."""
     photos = audited.photos
-    survey = Survey(photos, audited.head, audited.samples, audited.class_of, leaks.match, namer)
+    survey = SearchContext(
+        photos, audited.head, audited.samples, audited.class_of, leaks.match, namer
+    )
     checks, by_class = all_checks(), []
     with photos.working("Searching", len(audited.class_names) * len(checks)) as bar:
         for index in range(len(audited.class_names)):

@@ -117,7 +117,7 @@ def class_verdicts(
     return rows
 
 
-class Verdict(NamedTuple):
+class ModelVerdict(NamedTuple):
     outcome: str
     verdict: str
     next_step: str
@@ -136,23 +136,23 @@ def _without_a_verdict(
     findings: Sequence[Finding],
     classes: Sequence[dict[str, Any]],
     confusion: dict[str, Any] | None,
-) -> Verdict | None:
+) -> ModelVerdict | None:
     """Finds a reason why no decision of the user's could clear the model."""
     if unread := [f'"{row["name"]}"' for row in classes if row["unreadable"] and not row["tested"]]:
-        return Verdict(
+        return ModelVerdict(
             NO_VERDICT,
             f"No verdict: too many photos of {_some(unread)} could not be read.",
             "The warnings say why. Save them as JPEG or PNG, and audit again.",
         )
     if confusion is not None and _at_chance(confusion):
-        return Verdict(
+        return ModelVerdict(
             NO_VERDICT,
             "No verdict: on these photos the model is not shown to do better than chance.",
             "Check the order of its classes (`--class_names`), its checkpoint and its "
             "preprocessing. If the test photos are few, give more.",
         )
     if first := next((one for one in findings if one.unsettled and not one.undecided), None):
-        return Verdict(
+        return ModelVerdict(
             NO_VERDICT,
             f'No verdict: "{first.class_name}" may rely on {first.described}.',
             "It changed too few answers to be sure. Look at its pictures, and give more test "
@@ -162,12 +162,12 @@ def _without_a_verdict(
     if tested < _TESTED_PHOTOS * (len(audited.keys) + audited.unreadable.total()):
         thin = [f'"{row["name"]}"' for row in classes if not row["tested"]]
         if not thin:
-            return Verdict(
+            return ModelVerdict(
                 NO_VERDICT,
                 f"No verdict: {audited.unreadable.total()} of the photos could not be read.",
                 "The warnings say why. Save them as JPEG or PNG, and audit again.",
             )
-        return Verdict(
+        return ModelVerdict(
             NO_VERDICT,
             f"No verdict: there are too few photos to test {_some(thin)}.",
             f"Give at least {2 * ROUND} photos of each class that the model gets right.",
@@ -179,10 +179,10 @@ def _relies(finding: Finding) -> str:
     return "relies" if finding.followed else "may rely"
 
 
-def _review(undecided: Sequence[Finding]) -> Verdict:
+def _review(undecided: Sequence[Finding]) -> ModelVerdict:
     first, more = undecided[0], len(undecided) - 1
     waiting = f"{_counted(more, 'more thing')} {'is' if more == 1 else 'are'} yours to judge too."
-    return Verdict(
+    return ModelVerdict(
         REVIEW,
         f'Review before shipping: "{first.class_name}" {_relies(first)} on {first.described}, '
         f"which nobody has judged. {waiting if more else ''}".rstrip(),
@@ -196,11 +196,11 @@ def model_verdict(
     findings: Sequence[Finding],
     classes: Sequence[dict[str, Any]],
     confusion: dict[str, Any] | None,
-) -> Verdict:
+) -> ModelVerdict:
     if first := next((finding for finding in findings if finding.suspect), None):
         may_be_fair = first.fair is None and first.kind == SURROUNDINGS
         opening = "Check before shipping" if may_be_fair else "Do not ship it yet"
-        return Verdict(
+        return ModelVerdict(
             SUSPECT,
             f'{opening}: "{first.class_name}" {_relies(first)} on {first.described}.',
             "Look at its pictures. If it should not count, take it out of the training photos and "
@@ -212,7 +212,7 @@ def model_verdict(
         return _review(undecided)
     tried = sum(finding.followed is not None for finding in findings)
     fair = sum(finding.fair is True for finding in findings)
-    return Verdict(
+    return ModelVerdict(
         CLEAR,
         f"No shortcut was found among the {_counted(tried, 'thing')} tried"
         + (f", of which you called {fair} fair." if fair else "."),

@@ -11,11 +11,11 @@ from bridge.photos.decoding import open_photo
 from ...cues.checks import read_cue
 from ...cues.harness import ask, margins, mattered, removals
 from ...cues.photos import Photos
-from ...workdir.hashing import digest
-from .examples import Example, Examples
+from ...workdir.cached import CachedModels
+from .examples import TrialExample, TrialExamples
 from .findings import Finding
 
-_VERSION = 2  # part of the cache key
+_VERSION = 3  # part of the cache key
 _MOST_TRIED = 3  # suspects of one class
 
 
@@ -35,51 +35,58 @@ class WhatIf(NamedTuple):
         return {name: value for name, value in self._asdict().items() if name != "pictures"}
 
 
-def _sentences(finding: Finding, tried: dict[str, Any], example: Example | None) -> str:
+class _RemovalFromPhoto(NamedTuple):
+    """What came of looking for a cue in one photo, and of removing it."""
+
+    present: bool
+    example: TrialExample | None = None  # None if it is absent, or cannot be removed
+    mattered: bool = False
+
+
+def _sentences(finding: Finding, removal: _RemovalFromPhoto) -> str:
+    """Tells what the audit found, and what removing that did to this photo's answer."""
     opening = f'The audit found that "{finding.class_name}" relies on {finding.described}'
-    if not tried["present"]:
+    if not removal.present:
         return f"{opening}. That could not be found in this photo."
-    if example is None:
+    if removal.example is None:
         return f"{opening}. This photo seems to have it too, and it cannot be taken out to check."
-    before, after, _ = example.answers
+    before, after, control = removal.example.answers
     if after == before:
-        was, now, _ = example.probabilities
+        was, now, _ = removal.example.probabilities
         stays = f"{opening}. Taken out of this photo, the answer stays, at {now:.0%} from {was:.0%}"
-        return f"{stays}, but loses much of its lead." if tried["mattered"] else f"{stays}."
+        return f"{stays}, but loses much of its lead." if removal.mattered else f"{stays}."
     changed = f'{opening}. Taken out of this photo, the answer becomes "{after}"'
-    if example.answers[2] == before:
+    if control == before:
         return f"{changed}; a control edit leaves it as it is."
-    if tried["mattered"]:
+    if removal.mattered:
         return f"{changed}; a control edit changes it too, but by much less."
     return f"{changed}; but a control edit changes it too, so that shows nothing."
 
 
 class WhatIfs:
-    def __init__(
-        self, suspects: Sequence[Finding], photos: Photos, examples: Examples, fingerprint: str
-    ):
-        self._suspects, self._photos, self._examples = suspects, photos, examples
-        settings = fingerprint, list(examples.class_names), _VERSION
-        self._records = examples.cache.records("trials", *settings)
+    """Tries an audit's suspects on single photos."""
 
-    def _tried(self, finding: Finding, key: str) -> dict[str, Any]:
-        cue, photos, examples = read_cue(finding.edit), self._photos, self._examples
+    def __init__(self, suspects: Sequence[Finding], models: CachedModels, class_names: list[str]):
+        self._suspects, self._photos = suspects, Photos(models)
+        self._examples = TrialExamples(models.cache, models.classifier.head, class_names)
+        settings = models.classifier.fingerprint, class_names, _VERSION
+        self._removal = models.cache.memoised(self._remove, "trials", *settings)
+
+    def _remove(self, edit: dict[str, Any], class_name: str, key: str) -> _RemovalFromPhoto:
+        """Looks for a stored cue of a class in a photo, and asks the model without it."""
+        cue, photos, examples = read_cue(edit), self._photos, self._examples
         if not cue.is_in(photos, key):
-            return {"present": False, "example": None}
+            return _RemovalFromPhoto(present=False)
         if not (asked := ask(photos, removals(cue, photos, [key]))):
-            return {"present": True, "example": None}
-        index = examples.class_names.index(finding.class_name)
-        return {
-            "present": True,
-            "example": examples.of(asked[0], "", given=False),
-            "mattered": mattered(*margins(asked[0].features, examples.head, index)),
-        }
+            return _RemovalFromPhoto(present=True)
+        index = examples.class_names.index(class_name)
+        matters = mattered(*margins(asked[0].features, examples.head, index))
+        return _RemovalFromPhoto(True, examples.of(asked[0], "", given=False), matters)
 
     def _what_if(self, number: int, finding: Finding, key: str) -> WhatIf:
-        tried = self._records.fetch(digest(key, finding.edit), lambda: self._tried(finding, key))
-        example = Example(*tried["example"]) if tried["example"] else None
-        said = number, finding.name, tried["present"], _sentences(finding, tried, example)
-        if example is None:
+        removal = self._removal(finding.edit, finding.class_name, key)
+        said = number, finding.name, removal.present, _sentences(finding, removal)
+        if (example := removal.example) is None:
             return WhatIf(*said, [], [], [])
         pictures = [open_photo(self._examples.cache.owner.root / name) for name in example.pictures]
         return WhatIf(*said, example.answers, example.probabilities, pictures)

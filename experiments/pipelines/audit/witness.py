@@ -9,25 +9,29 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image
 
 import coe_jax
 
-from ...cues.cue import PATTERN, SUBJECT, SURROUNDINGS, WHOLE_PHOTO, Candidate
+from ...cues.cue import PATTERN, SUBJECT, SURROUNDINGS, WHOLE_PHOTO, Candidate, Cue
 from ...cues.harness import Asked
+from ...cues.masks import pasted
 from ...cues.trial import Side
+from ...language.boxes import cut, mask_box
 from ...language.local.competence import Competence
-from ...language.local.crop_namer import CropNamer
-from ...language.local.mosaics import Mosaics
-from ...language.local.regions import Regions
+from ...language.local.namer import CutoutName, RegionNamer
+from ...language.local.scoring import WordScorer
+from ...language.vocabulary.words import is_place_or_material
 from .audited import AuditedSet
-from .findings import Finding, Testimony
-from .region_names import is_itself_scenery, read_region
+from .findings import Finding, WitnessReading
 
 KEPT = (
     "The encoder, which knows these classes, still sees the photo's own class where this turns the "
     "model's answer."
 )
 _FIRST_SHOWN, _MOST_SHOWN = 4, 8  # flipped photos
+_CUTOUTS = 4  # photos, which share one pass of the encoder
+_RUNS_OUT = 0.1  # the share of a photo's rim that scenery reaches
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,66 +52,76 @@ class WitnessThresholds:
 THRESHOLDS = WitnessThresholds()
 
 
-def _sees_the_subject(testimony: Testimony, kind: str) -> bool:
+def _sees_the_subject(reading: WitnessReading, kind: str) -> bool:
     """Says whether the witness takes a cue for its class's subject.
 
     With two subjects in view, it may see the cue's class plainly and still answer the other. An
     edit of the whole photo brings no second subject, and any damaged photo is a little like the
     damaged photos of a class, so there only its answers count.
     """
-    share, pull = testimony.followed / testimony.photos, testimony.pull
+    share, pull = reading.followed / reading.photos, reading.pull
     if kind == WHOLE_PHOTO:
         return share >= THRESHOLDS.always_follows
     has_both_signs = share >= THRESHOLDS.subject_follows and pull >= THRESHOLDS.subject_pull
     return has_both_signs or share >= THRESHOLDS.always_follows or pull >= THRESHOLDS.plain_pull
 
 
-def _is_unmoved(testimony: Testimony) -> bool:
-    follows = testimony.followed > THRESHOLDS.shortcut_follows * testimony.photos
-    return not follows and testimony.pull < THRESHOLDS.shortcut_pull
+def _is_unmoved(reading: WitnessReading) -> bool:
+    follows = reading.followed > THRESHOLDS.shortcut_follows * reading.photos
+    return not follows and reading.pull < THRESHOLDS.shortcut_pull
 
 
-def _accuses(testimony: Testimony) -> bool:
-    keeps = testimony.kept >= THRESHOLDS.shortcut_keeps * testimony.photos
-    return keeps and _is_unmoved(testimony) and testimony.photos >= THRESHOLDS.fewest_flips
+def _accuses(reading: WitnessReading) -> bool:
+    keeps = reading.kept >= THRESHOLDS.shortcut_keeps * reading.photos
+    return keeps and _is_unmoved(reading) and reading.photos >= THRESHOLDS.fewest_flips
 
 
-def judged(finding: Finding, testimony: Testimony, may_be_natural: bool = False) -> Finding:
+def judged(finding: Finding, reading: WitnessReading, may_be_natural: bool = False) -> Finding:
     """Makes a finding a suspect, takes it for the subject, or leaves it for a person to judge.
 
     Where a measurement and the witness disagree, a person decides.
     """
-    changed = functools.partial(dataclasses.replace, finding, witness=testimony)
-    is_the_subject = _sees_the_subject(testimony, finding.kind)
+    changed = functools.partial(dataclasses.replace, finding, witness=reading)
+    is_the_subject = _sees_the_subject(reading, finding.kind)
     if finding.unfair:
-        stands = _is_unmoved(testimony) if may_be_natural else not is_the_subject
+        stands = _is_unmoved(reading) if may_be_natural else not is_the_subject
         return changed() if stands else changed(unfair=None, suspect=False)
     if finding.kind == SURROUNDINGS:  # the witness shares biases such as rock for climbing
         return changed()
     # What other classes' photos have too may be a piece of a subject that it knows only whole.
     is_peculiar = (finding.peculiarity or 0) >= THRESHOLDS.least_peculiarity
-    if finding.followed and is_peculiar and _accuses(testimony):
+    if finding.followed and is_peculiar and _accuses(reading):
         kind = WHOLE_PHOTO if finding.kind == WHOLE_PHOTO else PATTERN
         return changed(kind=kind, unfair=KEPT, suspect=True)
     return changed(kind=SUBJECT) if is_the_subject else changed()
 
 
+def _cutout(view: Image.Image, mask: np.ndarray) -> Image.Image:
+    """Crops a region out of its photo, on grey."""
+    return cut(pasted(Image.new("RGB", view.size, "grey"), view, mask), mask_box(mask))
+
+
+def _share_of_the_rim(mask: np.ndarray) -> float:
+    return float(np.mean([mask[0], mask[-1], mask[:, 0], mask[:, -1]]))
+
+
 class Witness:
-    def __init__(self, audited: AuditedSet, competence: Competence, namer: CropNamer):
-        self._audited, self._competence, self.namer = audited, competence, namer
-        self._mosaics, self._regions = Mosaics(audited.models), Regions(audited.models)
+    def __init__(self, audited: AuditedSet, competence: Competence, scorer: WordScorer):
+        self._audited, self._competence, self._scorer = audited, competence, scorer
+        self._mosaics, self._regions = scorer.mosaics, scorer.regions
+        self.namer = RegionNamer(scorer)
         self._usual = functools.cache(self._usual_likeness)
 
     def _likeness(self, embeddings: np.ndarray) -> np.ndarray:
         """Gives the cosines of some pictures with the classes' names, as (pictures, classes)."""
-        names = self.namer.vocabulary.lexicon.subjects
+        names = self._scorer.vocabulary.lexicon.subjects
         return np.asarray(coe_jax.cosine_similarity(embeddings, names))
 
     def _usual_likeness(self, index: int) -> np.ndarray:
         """Gives the mean `_likeness` of a class's unedited photos."""
         return self._likeness(self._regions.wholes(self._competence.examples(index))).mean(axis=0)
 
-    def _testimony(self, flipped: Sequence[Asked], index: int) -> Testimony:
+    def _read(self, flipped: Sequence[Asked], index: int) -> WitnessReading:
         """Reads each edited photo in a pass of its own; a mosaic hides small subjects."""
         embeddings = self._mosaics.embed([[asked.edit.picture] for asked in flipped], across=1)
         self._audited.photos.report_work()
@@ -116,7 +130,7 @@ class Witness:
         start = np.mean([self._usual(own)[index] for own in own_classes])
         pull = (likeness[:, index].mean() - start) / (self._usual(index)[index] - start)
         answers = likeness.argmax(axis=1)
-        return Testimony(
+        return WitnessReading(
             photos=len(flipped),
             kept=int(np.sum(answers == own_classes)),
             followed=int(np.sum(answers == index)),
@@ -129,12 +143,22 @@ class Witness:
         own = self._usual(index)
         return own.argmax() == index and all(self._usual(k)[index] < own[index] for k in others)
 
-    def _hear(self, flipped: Sequence[Asked], index: int, kind: str) -> Testimony:
+    def _hear(self, flipped: Sequence[Asked], index: int, kind: str) -> WitnessReading:
         """Shows it a few photos, and more unless it has followed the model in half of those."""
-        first = self._testimony(flipped[:_FIRST_SHOWN], index)
+        first = self._read(flipped[:_FIRST_SHOWN], index)
         if _sees_the_subject(first, kind) and 2 * first.followed >= first.photos:
             return first
-        return self._testimony(flipped[:_MOST_SHOWN], index)
+        return self._read(flipped[:_MOST_SHOWN], index)
+
+    def _name_of(self, cue: Cue, index: int) -> CutoutName:
+        """Shows the encoder a class's region alone, cut from its clearest photos."""
+        photos = self._audited.photos
+        masks = {key: mask for key in cue.donors if (mask := cue.mask_in(photos, key)) is not None}
+        if not masks:
+            return CutoutName(None, is_scenery=False)
+        cutouts = [_cutout(photos.view(key), masks[key]) for key in list(masks)[:_CUTOUTS]]
+        runs_out = np.median([*map(_share_of_the_rim, masks.values())]) >= _RUNS_OUT
+        return self.namer.cutout_name(cutouts, index, may_be_scenery=bool(runs_out))
 
     def judge(self, finding: Finding, candidate: Candidate, inserted: Side, index: int) -> Finding:
         """Shows the encoder the photos that a cue flipped, and judges the cue by its answers."""
@@ -142,13 +166,13 @@ class Witness:
         if is_outlined or not inserted.flipped:
             return finding
         if finding.kind == PATTERN:
-            name, is_scenery = read_region(self.namer, self._audited.photos, candidate.cue, index)
+            name, is_scenery = self._name_of(candidate.cue, index)
             kind = SURROUNDINGS if is_scenery else PATTERN
             finding = dataclasses.replace(finding, name=name or finding.name, kind=kind)
         if not self._recognises(index, inserted.flipped):
             return finding
-        testimony = self._hear(inserted.flipped, index, finding.kind)
-        is_own_place = finding.kind == SURROUNDINGS and is_itself_scenery(finding.class_name)
-        if is_own_place and _sees_the_subject(testimony, finding.kind):
-            return dataclasses.replace(finding, kind=SUBJECT, witness=testimony)
-        return judged(finding, testimony, candidate.may_be_natural)
+        reading = self._hear(inserted.flipped, index, finding.kind)
+        is_own_place = finding.kind == SURROUNDINGS and is_place_or_material(finding.class_name)
+        if is_own_place and _sees_the_subject(reading, finding.kind):
+            return dataclasses.replace(finding, kind=SUBJECT, witness=reading)
+        return judged(finding, reading, candidate.may_be_natural)

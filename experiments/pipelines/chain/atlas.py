@@ -1,65 +1,47 @@
 """The atlas: every channel's patches and, once asked for, its meanings."""
 
-import math
-import os
+import base64
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-import coe_jax
 from bridge.progress import logger, progress
 from bridge.protocols import Layer
 
-from ...language.atoms import ATOMS_PER_PATCH, Description
+from ...language.atoms import ATOMS_PER_PATCH, ChannelDescription
+from ...language.boxes import peak_box
 from ...language.entailment import Entailment
 from ...language.errors import ItemError
-from ...language.patches import ChannelPatches, PhotoPatch
+from ...language.patches import CROP_SIDES, MASK_THRESHOLD, ChannelPatches, PhotoPatch
 from ...language.protocols import Answer, Budgeted, Describer
+from ...workdir.cache import RecordStore
 from ...workdir.cached import CachedModels
 from ...workdir.hashing import digest
 from ..display import Displayed, Table
 from .clustering import Channel, summarize
-from .index import EARLIER_DESCRIBER, AtlasIndex
+from .index import AtlasIndex
+from .stored import AtlasPatches, PatchSource, ShownPatch, StoredAtlas
 from .survey import Survey
-
-# A channel is unspecific if it is in the circuit of this share of the probe images.
-UNSPECIFIC_SHARE = 0.8
-CPE_VERSIONS = ("cpe", "clustered_cpe", "naive_cpe")
-
-
-def mean_entropies(
-    channels: Sequence[Channel], layers: Sequence[Layer]
-) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """Each CPE version for every layer, and for the model."""
-    groups = [[c for c in channels if c.layer == layer.name and c.meanings] for layer in layers]
-    rows: list[dict[str, Any]] = [
-        {
-            "layer": layer.name,
-            "channels": layer.channels,
-            "described": len(group),
-            "named": sum(c.name is not None for c in group),
-        }
-        for layer, group in zip(layers, groups, strict=True)
-    ]
-    whole: dict[str, Any] = {}
-    for version in CPE_VERSIONS:
-        values = [[getattr(c, version) for c in group] or [np.nan] for group in groups]
-        means, overall = coe_jax.mean_cpe([np.array(row, np.float32) for row in values])
-        for row, mean in zip([*rows, whole], [*means.tolist(), float(overall)], strict=True):
-            row[version] = None if math.isnan(mean) else mean
-    return rows, whole
 
 
 def _checked(atoms: Answer, patches: int) -> Answer:
     """A user's own describer may answer anything, and answers are kept for good."""
-    if isinstance(atoms, ItemError | Description):
+    if isinstance(atoms, ItemError | ChannelDescription):
         return atoms
     rows = [[row] if isinstance(row, str) else list(row) for row in atoms]
     texts = all(isinstance(atom, str) for row in rows for atom in row)
     if texts and [len(row) for row in rows] == [ATOMS_PER_PATCH] * patches:
         return rows
     return ItemError(f"The describer must give {ATOMS_PER_PATCH} texts for each of its patches.")
+
+
+def _packed(patch: PhotoPatch, photo: int) -> ShownPatch:
+    mask = base64.b64encode(np.packbits(patch.map > MASK_THRESHOLD * 255).tobytes()).decode()
+    left, top, right, _ = peak_box(patch.map, CROP_SIDES).box
+    return ShownPatch(photo, mask, round(left, 3), round(top, 3), round(right - left, 3))
 
 
 class Atlas(Displayed):
@@ -78,22 +60,27 @@ class Atlas(Displayed):
         describer: Describer,
         entailment: Entailment,
         by_class: Callable[[], dict[str, list[int]]],
-        earlier: Sequence[Channel] = (),
-        doubt: Callable[[], str | None] = lambda: None,
+        doubt: Callable[[], str | None],
+        earlier: StoredAtlas | None,
+        store: Callable[["Atlas"], None],
     ):
-        """`doubt` says why the describer has used no built-in word, if it has not."""
-        self._doubt = doubt
-        self._owner, self._views = models.cache.owner, models.views
-        self._index, self._survey = index, survey
+        """`doubt` says why the describer has used no built-in word, if it has not.
+
+        `earlier` has an earlier release's words, which stand until any channel is described.
+        """
+        self._models, self._index, self._survey = models, index, survey
         self._describer, self._entailment = describer, entailment
         self._numbering, self._by_class = survey.numbering, by_class
-        self._records = models.cache.records("atoms", *survey.key, index.masks, describer.key)
-        # All by the channels' running numbers.
+        self._doubt, self._earlier, self._store = doubt, earlier, store
+        # Both by the channels' running numbers.
         self._channels: dict[int, Channel] = {}
         self._failures: dict[int, str] = {}
-        # What an earlier release's local describer said. It stands until anything is described.
-        self._earlier = {survey.numbering.number(c.layer, c.channel): c for c in earlier}
         self.layers: list[Layer] = index.layers
+
+    @functools.cached_property
+    def _records(self) -> RecordStore:
+        settings = *self._survey.key, self._index.masks, self._describer.key
+        return self._models.cache.records("atoms", *settings)
 
     def __repr__(self) -> str:
         layers = ", ".join(layer.name for layer in self.layers)
@@ -141,8 +128,7 @@ class Atlas(Displayed):
             layer: The name of one of `layers`.
             channel: Its number within that layer.
         """
-        share = self._index.circuit_shares[self._numbering.number(layer, channel)]
-        return share >= UNSPECIFIC_SHARE
+        return self._index.is_unspecific(self._numbering.number(layer, channel))
 
     def describe(self) -> list[Channel]:
         """Describes every channel that has not been, saves, and returns `described`."""
@@ -152,8 +138,7 @@ class Atlas(Displayed):
 
     def described(self) -> list[Channel]:
         """The channels that this back end has described, in this run or an earlier one."""
-        self._recall(range(len(self._numbering)))
-        return [channel for _, channel in sorted((self._earlier | self._channels).items())]
+        return self.stored().channels
 
     def entries(
         self, units: Sequence[tuple[str, int]], explanations: int = 0
@@ -170,27 +155,52 @@ class Atlas(Displayed):
 
     def summary(self) -> dict[str, Any]:
         """What the atlas was made from, and the mean of each CPE version by layer and in all."""
-        layers, whole = mean_entropies(self.described(), self.layers)
-        is_earlier = self._earlier.keys() - self._channels.keys()
-        doubt = self._doubt() if any(one.meanings for one in self._channels.values()) else None
-        return {
-            "model": self._index.model,
-            "checkpoint": self._index.checkpoint,
-            "fingerprint": self._index.fingerprint,
-            "folder": os.path.commonpath([image.path for image in self._index.images]),
-            "images": len(self._index.images),
-            "ranking": self._index.ranking,
-            "masks": self._index.masks,
-            "assumptions": [*filter(None, [doubt]), *self._index.assumptions],
-            "describer": EARLIER_DESCRIBER if is_earlier else self._describer.name,
-            **whole,
-            "layers": layers,
-        }
+        return self.stored().summary()
 
     def save(self) -> None:
         """Writes the work folder's `atlas.json`, with every channel described so far."""
-        channels = [channel.to_json() for channel in self.described()]
-        self._index.save(self._owner, {"summary": self.summary(), "channels": channels})
+        self._store(self)
+
+    def stored(self) -> StoredAtlas:
+        """Gives what `save` would write."""
+        if self._models.cache.holds("atoms"):  # looking for them may load the encoder
+            self._recall(range(len(self._numbering)))
+        channels = [channel for _, channel in sorted(self._channels.items())]
+        has_words = any(channel.meanings for channel in channels)
+        if self._earlier is not None and not has_words:
+            return dataclasses.replace(self._earlier, index=self._index)
+        doubt = self._doubt() if has_words else None
+        assumptions = [*filter(None, [doubt]), *self._index.assumptions]
+        return StoredAtlas(self._index, self._describer.name, channels, self.failures, assumptions)
+
+    def patch_source(self) -> PatchSource:
+        """Gives the patches that its page shows, to be gathered only if they are new."""
+        numbers: Sequence[int] = range(len(self._numbering))
+        if (
+            self._index.masks != "layer"
+        ):  # a heatmap costs a pass, so only described channels have one
+            numbers = [self._numbering.number(c.layer, c.channel) for c in self.described()]
+        index, by_class = self._index, self._by_class()
+        names = [image.name for image in index.images]
+        key = digest(index.content, names, list(numbers), by_class)
+        return PatchSource(key, functools.partial(self._gather_patches, key, numbers, by_class))
+
+    def _gather_patches(
+        self, key: str, numbers: Sequence[int], by_class: dict[str, list[int]]
+    ) -> AtlasPatches:
+        """Packs the patches of some channels for the page."""
+        views, positions = self._models.views, dict[str, int]()
+        photos: list[tuple[str, str]] = []
+        shown: list[list[ShownPatch]] = [[] for _ in range(len(self._numbering))]
+        for number, patches in zip(numbers, self._patches(numbers), strict=True):
+            for patch in patches:
+                if (image := patch.patch.image) not in positions:
+                    positions[image] = len(photos)
+                    patch.picture()  # so that its view is there
+                    photos.append((views.name(image), patch.name))
+                shown[number].append(_packed(patch, positions[image]))
+        workdir = str(self._models.workdir)
+        return AtlasPatches(key, self._index.content, workdir, photos, shown, by_class)
 
     def _key(self, number: int) -> str:
         return digest(number, [self._index.images[i].probe for i in self._index.top[number]])
@@ -199,11 +209,14 @@ class Atlas(Displayed):
         images = [[self._index.images[i] for i in self._index.top[n]] for n in numbers]
         pairs = [(image.probe, n) for n, own in zip(numbers, images, strict=True) for image in own]
         found = iter(self._survey.patches(pairs, self._index.masks))
-        return [[PhotoPatch(i.name, next(found), self._views.open) for i in own] for own in images]
+        return [
+            [PhotoPatch(i.name, next(found), self._models.views.open) for i in own]
+            for own in images
+        ]
 
     def _recall(self, numbers: Sequence[int]) -> list[int]:
         """Takes up the stored atoms of these channels. Returns the channels that have none."""
-        known: dict[int, Description] = {}
+        known: dict[int, ChannelDescription] = {}
         unknown = []
         for number in dict.fromkeys(numbers):
             if number in self._channels:
@@ -212,9 +225,9 @@ class Atlas(Displayed):
             if atoms is None:
                 unknown.append(number)
             elif isinstance(atoms, dict):
-                known[number] = Description(atoms["atoms"], atoms.get("foreseen"))
+                known[number] = ChannelDescription(atoms["atoms"], atoms.get("foreseen"))
             else:
-                known[number] = Description(atoms)
+                known[number] = ChannelDescription(atoms)
         if known:
             units = [self._numbering.unit(number) for number in known]
             channels = summarize(units, list(known.values()), self._entailment)
@@ -222,7 +235,7 @@ class Atlas(Displayed):
         return unknown
 
     def _describe(self, numbers: Sequence[int], explanations: int = 0) -> None:
-        todo = self._recall([*numbers, *self._earlier])
+        todo = self._recall(numbers)
         channels = []
         for number, patches in zip(todo, self._patches(todo), strict=True):
             layer = self.layers[self._numbering.locate(number)[0]]
@@ -243,30 +256,5 @@ class Atlas(Displayed):
             logger.warning("%s", self._failures[number])
         else:
             self._failures.pop(number, None)
-            stored = atoms._asdict() if isinstance(atoms, Description) else atoms
+            stored = atoms._asdict() if isinstance(atoms, ChannelDescription) else atoms
             self._records.put(self._key(number), stored)
-
-
-class Contents(NamedTuple):
-    """What a page needs of an atlas beyond its public methods. Channels go by running number."""
-
-    key: str  # changes with the patches
-    view_key: str
-    counts: list[int]  # of each channel's patches
-    patches: Callable[[Sequence[int]], list[list[PhotoPatch]]]
-    by_class: dict[str, list[int]]
-
-
-def contents(atlas: Atlas) -> Contents:
-    index = atlas._index
-    # Heatmap masks cost a pass each, which an undescribed channel has not paid for.
-    paid = None if index.masks == "layer" else sorted(atlas._earlier | atlas._channels)
-
-    def patches(numbers: Sequence[int]) -> list[list[PhotoPatch]]:
-        wanted = [number for number in numbers if paid is None or number in paid]
-        found = dict(zip(wanted, atlas._patches(wanted), strict=True))
-        return [found.get(number, []) for number in numbers]
-
-    key = digest(atlas._survey.key, index.masks, index.images, index.top, paid)
-    counts = [len(images) for images in index.top]
-    return Contents(key, atlas._views.key, counts, patches, atlas._by_class())

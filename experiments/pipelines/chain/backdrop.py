@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from coe_jax.audit.marks import MASK_SIDE
+from coe_jax.audit import MASK_SIDE
 
 from ...cues.photos import Photos
 from ...cues.search import FEWEST_PHOTOS
@@ -39,11 +39,11 @@ def _find(pictures: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, list[in
     if cells.mean() > _WHOLE_PHOTO:
         return None
     apart = near[:, cells].mean(axis=1) / np.median(far[:, cells].mean(axis=1))
-    bearers = [
+    with_mark = [
         position for position in np.argsort(apart).tolist() if apart[position] < _SAME_BACKDROP
     ]
     smooth = Image.fromarray(cells.astype(np.float32)).resize((MASK_SIDE,) * 2)
-    return (np.asarray(smooth) > 0.5, bearers) if len(bearers) >= FEWEST_PHOTOS else None
+    return (np.asarray(smooth) > 0.5, with_mark) if len(with_mark) >= FEWEST_PHOTOS else None
 
 
 def backdrop_of(photos: Photos, keys: Sequence[str], controls: list[str]) -> np.ndarray | None:

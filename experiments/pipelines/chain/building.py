@@ -1,53 +1,61 @@
-"""Building, storing and opening the atlas of one classifier."""
+"""Building and opening the atlas of one classifier."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from bridge.assumptions import assumptions
-from bridge.progress import logger
 from bridge.protocols import MEASURES, Layer
 
 from ...inputs.annotations import read_annotations
-from ...inputs.classes import UNLABELLED, Classes
+from ...inputs.classes import UNLABELLED
 from ...inputs.dataset import PhotoSet
 from ...inputs.folders import Photo, paths_of
-from ...language import entailment
 from ...language.backend import Backend, Context
 from ...language.local.backend import word_scorer
 from ...language.local.competence import Competence, sure_answers
-from ...language.local.region_words import RegionWords
+from ...language.local.namer import RegionNamer
+from ...language.local.scoring import WordScorer
 from ...language.protocols import Preparer
-from ...workdir.cache import versioned
-from ...workdir.cached import CachedModels
-from ...workdir.formats import DamagedFileError
-from ...workdir.names import ATLAS_FILE
 from ...workdir.settings import AtlasOptions
-from ...workdir.staleness import Change, mark_stale
+from ...workdir.upgrades import EARLIER_DESCRIBER
+from ..model import OpenModel
 from .atlas import Atlas
 from .circuits import CircuitFinder
-from .clustering import Channel
-from .covering import Coverer
 from .explainer import ChainExplainer
-from .index import EARLIER_DESCRIBER, AtlasIndex, Descriptions, ProbeImage
+from .focus import Coverer
+from .index import AtlasIndex, ProbeImage
+from .stored import StoredAtlas
 from .survey import Probe, Survey
 
 _DEFAULT_LAYERS_VERSION = 2
 
 
+def _has_earlier_words(stored: StoredAtlas | None, index: AtlasIndex) -> bool:
+    if stored is None or stored.describer != EARLIER_DESCRIBER:
+        return False
+    return stored.index.content == index.content
+
+
 class AtlasBuilder:
-    def __init__(self, models: CachedModels, classes: Callable[[], Classes]):
-        self._models, self._classes, self._path = models, classes, models.workdir / ATLAS_FILE
+    """Builds and opens the atlases of one classifier."""
+
+    def __init__(self, model: OpenModel):
+        self._models = models = model.cached
         self._cache, self._extractor = models.cache, models.extractor
-        self._classifier = models.classifier
-        self._entailment = entailment.pretrained_entailment(models.cache)
+        self._classifier, self._classes = models.classifier, model.classes
+        self._entailment = model.loader.entailment
 
     def layers(self, names: Sequence[str] | None) -> list[Layer]:
-        rule = () if names else versioned(_DEFAULT_LAYERS_VERSION)
-        records = self._cache.records("layers", self._classifier.fingerprint, names, *rule)
-        rows = records.fetch("layers", lambda: self._classifier.loaded.layers(names))
-        return [Layer(*row) for row in rows]
+        """Looks up the named layers, or chooses the default ones."""
+
+        def look_up(names: Sequence[str] | None) -> list[Layer]:
+            return self._classifier.loaded.layers(names)
+
+        settings = self._classifier.fingerprint, _DEFAULT_LAYERS_VERSION
+        return self._cache.memoised(look_up, "layers", *settings)(names)
 
     def survey(self, layers: Sequence[Layer], ranking: str) -> Survey:
         return Survey(self._models, layers, ranking if ranking in MEASURES else "activation")
@@ -68,7 +76,9 @@ class AtlasBuilder:
         keys = self._extractor.identify(dataset.paths)
         return [*map(survey.probe, keys, dataset.labels.tolist())]
 
-    def build(self, dataset: PhotoSet, options: AtlasOptions) -> AtlasIndex:
+    def build(
+        self, dataset: PhotoSet, options: AtlasOptions, provenance: dict[str, Any] | None = None
+    ) -> AtlasIndex:
         """Surveys the photos. Copies of one photo count once."""
         table = None if options.annotations is None else read_annotations(options.annotations)
         if table is not None:
@@ -94,6 +104,7 @@ class AtlasBuilder:
             circuit_shares=survey.circuit_shares(probes).round(4).tolist(),
             relevance_version=self._classifier.relevance_version,
             assumptions=assumptions(),
+            provenance=provenance or {},
         )
 
     def prepare(self, dataset: PhotoSet, options: AtlasOptions, backend: Backend) -> int:
@@ -107,35 +118,10 @@ class AtlasBuilder:
             describer.prepare(sorted({probes[row].image for row in rows[rows >= 0]}))
         return len(probes)
 
-    def stored(self) -> AtlasIndex | None:
-        try:
-            return AtlasIndex.load(self._path) if self._path.exists() else None
-        except DamagedFileError as error:
-            self._cache.owner.set_aside(ATLAS_FILE, error)
-            return None
-
-    def is_current(self, index: AtlasIndex, classes: Classes) -> bool:
-        """Whether it is of this model, by today's rules, and for the labels that photos now get."""
+    def is_of_this_model(self, index: AtlasIndex) -> bool:
+        """Says whether an index is of this classifier, by today's rules of relevance."""
         made_by = index.fingerprint, index.relevance_version
-        if made_by != (self._classifier.fingerprint, self._classifier.relevance_version):
-            return False
-        if index.ranking not in ("relevance", "gradient"):
-            return True
-        labelled = {
-            (photo.folder or "", image.label)
-            for photo, image in zip(index.photos, index.images, strict=True)
-            if photo.folder
-        }
-        return all(
-            label in (classes.candidates(folder) or [UNLABELLED]) for folder, label in labelled
-        )
-
-    def retire_others(self, index: AtlasIndex) -> None:
-        """Marks what was made from the stored atlas, if this one is about to replace it."""
-        stored = self.stored()
-        if stored is not None and not stored.shows_the_same(index):
-            logger.info("This replaces the work folder's earlier atlas.")
-            mark_stale(self._models.workdir, Change.ATLAS)
+        return made_by == (self._classifier.fingerprint, self._classifier.relevance_version)
 
     def _outputs(
         self, probes: Sequence[Probe], answer: Callable[[np.ndarray], np.ndarray]
@@ -155,15 +141,23 @@ class AtlasBuilder:
         outputs = self._outputs(probes, lambda logits: logits.argmax(axis=1))
         return {names[output]: own for output, own in survey.standing_out(probes, outputs).items()}
 
-    def _earlier_channels(self, index: AtlasIndex) -> list[Channel]:
-        describer, channels = Descriptions.load(self._path)
-        stored = self.stored() if describer == EARLIER_DESCRIBER else None
-        return channels if stored is not None and stored.shows_the_same(index) else []
-
     def open(
-        self, index: AtlasIndex, backend: Backend, preset: str = "default", rule: str | None = None
+        self,
+        index: AtlasIndex,
+        backend: Backend,
+        preset: str = "default",
+        rule: str | None = None,
+        *,
+        stored: StoredAtlas | None = None,
+        store: Callable[[Atlas], None] = lambda _: None,
     ) -> "OpenAtlas":
-        """`rule` is the circuits', if it is not to be the preset's."""
+        """Opens an atlas for describing its channels and for tracing circuits.
+
+        Args:
+            rule: That of the circuits, if it is not to be the preset's.
+            stored: The work folder's atlas, which may hold an earlier release's words.
+            store: Is what the atlas's `save` does.
+        """
         self._extractor.recall([image.key for image in index.images], paths_of(index.photos))
         survey = self.survey(index.layers, index.ranking)
         context = self.context(index)
@@ -176,28 +170,32 @@ class AtlasBuilder:
             describer=steps.describer,
             entailment=self._entailment,
             by_class=lambda: self._by_class(index, survey),
-            earlier=self._earlier_channels(index) if is_local else (),
+            earlier=stored if is_local and _has_earlier_words(stored, index) else None,
+            store=store,
             doubt=lambda: context.competence.doubt if is_local else None,
         )
         finder = CircuitFinder(self._models, survey, index.reference_probes)
-        coverer = Coverer(context, scorer, index.images)
+        focus_finder = Coverer(context, RegionNamer(scorer), index.images)
         chains = ChainExplainer(
             atlas,
             self._models.views,
             survey,
             finder,
-            coverer,
+            focus_finder,
             steps,
-            RegionWords(scorer),
+            RegionNamer(scorer),
             preset,
             rule or ("paper" if preset == "paper" else "grown"),
         )
-        return OpenAtlas(atlas, survey, chains)
+        return OpenAtlas(index, atlas, survey, chains, scorer)
 
 
-class OpenAtlas(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class OpenAtlas:
     """An atlas, and what works with the same layers and back end."""
 
+    index: AtlasIndex
     atlas: Atlas
     survey: Survey
     chains: ChainExplainer
+    scorer: WordScorer

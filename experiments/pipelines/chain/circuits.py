@@ -1,25 +1,22 @@
 """One image's circuit, how its nodes feed each other, and what removing it does. No words yet."""
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bridge.protocols import Trace
-from coe_jax.chain.circuit import leading_channels, unusual_channels
-from coe_jax.chain.leads import Decision, decisive_fall, share_of
+from coe_jax.chain import Decision, decisive_fall, leading_channels, share_of, unusual_channels
 
 from ...language.facts import Ablation, Edge, Strength
 from ...language.patches import patch_maps, shrunk
 from ...workdir.cached import CachedModels
-from ...workdir.hashing import digest
 from ...workdir.models import LazyClassifier
 from .survey import Probe, Survey
 
 # Part of the cache key: raise it when the same photo would get another circuit.
-_VERSION = 2
+_VERSION = 3
 RULES = ("grown", "paper")
 HEATMAP_SIZE = 56
 RANDOM_TRIALS = 8
@@ -110,19 +107,20 @@ def _edges(trace: Trace, units: list[tuple[int, int]]) -> list[Edge]:
 
 
 class CircuitFinder:
-    """Everything comes from the cache if it is there."""
+    """Finds circuits with `find`, and their edges to concepts with `concept_shares`."""
 
     def __init__(self, models: CachedModels, survey: Survey, reference: Sequence[Probe]):
         self._classifier, self._survey, self._reference = models.classifier, survey, reference
-        settings = *survey.key, _VERSION, digest(reference)
-        self._records = models.cache.records("circuits", *settings)
-        self._maps = models.cache.arrays("nodes", *settings)
+        settings = *survey.key, _VERSION, reference
+        self.find = models.cache.memoised(self._trace, "circuits", *settings)
+        self.concept_shares = models.cache.memoised(self._concept_shares, "shares", *settings)
 
     @functools.cached_property
     def _usual(self) -> np.ndarray:
         return self._survey.require(self._reference, "scores").mean(axis=0)
 
-    def _trace(self, probe: Probe, rule: str) -> Circuit:
+    def _trace(self, probe: Probe, rule: str = "grown") -> Circuit:
+        """Finds the circuit behind the model's prediction. The probe's label is the true one."""
         survey, numbering = self._survey, self._survey.numbering
         tracer, remover = survey.tracer, _Remover(self._classifier, survey, probe)
         batch, decision, prediction = remover.batch, remover.decision, remover.decision.prediction
@@ -153,39 +151,13 @@ class CircuitFinder:
         maps = np.array(heatmaps, np.float16), np.array(regions, np.uint8)
         return Circuit(decision, numbers, weights, shares, edges, *tests, *maps)
 
-    def find(self, probe: Probe, rule: str = "grown") -> Circuit:
-        """The circuit behind the model's own prediction. The probe's label is the true one."""
-        key = digest(probe.key, rule)
+    def _concept_shares(self, image: str, directions: np.ndarray) -> np.ndarray:
+        """Gives each last-layer channel's share of each concept's positive relevance.
 
-        def rows(numbers: list[int]) -> list[str]:
-            return [digest(key, number) for number in numbers]
-
-        stored = self._records.get(key)
-        if stored is None or self._maps.missing(rows(stored["numbers"])):
-            stored = self._trace(probe, rule)._asdict()
-            maps = {name: stored.pop(name) for name in ("heatmaps", "regions")}
-            if stored["numbers"]:
-                self._maps.add(rows(stored["numbers"]), maps)
-            self._records.put(key, stored)
-        return Circuit(
-            Decision(*stored["decision"]),
-            stored["numbers"],
-            stored["weights"],
-            stored["shares"],
-            list(itertools.starmap(Edge, stored["edges"])),
-            Ablation(*stored["ablation"]),
-            Strength(*stored["strength"]),
-            self._maps.read(rows(stored["numbers"]), "heatmaps"),
-            self._maps.read(rows(stored["numbers"]), "regions"),
-        )
-
-    def concept_shares(self, image: str, directions: np.ndarray) -> np.ndarray:
-        """(concepts, the last layer's channels): shares of each concept's positive relevance."""
-
-        def compute() -> list[list[float]]:
-            tracer, batch = self._survey.tracer, self._survey.preprocessed(image)
-            with tracer.trace(batch, [-1]) as trace:
-                rows = np.concatenate([trace.projected_totals(-1, d) for d in directions])
-            return (rows / rows.clip(min=0).sum(axis=1, keepdims=True).clip(min=1e-30)).tolist()
-
-        return np.array(self._records.fetch(digest("concepts", image, directions), compute))
+        Returns:
+            (concepts, channels).
+        """
+        tracer, batch = self._survey.tracer, self._survey.preprocessed(image)
+        with tracer.trace(batch, [-1]) as trace:
+            rows = np.concatenate([trace.projected_totals(-1, d) for d in directions])
+        return rows / rows.clip(min=0).sum(axis=1, keepdims=True).clip(min=1e-30)

@@ -11,7 +11,7 @@ import numpy as np
 
 import coe_jax
 
-from ...language.atoms import ATOMS_PER_PATCH, Atoms, Description, folds, normalize_atom
+from ...language.atoms import ATOMS_PER_PATCH, Atoms, ChannelDescription, folds, normalize_atom
 from ...language.entailment import Entailment
 from ...language.patches import PATCHES_PER_CHANNEL
 
@@ -52,15 +52,9 @@ class Channel:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Channel":
-        """Format version 2 has no meaning's patches, and version 1 no name."""
-        atoms, name = stored["patch_atoms"], stored.get("name")
-        meanings = [
-            _meaning(own["atom"], own["count"], own["probability"], own["synonyms"], atoms)
-            for own in stored["meanings"]
-        ]
-        named = [meaning for meaning in meanings if meaning.atom in stored.get("named", [name])]
-        completed = {"meanings": meanings, "named": named, "name": name}
-        return cls(**{"score": None, **stored, **completed})
+        meanings = [Meaning(**meaning) for meaning in stored["meanings"]]
+        named = [meaning for meaning in meanings if meaning.atom in stored["named"]]
+        return cls(**{**stored, "meanings": meanings, "named": named})
 
 
 def _having(texts: Collection[str], rows: Atoms) -> list[int]:
@@ -121,7 +115,7 @@ def _name(named: Sequence[Meaning], patches: int) -> str | None:
 
 
 def summarize(
-    units: Sequence[tuple[str, int]], answers: Sequence[Description], entailment: Entailment
+    units: Sequence[tuple[str, int]], answers: Sequence[ChannelDescription], entailment: Entailment
 ) -> list[Channel]:
     """Clusters and scores many channels at once."""
     atoms = [[[*map(normalize_atom, patch)] for patch in answer.atoms] for answer in answers]

@@ -9,13 +9,14 @@ import numpy as np
 from bridge.progress import progress
 
 from ...language.backend import Steps
-from ...language.local.region_words import RegionWords
+from ...language.local.namer import RegionNamer
 from ...language.patches import PhotoPatch, whole
 from ...workdir.views import Views
 from .atlas import Atlas
+from .chain import Chain
 from .circuits import CircuitFinder
-from .covering import Coverer
-from .narration import Chain, Narration, Traced
+from .focus import Coverer
+from .narration import Narration, Traced
 from .survey import Probe, Survey
 
 
@@ -33,9 +34,9 @@ class ChainExplainer:
     views: Views
     survey: Survey
     finder: CircuitFinder
-    coverer: Coverer
+    focus_finder: Coverer
     steps: Steps
-    region_words: RegionWords
+    namer: RegionNamer
     preset: str
     rule: str
 
@@ -46,7 +47,7 @@ class ChainExplainer:
             self.survey.measure,
             circuit,
             [self.survey.numbering.unit(number) for number in circuit.numbers],
-            self.coverer.focus(photo.key, circuit.decision, circuit.regions),
+            self.focus_finder.focus(photo.key, circuit.decision, circuit.regions),
         )
 
     def begin(self, photos: Sequence[PhotoToExplain], rounds: int = 1) -> list[Narration]:
@@ -68,7 +69,7 @@ class ChainExplainer:
                 atlas=self.atlas,
                 views=self.views,
                 steps=self.steps,
-                region_words=self.region_words,
+                namer=self.namer,
                 preset=self.preset,
             )
             for traced in traces
@@ -77,12 +78,14 @@ class ChainExplainer:
     def with_concepts(self, chain: Chain, key: str, directions: Mapping[str, np.ndarray]) -> Chain:
         """Adds the edges from the last layer to concepts, each a direction among the features."""
         last = self.atlas.layers[-1].name
-        channels = {i: node.channel for i, node in enumerate(chain.nodes) if node.layer == last}
-        if not (directions and channels and self.survey.by_class):
+        has_last_layer = any(node.layer == last for node in chain.nodes)
+        if not (directions and has_last_layer and self.survey.by_class):
             return chain
-        rows = self.finder.concept_shares(key, np.array(list(directions.values())))
-        shares = {
-            concept: {position: float(row[channel]) for position, channel in channels.items()}
-            for concept, row in zip(directions, rows, strict=True)
-        }
-        return dataclasses.replace(chain, concept_shares=shares)
+        shares = self.finder.concept_shares(key, np.array(list(directions.values())))
+        nodes = []
+        for node in chain.nodes:
+            if node.layer == last:
+                concepts = dict(zip(directions, shares[:, node.channel].tolist(), strict=True))
+                node = dataclasses.replace(node, concepts=concepts)
+            nodes.append(node)
+        return dataclasses.replace(chain, nodes=nodes)

@@ -1,99 +1,37 @@
 """From a circuit to a checked narrative."""
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
+from typing import NamedTuple, TypeVar
 
 from bridge.progress import logger
 
 from ...inputs.classes import UNLABELLED
 from ...language.atoms import names_class
 from ...language.backend import Steps
-from ...language.boxes import WHOLE, Box, box_whereabouts, peak_box, share_inside
+from ...language.boxes import WHOLE, box_whereabouts, peak_box, share_inside
 from ...language.errors import ItemError
-from ...language.facts import Ablation, Edge, Facts, Focus, Node, Strength
+from ...language.facts import Facts, Focus, Node
 from ...language.grounding import objections
 from ...language.local import marks
+from ...language.local.namer import RegionNamer
 from ...language.local.pixels import MEASURED
-from ...language.local.region_words import RegionWords
 from ...language.patches import PhotoPatch, under_heatmap
 from ...language.protocols import Candidates, Verdict
 from ...language.template import Template
 from ...workdir.numbering import Unit
 from ...workdir.views import Views
 from .atlas import Atlas
+from .chain import Chain, ChainNode
 from .circuits import Circuit
 from .clustering import Channel
-from .covering import Covered
+from .focus import Covered
 
 Result = TypeVar("Result")
 _ON_FOCUS = 0.6  # a node names the focus if this share of its region lies there
 
 
-@dataclasses.dataclass(frozen=True)
-class Chain:
-    """A prediction's circuit in words."""
-
-    measure: str  # what the nodes were chosen by: "relevance", "gradient" or "activation"
-    caption: str | None
-    nodes: list[Node]
-    ablation: Ablation
-    narrative: str
-    narrator: str  # "template", or the language model's name
-    objections: list[str]  # what the narrative says without backing; empty if it passed
-    verdict: Verdict | None
-    notes: list[str]  # steps that failed, and what was done instead
-    channels: list[Channel | None] = dataclasses.field(repr=False)  # per node, its atlas entry
-    heatmaps: np.ndarray = dataclasses.field(repr=False)  # per node, over the explained picture
-    patches: list[list[PhotoPatch]] = dataclasses.field(repr=False)  # per node, in other photos
-    focus: Focus
-    strength: Strength
-    edges: list[Edge]
-    shares: list[float]  # per node, of its layer's positive score
-    places: list[str | None]  # per node, in words
-    here: list[str | None]  # per node, a word for what it fires on in this photo
-    boxes: list[Box]  # per node, the part of the picture that its word is about
-    # For each of the decision's leading concepts, each last-layer node's share of it.
-    concept_shares: dict[str, dict[int, float]]
-
-    def to_json(self) -> dict[str, Any]:
-        nodes = [
-            {
-                **node._asdict(),
-                "here": self.here[position],
-                "box": self.boxes[position],
-                "name": channel and channel.name,
-                "named": [m._asdict() for m in channel.named] if channel else [],
-                "score": channel and channel.score,
-                "share": self.shares[position],
-                "place": self.places[position],
-                "concepts": {
-                    concept: shares[position]
-                    for concept, shares in self.concept_shares.items()
-                    if position in shares
-                },
-                "cpe": channel and channel.cpe,
-                "meanings": {m.atom: m.probability for m in channel.meanings} if channel else {},
-            }
-            for position, (node, channel) in enumerate(zip(self.nodes, self.channels, strict=True))
-        ]
-        plain = ("measure", "caption", "narrative", "narrator", "objections", "notes", "here")
-        return {
-            **{name: getattr(self, name) for name in plain},
-            "nodes": nodes,
-            "edges": [edge._asdict() for edge in self.edges],
-            "focus": self.focus._asdict(),
-            "strength": self.strength._asdict(),
-            "ablation": self.ablation._asdict(),
-            "verdict": self.verdict
-            and {**dataclasses.asdict(self.verdict), "total": self.verdict.total},
-        }
-
-
-class Narrative(NamedTuple):
+class CheckedNarrative(NamedTuple):
     text: str
     author: str
     objections: list[str]
@@ -120,14 +58,14 @@ class Narration:
         atlas: Atlas,
         views: Views,
         steps: Steps,
-        region_words: RegionWords,
+        namer: RegionNamer,
         preset: str,
     ):
         self._photo, self._measure, self.circuit, self._units, self._covered = traced
-        self._atlas, self._steps, self._region_words, self._preset = (
+        self._atlas, self._steps, self._namer, self._preset = (
             atlas,
             steps,
-            region_words,
+            namer,
             preset,
         )
         name, image = self._photo.name, self._photo.patch.image
@@ -153,6 +91,9 @@ class Narration:
             return None
 
     def caption(self) -> str | None:
+        """Captions the photo, if the back end has a use for that."""
+        if not self._steps.wants_caption:
+            return None
         return self._attempt(
             lambda: self._steps.captioner.caption(self._photo.picture()),
             "There is no caption, so each node keeps its commonest meaning.",
@@ -181,9 +122,10 @@ class Narration:
         """One atom per node. An answer counts only if it is exactly one of the node's atoms."""
         candidates = self._candidates()
         answers = None
-        if candidates and caption is not None:
+        lacks_caption = self._steps.wants_caption and caption is None
+        if candidates and not lacks_caption:
             answers = self._attempt(
-                lambda: self._steps.filter.choose(caption, list(candidates.values())),
+                lambda: self._steps.filter.choose(caption or "", list(candidates.values())),
                 "The filter failed, so each node keeps its commonest meaning.",
             )
         if answers is None:
@@ -219,10 +161,8 @@ class Narration:
         if is_late and self._covered.name in marks.NAMES and self._is_on_focus(position):
             return self._covered.name
         if is_late:
-            return self._region_words.thing(region, prediction) or self._region_words.look(region)
-        return self._region_words.own_word(region) or self._region_words.look(
-            region, self._named[position]
-        )
+            return self._namer.thing(region, prediction) or self._namer.look(region)
+        return self._namer.own_word(region) or self._namer.look(region, self._named[position])
 
     def _focus(self, here: Sequence[str | None], class_names: Sequence[str]) -> Focus:
         """Unless it is a mark or a tint, it is named by the deepest node that acts there. A node's
@@ -243,6 +183,29 @@ class Narration:
         tests = covered.share, covered.control_share, covered.decisive
         return Focus(name, covered.where, box, *tests, class_names[covered.then])
 
+    def _node(self, position: int, atom: str | None, here: str | None) -> Node:
+        unit, peak = self._units[position], self._peaks[position]
+        return Node(
+            layer=unit.layer,
+            channel=unit.channel,
+            weight=self.circuit.weights[position],
+            atom=atom,
+            unspecific=self._atlas.unspecific(*unit),
+            share=self.circuit.shares[position],
+            place=box_whereabouts(peak.box) if peak.holds_most else None,
+            here=here,
+            elsewhere=self._named[position],
+        )
+
+    def _with_pictures(self, position: int, node: Node) -> ChainNode:
+        return ChainNode(
+            **vars(node),
+            box=self._peaks[position].box,
+            heatmap=self.circuit.heatmaps[position],
+            entry=self.channels[position],
+            patches=self._other_patches(position),
+        )
+
     def facts(
         self,
         atoms: Sequence[str | None],
@@ -254,8 +217,8 @@ class Narration:
         """`names` are the classes', and `label` is one's position or `UNLABELLED`."""
         circuit = self.circuit
         nodes = [
-            Node(*unit, weight, atom, self._atlas.unspecific(*unit))
-            for unit, weight, atom in zip(self._units, circuit.weights, atoms, strict=True)
+            self._node(position, *words)
+            for position, words in enumerate(zip(atoms, here, strict=True))
         ]
         return Facts(
             prediction=names[circuit.decision.prediction],
@@ -263,17 +226,13 @@ class Narration:
             caption=caption,
             measure=self._measure,
             nodes=nodes,
-            places=[box_whereabouts(box) if holds else None for box, holds in self._peaks],
             edges=circuit.edges,
             strength=circuit.strength,
             focus=self._focus(here, names),
-            here=list(here),
-            elsewhere=self._named,
-            shares=circuit.shares,
             preset=self._preset,
         )
 
-    def narrative(self, facts: Facts) -> Narrative:
+    def narrative(self, facts: Facts) -> CheckedNarrative:
         """A narrator whose text draws objections gets one more try."""
         narrator = self._steps.narrator
         instead = "The narrator failed, so a template wrote the narrative."
@@ -285,7 +244,7 @@ class Narration:
         if faults:
             instead = "The narrator's second try failed."
             text = self._attempt(lambda: narrator.narrate(facts, faults), instead) or text
-        return Narrative(text, narrator.name, objections(text, facts))
+        return CheckedNarrative(text, narrator.name, objections(text, facts))
 
     def _other_patches(self, position: int) -> list[PhotoPatch]:
         """Strongest first, but for those that its name is about, which take turns at the front."""
@@ -305,22 +264,14 @@ class Narration:
         return Chain(
             measure=self._measure,
             caption=caption,
-            nodes=facts.nodes,
+            nodes=[self._with_pictures(*pair) for pair in enumerate(facts.nodes)],
             ablation=self.circuit.ablation,
             narrative=narrative.text,
             narrator=narrative.author,
             objections=narrative.objections,
             verdict=verdict,
             notes=self.notes,
-            channels=self.channels,
-            heatmaps=self.circuit.heatmaps,
-            patches=[*map(self._other_patches, range(len(self._units)))],
             focus=facts.focus,
             strength=facts.strength,
             edges=facts.edges,
-            shares=self.circuit.shares,
-            places=facts.places,
-            here=here,
-            boxes=[peak.box for peak in self._peaks],
-            concept_shares={},
         )

@@ -11,7 +11,7 @@ import coe_jax
 from bridge.photos.batches import load_batches
 from bridge.progress import batched, progress
 from bridge.protocols import Layer, Trace, Tracer
-from coe_jax.chain.ranking import best_concepts
+from coe_jax.chain import best_concepts
 
 from ...language.patches import PATCHES_PER_CHANNEL, Patch, patch_maps
 from ...workdir.cache import ArrayStore, versioned

@@ -8,10 +8,14 @@ import numpy as np
 
 import coe_jax
 from bridge.progress import spread
-from coe_jax.bottleneck.assessment import Decisions, compare_decisions, factuality
-from coe_jax.bottleneck.model import EXACT
-from coe_jax.bottleneck.streaming import row_batches
-from coe_jax.bottleneck.summary import remainder_shares
+from coe_jax.bottleneck import (
+    EXACT,
+    Decisions,
+    compare_decisions,
+    factuality,
+    remainder_shares,
+    row_batches,
+)
 
 from ...inputs.annotations import Validity
 from ...inputs.classes import UNLABELLED

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bridge.progress import spread
-from coe_jax.bottleneck.selection import ridge_r2
-from coe_jax.bottleneck.splits import held_out_rows
+from coe_jax.bottleneck import held_out_rows, ridge_r2
 
 from ...inputs.folders import Photo, paths_of
 from ...language.vocabulary.lexicon import Vocabulary, open_vocabulary

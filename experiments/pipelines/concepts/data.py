@@ -8,10 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coe_jax.bottleneck.fitting import MIN_IMAGES
-from coe_jax.bottleneck.model import class_directions, class_scores
-from coe_jax.bottleneck.splits import copies_matter, fifths_with_copies, find_originals
-from coe_jax.bottleneck.streaming import row_batches
+from coe_jax.bottleneck import (
+    MIN_IMAGES,
+    class_directions,
+    class_scores,
+    copies_matter,
+    fifths_with_copies,
+    find_originals,
+    row_batches,
+)
 
 from ...inputs.annotations import Validity
 from ...inputs.classes import Classes
@@ -48,7 +53,7 @@ class Split:
         return paired.reshape(len(rows), -1, paired.shape[-1]).astype(np.float32, copy=False)
 
 
-class Rows(NamedTuple):
+class FitRows(NamedTuple):
     """Row numbers for fitting and for scoring. No scored image is a copy of a fitted one."""
 
     fifths: np.ndarray  # each training image's part; the first is held out
@@ -79,15 +84,16 @@ class FitData:
     provenance: dict[str, Any]  # where it came from, for the record
     key: str  # changes whenever any of the above does
     grid: Grid | None = None  # of the regions, if the splits hold any
-    yardstick: np.ndarray | None = (
+    general_words: np.ndarray | None = (
         None  # general words, which each region's matches are set against
     )
     # For built-in concepts: why the encoder's words are not used, and the audit's cues.
     doubt: str | None = None
     cues: Sequence[KnownCue] = ()
+    arrays_digest: str | None = None  # of the numbers in the user's arrays, if it came from those
 
     @functools.cached_property
-    def rows(self) -> Rows:
+    def rows(self) -> FitRows:
         train_count = len(self.train)
         splits = [self.train] if self.test is None else [self.train, self.test]
         originals = np.arange(sum(map(len, splits)))
@@ -96,7 +102,7 @@ class FitData:
             originals = find_originals(np.concatenate(features))
         unseen = originals[train_count:] >= train_count
         trained = originals[:train_count]
-        return Rows(fifths_with_copies(trained), np.flatnonzero(unseen), trained)
+        return FitRows(fifths_with_copies(trained), np.flatnonzero(unseen), trained)
 
     def chunks(self, *parts: np.ndarray) -> list[list[np.ndarray]]:
         """Each part's row numbers in batches, all of one size but for a part's last."""

@@ -10,7 +10,7 @@ import coe_jax
 from bridge.progress import progress
 
 from .data import FitData
-from .summaries import Sample
+from .summaries import ScoredSample
 
 _HIGHEST, _LOWEST, _IN_CLASS = 4, 2, 3
 _MAX_MAPPED_CONCEPTS = 1000
@@ -19,7 +19,7 @@ _MAX_MAPPED_CONCEPTS = 1000
 Mapper = Callable[[str, np.ndarray, np.ndarray], np.ndarray | None]
 
 
-class Example(NamedTuple):
+class ScoredPhoto(NamedTuple):
     """A training image, and one concept's score on it."""
 
     name: str
@@ -37,8 +37,8 @@ class Evidence(NamedTuple):
     reliable: bool  # if not, it is never offered as a reason
     reliability: float | None  # held-out AUC for where the encoder sees it most; 0.5 is chance
     interval: tuple[float, float] | None  # at 95%
-    highest: list[Example]
-    lowest: list[Example]
+    highest: list[ScoredPhoto]
+    lowest: list[ScoredPhoto]
 
 
 class Gallery:
@@ -51,19 +51,19 @@ class Gallery:
         """A fit of arrays has none."""
         return any(path for _, path, *_ in self._stored.get("images", {}).values())
 
-    def _examples(self, concept: int, rows: Iterable[tuple[int, float]]) -> list[Example]:
+    def _examples(self, concept: int, rows: Iterable[tuple[int, float]]) -> list[ScoredPhoto]:
         examples = []
         for row, score in rows:
             name, *rest = self._stored["images"][str(row)]
             values = self._stored["maps"].get(f"{row}:{concept}")
-            examples.append(Example(name, score, values and np.array(values), *rest))
+            examples.append(ScoredPhoto(name, score, values and np.array(values), *rest))
         return examples
 
-    def extreme(self, concept: int, end: str) -> list[Example]:
+    def extreme(self, concept: int, end: str) -> list[ScoredPhoto]:
         """`end` is "highest" or "lowest"."""
         return self._examples(concept, self._stored[end][concept]) if self._stored else []
 
-    def in_class(self, index: int, concept: int) -> list[Example]:
+    def in_class(self, index: int, concept: int) -> list[ScoredPhoto]:
         """The highest among the photos that the model gives to a class."""
         rows = self._stored.get("in_class", {}).get(f"{index}:{concept}", [])
         return self._examples(concept, rows)
@@ -91,7 +91,7 @@ def _maps(
 def gather_gallery(
     data: FitData,
     cbm: coe_jax.ConceptBottleneck,
-    sample: Sample,
+    sample: ScoredSample,
     summary_weight: np.ndarray,
     mapper: Mapper | None,
     view_path: Callable[[str], str] | None,

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from bridge.errors import UnsupportedArchitectureError
-from coe_jax.bottleneck.model import per_class, probabilities
+from coe_jax.bottleneck import per_class, probabilities
 
 from ...workdir.cells import Cells
 from .from_photos import PhotoFitter

@@ -1,6 +1,5 @@
 """From data to a stored, assessed fit."""
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Callable
@@ -10,12 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bridge.assumptions import assumptions
-from bridge.progress import logger
-from coe_jax.bottleneck.assessment import concept_r2
-from coe_jax.bottleneck.fitting import checked_inputs, resolve_settings, solve_checked
-from coe_jax.bottleneck.model import per_class
-from coe_jax.bottleneck.program import Inputs, Method, Settings, Solution
-from coe_jax.files import FormatVersionError, ReadOnlyError
+from coe_jax.bottleneck import (
+    Method,
+    Solution,
+    SolverInputs,
+    SolverSettings,
+    checked_inputs,
+    concept_r2,
+    per_class,
+    resolve_settings,
+    solve_checked,
+)
+from coe_jax.files import FormatVersionError
 
 from ...workdir.formats import DamagedFileError
 from ...workdir.hashing import digest
@@ -23,8 +28,7 @@ from ...workdir.models import LazyClassifier
 from ...workdir.names import METRICS_FILE, MODEL_FILE
 from ...workdir.owner import Owner
 from ...workdir.settings import FitOptions
-from ...workdir.staleness import Change, mark_stale
-from .assessment import assess, check_exact, concerns
+from .assessment import assess, check_exact
 from .data import FitData, check_enough_images
 from .evidence import Mapper, gather_gallery
 from .intervals import weight_intervals
@@ -47,13 +51,38 @@ class Pictures(NamedTuple):
     view_path: Callable[[str], str] | None = None
 
 
+class FitJob(NamedTuple):
+    """A fit whose data has been read."""
+
+    data: FitData
+    options: FitOptions
+    pictures: Pictures | None
+    provenance: dict[str, Any]  # the request and the digests, for the fit to record
+
+    @property
+    def key(self) -> str:
+        return fit_key(self.data, self.options)
+
+    def fit(self, targets: Targets | None = None, solution: Solution | None = None) -> ConceptFit:
+        """Solves and assesses it. A batch has computed the `targets` and `solution` already."""
+        fit = fit_data(self.data, self.options, self.pictures, targets, solution)
+        return with_provenance(fit, self.provenance)
+
+    def is_stored_in(self, folder: Path) -> bool:
+        try:
+            fit = stored_fit(folder)
+        except DamagedFileError:
+            return False
+        return fit is not None and fit.settings["key"] == self.key
+
+
 def _finite(values: Any) -> list[float | None]:
     return [value if math.isfinite(value) else None for value in np.asarray(values).tolist()]
 
 
 def solver_inputs(
     data: FitData, options: FitOptions, moments: FitMoments
-) -> tuple[Inputs, Settings, Method]:
+) -> tuple[SolverInputs, SolverSettings, Method]:
     # Decoupling would mix the concepts into each other's maps.
     method = options.method._replace(coupled=data.train.cells is not None)
     settings = resolve_settings(method, data.head[0].shape[1], *options.numbers)
@@ -128,11 +157,11 @@ def fit_data(
     return fit
 
 
-def store_fit(workdir: Path, fit: ConceptFit, change: Change = Change.FIT) -> None:
-    owner = Owner(workdir)
-    mark_stale(workdir, change)
+def store_fit(folder: Path, fit: ConceptFit) -> None:
+    """Writes a fit's metrics, and then its model, which says that the fit is done."""
+    owner = Owner(folder)
     owner.write_json(METRICS_FILE, fit.metrics)
-    owner.write(MODEL_FILE, file_content(fit))  # last, since it says that the fit is done
+    owner.write(MODEL_FILE, file_content(fit))
 
 
 def fit_key(data: FitData, options: FitOptions) -> str:
@@ -151,37 +180,11 @@ def stored_fit(workdir: Path) -> ConceptFit | None:
         raise DamagedFileError(f"{error} Fit again to replace it.") from error
 
 
-def _with_new_assumptions(workdir: Path, fit: ConceptFit) -> ConceptFit:
-    """A stored fit may be reused on grounds that it does not record."""
-    known = set(fit.settings.get("assumptions", ()))
-    if known.issuperset(assumptions()):
-        return fit
-    settings = fit.settings | {"assumptions": sorted(known.union(assumptions()))}
-    fit = dataclasses.replace(fit, settings=settings, metrics=fit.metrics | {"settings": settings})
-    with contextlib.suppress(ReadOnlyError):
-        Owner(workdir).write(MODEL_FILE, file_content(fit))
-    return fit
-
-
-def fit_into(
-    workdir: Path, data: FitData, options: FitOptions, pictures: Pictures | None = None
-) -> ConceptFit:
-    """Writes the model and its metrics, unless the stored model is this very fit."""
-    try:
-        fit = stored_fit(workdir)
-    except DamagedFileError as error:
-        Owner(workdir).set_aside(MODEL_FILE, error.__cause__ or error)
-        fit = None
-    if fit is None or fit.settings["key"] != fit_key(data, options):
-        logger.info("Fitting %d concepts on %d images", len(data.concepts), len(data.train))
-        fit = fit_data(data, options, pictures)
-        store_fit(workdir, fit)
-    check_exact(fit)
-    fit = _with_new_assumptions(workdir, fit)
-    Owner(workdir).update_json(METRICS_FILE, fit.metrics)
-    for concern in concerns(fit.metrics):
-        logger.warning("%s", concern)
-    return fit
+def with_provenance(fit: ConceptFit, provenance: dict[str, Any]) -> ConceptFit:
+    """Records a request, its digests and its assumptions in a fit, which may be a reused one."""
+    assumed = sorted({*fit.settings.get("assumptions", ()), *assumptions()})
+    settings = fit.settings | provenance | {"assumptions": assumed}
+    return dataclasses.replace(fit, settings=settings, metrics=fit.metrics | {"settings": settings})
 
 
 def is_fit_of(fit: ConceptFit, classifier: LazyClassifier) -> bool:

@@ -10,7 +10,7 @@ from coe_jax.arrays import check_shape
 from coe_jax.files import PathLike, absolute
 
 from ...inputs.annotations import Validity, read_validity
-from ...inputs.arrays import Arrays, Rows
+from ...inputs.arrays import Arrays, RowsOnDisk
 from ...inputs.classes import UNLABELLED, Classes, positions_among
 from ...inputs.lists import CONCEPT_COLUMNS, MAX_CONCEPTS, Names, read_names
 from ...inputs.tables import CLASS_COLUMNS
@@ -21,7 +21,7 @@ from .data import FitData, Split
 _MAX_FEATURES = 32_768  # their covariance then takes 4 GB
 
 
-class _Arrays(Arrays):
+class _CheckedArrays(Arrays):
     """Checks shapes, and keeps a key of all that was read."""
 
     def __init__(self, source: PathLike | Mapping[str, Any]):
@@ -35,7 +35,7 @@ class _Arrays(Arrays):
             limit = {"features": _MAX_FEATURES, "concepts": MAX_CONCEPTS}.get(axis, length)
             if length > limit:
                 raise ValueError(f"{key} has {length:,} {axis}; the limit is {limit:,}.")
-        self.contents.append(array.key if isinstance(array, Rows) else digest(key, array))
+        self.contents.append(array.key if isinstance(array, RowsOnDisk) else digest(key, array))
         return array
 
     def names(self, key: str, given: Names | None, count: int) -> list[str] | None:
@@ -50,7 +50,7 @@ class _Arrays(Arrays):
 
 
 def _split(
-    arrays: _Arrays,
+    arrays: _CheckedArrays,
     prefix: str,
     width: int,
     texts: np.ndarray | None,
@@ -78,13 +78,13 @@ def array_source(source: PathLike | Mapping[str, Any]) -> str:
     """What tells whether the last fit was on these arrays: their file, or else their head."""
     if isinstance(source, str | os.PathLike):
         return absolute(source)
-    weight = _Arrays(source).checked("head_weight", classes=None, features=None)
+    weight = _CheckedArrays(source).checked("head_weight", classes=None, features=None)
     return f"in memory, {digest(weight)}"
 
 
 def array_data(source: PathLike | Mapping[str, Any], inputs: FitInputs) -> FitData:
     """Checks every array against the others. docs/formats.md lists the keys."""
-    arrays = _Arrays(source)
+    arrays = _CheckedArrays(source)
     prefix = "" if "features" in arrays else "train_"
     weight = arrays.checked("head_weight", classes=None, features=None)
     bias = np.zeros(len(weight), np.float32)
@@ -107,7 +107,7 @@ def array_data(source: PathLike | Mapping[str, Any], inputs: FitInputs) -> FitDa
     bank = arrays.names("concepts", inputs.array_concepts, size)
     bank = bank or [f"concept {m}" for m in range(size)]
 
-    table = None
+    table, content = None, digest(arrays.contents)
     if inputs.validity is not None:
         table = read_validity(inputs.validity, classes, bank, inputs.validity_threshold)
     elif "valid" in arrays:
@@ -118,4 +118,16 @@ def array_data(source: PathLike | Mapping[str, Any], inputs: FitInputs) -> FitDa
         table = Validity(valid[outputs], scored[outputs])
     key = digest(arrays.contents, bank, classes.aliases, outputs, table)
     provenance = {"arrays": os.path.basename(arrays.name)}
-    return FitData(train, test or None, head, texts, bank, classes, outputs, table, provenance, key)
+    return FitData(
+        train,
+        test or None,
+        head,
+        texts,
+        bank,
+        classes,
+        outputs,
+        table,
+        provenance,
+        key,
+        arrays_digest=content,
+    )

@@ -9,7 +9,7 @@ import numpy as np
 from bridge.assumptions import note
 from bridge.errors import UnsupportedArchitectureError
 from bridge.progress import logger, spread
-from coe_jax.bottleneck.fitting import check_enough_concepts
+from coe_jax.bottleneck import check_enough_concepts
 
 from ...inputs.annotations import (
     Annotations,
@@ -33,8 +33,9 @@ from ...workdir.hashing import digest
 from ...workdir.settings import FitInputs, FitOptions
 from .builtin_bank import choose_bank, with_words
 from .class_choice import with_chosen_classes
-from .data import FitData, Reader, Split, check_enough_images
+from .data import FitData, Split, check_enough_images
 from .fitting import FIT_VERSION, Pictures
+from .loading import load_split
 from .named import ConceptFit
 from .naming import KnownCue
 from .presence import BUILT_IN, OWN, WordPresence, class_presence, peak_presence
@@ -44,7 +45,7 @@ _TESTED_PHOTOS = 5000  # among which those that test the encoder are chosen
 # Regions take half a megabyte of cache a photo, and matter less the more photos there are.
 _MAX_PHOTOS_WITH_REGIONS = 10_000
 _GRID_WITHOUT_PLACES = (7, 7)
-_YARDSTICK_STEP = 8  # through the built-in words; all of them would serve no better
+_GENERAL_WORDS_STEP = 8  # through the built-in words; all of them would serve no better
 
 
 class Plan(NamedTuple):
@@ -56,10 +57,6 @@ class Plan(NamedTuple):
     bank_name: str
     concepts: list[str] | None  # None if they are still to be chosen
     validity: Validity | None
-
-
-def _reader(store: ArrayStore, keys: Sequence[str]) -> Reader:
-    return lambda rows: store.read([keys[row] for row in rows], "rows")
 
 
 def _validity(inputs: FitInputs, classes: Classes, concepts: list[str]) -> Validity | None:
@@ -117,22 +114,20 @@ class PhotoFitter:
         """The readable photos, and a key for all that is known of them."""
         keys = self._extractor.identify(dataset.paths)
         if table is None:
-            features, embeddings = self.extract(keys, grid)
+            split = load_split(dataset, keys, *self.extract(keys, grid))
         else:
-            features = embeddings = self._extractor.features(self._classifier, keys)
-        # Dropping a photo from every list at once keeps the rows aligned.
-        kept = [i for i, key in enumerate(keys) if key in features and key in embeddings]
-        dataset, keys = dataset.take(kept), [keys[i] for i in kept]
-        photos, labels = dataset.photos, dataset.labels
-        annotated = None if table is None else table.of(photos)
-        paired = _reader(embeddings, keys) if annotated is None else annotated.__getitem__
-        content = digest(keys, [str(photo.path) for photo in photos], labels, annotated)
+            split = load_split(
+                dataset, keys, self._extractor.features(self._classifier, keys), table
+            )
+        annotated = None if table is None else split.paired(np.arange(len(split)))
+        paths = [str(photo.path) for photo in split.photos]
+        content = digest(split.keys, paths, split.labels, annotated)
 
         def read_cells(rows: np.ndarray) -> np.ndarray:
-            return self._cells.read([keys[row] for row in rows])
+            return self._cells.read([split.keys[row] for row in rows])
 
-        cells = read_cells if grid and self._cells.grid else None
-        return Split(_reader(features, keys), paired, labels, photos, keys, cells), content
+        has_cells = grid and self._cells.grid
+        return dataclasses.replace(split, cells=read_cells if has_cells else None), content
 
     def data(self, plan: Plan, options: FitOptions, cues: Sequence[KnownCue] = ()) -> FitData:
         """Extracts what is missing. The audit's `cues` lend their names to built-in concepts."""
@@ -166,17 +161,25 @@ class PhotoFitter:
             provenance=provenance,
             key=digest(train_key, test_key, texts, chosen, grid),
             grid=grid,
-            yardstick=grid
-            and vocabulary_embeddings(self._extractor, self._encoder, _YARDSTICK_STEP),
+            general_words=grid
+            and vocabulary_embeddings(self._extractor, self._encoder, _GENERAL_WORDS_STEP),
         )
-        scenes = self._models.cache.records("scenes", self._classifier.backbone_key)
-        if scenes.fetch(digest(train.keys), lambda: share_scenes(data, self._extractor.require)):
-            note([SHARED_SCENES])
+        self._note_shared_scenes(data)
         if plan.concepts is not None:
             return data
         data, competence = self._with_chosen_bank(data, plan.inputs), self._competence(data)
         key = digest(data.key, competence.knows, cues)
         return dataclasses.replace(data, doubt=competence.doubt, cues=cues, key=key)
+
+    def _note_shared_scenes(self, data: FitData) -> None:
+        """Notes it if held-out photos overlap fitted ones."""
+
+        def overlap() -> bool:
+            return share_scenes(data, self._extractor.require)
+
+        settings = self._classifier.backbone_key, data.train.keys
+        if self._models.cache.memoised(overlap, "scenes", *settings)():
+            note([SHARED_SCENES])
 
     def _competence(self, data: FitData) -> Competence:
         def classes() -> dict[str, int]:
@@ -199,7 +202,7 @@ class PhotoFitter:
                 data, WordPresence(vocabulary, True, class_presence(data, vocabulary))
             )
 
-        words = self._models.cache.records("banks").fetch(key, choose)
+        words = self._models.cache.memoised(choose, "banks", key)()
         validity = _validity(inputs, data.classes, words)
         data = with_words(data, vocabulary, words)
         return dataclasses.replace(data, validity=validity, key=digest(key, validity))

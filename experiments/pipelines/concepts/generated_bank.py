@@ -11,7 +11,7 @@ from bridge.progress import batched, progress
 from ...inputs.banks.bank import Bank, distinct
 from ...language.atoms import normalize_atom
 from ...language.endpoint import prompts
-from ...language.endpoint.client import Client, Request
+from ...language.endpoint.client import ChatRequest, Client
 from ...language.endpoint.steps import in_order
 from ...language.errors import BackendError, ItemError
 
@@ -21,7 +21,7 @@ _RATED_AT_ONCE = 100
 _VALID_RATING = 0.5
 
 
-def _ask(client: Client, requests: list[Request], what: str) -> list[Any]:
+def _ask(client: Client, requests: list[ChatRequest], what: str) -> list[Any]:
     client.check_budget(requests)
     results = []
     with progress(what.capitalize(), len(requests)) as bar:
@@ -42,7 +42,7 @@ def _proposals(reply: prompts.Proposals) -> list[str]:
     return short[:_PER_CLASS]
 
 
-def _rating(name: str, concepts: Sequence[str]) -> Request:
+def _rating(name: str, concepts: Sequence[str]) -> ChatRequest:
     def read(reply: prompts.Ratings) -> list[tuple[str, str, float]]:
         values = [item.rating for item in in_order(reply.ratings, len(concepts))]
         if not all(0 <= value <= 1 for value in values):
@@ -50,14 +50,15 @@ def _rating(name: str, concepts: Sequence[str]) -> Request:
         return [(name, *pair) for pair in zip(concepts, values, strict=True)]
 
     listed = [{"number": i, "concept": concept} for i, concept in enumerate(concepts, 1)]
-    return Request(prompts.RATE, {"class": name, "concepts": listed}, prompts.Ratings, read)
+    return ChatRequest(prompts.RATE, {"class": name, "concepts": listed}, prompts.Ratings, read)
 
 
 def proposed_concepts(
     client: Client, classes: Sequence[str], embed: Callable[[Sequence[str]], np.ndarray]
 ) -> list[str]:
     asks = [
-        Request(prompts.PROPOSE, {"class": name}, prompts.Proposals, _proposals) for name in classes
+        ChatRequest(prompts.PROPOSE, {"class": name}, prompts.Proposals, _proposals)
+        for name in classes
     ]
     candidates = list(itertools.chain(*_ask(client, asks, "proposals")))
     return sorted(distinct(candidates, classes, embed))

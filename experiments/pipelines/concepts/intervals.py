@@ -3,9 +3,14 @@
 import numpy as np
 
 from bridge.progress import progress
-from coe_jax.bottleneck.model import ConceptBottleneck, per_class
-from coe_jax.bottleneck.program import Method
-from coe_jax.bottleneck.resampling import chosen_settings, intervals, refitted_importance
+from coe_jax.bottleneck import (
+    ConceptBottleneck,
+    Method,
+    chosen_settings,
+    intervals,
+    per_class,
+    refitted_importance,
+)
 
 from ...workdir.settings import FitOptions
 from .data import FitData

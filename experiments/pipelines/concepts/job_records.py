@@ -7,16 +7,20 @@ from typing import Any, NamedTuple
 
 from ...workdir.formats import DamagedFileError, read_stored
 from ...workdir.hashing import digest
-from ...workdir.names import JOBS
+from ...workdir.names import FITS, JOBS, METRICS_FILE, MODEL_FILE
 from ...workdir.owner import Owner
+from ...workdir.settings import Remembered
+from ...workdir.staleness import changed_inputs
+from .assessment import METRICS_VERSION
 
 FORMAT_VERSION = 1
 DONE, UNFINISHED, NOT_STARTED = "done", "not finished", "not started"
+OUT_OF_DATE = "out of date"
 
 
-class Record(NamedTuple):
+class JobRecord(NamedTuple):
     settings: dict[str, Any]
-    status: str  # one of the three above, or why it failed
+    status: str  # one of those above, or why it failed
     folder: str | None = None  # within `fits`, once it is done
 
 
@@ -28,30 +32,48 @@ class JobRecords:
     def __init__(self, owner: Owner):
         self._owner = owner
 
-    def _put(self, record: Record) -> None:
+    def _put(self, record: JobRecord) -> None:
         stored = {"format_version": FORMAT_VERSION, **record._asdict()}
         self._owner.write_json(_name(record.settings), stored)
 
-    def _get(self, name: str) -> Record | None:
+    def _get(self, name: str) -> JobRecord | None:
         with contextlib.suppress(FileNotFoundError, DamagedFileError):
             stored = read_stored(self._owner.root / name, FORMAT_VERSION)
-            return Record(*(stored[field] for field in Record._fields))
+            return JobRecord(*(stored[field] for field in JobRecord._fields))
         return None
 
     def begin(self, settings: dict[str, Any]) -> None:
-        self._put(Record(settings, UNFINISHED))
+        self._put(JobRecord(settings, UNFINISHED))
 
     def fail(self, settings: dict[str, Any], reason: str) -> None:
-        self._put(Record(settings, f"failed: {reason}"))
+        self._put(JobRecord(settings, f"failed: {reason}"))
 
     def finish(self, settings: dict[str, Any], folder: Path) -> None:
-        self._put(Record(settings, DONE, folder.name))
+        self._put(JobRecord(settings, DONE, folder.name))
 
     def has(self, settings: dict[str, Any]) -> bool:
         return self.of(settings).status != NOT_STARTED
 
-    def of(self, settings: dict[str, Any]) -> Record:
-        return self._get(_name(settings)) or Record(settings, NOT_STARTED)
+    def of(self, settings: dict[str, Any]) -> JobRecord:
+        return self._get(_name(settings)) or JobRecord(settings, NOT_STARTED)
 
-    def all(self) -> list[Record]:
+    def all(self) -> list[JobRecord]:
         return [*filter(None, map(self._get, self._owner.files(f"{JOBS}/*.json")))]
+
+    def metrics(self, record: JobRecord) -> dict[str, Any] | None:
+        """Reads the metrics of a job's fit, if that is whole."""
+        folder = self._owner.root / FITS / (record.folder or "")
+        if record.folder and (folder / MODEL_FILE).exists():
+            with contextlib.suppress(FileNotFoundError, DamagedFileError):
+                return read_stored(folder / METRICS_FILE, METRICS_VERSION)
+        return None
+
+    def checked(self, record: JobRecord, remembered: Remembered) -> JobRecord:
+        """Corrects the status of a finished job whose fit is gone, or whose inputs have changed."""
+        if record.status != DONE:
+            return record
+        if (metrics := self.metrics(record)) is None:
+            return record._replace(status=UNFINISHED)
+        if changed := changed_inputs(metrics["settings"], remembered, "sweep"):
+            return record._replace(status=f"{OUT_OF_DATE}: {' and '.join(changed)} changed")
+        return record

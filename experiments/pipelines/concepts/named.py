@@ -11,13 +11,11 @@ import numpy as np
 import coe_jax
 from bridge.errors import require_bridge
 from coe_jax.arrays import ArrayLike, as_float
-from coe_jax.bottleneck.model import per_class, probabilities
-from coe_jax.bottleneck.reliability import Reliability
-from coe_jax.bottleneck.storage import to_bytes
-from coe_jax.bottleneck.summary import MOST_FOR, Summary
+from coe_jax.bottleneck import MOST_FOR, Reliability, Summary, per_class, probabilities, to_bytes
 from coe_jax.files import PathLike, check_version
 
 from ...inputs.classes import Classes
+from ...workdir import upgrades
 from ..display import Displayed, Table
 from .evidence import Evidence, Gallery
 from .plots import bar_chart
@@ -227,7 +225,7 @@ class ConceptFit(Displayed):
             k: How many.
         """
         values = self.importance[self._classes.index(name)]
-        return self._terms(values, np.argsort(-values, kind="stable")[:k])
+        return terms_of(self, values, np.argsort(-values, kind="stable")[:k])
 
     def contrast(self, first: str | int, second: str | int, k: int = 10) -> list[Term]:
         """The concepts that best tell two classes apart; positive ones speak for `first`.
@@ -241,7 +239,7 @@ class ConceptFit(Displayed):
         order = np.argsort(-values, kind="stable")
         if k < len(order):
             order = np.concatenate([order[: k - k // 2], order[len(order) - k // 2 :]])
-        return self._terms(values, order)
+        return terms_of(self, values, order)
 
     def similar_classes(self, count: int) -> list[tuple[int, int]]:
         """Pairs of classes with the most alike importances; a class repeats only if it must.
@@ -282,7 +280,7 @@ class ConceptFit(Displayed):
             self.class_names[index],
             logit=float(logits[index]),
             deviation=float(logits[index] - logits.mean()),
-            terms=self._terms(values, order[:k], scores < 0),
+            terms=terms_of(self, values, order[:k], scores < 0),
             rest=float(values[order[k:]].sum()),
             offset=float(offsets[index]),
             poor_share=float(sizes[~self.reliable].sum() / (sizes.sum() or 1)),
@@ -392,21 +390,24 @@ class ConceptFit(Displayed):
         if "concept_names" not in fields:
             raise ValueError(f"{path} holds a bottleneck without names; use coe_jax.load.")
         check_version(path, fields.pop("format_version", None), FORMAT_VERSION)
+        fields["settings"] = upgrades.made_from(fields["settings"])
         return cls(cbm, **fields)
 
-    def _terms(
-        self, values: np.ndarray, order: np.ndarray, absent: np.ndarray | None = None
-    ) -> list[Term]:
-        return [
-            Term(
-                self.concept_names[m],
-                float(values[m]),
-                self.r2[m],
-                absent is not None and bool(absent[m]),
-                bool(self.reliable[m]),
-            )
-            for m in order
-        ]
+
+def terms_of(
+    fit: ConceptFit, values: np.ndarray, order: np.ndarray, absent: np.ndarray | None = None
+) -> list[Term]:
+    """Names the values of some of a fit's concepts, in the given order."""
+    return [
+        Term(
+            fit.concept_names[m],
+            float(values[m]),
+            fit.r2[m],
+            absent is not None and bool(absent[m]),
+            bool(fit.reliable[m]),
+        )
+        for m in order
+    ]
 
 
 def _metadata(fit: ConceptFit) -> dict[str, Any]:

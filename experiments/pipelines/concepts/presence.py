@@ -8,7 +8,7 @@ import numpy as np
 
 from bridge.progress import progress, spread
 from coe_jax.arrays import unit_rows
-from coe_jax.bottleneck.presence import weighted_presence, word_presence
+from coe_jax.bottleneck import weighted_presence, word_presence
 
 from ...language.atoms import stems
 from ...language.vocabulary.lexicon import Vocabulary
@@ -22,7 +22,7 @@ _ALIKE = 0.6
 _ECHO = 0.35
 
 
-class Thresholds(NamedTuple):
+class PresenceThresholds(NamedTuple):
     """The least presence at which a word counts as seen."""
 
     in_class: float
@@ -31,7 +31,7 @@ class Thresholds(NamedTuple):
 
 # The best of thousands of words has to win clearly. A user's word competes with its own finer
 # paraphrases, and only has to be among the plausible ones.
-BUILT_IN, OWN = Thresholds(0.009, 0.01), Thresholds(0.0005, 0.001)
+BUILT_IN, OWN = PresenceThresholds(0.009, 0.01), PresenceThresholds(0.0005, 0.001)
 
 
 def typical_presence(
@@ -120,5 +120,5 @@ class WordPresence(NamedTuple):
     by_class: np.ndarray  # `class_presence`
 
     @property
-    def thresholds(self) -> Thresholds:
+    def thresholds(self) -> PresenceThresholds:
         return BUILT_IN if self.built_in else OWN

@@ -6,9 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bridge.progress import spread
-from coe_jax.bottleneck.program import Solution
-from coe_jax.bottleneck.reliability import Reliability, rank_reliability
-from coe_jax.bottleneck.summary import Summary, class_affinity, model_affinity, summarize
+from coe_jax.bottleneck import (
+    Reliability,
+    Solution,
+    Summary,
+    class_affinity,
+    model_affinity,
+    rank_reliability,
+    summarize,
+)
 
 from .data import FitData
 from .presence import WordPresence, WordSimilarity
@@ -20,7 +26,7 @@ _ENOUGH_HELD_OUT, _MOST_HELD_OUT = 150, 4096
 _FAINT = 0.15  # a concept with less than this share of the class's best affinity is left out
 
 
-class Sample(NamedTuple):
+class ScoredSample(NamedTuple):
     """Training images in memory."""
 
     rows: np.ndarray
@@ -32,11 +38,13 @@ class Sample(NamedTuple):
         return self.deviations.argmax(axis=1)
 
 
-def sample_scores(data: FitData, solution: Solution) -> Sample:
+def sample_scores(data: FitData, solution: Solution) -> ScoredSample:
     limit = min(_MAX_IMAGES, _MAX_VALUES // len(data.concepts))
     rows = np.array(spread(range(len(data.train)), limit))
     features = data.train.features(rows)
-    return Sample(rows, np.asarray(solution.model.concepts(features)), data.deviations(features))
+    return ScoredSample(
+        rows, np.asarray(solution.model.concepts(features)), data.deviations(features)
+    )
 
 
 def held_out_reliability(
@@ -58,7 +66,7 @@ def held_out_reliability(
     return rank_reliability(np.concatenate(scores), np.concatenate(wanted))
 
 
-def _standing_out(data: FitData, targets: Targets, sample: Sample) -> np.ndarray:
+def _standing_out(data: FitData, targets: Targets, sample: ScoredSample) -> np.ndarray:
     """(classes, concepts): how far above its mean a target is where the model finds the class."""
     classes, predicted = len(data.classes), sample.predicted
     totals = np.zeros((classes, len(data.concepts)), np.float32)
@@ -74,7 +82,7 @@ def _standing_out(data: FitData, targets: Targets, sample: Sample) -> np.ndarray
 def summarize_classes(
     data: FitData,
     targets: Targets,
-    sample: Sample,
+    sample: ScoredSample,
     importance: np.ndarray,
     reliable: np.ndarray,
     present: WordPresence | None,

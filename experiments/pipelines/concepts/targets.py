@@ -12,14 +12,15 @@ from jax.sharding import Mesh
 import coe_jax
 from bridge.progress import progress, spread
 from coe_jax.arrays import inverse_spread
-from coe_jax.bottleneck.moments import blend_places, of_concepts
-from coe_jax.bottleneck.streaming import accumulate
-from coe_jax.bottleneck.targets import (
+from coe_jax.bottleneck import (
     PAPER_POWER,
     ExponentialRule,
     JoinedRule,
     PowerRule,
     TargetRule,
+    accumulate,
+    blend_places,
+    of_concepts,
     suits_a_power,
 )
 
@@ -55,7 +56,7 @@ def _rule(data: FitData, power: float | None) -> TargetRule | None:
         rows = spread(range(len(data.train)), max(regions // math.prod(data.grid or ()), 2))
         sample = data.train.regions(np.array(rows)).reshape(-1, data.texts.shape[1])
         if data.grid or not suits_a_power(coe_jax.cosine_similarity(sample, data.texts)):
-            return ExponentialRule.fitted(sample, data.texts, data.yardstick)
+            return ExponentialRule.fitted(sample, data.texts, data.general_words)
     return PowerRule(data.texts, (power or PAPER_POWER,))  # type: ignore[arg-type]
 
 
@@ -73,7 +74,7 @@ def mesh_of(devices: Sequence[Any]) -> Mesh | None:
     return Mesh(np.array(devices), "devices") if len(devices) > 1 else None
 
 
-class _Pass(NamedTuple):
+class _MomentsReader(NamedTuple):
     """Reads images into moments. With `all_hosts`, each reads a share and gets those of all."""
 
     data: FitData
@@ -134,7 +135,7 @@ def _raw_moments(data: FitData, rule: TargetRule | None, all_hosts: bool) -> _Ra
     rows, test = data.rows, None
     images = len(data.train) * (1 if data.train.cells is None else 2) + len(rows.test)
     with progress("Moments", images // (jax.process_count() if all_hosts else 1)) as bar:
-        reader = _Pass(data, rule, all_hosts, bar.update)
+        reader = _MomentsReader(data, rule, all_hosts, bar.update)
         learnt, photos = zip(*reader.learnt_and_photos(rows.fitted, rows.held_out), strict=True)
         if data.test is not None and len(rows.test):
             size = len(data.chunks(rows.fitted, rows.held_out)[0][0])
@@ -150,7 +151,7 @@ class Targets:
 
     def __init__(self, data: FitData, power: float | None):
         self._data, self._rule = data, _rule(data, power)
-        self._pass = _Pass(data, self._rule)
+        self._pass = _MomentsReader(data, self._rule)
         self.learnt_and_photos = self._pass.learnt_and_photos
         self._without: dict[int, FitMoments] = {}
 

@@ -12,12 +12,11 @@ from bridge.models.recipes import EXAMPLE
 from bridge.photos.preprocessing import Preprocessing
 from bridge.progress import batched, progress
 from bridge.protocols import Classifier
-from coe_jax.bottleneck.model import class_logits
+from coe_jax.bottleneck import class_logits
 
 from ...inputs.folders import Photo, paths_of
 from ...inputs.labels import Reading
 from ...workdir.cached import CachedModels
-from ...workdir.hashing import digest
 from . import sample as samples
 
 _VERSION = 1  # part of the cache key
@@ -46,7 +45,7 @@ class Change(NamedTuple):
         )
 
 
-class Sample:
+class FirstSample:
     """The readable ones of a `first_sample`, with the model's answers."""
 
     def __init__(self, photos: Sequence[Photo], models: CachedModels):
@@ -98,8 +97,9 @@ class Sample:
         other = classifier.changed({setting: value}).quietly_loaded()
         return other, lambda key: other.preprocessing(opened(key))
 
-    def _changes(self, reading: Reading, options: Sequence[tuple[str, Any]]) -> Iterator[Change]:
-        labels, before = reading.labels(self.photos), self.right(reading)
+    def _improvements(self, labels: np.ndarray, options: Sequence[tuple[str, Any]]) -> list[Change]:
+        """Tries each pair of a setting and a value, and lists those that are clearly better."""
+        before, changes = self.answers == labels, []
         for setting, value in _with_progress(options):
             right = np.zeros_like(before)
             with contextlib.suppress(ValueError), noting():  # the model may not run that way
@@ -112,9 +112,11 @@ class Sample:
                         break
             is_better = samples.is_clearly_better(right, before, len(options))
             if is_better and samples.beats_chance(right, labels, len(options)):
-                yield Change(setting, value, int(right.sum()), int(before.sum()), len(right))
+                counts = int(right.sum()), int(before.sum()), len(right)
+                changes.append(Change(setting, value, *counts))
                 if right.all():
-                    return
+                    break
+        return changes
 
     def best_change(self, reading: Reading, levels: Sequence[str]) -> Change | None:
         """Among the model's alternatives, and these other `levels`."""
@@ -124,13 +126,12 @@ class Sample:
         options += [("preprocess", recipe) for recipe in account.recipes]
         if not (options and samples.could_be_better(np.sum(~self.right(reading)), len(options))):
             return None
-
-        def search() -> list[Change]:
-            return sorted(self._changes(reading, options), key=lambda one: -one.right)[:1]
-
-        records = self._models.cache.records("guesses", self._models.classifier.fingerprint)
-        key = digest(self.keys, reading.labels(self.photos), options, _VERSION)
-        return next((Change(*found) for found in records.fetch(key, search)), None)
+        model = self._models.classifier.fingerprint
+        improvements = self._models.cache.memoised(
+            self._improvements, "guesses", model, self.keys, _VERSION
+        )
+        changes = improvements(reading.labels(self.photos), options)
+        return max(changes, key=lambda change: change.right, default=None)
 
     def check_preprocessing(self, reading: Reading) -> None:
         """Raises if it is a blind guess that the photos speak against."""

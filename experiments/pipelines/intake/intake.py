@@ -1,17 +1,18 @@
 """From a path to a data set whose labels, levels and model have been tested on a sample."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bridge.assumptions import note
+from bridge.errors import require_bridge
 from bridge.photos.depth import covers, possible_levels
 from bridge.progress import logger, spread
 
 from ...inputs.classes import UNLABELLED, Classes
 from ...inputs.dataset import PhotoSet
-from ...inputs.folders import Photo, Splits, paths_of
+from ...inputs.folders import Photo, Splits, list_splits, paths_of
 from ...inputs.labels import (
     Reading,
     distinct_labels,
@@ -20,64 +21,102 @@ from ...inputs.labels import (
     readings,
     with_plain_numbers,
 )
-from ...workdir.cached import CachedModels
-from ...workdir.settings import Settings, Settled
+from ...workdir.cache import Cache
+from ...workdir.files import file_keys
+from ...workdir.hashing import digest
+from ...workdir.staleness import PHOTOS, TEST_PHOTOS, Digests, file_input, model_digests
 from ..concepts.class_choice import check_exclusive
-from .guesses import Sample
+from ..model import OpenModel
+from ..requests import PhotosRequest, Request
+from .guesses import FirstSample
 from .receipt import Receipt, counted
 from .sample import first_sample
 
 _MEASURED = 1000  # photos, whose values decide the levels of all
+_ROLES_IN_AN_EXPERIMENT = "evaluated photos", "evaluated test photos"
 
 
-class Folder(Protocol):
-    """What the intake reads and changes of a work folder."""
+class Intake(NamedTuple):
+    """A data set, and the model as its photos have shown it should be read."""
 
-    @property
-    def settings(self) -> Settings: ...
+    model: OpenModel
+    dataset: PhotoSet
+    digests: Digests  # of the photos
+    receipt: Receipt | None  # a shard has none
 
-    @property
-    def models(self) -> CachedModels: ...
-
-    def named_classes(self) -> Classes: ...
-
-    @property
-    def settled(self) -> Settled: ...
-
-    def settle(self, changes: dict, text: str | None = None) -> None: ...
+    def provenance(self, request: Request, digests: Digests | None = None) -> dict[str, Any]:
+        """Gives what a result records of its request, and of the inputs that it came from."""
+        inputs = model_digests(self.model.to_remember) | self.digests | (digests or {})
+        return {"request": request.to_json(), "digests": inputs}
 
 
-class Intake:
-    def __init__(self, folder: Folder, source: str, splits: Splits, test_source: str | None):
-        self._folder, self._source, self._test_source = folder, source, test_source
-        self._classes, self._unused = folder.named_classes(), splits.unused
-        chosen = folder.models.classifier.account.label_row
+def photos_digest(cache: Cache, photos: Sequence[Photo]) -> str:
+    """Digests some photos' contents and labels, whatever their names and their order."""
+    contents = file_keys(cache, paths_of(photos))
+    labels = [repr((photo.folder, photo.output, photo.flags)) for photo in photos]
+    return digest(sorted(zip(contents, labels, strict=True)))
+
+
+def take_in(model: OpenModel, request: PhotosRequest, splits: Splits | None = None) -> Intake:
+    """Reads a request's photos, tests on them what had to be assumed, and prints the receipt.
+
+    Args:
+        splits: An experiment's own way to split the photos.
+    """
+    images, test_images, cache = request.images, request.test_images, model.loader.cache
+    roles = (PHOTOS, TEST_PHOTOS) if splits is None else _ROLES_IN_AN_EXPERIMENT
+    splits = splits or list_splits(images, test_images)
+    reader = _Reader(model, images, splits, test_images)
+    require_bridge("skimage", "sklearn", extra="photos")  # a torch model has asked for more
+    receipt = reader.receipt(request.memory.lines)
+    logger.info("%s", "\n".join(receipt.lines))
+    workdir = cache.owner.root
+    digests = {
+        file_input(roles[0], images, workdir): photos_digest(cache, splits.train),
+        file_input(roles[1], test_images or images, workdir): photos_digest(cache, splits.test),
+    }
+    return Intake(reader.model, reader.dataset, digests, receipt)
+
+
+def take_in_share(model: OpenModel, request: PhotosRequest) -> Intake:
+    """Does what `take_in` does for one of several shards, and opens no file that it need not."""
+    reader = _Reader(model, request.images, list_splits(request.images), None)
+    return Intake(reader.model, reader.dataset, {}, None)
+
+
+class _Reader:
+    """Finds how a model and its labels are to be read. `model` is the outcome."""
+
+    def __init__(self, model: OpenModel, source: str, splits: Splits, test_source: str | None):
+        self.model, self._source, self._test_source = model, source, test_source
+        self._classes, self._unused = model.named_classes(), splits.unused
+        chosen = model.classifier.account.label_row
         photos = with_plain_numbers(splits.train + splits.test, len(self._classes), chosen)
         self._train, self._test = photos[: len(splits.train)], photos[len(splits.train) :]
         self._levels = self._possible_levels(photos)
-        if folder.models.classifier.multi_label:
-            check_exclusive(self._train, folder.models)
+        if model.classifier.multi_label:
+            check_exclusive(self._train, self.model.cached)
         self._readings = self._possible_readings(photos)
         self._sample, self._reading = self._tested()
         if self._reading != self._readings[0]:
             logger.warning("%s The photos show that.", self._reading.text)
+        self._keep_reading()
         note(self._settled())
         self._check_shown()
 
     def _possible_levels(self, photos: Sequence[Photo]) -> list[str]:
-        """Settles on the likeliest, unless earlier ones still do. Returns the others."""
-        folder, extractor = self._folder, self._folder.models.extractor
-        ranges = extractor.ranges(paths_of(spread(photos, _MEASURED)))
-        if not ranges or folder.settings.levels:
+        """Settles on the likeliest levels, unless earlier ones still do. Returns the others."""
+        ranges = self.model.extractor.ranges(paths_of(spread(photos, _MEASURED)))
+        if not ranges or self.model.settings.levels:
             return []
-        options = possible_levels(ranges, folder.models.classifier.account.is_users_function)
-        earlier = folder.settled.levels
-        if earlier is None or not all(covers(earlier, one) for one in ranges):
-            folder.settle({"levels": options[0]})
-        return [one for one in options if one != folder.settled.levels]
+        options = possible_levels(ranges, self.model.classifier.account.is_users_function)
+        earlier = self.model.settings.settled.levels
+        if earlier is None or not all(covers(earlier, own) for own in ranges):
+            self.model = self.model.settling({"levels": options[0]})
+        return [levels for levels in options if levels != self.model.settings.settled.levels]
 
     def _possible_readings(self, photos: Sequence[Photo]) -> list[Reading]:
-        settings, classes = self._folder.settings, self._classes
+        settings, classes = self.model.settings, self._classes
         labels, trained = distinct_labels(photos), distinct_labels(self._train)
         found = [] if any(classes.aliases) else orders(len(classes), trained, settings.folder_names)
         if not found:
@@ -86,36 +125,39 @@ class Intake:
         named = (readings(Classes.named(names), labels)[0] for names in found)
         return [one._replace(is_assumed=is_assumed, names_outputs=True) for one in named]
 
-    def _tested(self) -> tuple[Sample, Reading]:
+    def _tested(self) -> tuple[FirstSample, Reading]:
         """One change may show that another is needed."""
         first = self._readings[0]
         photos = first_sample(self._train, first) or first_sample(self._test, first)
         while True:
-            sample = Sample(photos, self._folder.models)
+            sample = FirstSample(photos, self.model.cached)
             reading = sample.best_reading(self._readings)
             if (change := sample.best_change(reading, self._levels)) is None:
                 sample.check_preprocessing(reading)
                 return sample, reading
             logger.warning("%s", change.text)
-            self._folder.settle({change.setting: change.value}, change.text)
+            self.model = self.model.settling({change.setting: change.value}, change.text)
             self._levels = [] if change.setting == "levels" else self._levels
 
-    @property
-    def to_remember(self) -> dict[str, Any]:
-        """Settings for later commands, which may see no labels."""
+    def _keep_reading(self) -> None:
+        """Keeps how the labels were read, for later commands that may see none."""
         reading = self._reading
         if reading.names_outputs:
-            return {"folder_names": tuple(reading.classes.names)}
-        outputs = {str(label): output for label, output in reading.outputs.items()}
-        return {"label_outputs": outputs} if reading.is_assumed else {}
+            self.model = self.model.with_settings(folder_names=tuple(reading.classes.names))
+        elif reading.is_assumed:
+            outputs = {str(label): output for label, output in reading.outputs.items()}
+            self.model = self.model.with_settings(label_outputs=outputs)
 
     def _settled(self) -> list[str]:
-        is_told = self._reading.is_assumed or self._reading.names_outputs
-        return [*self._folder.settled.notes, *[self._reading.text] * is_told]
+        """Lists what was assumed, or was changed after a test."""
+        notes = list(self.model.settings.settled.notes)
+        if self._reading.is_assumed or self._reading.names_outputs:
+            notes.append(self._reading.text)
+        return notes
 
     def _check_shown(self) -> None:
         """A function that scales deep photos itself may give inputs that no picture stands for."""
-        models = self._folder.models
+        models = self.model.cached
         if not (models.classifier.account.is_users_function and self._deep_levels()):
             return
         preprocessing, extractor = models.classifier.loaded.preprocessing, models.extractor
@@ -130,9 +172,9 @@ class Intake:
                 )
 
     def _deep_levels(self) -> str | None:
-        settings, extractor = self._folder.settings, self._folder.models.extractor
+        settings, extractor = self.model.settings, self.model.cached.extractor
         has_deep = extractor.ranges(paths_of(spread(self._train + self._test, _MEASURED)))
-        return (settings.levels or self._folder.settled.levels) if has_deep else None
+        return (settings.levels or settings.settled.levels) if has_deep else None
 
     @property
     def dataset(self) -> PhotoSet:
@@ -140,9 +182,9 @@ class Intake:
             self._source, self._train, self._test, self._reading, self._test_source
         )
 
-    def receipt(self) -> Receipt:
+    def receipt(self, remembered: list[str]) -> Receipt:
         """This looks at every file."""
-        dataset, models = self.dataset, self._folder.models
+        dataset, models = self.dataset, self.model.cached
         readable = np.array(models.extractor.readable(dataset.paths), bool)
         unread = [dataset.photos[row].name for row in np.flatnonzero(~readable)]
         skipped = {"unreadable": unread, "in no split that is used": self._unused}
@@ -156,4 +198,5 @@ class Intake:
             len(right),
             self._settled(),
             "training" if (dataset.train.labels != UNLABELLED).any() else "test",
+            remembered,
         )

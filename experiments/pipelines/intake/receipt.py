@@ -11,6 +11,7 @@ from bridge.protocols import Account
 
 from ...inputs.classes import UNLABELLED
 from ...inputs.dataset import PhotoSet
+from ...workdir.paths import without_folders
 
 FORMAT_VERSION = 1
 _SHOWN = 8  # names, in a line
@@ -52,11 +53,12 @@ class Receipt:
     tried: int
     settled: list[str]  # what was assumed, or changed after a test
     sampled_split: str  # "training" or "test"
+    remembered: list[str]  # sentences on what the request took from earlier commands
 
     @property
     def lines(self) -> list[str]:
         account = self.account
-        lines = [f"Weights: {account.weights}."]
+        lines = [*self.remembered, f"Weights: {account.weights}."]
         for reason, names in account.left_out.items():
             lines.append(f"Left out, {len(names)}, as {reason}: {_some(_stems(names))}.")
         lines.append(f"Preprocessing: {account.preprocessing}.")
@@ -67,12 +69,14 @@ class Receipt:
             told = ", without labels" if [*counts] == [_NO_LABEL] else f" ({classes})"
             lines.append(f"Photos in {split}: {sum(counts.values())}{told}.")
         for reason, names in self.skipped.items():
-            lines.append(f"Skipped, {len(names)}, as {reason}: {_some(names)}.")
+            lines.append(
+                f"Skipped, {len(names)}, as {reason}: {_some([*map(without_folders, names)])}."
+            )
         accuracy = f"right on {self.right} of {self.tried} {self.sampled_split} photos"
         untested = "none has a label, so nothing above was tested"
         return [*lines, f"First sample: {accuracy if self.tried else untested}.", *self.settled]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, made_from: dict[str, Any]) -> dict[str, Any]:
         account = self.account
         return {
             "format_version": FORMAT_VERSION,
@@ -83,4 +87,5 @@ class Receipt:
             "photos": self.photos,
             "skipped": self.skipped,
             "sample": {"right": self.right, "photos": self.tried},
+            "made_from": made_from,
         }

@@ -1,0 +1,204 @@
+"""A classifier as one request reads it, behind its work folder's cache."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from bridge.assumptions import assume, note, noting
+from bridge.models.names import ModelChoice, local_path
+from bridge.photos.depth import Range, covers, possible_levels
+
+from ..inputs.classes import Classes
+from ..inputs.dataset import PhotoSet
+from ..inputs.folders import Photo, list_photos, paths_of
+from ..inputs.labels import Reading, given_labels, with_plain_numbers
+from ..inputs.lists import NameList, read_classes, reread
+from ..language import entailment
+from ..workdir.cache import Cache
+from ..workdir.cached import CachedModels
+from ..workdir.extraction import Extractor
+from ..workdir.files import path_key
+from ..workdir.hashing import digest
+from ..workdir.models import LazyClassifier, LazyEncoder
+from ..workdir.settings import ModelSettings, Settled
+
+
+class ModelLoader:
+    """Keeps the models that were last used, so that the next call on a `Run` need not load them.
+
+    Args:
+        model: What the user gave as the model, for settings that have no name for it.
+        preprocess: Their function, if they gave one.
+    """
+
+    def __init__(self, cache: Cache, model: Any, preprocess: Any, batch_size: int | None):
+        self.cache, self.batch_size = cache, batch_size
+        self._model, self._preprocess = model, preprocess
+        # A classifier is needed as it was given, and as its photos have shown it to be.
+        self._classifier = functools.lru_cache(2)(self._new_classifier)
+        self._encoder = functools.lru_cache(1)(self._new_encoder)
+
+    def has_model(self, settings: ModelSettings) -> bool:
+        return settings.model is not None or self._model is not None
+
+    def _contents(self, spec: str | None, checkpoint: str | None = None) -> str:
+        """Digests the files behind a model, so that one which is replaced is loaded again."""
+        folder = local_path(spec)[1] if spec else ""
+        return digest(path_key(self.cache, folder), path_key(self.cache, checkpoint or ""))
+
+    def _new_classifier(
+        self, name: str | None, checkpoint: str | None, choice: ModelChoice, _contents: str
+    ) -> LazyClassifier:
+        return LazyClassifier(self.cache, name or self._model, checkpoint, self._preprocess, choice)
+
+    def classifier(self, settings: ModelSettings, choice: ModelChoice) -> LazyClassifier:
+        if not self.has_model(settings):
+            workdir = self.cache.owner.root
+            raise ValueError(f"No model was given (--model), and {workdir} has none stored.")
+        contents = self._contents(settings.model, settings.checkpoint)
+        return self._classifier(settings.model, settings.checkpoint, choice, contents)
+
+    def _new_encoder(self, spec: str, trusted: bool, _contents: str) -> LazyEncoder:
+        return LazyEncoder(self.cache, spec, trusted)
+
+    def encoder(self, spec: str, trusted: bool) -> LazyEncoder:
+        return self._encoder(spec, trusted, self._contents(spec))
+
+    @functools.cached_property
+    def entailment(self) -> entailment.Entailment:
+        return entailment.pretrained_entailment(self.cache)
+
+
+def _choice(settings: ModelSettings) -> ModelChoice:
+    """Gathers what the user has said about reading the classifier."""
+    label, classes = settings.multi_label, None
+    if settings.class_names:
+        named = Classes.named(settings.class_names)
+        if label is not None:
+            label = str(named.index(label))
+        if str(settings.model).startswith("open_clip:"):  # an image tower has no classes of its own
+            classes = tuple(named.names)
+    return ModelChoice(
+        settings.logits, label, settings.weights, settings.preprocess, classes=classes
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class OpenModel:
+    """A classifier, its encoder and its classes. Nothing loads until a result is missing."""
+
+    loader: ModelLoader
+    settings: ModelSettings
+    known_photos: Sequence[str] = ()  # folders among which a photo that has moved may be found
+
+    @classmethod
+    def open(
+        cls, loader: ModelLoader, settings: ModelSettings, known_photos: Sequence[str] = ()
+    ) -> "OpenModel":
+        """Reads the class names afresh, and drops what photos have shown about another model."""
+        if settings.class_names:
+            names = reread(NameList(settings.class_names, settings.class_names_file), read_classes)
+            settings = settings.replace(class_names=names.names)
+        model = cls(loader, settings, known_photos)
+        if not model._settled_holds():
+            return model.with_settings(settled=Settled())
+        return model
+
+    def _settled_holds(self) -> bool:
+        settled = self.settings.settled
+        if any(getattr(self.settings, name, None) for name in settled.choice_changes):
+            return False  # the user has since said otherwise
+        if not (settled.fingerprint and self.loader.has_model(self.settings)):
+            return True
+        with noting():
+            return settled.fingerprint == self._as_given.fingerprint
+
+    def with_settings(self, **changes: Any) -> "OpenModel":
+        return dataclasses.replace(self, settings=self.settings.replace(**changes))
+
+    def settling(self, changes: Mapping[str, Any], text: str | None = None) -> "OpenModel":
+        """Returns this model as its photos have shown it should be read. `text` says why."""
+        settled = self.settings.settled
+        notes = (*settled.notes, text) if text else settled.notes
+        fingerprint = self._as_given.fingerprint
+        return self.with_settings(
+            settled=dataclasses.replace(settled, **changes, notes=notes, fingerprint=fingerprint)
+        )
+
+    @property
+    def to_remember(self) -> ModelSettings:
+        """Its settings, with the fingerprint that they give."""
+        return self.settings.replace(fingerprint=self.classifier.fingerprint)
+
+    @property
+    def _as_given(self) -> LazyClassifier:
+        return self.loader.classifier(self.settings, _choice(self.settings))
+
+    @functools.cached_property
+    def classifier(self) -> LazyClassifier:
+        choice = _choice(self.settings)._replace(**self.settings.settled.choice_changes)
+        return self.loader.classifier(self.settings, choice)
+
+    @functools.cached_property
+    def encoder(self) -> LazyEncoder:
+        assert self.settings.encoder is not None
+        return self.loader.encoder(self.settings.encoder, self.settings.trust_encoder)
+
+    @functools.cached_property
+    def extractor(self) -> Extractor:
+        loader = self.loader
+        return Extractor(loader.cache, loader.batch_size, self._known_paths, self._levels)
+
+    @functools.cached_property
+    def cached(self) -> CachedModels:
+        return CachedModels(self.loader.cache, self.extractor, self.classifier, self.encoder)
+
+    def _known_paths(self) -> list[Path]:
+        paths: list[Path] = []
+        for folder in self.known_photos:
+            with contextlib.suppress(OSError, ValueError):
+                paths += paths_of(list_photos(folder))
+        return paths
+
+    def _levels(self, ranges: list[Range]) -> str:
+        """Chooses the values that are black and white, for photos of more than 8 bits."""
+        if given := self.settings.levels:
+            return given
+        if settled := self.settings.settled.levels:
+            if not all(covers(settled, own) for own in ranges):
+                assume(f"Some photos go beyond the levels {settled}, and are clipped. Give levels.")
+            return settled
+        has_model = self.loader.has_model(self.settings)
+        return possible_levels(ranges, has_model and self.classifier.account.is_users_function)[0]
+
+    def named_classes(self) -> Classes:
+        """Gives the model's classes, by the user's names or else its own."""
+        own, names = Classes(self.classifier.aliases), self.settings.class_names
+        if names and (label := self.settings.multi_label) is not None:
+            outputs = Classes.named(names)
+            name = outputs.names[outputs.index(label)]
+            return Classes.named([f"no {name}", name])
+        return own.renamed(names) if names else own
+
+    def classes(self) -> Classes:
+        """Gives the `named_classes`; for a model without names, those that class folders gave."""
+        classes, names = self.named_classes(), self.settings.folder_names or ()
+        note(self.settings.settled.notes)
+        if any(classes.aliases) or len(names) != len(classes):
+            return classes
+        reading = Reading(Classes.named(names), {}, names_outputs=True)
+        note([reading.text])
+        return reading.classes
+
+    def to_explain(self, source: str, photos: list[Photo], label: str | int | None) -> PhotoSet:
+        """Labels some photos for explaining: all with `label`, or else each by its folder."""
+        classes = self.classes()
+        if label is None:
+            has_flags = any(photo.flags for photo in photos)
+            chosen = self.classifier.account.label_row if has_flags else None
+            photos = with_plain_numbers(photos, len(classes), chosen)
+        labels = given_labels(classes, photos, label, self.settings.label_outputs)
+        return PhotoSet.to_explain(source, photos, classes, labels)

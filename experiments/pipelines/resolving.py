@@ -1,0 +1,472 @@
+"""Building a request from what was given and what the work folder remembers."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from bridge.photos.sources import Images
+from coe_jax.files import PathLike, absolute
+
+from ..inputs.annotations import read_annotations
+from ..inputs.folders import list_splits
+from ..inputs.lists import NameList, Names, name_list, read_concepts, reread
+from ..inputs.memory import as_table
+from ..workdir.models import absolute_spec
+from ..workdir.paths import without_folders
+from ..workdir.settings import (
+    DEFAULT_ENCODER,
+    AtlasOptions,
+    FitInputs,
+    FitOptions,
+    Remembered,
+)
+from ..workdir.staleness import PHOTOS, file_input
+from .arguments import AtlasArguments, AuditArguments, FitArguments, ModelArguments
+from .chain.circuits import RULES
+from .concepts.from_arrays import array_source
+from .folder import WorkFolder
+from .intake.intake import photos_digest
+from .model import OpenModel
+from .requests import (
+    ArrayFitRequest,
+    AtlasRequest,
+    AuditRequest,
+    BankRequest,
+    ExplainRequest,
+    FitRequest,
+    Memory,
+    PhotoFitRequest,
+    PhotosRequest,
+    RepairRequest,
+)
+
+Record = TypeVar("Record", bound=Any)
+
+BANK_SOURCES = ("vocabulary", "conceptnet", "llm", "cub", "awa")
+_BORROWED_PROBES = 1000  # of a fit's photos, which an explanation surveys when there is no atlas
+_FILES = {"checkpoint", "annotations", "validity", "subject", "metadata", "decisions"}
+_FILES |= {"array_concepts", "array_classes"}
+_CHOICES = "logits", "multi_label", "weights", "preprocess"
+_LONGEST_VALUE = 60  # characters, in the receipt
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, str | list | tuple) and not value
+
+
+def _storable(name: str, value: Any) -> Any:
+    """Makes a path absolute and a list a tuple."""
+    if isinstance(value, str | os.PathLike):
+        return absolute(value) if name in _FILES else os.fspath(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Sequence | np.ndarray):
+        return tuple(_storable("", item) for item in value)
+    return value
+
+
+def overridden(record: Record, given: Mapping[str, Any]) -> Record:
+    """Lays given values over a record's. `None` keeps one, and an empty one resets it."""
+    changes = {}
+    for field in dataclasses.fields(record):
+        if (value := given.get(field.name)) is not None:
+            changes[field.name] = (
+                field.default if _is_empty(value) else _storable(field.name, value)
+            )
+    return dataclasses.replace(record, **changes)
+
+
+def _told(name: str, value: Any) -> str:
+    text = ", ".join(map(str, value)) if isinstance(value, tuple) else without_folders(value)
+    return f"{name}={text[:_LONGEST_VALUE]}{'…' if len(text) > _LONGEST_VALUE else ''}"
+
+
+def _recalled(record: Any, given: Mapping[str, Any]) -> list[str]:
+    """Lists the settings of a resolved record that could have been given, and were remembered."""
+    return [
+        _told(field.name, getattr(record, field.name))
+        for field in dataclasses.fields(record)
+        if field.name in given and given[field.name] is None
+        if getattr(record, field.name) not in (field.default, DEFAULT_ENCODER)
+    ]
+
+
+def atlas_options(last: AtlasOptions, given: AtlasArguments) -> AtlasOptions:
+    """Resolves an atlas's options. Masks and annotations go with their ranking, and naming a
+    preset resets all three.
+    """
+    changes = dict(vars(given))
+    if isinstance(given.layers, str):
+        changes["layers"] = [given.layers]
+    if given.preset is not None or given.ranking not in (None, last.ranking):
+        preset, ranking = given.preset or last.preset, given.ranking or "relevance"
+        masks = "heatmap" if (preset, ranking) == ("paper", "relevance") else "layer"
+        last = AtlasOptions(last.layers, masks=masks, preset=preset)
+    return overridden(last, changes)
+
+
+def _for_model(stored: Remembered, given: ModelArguments) -> Remembered:
+    """Lays a `Run`'s arguments over a work folder's settings.
+
+    Naming a model names all of it: an earlier checkpoint and its classes do not linger.
+    """
+    settings, checkpoint = stored, absolute(given.checkpoint) if given.checkpoint else None
+    if given.model is None:
+        if checkpoint not in (None, stored.checkpoint):
+            settings = settings.replace(checkpoint=checkpoint, weights=None)
+    else:
+        name = None if given.is_object else absolute_spec(given.model)
+        settings = settings.replace(model=name, checkpoint=checkpoint)
+        if name != stored.model:
+            settings = _without_classes(settings).replace(atlas=AtlasOptions())
+        elif checkpoint != stored.checkpoint:
+            settings = settings.without_class_names().replace(weights=None)
+        if name != stored.model or given.is_object:
+            settings = settings.replace(**dict.fromkeys(_CHOICES))
+    choices = {name: getattr(given, name) for name in (*_CHOICES, "levels")}
+    if given.preprocess_function is not None:
+        del choices["preprocess"]
+    settings = overridden(settings, {name: str(v) for name, v in choices.items() if v is not None})
+    if given.class_names is not None:
+        names, file = given.class_names
+        settings = settings.replace(class_names=names, class_names_file=file)
+    encoder = absolute_spec(given.encoder or stored.encoder or DEFAULT_ENCODER)
+    trusted = given.trust_encoder
+    if trusted is None:
+        trusted = stored.trust_encoder and encoder == stored.encoder
+    return settings.replace(encoder=encoder, trust_encoder=trusted)
+
+
+def _without_classes(settings: Remembered) -> Remembered:
+    """Forgets another model's class names, and which of its classes were chosen."""
+    return settings.without_class_names().replace(
+        fit_inputs=dataclasses.replace(settings.fit_inputs, classes=None),
+        audit=dataclasses.replace(settings.audit, classes=None),
+    )
+
+
+def _is_by_photo(annotations: str) -> bool:
+    return not (os.path.exists(annotations) and read_annotations(annotations).by_class)
+
+
+def check_known_photos(images: str | None, workdir: Path) -> str:
+    """Passes on the path of remembered photos, and raises if there are none or they are gone."""
+    if not images:
+        raise ValueError(f"No photos were given (--images), and {workdir} has none stored.")
+    if not os.path.exists(images):
+        raise FileNotFoundError(
+            f"The photos last used here are no longer at {images}. Give their present "
+            "folder as images (--images); what is cached is kept."
+        )
+    return images
+
+
+class Resolver:
+    """Builds the request of one command. It reads the work folder's memory once, and changes none.
+
+    Args:
+        checkpoint: One job's, in place of the `Run`'s.
+    """
+
+    def __init__(self, folder: WorkFolder, checkpoint: PathLike | None = None):
+        self._folder, self._stored = folder, folder.remembered()
+        self._given = dataclasses.replace(
+            folder.given, checkpoint=checkpoint or folder.given.checkpoint
+        )
+
+    @functools.cached_property
+    def settings(self) -> Remembered:
+        """What the folder remembers, for the model that was given."""
+        settings, given = _for_model(self._stored, self._given), self._given
+        if given.is_object and settings.fingerprint:
+            # An object has no name to go by, so it inherits only if it is the model that was here.
+            classifier = self._folder.open_model(settings.of_model).classifier
+            if classifier.fingerprint != settings.fingerprint:
+                stored = self._stored.without_class_names().replace(atlas=AtlasOptions())
+                return _for_model(stored, given)
+        return settings
+
+    def model(self) -> OpenModel:
+        """Opens the model, for work that stores no result."""
+        return self._folder.open_model(self.settings.of_model)
+
+    def located(self, images: Images) -> str:
+        """Gives the path of a folder, a photo or a table. Photos in memory are stored first."""
+        if not isinstance(images, str | os.PathLike):
+            owner = self._folder.owner
+            return str(
+                as_table(images, owner, lambda: self.model().classifier.loaded.preprocessing)
+            )
+        if not os.path.exists(absolute(images)):
+            raise FileNotFoundError(f"There is no image or folder at {images}.")
+        return absolute(images)
+
+    def images(self, given: Images | None, are_probes: bool = False) -> str:
+        """Locates the given photos, or else the last ones. An atlas's own probes come first."""
+        if given is not None:
+            return self.located(given)
+        last = (are_probes and self.settings.probe_images) or self.settings.images
+        return check_known_photos(last, self._folder.path)
+
+    def bank(self, given: Names | None) -> NameList | None:
+        """Reads the given concepts, or else the last ones as their file has them now."""
+        if given is not None:
+            return None if isinstance(given, str) and not given else name_list(given, read_concepts)
+        if self.settings.concepts is None:
+            return None
+        return reread(NameList(self.settings.concepts, self.settings.concepts_file), read_concepts)
+
+    def _are_the_same(self, images: str, last: str | None) -> bool:
+        """Says whether some photos are those of an earlier command, which may have moved."""
+        if last in (None, images):
+            return True
+        then = self._stored.digests.get(file_input(PHOTOS, last or "", self._folder.path))
+        return then == photos_digest(self._folder.cache, list_splits(images).train)
+
+    def _with_photos(self, images: str, given: Mapping[str, Any]) -> tuple[Remembered, list[str]]:
+        """Turns the settings to some photos. Also lists what had to go with the earlier ones."""
+        settings = self.settings
+        fit, audit = settings.fit_inputs, settings.audit
+        belongings = {
+            "test_images": settings.test_images,
+            "annotations": fit.annotations,
+            "subject": audit.subject,
+            "metadata": audit.metadata,
+        }
+        belongings = {name: path for name, path in belongings.items() if path}
+        if not belongings or self._are_the_same(images, settings.images):
+            return settings.replace(images=images), []
+        if fit.annotations and _is_by_photo(fit.annotations):
+            fit = dataclasses.replace(fit, annotations=None)
+        else:
+            belongings.pop("annotations", None)
+        audit = dataclasses.replace(audit, subject=None, metadata=None)
+        forgotten = [_told(*pair) for pair in belongings.items() if given.get(pair[0]) is None]
+        return settings.replace(
+            images=images, test_images=None, fit_inputs=fit, audit=audit
+        ), forgotten
+
+    def _photos(self, given: Mapping[str, Any]) -> Memory:
+        """Resolves the photos and test photos that a command was given."""
+        settings, forgotten = self._with_photos(self.images(given["images"]), given)
+        if (tests := given.get("test_images")) is not None:
+            is_cleared = isinstance(tests, str) and not tests
+            settings = settings.replace(test_images=None if is_cleared else self.located(tests))
+        asked = {name: given[name] for name in ("images", "test_images") if name in given}
+        recalled = [*self._recalled_of_model(), *_recalled(settings, asked)]
+        return Memory(settings, tuple(recalled), tuple(forgotten))
+
+    def _recalled_of_model(self) -> list[str]:
+        return _recalled(self.settings.of_model, vars(self._given))
+
+    def photos(self, images: Images | None, bank: NameList | None = None) -> PhotosRequest:
+        """Resolves a request that only reads photos. A `bank` is remembered with them."""
+        memory = self._photos({"images": images})
+        if bank is not None:
+            memory = memory._replace(after=_with_bank(memory.after, bank))
+        after = memory.after
+        return PhotosRequest(model=after.of_model, images=str(after.images), memory=memory)
+
+    def new_bank(
+        self,
+        source: str,
+        images: Images | None,
+        path: PathLike | None,
+        size: int,
+        concepts: Names | None,
+    ) -> BankRequest:
+        """Resolves the making of a bank. Only the built-in vocabulary needs photos."""
+        if source not in BANK_SOURCES:
+            raise ValueError(f"source must be one of {', '.join(BANK_SOURCES)}, not {source!r}.")
+        if source in ("conceptnet", "cub", "awa") and not path:
+            raise ValueError(f"--source={source} needs --path.")
+        if concepts is not None and source != "llm":
+            raise ValueError('Only the source "llm" takes concepts, which it then rates.')
+        has_photos = images or source == "vocabulary"
+        memory = self._photos({"images": images or None}) if has_photos else Memory(self.settings)
+        return BankRequest(
+            model=memory.after.of_model,
+            source=source,
+            images=memory.after.images,
+            path=absolute(path) if path else None,
+            size=size,
+            bank=self.bank(concepts) if concepts else None,
+            memory=memory,
+        )
+
+    def _fit_options(self, given: FitArguments) -> FitOptions:
+        """Naming a preset names all of it: no earlier option lingers."""
+        return overridden(FitOptions() if given.preset else self._stored.fit_options, vars(given))
+
+    def _array_fit(self, given: FitArguments) -> ArrayFitRequest:
+        """Arrays have classes of their own, so the model's settings stay as they are."""
+        assert given.arrays is not None
+        if given.places:
+            raise ValueError("places needs photos, and does nothing with arrays.")
+        for name in ("checkpoint", "images", "test_images", "annotations"):
+            if getattr(given, name):
+                raise ValueError(f"arrays take the place of {name}; give only one.")
+        source, last = array_source(given.arrays), self._stored.fit_inputs
+        class_names = given.class_names
+        if class_names is None and (of_run := self._given.class_names):
+            class_names = of_run.file or of_run.names
+        asked = vars(given) | {"array_concepts": given.concepts, "array_classes": class_names}
+        del asked["arrays"]
+        inputs = overridden(last if last.arrays == source else FitInputs(source), asked)
+        options = self._fit_options(given)
+        recalled = *_recalled(inputs, asked), *_recalled(options, asked)
+        return ArrayFitRequest(
+            model=None,
+            array_data=given.arrays if isinstance(given.arrays, Mapping) else source,
+            needs_embeddings=bool(given.power),
+            inputs=inputs,
+            options=options,
+            memory=Memory(self._stored.replace(fit_inputs=inputs, fit_options=options), recalled),
+        )
+
+    def _photo_fit(self, given: FitArguments) -> PhotoFitRequest:
+        asked = dict(vars(given))
+        if given.concepts is not None:
+            if given.annotations and not _is_empty(given.concepts):
+                raise ValueError(
+                    "Give concepts or annotations, not both: a table names its concepts."
+                )
+            asked["annotations"] = given.annotations or ""
+        after, recalled, forgotten = self._photos(asked)
+        inputs = overridden(FitInputs() if after.fit_inputs.arrays else after.fit_inputs, asked)
+        for name in ("power", "places"):
+            if asked[name] and inputs.annotations:
+                raise ValueError(
+                    f"{name} does nothing here, since the targets are given as they are."
+                )
+        options, bank = self._fit_options(given), None
+        after = after.replace(fit_inputs=inputs, fit_options=options)
+        if not inputs.annotations:
+            bank = self.bank(given.concepts)
+            after = _with_bank(after, bank)
+            if bank and given.concepts is None:
+                recalled += (_told("concepts", bank.file or bank.names),)
+        recalled += (*_recalled(inputs, asked), *_recalled(options, asked))
+        return PhotoFitRequest(
+            model=after.of_model,
+            images=str(after.images),
+            test_images=after.test_images,
+            bank=bank,
+            inputs=inputs,
+            options=options,
+            memory=Memory(after, recalled, forgotten),
+        )
+
+    def fit(self, given: FitArguments) -> FitRequest:
+        """Resolves a fit of arrays, if any are given, or else of photos."""
+        return self._photo_fit(given) if given.arrays is None else self._array_fit(given)
+
+    def audit(self, given: AuditArguments) -> AuditRequest:
+        """Resolves an audit. It shares the photos with the fit, but not the choice of classes."""
+        after, recalled, forgotten = self._photos(vars(given))
+        inputs = overridden(after.audit, vars(given))
+        recalled += tuple(_recalled(inputs, vars(given)))
+        return AuditRequest(
+            model=after.of_model,
+            images=str(after.images),
+            test_images=after.test_images,
+            inputs=inputs,
+            memory=Memory(after.replace(audit=inputs), recalled, forgotten),
+        )
+
+    def repair(
+        self,
+        finding: int | None,
+        concept: str | None,
+        channel: str | int | None,
+        output: PathLike | None,
+    ) -> RepairRequest:
+        """Resolves a repair, which always works on the remembered photos."""
+        if sum(target is not None for target in (finding, concept, channel)) > 1:
+            raise ValueError("Give one of finding, concept and channel; repair again for the next.")
+        memory = self._photos({"images": None, "test_images": None})
+        after = memory.after
+        is_of_the_fit = concept is not None and not after.fit_inputs.arrays
+        return RepairRequest(
+            model=after.of_model,
+            images=str(after.images),
+            test_images=after.test_images,
+            finding=finding and int(finding),
+            concept=concept,
+            channel=None if channel is None else str(channel),
+            classes=after.fit_inputs.classes if is_of_the_fit else after.audit.classes,
+            subject=after.audit.subject,
+            output=None if output is None else absolute(output),
+            memory=memory,
+        )
+
+    def atlas(self, given: AtlasArguments) -> AtlasRequest:
+        """Resolves an atlas, whose probe photos are remembered apart from the others."""
+        settings, forgotten = self.settings, []
+        images, last = self.images(given.images, are_probes=True), settings.atlas
+        if last.annotations and not given.annotations:
+            is_outlived = not self._are_the_same(images, settings.probe_images)
+            if is_outlived and _is_by_photo(last.annotations):
+                forgotten.append(_told("annotations", last.annotations))
+                last = AtlasOptions(last.layers, preset=last.preset)
+        options = atlas_options(last, given)
+        recalled = self._recalled_of_model() + _recalled(options, vars(given))
+        if given.images is None:
+            recalled.append(_told("images", images))
+        after = settings.replace(probe_images=images, atlas=options)
+        memory = Memory(after, tuple(recalled), tuple(forgotten))
+        return AtlasRequest(model=after.of_model, images=images, options=options, memory=memory)
+
+    def known_atlas(self, preset: str | None = None) -> AtlasRequest:
+        """Resolves the atlas that is built if the folder has none that is current.
+
+        It takes the known photos. Whether there are any is checked only when it is built.
+        """
+        settings, options = self.settings, self.settings.atlas
+        if preset not in (None, options.preset):
+            options = atlas_options(options, AtlasArguments(preset=preset))
+        images = settings.probe_images or settings.images or ""
+        recalled = *self._recalled_of_model(), _told("images", images)
+        return AtlasRequest(
+            model=settings.of_model,
+            images=images,
+            options=options,
+            most_probes=None if settings.probe_images else _BORROWED_PROBES,
+            memory=Memory(settings.replace(atlas=options), recalled),
+        )
+
+    def explain(
+        self,
+        images: Images,
+        *,
+        label: str | int | None,
+        against: str | int | None,
+        chain: bool,
+        judge: bool,
+        circuit: str | None,
+        preset: str | None,
+    ) -> ExplainRequest:
+        """Resolves the explanation of a photo, or of a folder of them."""
+        if circuit not in (None, *RULES):
+            raise ValueError(f"circuit must be one of {', '.join(RULES)}, not {circuit!r}.")
+        settings = self.settings
+        return ExplainRequest(
+            model=settings.of_model,
+            images=self.located(images),
+            label=label,
+            against=against,
+            chain=chain,
+            judge=judge,
+            circuit=circuit,
+            atlas=self.known_atlas(preset),
+            memory=Memory(settings),
+        )
+
+
+def _with_bank(settings: Remembered, bank: NameList | None) -> Remembered:
+    return settings.replace(concepts=bank and bank.names, concepts_file=bank and bank.file)

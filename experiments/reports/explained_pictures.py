@@ -1,0 +1,92 @@
+"""The pictures of one explanation, as they are stored beside its JSON."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from ..language.boxes import cut, peak_box
+from ..language.patches import CROP_SIDES, PhotoPatch
+from ..pipelines.chain.chain import ChainNode
+from ..pipelines.explanation import Explanation
+from ..workdir.formats import read_stored
+from ..workdir.owner import Owner
+from ..workdir.paths import without_folders
+from ..workdir.records import from_plain, to_plain
+from .pictures import overlay, shade, thumbnail
+
+FORMAT_VERSION = 1
+_PATCHES = 4  # of a node
+
+
+class PatchPicture(NamedTuple):
+    source: str
+    photo: str  # its name
+    shade: str | None
+
+
+class NodePictures(NamedTuple):
+    heatmap: str
+    icon: str
+    patches: list[PatchPicture]
+
+
+def _patch(patch: PhotoPatch) -> PatchPicture:
+    box = peak_box(patch.map, CROP_SIDES).box
+    values = np.asarray(cut(Image.fromarray(patch.map), box))
+    source = thumbnail(cut(patch.picture(), box), 160)
+    return PatchPicture(source, without_folders(patch.name), shade(values))
+
+
+def _node(node: ChainNode, photo: Image.Image) -> NodePictures:
+    drawn = overlay(photo, node.heatmap)
+    patches = [*map(_patch, node.patches[:_PATCHES])]
+    return NodePictures(thumbnail(drawn, 224), thumbnail(drawn, 64), patches)
+
+
+def pictures_file(explanation_file: str) -> str:
+    """Names the file that holds an explanation's pictures."""
+    return f"explanations/pictures/{Path(explanation_file).name}"
+
+
+@dataclasses.dataclass(frozen=True)
+class ExplainedPictures:
+    """Each picture is a data URL."""
+
+    photo: str
+    small_photo: str
+    heatmap: str | None
+    nodes: list[NodePictures]
+    concepts: dict[str, str]  # a shade over the photo, for each concept that has a map
+    trials: list[list[str]]  # for each "what if": before, after and control, or none
+
+    @classmethod
+    def of(cls, explanation: Explanation) -> "ExplainedPictures":
+        photo, heatmap, chain = explanation.picture, explanation.heatmap, explanation.chain
+        return cls(
+            photo=thumbnail(photo, 448),
+            small_photo=thumbnail(photo, 224),
+            heatmap=None if heatmap is None else thumbnail(overlay(photo, heatmap), 448),
+            nodes=[_node(node, photo) for node in chain.nodes] if chain else [],
+            concepts={name: shade(values) for name, values in explanation.concept_maps.items()},
+            trials=[
+                [thumbnail(picture, 224) for picture in what_if.pictures]
+                for what_if in explanation.what_ifs
+            ],
+        )
+
+    def store(self, owner: Owner, explanation_file: str) -> None:
+        stored = {"format_version": FORMAT_VERSION, **to_plain(self)}
+        owner.write_json(pictures_file(explanation_file), stored)
+
+    @classmethod
+    def load(cls, workdir: Path, explanation_file: str) -> "ExplainedPictures | None":
+        """Reads an explanation's pictures, if it has any that can be read."""
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            stored = read_stored(workdir / pictures_file(explanation_file), FORMAT_VERSION)
+            del stored["format_version"]
+            return from_plain(cls, stored)
+        return None

@@ -1,0 +1,112 @@
+"""From a request for an audit, or for a repair, to its stored result."""
+
+from pathlib import Path
+
+from bridge.assumptions import assume
+
+from ..pipelines import upgrade
+from ..pipelines.audit import influences, repairing
+from ..pipelines.audit.audited import AuditedSet
+from ..pipelines.audit.auditing import audited_set, plan_audit, run_audit
+from ..pipelines.audit.findings import Audit
+from ..pipelines.audit.repair import Repair
+from ..pipelines.concepts.class_choice import with_chosen_classes
+from ..pipelines.concepts.fitting import is_fit_of
+from ..pipelines.folder import WorkFolder
+from ..pipelines.intake.intake import Intake, take_in
+from ..pipelines.requests import AuditRequest, RepairRequest
+from ..workdir.owner import check_new
+from ..workdir.staleness import CLASS_NAMES, LEVELS, MODEL
+from .fits import fit_of, required, table_digests
+
+
+def audit(folder: WorkFolder, request: AuditRequest) -> Audit:
+    """Audits the model, and stores the audit as the work folder's."""
+    intake, inputs = take_in(folder.open_model(request.model), request), request.inputs
+    models = intake.model.cached
+    plan = plan_audit(with_chosen_classes(intake.dataset, inputs.classes, models), models, inputs)
+    files = {"subject": inputs.subject, "metadata": inputs.metadata, "decisions": inputs.decisions}
+    tables = table_digests(folder, files)
+    folder.accept(request, intake, tables)
+    fit = folder.stored_fit()
+    if fit is not None and not is_fit_of(fit, models.classifier):
+        fit = None
+    result = run_audit(plan, fit, intake.provenance(request, tables))
+    folder.store_audit(result)
+    return result
+
+
+def _audit_to_repair(folder: WorkFolder, number: int | None) -> Audit:
+    """Reads the audit whose finding is to be repaired. `check_matches` compares its photos."""
+    stored = folder.stored_audit()
+    if stored is None or {MODEL, CLASS_NAMES, LEVELS} & {*folder.changed_inputs(stored.made_from)}:
+        raise ValueError(
+            f"{folder.path} holds no audit of this model and its classes as they are now; "
+            "run coe audit first."
+        )
+    if number is None and not stored.suspects:
+        raise ValueError("The audit has no suspect. Name a finding, concept or channel.")
+    if number is not None and not 0 <= number < len(stored.findings):
+        raise ValueError(
+            f"The audit has {len(stored.findings)} findings, numbered from 0; not {number}."
+        )
+    if not (finding := stored.findings[number or 0]).suspect:
+        assume(f"Finding {number}, {finding.label}, is no suspect.")
+    return stored
+
+
+def _finding_target(
+    folder: WorkFolder, request: RepairRequest, intake: Intake
+) -> tuple[AuditedSet, repairing.Target]:
+    """Sets up the repair of a finding, among the classes of its audit."""
+    stored, models = _audit_to_repair(folder, request.finding), intake.model.cached
+    classes = [row["name"] for row in stored.classes]
+    if not set(classes) <= set(intake.dataset.classes.names):
+        raise ValueError("The classes have changed since the audit; run coe audit again.")
+    dataset = with_chosen_classes(intake.dataset, classes, models)
+    audited = audited_set(dataset, models, request.subject)
+    repairing.check_matches(stored, audited)
+    finding = stored.findings[request.finding or 0]
+    index, cue = audited.class_names.index(finding.class_name), upgrade.cue_of(finding, audited)
+    influence, rows = influences.of_cue(audited, index, cue, influences.split_rows(audited))
+    return audited, repairing.Target(finding.label, influence, rows, index)
+
+
+def _other_target(
+    folder: WorkFolder, request: RepairRequest, intake: Intake
+) -> tuple[AuditedSet, repairing.Target]:
+    """Sets up the repair of one of the fit's concepts, or of a channel."""
+    models = intake.model.cached
+    fit = None if request.concept is None else required(folder, fit_of(folder, intake.model))
+    audited = audited_set(
+        with_chosen_classes(intake.dataset, request.classes, models), models, None
+    )
+    rows = influences.split_rows(audited)
+    if fit is not None:
+        concept = influences.of_concept(audited, rows.taught, fit, str(request.concept))
+        return audited, repairing.Target(f'the concept "{request.concept}"', concept, rows)
+    channel = influences.of_channel(audited, rows.taught, str(request.channel))
+    return audited, repairing.Target(f"channel {request.channel}", channel, rows)
+
+
+def _default_output(folder: WorkFolder, intake: Intake) -> str:
+    """Names the new checkpoint. safetensors has no room for what lies around a state dict."""
+    classifier = intake.model.classifier
+    is_nested = classifier.account.is_nested
+    suffix = Path(classifier.checkpoint or "").suffix if is_nested else ".safetensors"
+    return str(folder.path / f"repaired{suffix}")
+
+
+def repair(folder: WorkFolder, request: RepairRequest) -> Repair:
+    """Writes a checkpoint whose last layer ignores a finding, a concept or a channel."""
+    intake = take_in(folder.open_model(request.model), request)
+    folder.accept(request, intake)
+    output, classifier = request.output or _default_output(folder, intake), intake.model.classifier
+    # Both refuse before the long work.
+    check_new(output)
+    weight, bias = classifier.head
+    classifier.loaded.checkpoint((0.5 * weight, bias), "")
+    is_of_a_finding = request.concept is None and request.channel is None
+    set_up = _finding_target if is_of_a_finding else _other_target
+    audited, target = set_up(folder, request, intake)
+    return repairing.repair(audited, target, output, intake.provenance(request))
