@@ -1,4 +1,4 @@
-"""Concept explanations of image classifiers: arrays in, arrays out."""
+"""Explains image classifiers by concepts, with functions that take and return arrays."""
 
 from typing import TYPE_CHECKING, Any
 

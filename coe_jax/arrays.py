@@ -1,4 +1,4 @@
-"""Conventions that every kernel shares: dtype, precision and checks."""
+"""Holds the conventions that every kernel shares: dtype, precision and checks."""
 
 from typing import Any
 
@@ -25,19 +25,23 @@ _NOISE_LENGTH = 65_537
 
 
 def matmul(left: Array, right: Array) -> Array:
-    """A product in full float32; by default GPUs use TF32 and TPUs bfloat16."""
+    """Multiplies matrices in full float32; by default GPUs use TF32 and TPUs bfloat16."""
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
 
 def inner(left: Array, right: Array) -> Array:
-    """`left.T @ right` in full float32, without forming the transpose."""
+    """Returns `left.T @ right` in full float32, without forming the transpose."""
     return jax.lax.dot_general(
         left, right, (((0,), (0,)), ((), ())), precision=jax.lax.Precision.HIGHEST
     )
 
 
 def _freely_sharded(array: Array) -> Array:
-    """`jax.make_mesh` puts a sharding into an array's type, which each product must then spell."""
+    """Moves an explicitly sharded array to a mesh on which XLA chooses the shardings.
+
+    `jax.make_mesh` puts a sharding into an array's type, which each product must then spell out. An
+    array that is traced, or used while a mesh is set, is returned as it is.
+    """
     typed = jax.typeof(array).sharding
     if not any(typed.spec) or is_traced(array) or not jax.sharding.get_abstract_mesh().empty:
         return array
@@ -59,28 +63,30 @@ def as_float(values: ArrayLike) -> Any:
 
 
 def _is_key(seed: Any) -> bool:
+    """Returns whether `seed` is a `jax.random` key, typed or raw, and not a number."""
     is_typed = hasattr(seed, "dtype") and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key)
     return is_typed or np.shape(seed) == (2,)
 
 
 def as_key(seed: int | Array) -> Array:
+    """Turns a number into a `jax.random` key. A key is returned as it is."""
     return seed if _is_key(seed) else jax.random.key(seed)  # type: ignore[return-value]
 
 
 def as_seed(seed: int | Array) -> ArrayLike:
-    """For `noise`, from a number or a `jax.random` key."""
+    """Turns a `jax.random` key into a number for `noise`. A number is returned as it is."""
     if _is_key(seed):
         return jax.random.randint(seed, (), 0, _NOISE_LENGTH, jnp.int32)  # type: ignore[arg-type]
     return seed
 
 
 def is_traced(*trees: Any) -> bool:
-    """Whether values are hidden by a JAX transformation, so that only shapes can be checked."""
+    """Returns whether a JAX transformation hides any value, so that only shapes can be checked."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def is_tracing() -> bool:
-    """Whether a `jit` is recording, in which case even constants are used only later."""
+    """Returns whether a `jit` is recording, in which case even work on constants is deferred."""
     return is_traced(jnp.negative(0))
 
 
@@ -90,7 +96,7 @@ def check_shape(name: str, array: ArrayLike, **axes: int | None) -> None:
 
     def matches(shape: tuple[int, ...]) -> bool:
         return len(shape) == len(wanted) and all(
-            size is None or size == found for size, found in zip(wanted, shape, strict=True)
+            size is None or size == actual for size, actual in zip(wanted, shape, strict=True)
         )
 
     if not matches(array.shape):
@@ -116,7 +122,10 @@ def check_finite(name: str, array: ArrayLike) -> None:
 
 
 def top_k(values: Array, count: int) -> tuple[Array, Array]:
-    """`jax.lax.top_k`; on a mesh by a sort, since XLA would gather the rows for that."""
+    """Returns the `count` largest values on the last axis, and their positions.
+
+    On a mesh it sorts, since XLA would gather the rows for `jax.lax.top_k`.
+    """
     if jax.typeof(values).sharding.mesh.size <= 1:
         return jax.lax.top_k(values, count)
     places = jnp.argsort(-values, axis=-1, stable=True)[..., :count].astype(jnp.int32)
@@ -130,26 +139,32 @@ def unit_rows(vectors: Array) -> Array:
 
 
 def inverse_spread(mean: Array, variance: Array) -> Array:
-    """1 / standard deviation, and 0 where the variance is only the rounding of a constant."""
+    """Returns 1 / standard deviation, or 0 where the variance is only a constant's rounding."""
     varies = variance > (1e-6 * mean) ** 2
     return jnp.where(varies, jax.lax.rsqrt(jnp.where(varies, variance, 1)), 0)
 
 
 def z_scores(columns: ArrayLike, reference: ArrayLike | None = None) -> Array:
-    """In each column's standard deviations from its mean, in `reference`; 0 if it is constant."""
+    """Standardises each column by its mean and standard deviation in `reference`.
+
+    The default reference is `columns` itself. A column that is constant there becomes 0.
+    """
     reference = jnp.asarray(columns if reference is None else reference)
     mean = reference.mean(axis=0)
     return (jnp.asarray(columns) - mean) * inverse_spread(mean, reference.var(axis=0))
 
 
 def noise(shape: tuple[int, ...], seed: int | Array) -> Array:
-    """Uniform in [−1, 1): one table of prime length, repeated, from a start that `seed` sets."""
+    """Returns repeatable noise of this shape, uniform in [−1, 1).
+
+    It is one table of prime length, repeated, from a start that `seed` sets.
+    """
     table = np.random.RandomState(0).uniform(-1, 1, _NOISE_LENGTH).astype(np.float32)
     return jnp.resize(jnp.roll(table, 257 * seed), shape)
 
 
 def average_pool(maps: ArrayLike, shape: tuple[int, int]) -> np.ndarray:
-    """On the host, (images, rows, columns, width) as the means of fewer rows and columns.
+    """Averages maps, (images, rows, columns, width), down to `shape`, on the host.
 
     Where the sizes do not divide, neighbouring windows overlap by one.
     """

@@ -1,4 +1,4 @@
-"""What lets a kernel run inside any JAX program: under its caller's mesh and promotion rules."""
+"""Lets a kernel run inside any JAX program, whatever its caller's mesh and promotion rules."""
 
 import contextlib
 import dataclasses
@@ -19,26 +19,34 @@ Kind = TypeVar("Kind", bound=type)
 
 @contextlib.contextmanager
 def _numpy_promotion() -> Iterator[None]:
+    """Turns on JAX's default rank and dtype promotion, which a caller may have made strict."""
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         yield
 
 
 def _sharding_of(output: Any, rows: Any, mesh: Any) -> NamedSharding:
-    """Its leading axes are divided as those of `rows` are, as far as their lengths agree."""
+    """Shards an output's leading axes like those of `rows`, as far as their lengths agree."""
     spec = []
     if rows is not None:
-        for own, theirs, axes in zip(output.shape, rows.shape, rows.sharding.spec, strict=False):
-            if own != theirs:
+        for output_length, rows_length, axes in zip(
+            output.shape, rows.shape, rows.sharding.spec, strict=False
+        ):
+            if output_length != rows_length:
                 break
             spec.append(axes)
     return NamedSharding(mesh, PartitionSpec(*spec))
 
 
 def _on_any_mesh(function: Callable, by_row: bool, arguments: Any) -> Any:
-    """An explicit mesh wants each product's sharding spelled out. Within, XLA chooses them."""
+    """Calls `function` on `arguments`, a pair (args, kwargs), with XLA choosing the shardings.
+
+    An explicit mesh would otherwise want each product's sharding spelled out. On such a mesh the
+    results are replicated or, with `by_row`, sharded like the first sharded argument.
+    """
     leaves, structure = jax.tree.flatten(arguments)
     arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
-    divided = [own for array in arrays.values() if any((own := jax.typeof(array)).sharding.spec)]
+    types = [jax.typeof(array) for array in arrays.values()]
+    divided = [array_type for array_type in types if any(array_type.sharding.spec)]
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.empty and divided and is_traced(arrays):
         mesh = divided[0].sharding.mesh
@@ -46,6 +54,7 @@ def _on_any_mesh(function: Callable, by_row: bool, arguments: Any) -> Any:
         return function(*arguments[0], **arguments[1])
 
     def of_arrays(given: dict[int, Any]) -> Any:
+        """Calls the function with `given` in place of the arrays among its arguments."""
         args, kwargs = jax.tree.unflatten(structure, (dict(enumerate(leaves)) | given).values())
         return function(*args, **kwargs)
 
@@ -58,7 +67,7 @@ def _on_any_mesh(function: Callable, by_row: bool, arguments: Any) -> Any:
 
 
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a public function whose result is the same on every device."""
+    """Decorates a public function to run on any mesh, with the same result on every device."""
 
     @functools.wraps(function)
     def composing(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
@@ -69,7 +78,10 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
 
 def row_kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For one whose result has a row for each row that it is given, on that row's device."""
+    """Decorates a public function that returns a row for each input row, to run on any mesh.
+
+    Each row of the result stays on the device of its input row.
+    """
 
     @functools.wraps(function)
     def composing(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
@@ -80,7 +92,10 @@ def row_kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
 
 
 def host_function(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For one that loops in Python and places its own work, whatever mesh its caller has set."""
+    """Decorates a function that loops in Python and places its own work on devices.
+
+    Unless a `jit` is recording, the caller's mesh is unset while it runs.
+    """
 
     @functools.wraps(function)
     def unset(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:

@@ -1,4 +1,4 @@
-"""Writing files so that a kill, a full disk or a second writer never leaves half of one."""
+"""Writes files so that a kill, a full disk or a second writer never leaves half of one."""
 
 import contextlib
 import errno
@@ -30,7 +30,7 @@ class FormatVersionError(ValueError):
 
 
 def absolute(path: PathLike) -> str:
-    """The path in a form that works from any folder."""
+    """Returns the absolute path, with `~` expanded, so that it works from any folder."""
     return os.path.abspath(os.path.expanduser(path))
 
 

@@ -1,4 +1,4 @@
-"""Finding what a classifier rests on, and changing its last layer to drop it."""
+"""Finds what a classifier relies on, and changes its last layer to drop a shortcut."""
 
 from coe_jax.audit.marks import (
     COMPARED,

@@ -1,4 +1,4 @@
-"""Recurring patterns among places: weighted spherical k-means, in memory that does not grow."""
+"""Finds recurring patterns among places by weighted spherical k-means, in constant memory."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -19,27 +19,29 @@ _ROUNDS, _STREAMED_ROUNDS = 10, 3
 
 @jax.jit
 def _sums(centres: Array, vectors: Array, weights: Array) -> Float[Array, "patterns width"]:
-    """For each centre, the weighted sum of the unit vectors that are nearest to it."""
+    """Returns, for each centre, the weighted sum of the unit vectors that are nearest to it."""
     vectors = unit_rows(vectors)
     nearest = jax.nn.one_hot(matmul(vectors, centres.T).argmax(axis=1), len(centres))
     return inner(nearest * weights[:, None], vectors)
 
 
 def _moved(centres: Array, sums: Array) -> Array:
-    """A centre that nothing is nearest to stays where it is."""
+    """Moves each centre to the direction of its sum. One that nothing is nearest to stays put."""
     return jnp.where(jnp.any(sums != 0, axis=1, keepdims=True), unit_rows(sums), centres)
 
 
 @functools.partial(jax.jit, static_argnames="count")
 def _best_start(vectors: Array, weights: Array, count: int) -> Float[Array, "patterns width"]:
-    """The best of several k-means++ runs on one batch."""
+    """Runs k-means++ several times on one batch, and returns the centres that fit it best."""
     vectors = unit_rows(vectors)
 
     def seed_next(distances: Array, key: Array) -> tuple[Array, Array]:
+        """Draws the next starting centre, favouring vectors that are far from those so far."""
         centre = vectors[jax.random.categorical(key, jnp.log(weights * distances**2 + 1e-30))]
         return jnp.minimum(distances, 1 - matmul(vectors, centre)), centre
 
     def run(key: Array) -> tuple[Array, Array]:
+        """Runs k-means once. Returns its centres, and the weighted sum of the best cosines."""
         _, centres = jax.lax.scan(seed_next, jnp.ones(len(vectors)), jax.random.split(key, count))
 
         def improve(_: Array, centres: Array) -> Array:

@@ -1,4 +1,4 @@
-"""How peculiar each place of a photo is to a class. Computed on the host.
+"""Measures how peculiar each place of a photo is to a class. It runs on the host.
 
 A place is peculiar if many of the class's other photos have one just like it, anywhere, and the
 photos of no other class do. That needs no fixed position, size or edge.
@@ -14,6 +14,7 @@ _LEAST_DISTANCE = 0.02
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
+    """Scales the last axis to length 1."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
 
 

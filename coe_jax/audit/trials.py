@@ -1,4 +1,4 @@
-"""What a trial of edited photos shows, and how well a class shows in a view of the photos."""
+"""Measures what a trial of edited photos shows, and how far a view of the photos leaks a class."""
 
 import functools
 from typing import NamedTuple
@@ -11,12 +11,13 @@ from coe_jax.arrays import ArrayLike, as_float, check_shape, matmul
 from coe_jax.composing import kernel
 
 _Z = 1.96  # intervals hold 95%
-# Where an edit and its control disagree, a cue that is followed is taken to win this often.
+# Where an edit and its control disagree, the edit is taken to be the one that flips the photo this
+# often, if the model relies on the cue.
 _WINS = 0.95
 
 
 class TrialOutcome(NamedTuple):
-    """What `trial_outcome` returns."""
+    """The result of one trial: how many photos an edit and its control flip, and the effect."""
 
     photos: Array
     flipped: Array  # photos whose answer the edit changed
@@ -28,6 +29,7 @@ class TrialOutcome(NamedTuple):
 
 
 def _wilson(count: Array, total: Array) -> Array:
+    """Returns Wilson's 95% interval for the share `count` / `total`."""
     centre = (count + _Z**2 / 2) / (total + _Z**2)
     half = _Z * jnp.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
     return jnp.stack([centre - half, centre + half]).clip(0, 1)
@@ -44,6 +46,7 @@ def _first_of_each_source(marked: Array, sources: Array) -> Array:
 def _outcome(
     before: Array, edited: Array, control: Array, goal: Array, sources: Array | None
 ) -> TrialOutcome:
+    """Computes `trial_outcome` from arrays that have been checked."""
     tried = ~jnp.isnan(before)
     photos = tried.sum()
     total = jnp.maximum(photos, 1).astype(before.dtype)
@@ -112,7 +115,7 @@ def trial_outcome(
 def leak_auc(
     values: Float[Array, "photos width"], labels: Array, classes: int, neighbours: int = 9
 ) -> Float[Array, " classes"]:
-    """How well each class is told from the rest by the labels of a photo's nearest neighbours.
+    """Measures how well the labels of a photo's nearest neighbours tell each class from the rest.
 
     Args:
         values: A view of the photos that should not reveal their class. Distance is Euclidean.
@@ -131,10 +134,13 @@ def leak_auc(
     values -= values.mean(axis=0)
     nearness = 2 * matmul(values, values.T) - jnp.sum(values**2, axis=1)[None]
     nearness = jnp.where(jnp.eye(len(values), dtype=bool), -jnp.inf, nearness)
-    own = jax.nn.one_hot(labels, classes, dtype=jnp.float32)
-    votes = own[jax.lax.top_k(nearness, neighbours)[1]].sum(axis=1)
+    members = jax.nn.one_hot(labels, classes, dtype=jnp.float32)
+    votes = members[jax.lax.top_k(nearness, neighbours)[1]].sum(axis=1)
     # (votes, classes): how many of the class's photos, and of the others, got that many.
-    got = jax.nn.one_hot(votes.astype(int), neighbours + 1, dtype=jnp.float32, axis=0)
-    inside, outside = (got * own[None]).sum(axis=1), (got * (1 - own[None])).sum(axis=1)
+    has_votes = jax.nn.one_hot(votes.astype(int), neighbours + 1, dtype=jnp.float32, axis=0)
+    inside, outside = (
+        (has_votes * members[None]).sum(axis=1),
+        (has_votes * (1 - members[None])).sum(axis=1),
+    )
     beaten = jnp.cumsum(outside, axis=0) - outside / 2
     return (inside * beaten).sum(axis=0) / (inside.sum(axis=0) * outside.sum(axis=0))

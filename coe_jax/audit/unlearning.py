@@ -1,4 +1,4 @@
-"""A last layer that no longer responds to a cue, and otherwise stays close to the old one."""
+"""Retrains a last layer so that it ignores a cue, and otherwise stays close to the old one."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ _INVARIANCE = 1.5
 
 
 class EditedFeatures(NamedTuple):
-    """Features of photos, each as it is, with the cue put in, and with the cue's place covered."""
+    """The features of photos: unedited, with the cue inserted, and with its place occluded."""
 
     plain: ArrayLike  # (images, features)
     cued: ArrayLike
@@ -25,7 +25,7 @@ class EditedFeatures(NamedTuple):
 
 
 def two_or_more(logits: Array) -> Array:
-    """A single logit z is the pair (0, z)."""
+    """Turns a single logit z into the pair (0, z), and leaves several logits as they are."""
     return jnp.concatenate([0 * logits, logits], axis=-1) if logits.shape[-1] == 1 else logits
 
 
@@ -39,7 +39,10 @@ def unlearn(
     anchor: float = _ANCHOR,
     invariance: float = _INVARIANCE,
 ) -> tuple[Array, Array]:
-    """Every version of a photo must get its label, and the cue must not lift its class over that.
+    """Retrains the head so that it no longer relies on a cue, and returns its weight and bias.
+
+    Every version of a photo must get its label, and the cue must not lift its class over that
+    label. `invariance` weighs the second demand, and `anchor` the distance from the old weight.
 
     The first alone is not enough: a head is sure of its training photos, so a cue can lift its
     class a long way there before it costs anything.
@@ -51,6 +54,7 @@ def unlearn(
     shares = shares[training.labels] / shares[training.labels].sum()  # classes count equally
 
     def head(change: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Returns the weight and bias after a change that is stated on centred, scaled features."""
         moved = change[0] / spread
         return weight + moved, bias + has_bias * (change[1] - matmul(moved, centre))
 

@@ -1,4 +1,4 @@
-"""CBM-zero: a linear head, rewritten exactly as a sum over named concepts."""
+"""Implements CBM-zero, which rewrites a linear head exactly as a sum over named concepts."""
 
 from coe_jax.bottleneck.assessment import (
     Decisions,

@@ -1,4 +1,4 @@
-"""The paper's own training: Adam on W and h from a random start, with Algorithm 1 at each step.
+"""Trains as the paper does: Adam on W and h from a random start, with Algorithm 1 at each step.
 
 The gradient comes from the moments, so it is that of all the images. The paper draws 10,000 for
 each step, which is the same thing up to that many.
@@ -26,23 +26,30 @@ _SEED_STRIDE = 65_537  # between the seeds of one fit's starts
 
 
 class Invertible(NamedTuple):
+    """A W of full rank, its pseudo-inverse, and how often Algorithm 1 has repaired it."""
+
     weight: Float[Array, "concepts features"]  # W
     inverse: Float[Array, "features concepts"]  # W⁺
     repairs: Int[Array, ""]
 
 
 class _Progress(NamedTuple):
+    """The best loss so far, the checks without progress, and how often the rate has fallen."""
+
     best: Float[Array, ""]
     stalled: Int[Array, ""]
     falls: Int[Array, ""]
 
     def after(self, loss: Array) -> "_Progress":
+        """Returns the progress after a check that saw this loss."""
         stalled = jnp.where(loss < self.best, 0, self.stalled + 1)
         falls = self.falls + (stalled == _PATIENCE)
         return _Progress(jnp.minimum(loss, self.best), stalled % _PATIENCE, falls)
 
 
 class _Training(NamedTuple):
+    """The state of one run of Adam between two steps."""
+
     step: Int[Array, ""]
     projection: Invertible
     bias: Float[Array, " concepts"]
@@ -51,29 +58,35 @@ class _Training(NamedTuple):
 
 
 class _Starts(NamedTuple):
+    """The state of `train` between two random starts."""
+
     made: Int[Array, ""]
     projection: Invertible  # where the last one ended
     has_frozen: Bool[Array, ""]
 
 
 def _left_inverse(weight: Array) -> Array:
+    """Returns W⁺ for a W of full column rank, by a QR factorisation."""
     columns, triangle = jnp.linalg.qr(weight)
     return jax.scipy.linalg.solve_triangular(triangle, columns.T)
 
 
 def invertible(weight: Array, key: Array) -> Invertible:
-    """Runs Algorithm 1's SVD unless a bound on the condition number shows the rank to be full.
+    """Returns W with its pseudo-inverse, after repairing it by Algorithm 1 if it has lost rank.
 
-    It sits in a `while_loop`, because `vmap` would turn a `cond` into an SVD at every step.
+    The SVD is skipped if a bound on the condition number shows the rank to be full. It sits in a
+    `while_loop`, because `vmap` would turn a `cond` into an SVD at every step.
     """
 
     def in_doubt(state: tuple[Invertible, Array]) -> Array:
-        found, has_looked = state
-        bound = jnp.linalg.norm(found.weight) * jnp.linalg.norm(found.inverse)
+        """Returns whether the rank may be short, and the SVD has not yet been run."""
+        current, has_looked = state
+        bound = jnp.linalg.norm(current.weight) * jnp.linalg.norm(current.inverse)
         return ~(has_looked | (bound * rank_tolerance(weight) < 1))
 
     def repair(state: tuple[Invertible, Array]) -> tuple[Invertible, Array]:
-        lifted = make_full_rank(state[0].weight, key)  # of `weight`, XLA would hoist it out
+        # Given `weight` itself, XLA would hoist the SVD out of the loop.
+        lifted = make_full_rank(state[0].weight, key)
         changed = jnp.any(lifted != weight).astype(jnp.int32)
         return Invertible(lifted, _left_inverse(lifted), changed), jnp.bool_(True)
 
@@ -81,9 +94,9 @@ def invertible(weight: Array, key: Array) -> Invertible:
     return jax.lax.while_loop(in_doubt, repair, (as_it_is, jnp.bool_(False)))[0]
 
 
-def penalty_gradient(found: Invertible, l1_ratio: Array) -> Float[Array, "concepts features"]:
-    """Of Eq. 4 with respect to W, by the derivative of a left inverse."""
-    weight, inverse, _ = found
+def penalty_gradient(projection: Invertible, l1_ratio: Array) -> Float[Array, "concepts features"]:
+    """Returns the gradient of Eq. 4 with respect to W, by the derivative of a left inverse."""
+    weight, inverse, _ = projection
     pull = l1_ratio * jnp.sign(inverse) + 2 * (1 - l1_ratio) * inverse
     direct = inner(pull, matmul(inverse, inverse.T))
     within = matmul(pull, inverse.T)
@@ -93,6 +106,7 @@ def penalty_gradient(found: Invertible, l1_ratio: Array) -> Float[Array, "concep
 def _attempt(
     moments: Moments, penalty: Array, l1_ratio: Array, steps: Array, key: Array
 ) -> _Training:
+    """Runs Adam from one random start, for `steps` steps or until the rate has fallen thrice."""
     concepts, features = moments.cross_covariance.shape
     weight_key, bias_key, repair_key = jax.random.split(key, 3)
     reach, adam = features**-0.5, optax.scale_by_adam()
@@ -101,15 +115,15 @@ def _attempt(
         return moments.squared_error(weight, bias).sum()
 
     def step(state: _Training) -> _Training:
-        found, progress, count = state.projection, state.progress, state.step + 1
-        loss, slopes = jax.value_and_grad(error, argnums=(0, 1))(found.weight, state.bias)
-        loss += penalty * elastic_net(found.inverse, l1_ratio)
-        slopes = slopes[0] + penalty * penalty_gradient(found, l1_ratio), slopes[1]
+        current, progress, count = state.projection, state.progress, state.step + 1
+        loss, slopes = jax.value_and_grad(error, argnums=(0, 1))(current.weight, state.bias)
+        loss += penalty * elastic_net(current.inverse, l1_ratio)
+        slopes = slopes[0] + penalty * penalty_gradient(current, l1_ratio), slopes[1]
         moves, optimizer_state = adam.update(slopes, state.optimizer_state)
         rate = jnp.float32(_RATE) / 10**progress.falls
-        weight, bias = optax.tree.add_scale((found.weight, state.bias), -rate, moves)
+        weight, bias = optax.tree.add_scale((current.weight, state.bias), -rate, moves)
         moved = invertible(weight, jax.random.fold_in(repair_key, count))
-        moved = moved._replace(repairs=found.repairs + moved.repairs)
+        moved = moved._replace(repairs=current.repairs + moved.repairs)
         progress = optax.tree.where(count % _CHECK_EVERY == 0, progress.after(loss), progress)
         return _Training(count, moved, bias, optimizer_state, progress)
 
@@ -131,7 +145,7 @@ def _attempt(
 def train(
     moments: Moments, penalty: Array, l1_ratio: Array, steps: Array, seed: Array
 ) -> Invertible:
-    """Takes at most `steps` steps from each start. Needs as many concepts as features.
+    """Trains W by Adam, for at most `steps` steps a start. Needs as many concepts as features.
 
     A nearly square W can pass close to a singular one, whose gradient freezes Adam. A run that
     has then stopped, and does worse than the targets' means, starts again.

@@ -1,4 +1,4 @@
-"""Checking a fitted bottleneck against data."""
+"""Checks a fitted bottleneck against data."""
 
 from typing import NamedTuple
 
@@ -27,20 +27,24 @@ class Decisions(NamedTuple):
 def compare_decisions(
     cbm: ConceptBottleneck, features: Array, poor: Bool[Array, " concepts"]
 ) -> Decisions:
-    own, ours = cbm.head_logits(features), cbm.logits(features)
+    """Compares each image's logits and decision through concepts with the head's own.
+
+    It also measures how much of the explanation rests on the concepts that are marked `poor`.
+    """
+    original, rewritten = cbm.head_logits(features), cbm.logits(features)
     sizes = jnp.abs(cbm.local_contributions(features))
     return Decisions(
-        own=decide(own),
-        through_concepts=decide(ours),
-        difference=jnp.abs(own - ours).max(axis=1),
-        largest=jnp.abs(own).max(axis=1),
+        own=decide(original),
+        through_concepts=decide(rewritten),
+        difference=jnp.abs(original - rewritten).max(axis=1),
+        largest=jnp.abs(original).max(axis=1),
         poor_share=(sizes * poor).sum(axis=1) / sizes.sum(axis=1).clip(min=1e-30),
     )
 
 
 @jax.jit
 def concept_r2(weight: Array, bias: Array, moments: Moments) -> Float[Array, " concepts"]:
-    """R² on the images that `moments` were taken from."""
+    """Returns each concept's R² under W and h, on the images that `moments` were taken from."""
     return moments.r2(moments.squared_error(weight, bias))
 
 
@@ -57,7 +61,7 @@ class Factuality(NamedTuple):
 def factuality(
     importance: ArrayLike, valid: np.ndarray, scored: np.ndarray, k: int = 10
 ) -> Factuality | None:
-    """`None` if no class is scored."""
+    """Summarises X-Factuality@k over the classes marked `scored`; `None` if there are none."""
     if not scored.any():
         return None
     k = min(k, valid.shape[1])

@@ -1,4 +1,4 @@
-"""Keeping what the head ignores out of the explanation.
+"""Keeps what the head ignores out of the explanation.
 
 Split the whitened features into the directions that the head reads and the rest, so that
 V = [V₁ V₂]. Exact logits force Ã·V₂ = 0, and Ã meets that by playing unrelated concepts off
@@ -16,7 +16,7 @@ from coe_jax.bottleneck.problem import row_space
 
 
 def decouple(weight: Array, head: Array) -> Float[Array, "concepts rank"]:
-    """V with V₂ made orthogonal to V₁, for a head in V's coordinates."""
+    """Returns V with V₂ made orthogonal to V₁, for a head in V's coordinates."""
     rows = row_space(head)
     read = matmul(weight, rows.T)
     ignored = weight - matmul(read, rows)

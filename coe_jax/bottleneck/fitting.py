@@ -1,4 +1,4 @@
-"""Fitting a bottleneck, from arrays or from moments."""
+"""Fits a bottleneck, from arrays or from moments."""
 
 import functools
 from typing import Any
@@ -45,6 +45,7 @@ def check_enough_concepts(concepts: int, head_weight: ArrayLike) -> None:
 
 
 def _checked_setting(name: str, value: ArrayLike | None, upper: float) -> ArrayLike:
+    """Returns a setting as float32, or `None`. Raises unless it is finite and in [0, `upper`]."""
     if value is None:
         return None
     value = as_float(value)
@@ -64,7 +65,7 @@ def resolve_settings(
     steps: int | None = None,
     seed: int | Array = 0,
 ) -> SolverSettings:
-    """Fills in the method's values and checks their ranges."""
+    """Fills in the settings that the preset and the solver imply, and checks their ranges."""
     if method.preset not in PRESETS:
         raise ValueError(f"preset must be one of {PRESETS}, not {method.preset!r}.")
     if method.solver not in STEPS:
@@ -94,7 +95,7 @@ def checked_inputs(
     head_bias: ArrayLike | None,
     method: Method,
 ) -> SolverInputs:
-    """Raises unless these moments and this head can be fitted."""
+    """Bundles the moments and the head for the solver. Raises unless they can be fitted."""
     concepts, features = train.cross_covariance.shape
     check_shape("held_out", held_out.cross_covariance, concepts=concepts, features=features)
     weight, bias = checked_head(head_weight, head_bias, features)
@@ -122,8 +123,10 @@ _solve = jax.jit(solve, static_argnames="method")
 
 @functools.cache
 def _small_solver() -> Any:
-    """A small fit on a CPU is mostly compilation, and its time goes to BLAS and LAPACK, not to
-    the loops that XLA would optimise. Only an outermost jit may have options.
+    """Returns `solve` under a `jit` that optimises little, and so compiles quickly.
+
+    A small fit on a CPU is mostly compilation, and its running time goes to BLAS and LAPACK, not to
+    the loops that XLA would optimise. Only an outermost `jit` may have options.
     """
     options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
     try:
@@ -145,7 +148,7 @@ def check_exact(model: ConceptBottleneck) -> None:
 
 @host_function
 def solve_checked(inputs: SolverInputs, settings: SolverSettings, method: Method) -> Solution:
-    """Raises unless the fit is exact."""
+    """Runs the compiled solver, and raises unless the fit reproduces the head."""
     small = inputs.train.cross_covariance.size <= _SMALL and jax.default_backend() == "cpu"
     is_brief = small and method.solver == "whitened"
     outermost = not (is_traced(inputs, settings) or is_tracing())
@@ -171,7 +174,7 @@ def fit_moments(
     concepts_per_class: int | None = None,
     solver: str = "whitened",
 ) -> ConceptBottleneck:
-    """As `fit`, from the moments of two disjoint sets of images, however large.
+    """Fits a bottleneck as `fit` does, from the moments of two disjoint image sets of any size.
 
     `held_out` chooses the regularisation and gives R². The result is fitted on both sets.
 
@@ -199,6 +202,7 @@ def fit_moments(
 
 
 def _checked_rows(name: str, values: ArrayLike, images: int) -> Any:
+    """Returns one value per image as float32. Raises if any is negative or not finite."""
     values = as_float(values)
     check_shape(name, values, images=images)
     check_finite(name, values)
@@ -210,6 +214,7 @@ def _checked_rows(name: str, values: ArrayLike, images: int) -> Any:
 def _split_moments(
     features: Array, targets: Array, weights: ArrayLike | None, held: ArrayLike | None
 ) -> tuple[Moments, Moments]:
+    """Returns the moments of the training rows and of the `held` rows, by default a fifth."""
     if held is not None:
         held = _checked_rows("held_out", held, len(features)) > 0
     elif is_traced(features):
@@ -223,7 +228,7 @@ def _split_moments(
     ones = np.ones(len(features), np.float32)
     weights = ones if weights is None else _checked_rows("weights", weights, len(features))
     weights = weights * jnp.sum(weights > 0, dtype=jnp.float32) / jnp.sum(weights)
-    train, test = (weighted_moments(features, targets, weights * own) for own in (~held, held))
+    train, test = (weighted_moments(features, targets, weights * side) for side in (~held, held))
     return train, test
 
 

@@ -1,4 +1,4 @@
-"""Acting on concepts: removing them for good, and finding the fewest that decide a prediction."""
+"""Removes concepts from a model, and finds the fewest concepts that decide a prediction."""
 
 import dataclasses
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from coe_jax.composing import kernel
 @kernel
 @of_each_fit
 def remove_concepts(cbm: ConceptBottleneck, removed: ArrayLike) -> ConceptBottleneck:
-    """The model in which the marked concepts always score zero.
+    """Returns the model in which the marked concepts always score zero.
 
     Args:
         cbm: The bottleneck, which stays as it is.
@@ -56,7 +56,7 @@ class Flip(NamedTuple):
 def fewest_changes(
     cbm: ConceptBottleneck, features: Array, low: Array | float = -2, high: Array | float = 2
 ) -> Flip:
-    """The fewest concepts that, each moved to `low` or `high`, change one image's prediction.
+    """Finds the fewest concepts that, moved to `low` or `high`, change one image's prediction.
 
     Edits add up, so taking the largest first is optimal. `vmap` it over images.
 

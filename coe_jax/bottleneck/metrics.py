@@ -1,4 +1,4 @@
-"""How far an explanation agrees with outside knowledge."""
+"""Measures how far an explanation agrees with outside knowledge."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -9,7 +9,7 @@ from coe_jax.composing import row_kernel
 
 @row_kernel
 def x_factuality(importance: ArrayLike, valid: ArrayLike, k: int = 10) -> Float[Array, " classes"]:
-    """Eq. 8: the share of each class's `k` most important concepts that are valid for it.
+    """Returns the share of each class's `k` most important concepts that are valid for it (Eq. 8).
 
     Args:
         importance: (classes, concepts), signed, such as `global_importance()`.

@@ -1,4 +1,4 @@
-"""The concept bottleneck and what it says about the classifier (Eq. 5 to 7)."""
+"""Defines the concept bottleneck, and what it says about the classifier (Eq. 5 to 7)."""
 
 import dataclasses
 import functools
@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable)
 
 
 class Diagnostics(NamedTuple):
-    """How a fit went."""
+    """A fit's held-out R², its objective, and the settings that it used."""
 
     r2: Float[Array, " concepts"]  # of a fit without the held-out images, on those images
     objective: Float[Array, ""]  # Eq. 3, without the shrinkage term, on all images
@@ -31,7 +31,7 @@ class Diagnostics(NamedTuple):
 
 
 class Exactness(NamedTuple):
-    """Logits through concepts beside the head's own."""
+    """How far the logits through concepts differ from the head's own."""
 
     max_difference: Float[Array, ""]
     relative_difference: Float[Array, ""]  # as a share of the largest logit
@@ -39,19 +39,19 @@ class Exactness(NamedTuple):
 
 
 def decide(logits: Array) -> Int[Array, "*images"]:
-    """The class with the largest logit; for a single logit, 1 where it is positive."""
+    """Returns the class with the largest logit; for a single logit, 1 where it is positive."""
     if logits.shape[-1] == 1:
         return (logits[..., 0] > 0).astype(jnp.int32)
     return jnp.argmax(logits, axis=-1)
 
 
 def per_class(rows: ArrayLike) -> Array:
-    """One row per class: a single logit's row speaks for class 1, and its negative for class 0."""
+    """Returns one row per class: a single logit's row is class 1's, and its negative class 0's."""
     return jnp.concatenate([-rows, rows]) if len(rows) == 1 else rows
 
 
 def probabilities(logits: ArrayLike) -> np.ndarray:
-    """One per class, on the host: a softmax, or the sigmoid of a single logit."""
+    """Returns each class's probability, on the host: a softmax, or a single logit's sigmoid."""
     logits = np.asarray(logits, np.float64)
     if logits.shape[-1] == 1:
         logits = np.concatenate([np.zeros_like(logits), logits], axis=-1)
@@ -60,35 +60,41 @@ def probabilities(logits: ArrayLike) -> np.ndarray:
 
 
 def deviation(rows: ArrayLike) -> Array:
-    """Each class beside the mean class. A single logit already is such a difference."""
+    """Subtracts the mean row from each class's row. A single logit already is such a difference."""
     return rows if len(rows) == 1 else rows - rows.mean(axis=0)
 
 
 def class_logits(features: ArrayLike, head: tuple[ArrayLike, ArrayLike]) -> np.ndarray:
-    """(..., classes), on the host: A·f + b, with a single logit z as the pair (−z, z)."""
+    """Returns A·f + b, (..., classes), on the host. A single logit z becomes the pair (−z, z)."""
     logits = np.asarray(features) @ np.asarray(head[0]).T + np.asarray(head[1])
     return np.concatenate([-logits, logits], axis=-1) if logits.shape[-1] == 1 else logits
 
 
 def class_scores(features: ArrayLike, head: tuple[ArrayLike, ArrayLike]) -> np.ndarray:
-    """(..., classes), on the host: each logit minus the mean logit (Eq. 6)."""
+    """Returns each logit minus the mean logit (Eq. 6), (..., classes), on the host."""
     logits = class_logits(features, head)
     return logits - logits.mean(axis=-1, keepdims=True)
 
 
 def class_directions(weight: ArrayLike) -> np.ndarray:
-    """(classes, features), on the host: how far each feature raises each of the `class_scores`."""
+    """Returns how far each feature raises each of the `class_scores`.
+
+    The result is (classes, features), on the host.
+    """
     return np.asarray(per_class(deviation(np.asarray(weight))))
 
 
 def of_each_fit(function: Function) -> Function:
-    """For a function of one bottleneck. Stacked ones each get the same other arguments."""
+    """Decorates a function of one bottleneck, so that it maps over stacked ones too.
+
+    Each of them gets the same other arguments.
+    """
 
     @functools.wraps(function)
     def mapped(cbm: "ConceptBottleneck", *args: Any, **kwargs: Any) -> Any:
         if cbm.weight.ndim == 2:
             return function(cbm, *args, **kwargs)
-        return jax.vmap(lambda one: mapped(one, *args, **kwargs))(cbm)
+        return jax.vmap(lambda fit: mapped(fit, *args, **kwargs))(cbm)
 
     return cast(Function, mapped)
 
@@ -133,7 +139,10 @@ class ConceptBottleneck:
 
     @property
     def exact(self) -> Bool[Array, ""]:
-        """Whether it reproduces the head. Check it under `jit` and `vmap`, where nothing raises."""
+        """Says whether it reproduces the head.
+
+        Check it under `jit` and `vmap`, where nothing raises.
+        """
         if self.residual is None:
             return relative_residual(self.class_weight, self.weight, self.head_weight) <= EXACT
         return self.residual <= EXACT
@@ -141,7 +150,7 @@ class ConceptBottleneck:
     @row_kernel
     @of_each_fit
     def concepts(self, features: ArrayLike) -> Float[Array, "*images concepts"]:
-        """Concept scores W·f + h.
+        """Returns the concept scores W·f + h.
 
         Args:
             features: (..., features), the inputs of the classifier's last layer.
@@ -154,7 +163,7 @@ class ConceptBottleneck:
     @row_kernel
     @of_each_fit
     def classify(self, concepts: ArrayLike) -> Float[Array, "*images classes"]:
-        """Logits from concept scores, which may have been edited.
+        """Returns the logits for concept scores, which may have been edited.
 
         Args:
             concepts: (..., concepts).
@@ -167,7 +176,7 @@ class ConceptBottleneck:
     @row_kernel
     @of_each_fit
     def logits(self, features: ArrayLike) -> Float[Array, "*images classes"]:
-        """Eq. 5: the head's logits, computed from the concept scores alone.
+        """Returns the head's logits, computed from the concept scores alone (Eq. 5).
 
         Args:
             features: (..., features), the inputs of the classifier's last layer.
@@ -180,7 +189,7 @@ class ConceptBottleneck:
     @row_kernel
     @of_each_fit
     def head_logits(self, features: ArrayLike) -> Float[Array, "*images classes"]:
-        """A·f + b, the original head's own logits.
+        """Returns A·f + b, the original head's own logits.
 
         Args:
             features: (..., features), the inputs of the classifier's last layer.
@@ -193,7 +202,7 @@ class ConceptBottleneck:
     @row_kernel
     @of_each_fit
     def predict(self, features: ArrayLike) -> Int[Array, "*images"]:
-        """The predicted class.
+        """Returns the predicted class.
 
         Args:
             features: (..., features), the inputs of the classifier's last layer.
@@ -206,7 +215,7 @@ class ConceptBottleneck:
     @kernel
     @of_each_fit
     def global_importance(self) -> Float[Array, "classes concepts"]:
-        """Γ of Eq. 6: how far one unit of a concept lifts a class above the mean class.
+        """Returns Γ of Eq. 6: how far one unit of a concept lifts a class above the mean class.
 
         Returns:
             (classes, concepts), signed.
@@ -216,7 +225,7 @@ class ConceptBottleneck:
     @kernel
     @of_each_fit
     def offsets(self) -> Float[Array, " classes"]:
-        """B of Eq. 6: the part of each logit's deviation that no concept carries.
+        """Returns B of Eq. 6: the part of each logit's deviation that no concept carries.
 
         Returns:
             (classes,).
@@ -228,7 +237,7 @@ class ConceptBottleneck:
     def local_contributions(
         self, features: ArrayLike, classes: ArrayLike | None = None
     ) -> Float[Array, "*images concepts"]:
-        """γ of Eq. 6: how far each concept lifts a class above the mean class on these images.
+        """Returns γ of Eq. 6: how far each concept lifts a class above the mean on these images.
 
         Args:
             features: (..., features), the inputs of the classifier's last layer.
@@ -249,7 +258,7 @@ class ConceptBottleneck:
     @row_kernel
     @of_each_fit
     def contrast(self, i: ArrayLike, j: ArrayLike) -> Float[Array, "*pairs concepts"]:
-        """Eq. 7: how far one unit of each concept lifts class `i` above class `j`.
+        """Returns how far one unit of each concept lifts class `i` above class `j` (Eq. 7).
 
         Args:
             i: A class number, or an array of them.
@@ -273,12 +282,15 @@ class ConceptBottleneck:
             The `max_difference` between logits, that as a `relative_difference` to the largest
             logit, and the number of `changed_predictions`.
         """
-        own, ours = self.head_logits(features), self.logits(features)
-        difference = jnp.abs(ours - own).max()
-        largest = jnp.maximum(jnp.abs(own).max(), jnp.finfo(own.dtype).tiny)
-        return Exactness(difference, difference / largest, jnp.sum(decide(ours) != decide(own)))
+        original, rewritten = self.head_logits(features), self.logits(features)
+        difference = jnp.abs(rewritten - original).max()
+        largest = jnp.maximum(jnp.abs(original).max(), jnp.finfo(original.dtype).tiny)
+        return Exactness(
+            difference, difference / largest, jnp.sum(decide(rewritten) != decide(original))
+        )
 
     def _rows(self, classes: ArrayLike) -> Array:
+        """Returns these classes' rows of Γ. An unknown class raises, or gives NaN if traced."""
         rows = per_class(self.global_importance())
         classes = jnp.asarray(classes)
         outside = (classes < 0) | (classes >= len(rows))
@@ -288,6 +300,7 @@ class ConceptBottleneck:
 
 
 def _affine(name: str, inputs: ArrayLike, weight: Array, bias: Array) -> Array:
+    """Returns inputs·weightᵀ + bias. Raises, calling the inputs `name`, if their width is wrong."""
     inputs = as_float(inputs)
     if inputs.shape[-1:] != weight.shape[1:]:
         raise ValueError(
@@ -300,7 +313,7 @@ def _affine(name: str, inputs: ArrayLike, weight: Array, bias: Array) -> Array:
 def checked_head(
     head_weight: ArrayLike, head_bias: ArrayLike | None, features: int
 ) -> tuple[Array, Array]:
-    """A and b as float32, with zeros for a head without a bias."""
+    """Checks A and b, and returns them as float32, with zeros for a head without a bias."""
     weight = as_float(head_weight)
     check_shape("head_weight", weight, classes=None, features=features)
     bias = as_float([0] * len(weight) if head_bias is None else head_bias)
@@ -311,6 +324,7 @@ def checked_head(
 
 
 def _column_lengths(weight: Array, units: Array | None) -> Array:
+    """Returns a positive length for each column of W, by which to scale it before inverting."""
     weight, units = jax.lax.stop_gradient((weight, units))
     lengths = jnp.linalg.norm(weight, axis=0)
     if units is not None:
@@ -320,7 +334,7 @@ def _column_lengths(weight: Array, units: Array | None) -> Array:
 
 
 def relative_residual(class_weight: Array, weight: Array, head_weight: Array) -> Array:
-    """The largest entry of Ã·W − A, as a share of the largest of A."""
+    """Returns the largest entry of |Ã·W − A|, as a share of the largest of |A|."""
     residual = jnp.abs(head_weight - matmul(class_weight, weight)).max(axis=(-2, -1))
     largest = jnp.abs(head_weight).max(axis=(-2, -1))
     return jax.lax.stop_gradient(residual / jnp.maximum(largest, jnp.finfo(largest.dtype).tiny))
@@ -330,7 +344,10 @@ def relative_residual(class_weight: Array, weight: Array, head_weight: Array) ->
 def rewrite_head(
     weight: Array, bias: Array, head_weight: Array, head_bias: Array, units: Array | None = None
 ) -> ConceptBottleneck:
-    """Solves Ã·W = A. `units` are the features' spreads, where they are known."""
+    """Builds the bottleneck for this W and h, by solving Ã·W = A.
+
+    `units` are the features' spreads, where they are known.
+    """
     # Scaling columns leaves the solution alone and takes the features' units out of the SVD.
     lengths = _column_lengths(weight, units)
     balanced, head = weight / lengths, head_weight / lengths

@@ -1,4 +1,4 @@
-"""The bottleneck as a layer of a Flax model."""
+"""Offers the bottleneck as a layer of a Flax model."""
 
 from flax import nnx
 from jax import Array
@@ -31,7 +31,7 @@ class BottleneckModule(nnx.Module):
 
     @row_kernel
     def concepts(self, features: Array) -> Array:
-        """Concept scores W·f + h.
+        """Returns the concept scores W·f + h.
 
         Args:
             features: (..., features), the inputs of the classifier's last layer.
@@ -43,7 +43,7 @@ class BottleneckModule(nnx.Module):
 
     @row_kernel
     def classify(self, concepts: Array) -> Array:
-        """Logits from concept scores, which may have been edited.
+        """Returns the logits for concept scores, which may have been edited.
 
         Args:
             concepts: (..., concepts).
@@ -54,7 +54,7 @@ class BottleneckModule(nnx.Module):
         return matmul(as_float(concepts), self.class_weight[...].T) + self.class_bias[...]
 
     def __call__(self, features: Array) -> Array:
-        """Logits, computed from the concept scores alone.
+        """Returns the logits, computed from the concept scores alone.
 
         Args:
             features: (..., features), the inputs of the classifier's last layer.

@@ -1,4 +1,4 @@
-"""Means and covariances: all that Eq. 3 needs to know about the data."""
+"""Computes means and covariances, which are all that Eq. 3 needs to know about the data."""
 
 import dataclasses
 import math
@@ -23,14 +23,16 @@ from coe_jax.composing import host_function, kernel, pytree
 _LARGE = 4_000_000
 _BLOCK_ROWS = 128
 _PHOTO_WEIGHT = 3  # of a whole photo, beside all its places together
-_CONTRAST = 2
+_CONTRAST = 2  # multiplies the distance of a place's target from its photo's mean
 
 
 def _share(part: ArrayLike, whole: ArrayLike) -> Array:
+    """Returns part / whole in float32, dividing by 1 where the whole is 0."""
     return jnp.asarray(part, jnp.float32) / jnp.where(whole > 0, whole, 1).astype(jnp.float32)
 
 
 def _outer(left: Array, right: Array) -> Array:
+    """Returns the outer product over the last axes."""
     return left[..., :, None] * right[..., None, :]
 
 
@@ -54,7 +56,7 @@ class Moments:
     @host_function
     @kernel
     def of(cls, features: ArrayLike, targets: ArrayLike) -> "Moments":
-        """The moments of one batch.
+        """Computes the moments of one batch.
 
         Args:
             features: (images, features).
@@ -77,7 +79,7 @@ class Moments:
 
     @kernel
     def merge(self, other: "Moments") -> "Moments":
-        """The moments of both sets of images together (Chan's update).
+        """Returns the moments of both sets of images together (Chan's update).
 
         Args:
             other: The moments of other images, with the same features and concepts.
@@ -94,9 +96,10 @@ class Moments:
         feature_gap = other.feature_mean - self.feature_mean
         target_gap = other.target_mean - self.target_mean
 
-        def blend(own: Array, others: Array, gap: Array) -> Array:
+        def blend(first: Array, second: Array, gap: Array) -> Array:
+            """Merges two covariances, given the product of the gaps between their means."""
             new, old = (share[..., None] if gap.ndim > share.ndim else share for share in shares)
-            return own + (new * (others - own) + new * old * gap)
+            return first + (new * (second - first) + new * old * gap)
 
         return Moments(
             count,
@@ -113,7 +116,7 @@ class Moments:
 
     @kernel
     def z_scored(self, reference: "Moments") -> "Moments":
-        """These moments, had the targets been z-scored with the statistics of `reference`.
+        """Returns these moments as if the targets had been z-scored as on `reference`.
 
         Args:
             reference: Moments with the same concepts, usually the training set's.
@@ -135,7 +138,7 @@ class Moments:
 
     @kernel
     def squared_error(self, weight: Array, bias: Array) -> Float[Array, " concepts"]:
-        """The mean of (Wf + h − c)² over these images.
+        """Returns the mean of (Wf + h − c)² over these images.
 
         Args:
             weight: (concepts, features), W.
@@ -154,7 +157,7 @@ class Moments:
 
     @kernel
     def r2(self, squared_error: Array) -> Float[Array, " concepts"]:
-        """The share of each concept's variance on these images that a fit explains.
+        """Returns the share of each concept's variance on these images that a fit explains.
 
         Args:
             squared_error: (concepts,), from the method of that name.
@@ -170,13 +173,14 @@ class Moments:
 
 
 def _column_mean(term: Callable[[Array], Array], rows: Array, count: int | Array) -> Array:
-    """The mean of `term` over the first `count` rows."""
+    """Returns the mean of `term` over the first `count` rows."""
     # XLA's CPU back end would give a large term fresh pages on every call, which is slow.
     size = min(len(rows), _BLOCK_ROWS)
     if rows.size < _LARGE or jax.default_backend() != "cpu":
         size = len(rows)
 
     def block(index: int | Array) -> Array:
+        """Sums `term` over one block of rows, without padding and rows already counted."""
         start = jnp.minimum(index * size, len(rows) - size)  # the last block may overlap
         positions = (start + jnp.arange(size))[:, None]
         values = term(jax.lax.dynamic_slice_in_dim(rows, start, size))
@@ -194,7 +198,7 @@ def _column_mean(term: Callable[[Array], Array], rows: Array, count: int | Array
 
 @jax.jit
 def batch_moments(features: Array, targets: Array, count: int | Array) -> Moments:
-    """The moments of the first `count` rows; the others are finite padding."""
+    """Computes the moments of the first `count` rows; the others are finite padding."""
     divisor = jnp.maximum(count, 1).astype(jnp.float32)
     # Measuring from the first row makes a constant column exactly zero.
     feature_shift = _column_mean(lambda rows: rows - features[0], features, count)
@@ -215,13 +219,17 @@ def batch_moments(features: Array, targets: Array, count: int | Array) -> Moment
 
 @jax.jit
 def weighted_moments(features: Array, targets: Array, weights: Array) -> Moments:
-    """All by sums over the rows, so that rows on several devices stay where they are."""
+    """Computes the moments of weighted rows.
+
+    It uses only sums over the rows, so that rows on several devices stay where they are.
+    """
     count = weights.sum()
     shares = _share(weights, count)[:, None]
     positions = jnp.arange(len(weights))
     is_first = positions == jnp.where(weights > 0, positions, len(weights)).min()
 
     def centred(rows: Array) -> tuple[Array, Array]:
+        """Returns the weighted mean, and the rows less that mean."""
         # Measuring from one row makes a constant column exactly zero.
         origin = jnp.where(is_first[:, None], rows, 0).sum(axis=0)
         shift = jnp.sum(shares * (rows - origin), axis=0)
@@ -236,7 +244,7 @@ def weighted_moments(features: Array, targets: Array, weights: Array) -> Moments
 
 @jax.jit
 def blend_places(places: Moments, photos: Moments) -> Moments:
-    """What to fit on, from the moments of some photos' places and of the means of those.
+    """Blends the moments of photos' places with those of the photos' means, for a fit to use.
 
     An encoder's regions all carry much of the whole photo, so each place's target is moved
     further from its photo's mean. And a place's noise averages out in a photo, so the photos
@@ -254,6 +262,8 @@ def blend_places(places: Moments, photos: Moments) -> Moments:
 
 
 def no_moments(features: int, concepts: int) -> Moments:
+    """Returns the moments of no images, from which a running total starts."""
+
     def zeros(*shape: int) -> ArrayLike:
         return np.zeros(shape, np.float32)
 
@@ -268,6 +278,7 @@ def no_moments(features: int, concepts: int) -> Moments:
 
 
 def of_concepts(moments: Moments, block: slice) -> Moments:
+    """Returns the moments with only the concepts in `block`."""
     return dataclasses.replace(
         moments,
         target_mean=moments.target_mean[block],

@@ -1,4 +1,4 @@
-"""Which of thousands of words are really to be seen in the regions of a photo.
+"""Measures which of thousands of words are really to be seen in the regions of a photo.
 
 A cosine only says that a word suits one photo better than another: "corn" suits sunflowers better
 than roses. So all words compete for each region, and a word is present as far as it wins. Three
@@ -22,14 +22,14 @@ from coe_jax.arrays import ArrayLike, matmul, unit_rows
 from coe_jax.bottleneck.targets import SHARPNESS
 
 _SUBJECT_LEAD = 0.015  # in cosine: a photo is far likelier to show a class than its look-alike
-_ECHO = 0.25
+_RESEMBLANCE_DISCOUNT = 0.25  # the share taken off what a word owes to the region's best name
 # A topic with this share of the leading topic's presence is taken to be in the photo.
 _ESTABLISHED = 1 / 5
 _STRICTNESS = 2
 
 
 class Lexicon(NamedTuple):
-    """The words that compete."""
+    """The words that compete for a region, with their kinds, topics and base rates."""
 
     embeddings: ArrayLike  # (words, width)
     objects: ArrayLike  # marks the words of which a region shows only one
@@ -42,14 +42,19 @@ class Lexicon(NamedTuple):
 
 
 def _topic_priors(logits: Array, lexicon: Lexicon) -> Float[Array, " words"]:
-    """How far each word's topic is in the photo, by all its words and by its things alone."""
-    witnesses = lexicon.signals_topic & (lexicon.topics.sum(axis=1) == 1)
+    """Returns each word's prior: its base rate, times how far its topic is in the photo.
 
-    def shares(heard: Array) -> Array:
-        by_word = jax.nn.softmax(jnp.where(heard, logits, -jnp.inf)).mean(axis=0)
+    `logits` are (regions, words). A topic is judged by all the words that signal it alone, and
+    again by only the things among them.
+    """
+    topic_words = lexicon.signals_topic & (lexicon.topics.sum(axis=1) == 1)
+
+    def shares(competing: Array) -> Array:
+        """Returns each topic's mean share of the regions when only the marked words compete."""
+        by_word = jax.nn.softmax(jnp.where(competing, logits, -jnp.inf)).mean(axis=0)
         return matmul(by_word, lexicon.topics)
 
-    by_topic = jnp.sqrt(shares(witnesses) * shares(witnesses & lexicon.things))
+    by_topic = jnp.sqrt(shares(topic_words) * shares(topic_words & lexicon.things))
     established = jnp.minimum(by_topic / (_ESTABLISHED * by_topic.max()), 1) ** _STRICTNESS
     priors = jnp.maximum((lexicon.topics * established).max(axis=1), lexicon.floors)
     return jnp.maximum(priors, 1e-6) * lexicon.base_rates
@@ -62,9 +67,11 @@ def word_z_scores(
     texts: Float[Array, "texts width"],
     bonus: Array | float = 0,
 ) -> Float[Array, "regions texts"]:
-    """Each text's cosine plus its `bonus`, in standard deviations among a vocabulary's cosines."""
+    """Z-scores each text's cosine with a region, plus `bonus`, among the vocabulary's cosines."""
     regions = unit_rows(regions)
-    known, cosines = (matmul(regions, unit_rows(own).T) for own in (vocabulary, texts))
+    known, cosines = (
+        matmul(regions, unit_rows(embeddings).T) for embeddings in (vocabulary, texts)
+    )
     spread = jnp.maximum(known.std(axis=1, keepdims=True), 1e-6)
     return (cosines + bonus - known.mean(axis=1, keepdims=True)) / spread
 
@@ -73,8 +80,9 @@ def word_z_scores(
 def word_z_scores_in_photos(
     regions: Float[Array, "regions width"], photos: Float[Array, "regions width"], lexicon: Lexicon
 ) -> Float[Array, "regions words"]:
-    """`photos` holds each region's whole photo. A word is marked down as far as its topic is absent
-    from that.
+    """Z-scores each word in each region, marked down as far as the photo lacks the word's topic.
+
+    `photos` holds the embedding of each region's whole photo.
     """
     words = lexicon.embeddings
     of_photos = SHARPNESS * matmul(unit_rows(photos), unit_rows(words).T)
@@ -84,7 +92,7 @@ def word_z_scores_in_photos(
 
 @jax.jit
 def word_presence(regions: Float[Array, "regions width"], lexicon: Lexicon) -> Array:
-    """(regions, words): each word's share of each region of one photo. A row sums to 1."""
+    """Returns each word's share of each region of one photo, (regions, words). A row sums to 1."""
     regions, words = unit_rows(regions), unit_rows(lexicon.embeddings)
     subjects, centre = unit_rows(lexicon.subjects), words.mean(axis=0)
     cosines = matmul(regions, words.T)
@@ -95,9 +103,9 @@ def word_presence(regions: Float[Array, "regions width"], lexicon: Lexicon) -> A
     winners = jnp.concatenate([as_objects, as_subjects], axis=1).argmax(axis=1)
     shown = unit_rows(jnp.concatenate([words, subjects])[winners] - centre)
     along = jnp.maximum(jnp.sum(regions * shown, axis=1, keepdims=True), 0)
-    echoes = along * jnp.maximum(matmul(shown, (words - centre).T), 0)
+    resemblance = along * jnp.maximum(matmul(shown, (words - centre).T), 0)
 
-    logits = SHARPNESS * (cosines - _ECHO * echoes) + jnp.log(priors)
+    logits = SHARPNESS * (cosines - _RESEMBLANCE_DISCOUNT * resemblance) + jnp.log(priors)
     competing = ~lexicon.objects | (jnp.arange(len(words)) == winners[:, None])
     return jax.nn.softmax(jnp.where(competing, logits, -jnp.inf))
 
@@ -108,11 +116,11 @@ def weighted_presence(
     weights: Float[Array, "images regions"],
     lexicon: Lexicon,
 ) -> Float[Array, "images words"]:
-    """Each photo's `word_presence`, averaged over its regions with these weights."""
+    """Averages each photo's `word_presence` over its regions, with these weights."""
 
     def of_photo(photo: tuple[Array, Array]) -> Array:
-        own_regions, own_weights = photo
-        shares = own_weights / jnp.maximum(own_weights.sum(), 1e-30)
-        return matmul(shares, word_presence(own_regions, lexicon))
+        photo_regions, photo_weights = photo
+        shares = photo_weights / jnp.maximum(photo_weights.sum(), 1e-30)
+        return matmul(shares, word_presence(photo_regions, lexicon))
 
     return jax.lax.map(of_photo, (regions, weights))

@@ -1,4 +1,4 @@
-"""Eq. 3 in whitened coordinates, and in a subspace when concepts are fewer than features."""
+"""States Eq. 3 in whitened coordinates, and in a subspace if concepts are fewer than features."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,10 @@ _MIN_WHITENING_RIDGE = 3e-3
 
 
 class Problem(NamedTuple):
-    """Minimise tr(V·H·Vᵀ) − 2·tr(V·Tᵀ) + λ·R(P·V⁺) over V; then W = V·B and W⁺ = P·V⁺."""
+    """Eq. 3 in the solver's coordinates.
+
+    The task is to minimise tr(V·H·Vᵀ) − 2·tr(V·Tᵀ) + λ·R(P·V⁺) over V; then W = V·B and W⁺ = P·V⁺.
+    """
 
     target: Float[Array, "concepts rank"]  # T
     curvature: Float[Array, "rank rank"]  # H, close to the identity
@@ -27,7 +30,7 @@ class Problem(NamedTuple):
 
 
 def concepts_needed(head_weight: ArrayLike) -> int:
-    """rank(A): the fewest concepts that can carry the logits. Computed on the host."""
+    """Returns rank(A), the fewest concepts that can carry the logits. It runs on the host."""
     head = np.asarray(head_weight, dtype=np.float64)
     lengths = np.linalg.norm(head, axis=0)
     values = np.linalg.svd(head / np.where(lengths > 0, lengths, 1), compute_uv=False)
@@ -35,7 +38,7 @@ def concepts_needed(head_weight: ArrayLike) -> int:
 
 
 def feature_units(moments: Moments, head_weight: Array) -> Float[Array, " features"]:
-    """Each feature's standard deviation, with a floor for dead and nearly dead ones.
+    """Returns each feature's standard deviation, with a floor for dead and nearly dead ones.
 
     A feature is floored only if it is small beside the others and also barely moves the
     logits. One that is merely stored in a small unit has large head weights, and keeps its own.
@@ -49,18 +52,18 @@ def feature_units(moments: Moments, head_weight: Array) -> Float[Array, " featur
 
 
 def covariances_in_units(moments: Moments, units: Array) -> tuple[Array, Array]:
-    """The feature and cross covariances, with features measured in `units`."""
+    """Returns the feature and cross covariances, with features measured in `units`."""
     return moments.feature_covariance / units / units[:, None], moments.cross_covariance / units
 
 
 def row_space(matrix: Array) -> Array:
-    """Orthonormal rows that span the matrix's, then zero rows where its rank falls short."""
+    """Returns orthonormal rows that span the matrix's, then zero rows beyond its rank."""
     _, values, rows = jnp.linalg.svd(matrix, full_matrices=False)
     return rows * (values[:, None] > RANK_TOLERANCE * values[0])
 
 
 def _subspace(target: Array, head: Array, rank: int) -> Float[Array, "rank features"]:
-    """Orthonormal rows that span the head's rows, then what best predicts the concepts."""
+    """Returns `rank` orthonormal rows that span the head's, and what best predicts the concepts."""
     rows = row_space(head)[:rank]
     outside = target - matmul(matmul(target, rows.T), rows)
     gram = inner(outside, outside)

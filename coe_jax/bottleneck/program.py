@@ -1,4 +1,4 @@
-"""A whole fit as one JAX program, from moments that have been checked."""
+"""Runs a whole fit as one JAX program, from moments that have been checked."""
 
 import dataclasses
 import functools
@@ -22,7 +22,7 @@ from coe_jax.bottleneck.sparsity import Sparse, sparse_bottleneck, sparsify
 
 
 class Method(NamedTuple):
-    """What the program is compiled for."""
+    """The choices that a fit is compiled for. Changing one compiles it again."""
 
     preset: str = "default"
     solver: str = "whitened"
@@ -31,9 +31,11 @@ class Method(NamedTuple):
 
     @property
     def scale_free(self) -> bool:
+        """Says whether the penalty sees standardised features, so that their units do not count."""
         return self.preset == "default"
 
     def binds(self, moments: Moments) -> bool:
+        """Returns whether `concepts_per_class` is set, and is less than the number of concepts."""
         return (self.concepts_per_class or len(moments.target_mean)) < len(moments.target_mean)
 
 
@@ -48,6 +50,8 @@ class SolverSettings(NamedTuple):
 
 
 class SolverInputs(NamedTuple):
+    """The data of one fit: the training and held-out moments, and the head."""
+
     train: Moments
     held_out: Moments
     head_weight: Array
@@ -63,7 +67,7 @@ class _Job(NamedTuple):
 
 
 class _JobResult(NamedTuple):
-    """What a job found."""
+    """The result of one job: its projection, and how well that scores."""
 
     weight: Array  # W
     bias: Array  # h
@@ -75,6 +79,8 @@ class _JobResult(NamedTuple):
 
 
 class Solution(NamedTuple):
+    """A fitted bottleneck, and the W and h of the fit that scored it on held-out images."""
+
     model: ConceptBottleneck
     trial_weight: Array  # the W of the fit that has not seen the held-out images
     trial_bias: Array
@@ -92,6 +98,8 @@ def _run_both(
 
 
 class _Dense(NamedTuple):
+    """A fit in which every class may use every concept."""
+
     weight: Array  # W
     class_weight: Array  # Ã, but for rounding
     inverse: Array  # (W⁺)ᵀ, as the penalty sees it
@@ -101,6 +109,7 @@ class _Dense(NamedTuple):
 def _dense(
     moments: Moments, head_weight: Array, units: Array, settings: SolverSettings, method: Method
 ) -> _Dense:
+    """Runs the method's solver, with settings that are all given and no limit per class."""
     penalty, l1_ratio, shrinkage, steps, seed = settings
     assert penalty is not None and shrinkage is not None
     if method.solver == "adam":
@@ -117,16 +126,19 @@ def _dense(
     return _Dense(matmul(reduced, problem.basis), class_weight, inverse, repairs)
 
 
-def _sparse(found: _Dense, head_weight: Array, moments: Moments, method: Method) -> Sparse:
-    dense = Sparse(found.weight, found.class_weight)
+def _sparse(dense_fit: _Dense, head_weight: Array, moments: Moments, method: Method) -> Sparse:
+    """Limits a dense fit to `concepts_per_class`, if that binds, and returns its W and Ã."""
+    dense = Sparse(dense_fit.weight, dense_fit.class_weight)
     if not method.binds(moments):
         return dense
     return sparsify(dense, head_weight, moments, int(method.concepts_per_class or 0))
 
 
-def _in_turn(fit: Callable) -> Callable:
-    """Under `vmap` on a CPU, the fits take turns. One fills it, and batched factorisations that
-    run at the same time can wait for ever for each other's threads.
+def _sequential_on_cpu(fit: Callable) -> Callable:
+    """Wraps `fit` so that, under `vmap` on a CPU, the fits run one after another.
+
+    One fit fills a CPU, and batched factorisations that run at the same time can wait for ever for
+    each other's threads.
     """
     return jax.custom_batching.sequential_vmap(fit) if jax.default_backend() == "cpu" else fit
 
@@ -134,20 +146,24 @@ def _in_turn(fit: Callable) -> Callable:
 def project_once(
     moments: Moments, head_weight: Array, settings: SolverSettings, method: Method
 ) -> Array:
-    """Ã alone, for settings that are all given."""
+    """Fits once, with settings that are all given, and returns only Ã."""
 
     def project(moments: Moments, head_weight: Array, settings: SolverSettings) -> Array:
-        found = _dense(moments, head_weight, feature_units(moments, head_weight), settings, method)
-        return _sparse(found, head_weight, moments, method).class_weight
+        dense_fit = _dense(
+            moments, head_weight, feature_units(moments, head_weight), settings, method
+        )
+        return _sparse(dense_fit, head_weight, moments, method).class_weight
 
-    return _in_turn(project)(moments, head_weight, settings)
+    return _sequential_on_cpu(project)(moments, head_weight, settings)
 
 
 def solve(inputs: SolverInputs, settings: SolverSettings, method: Method) -> Solution:
-    return _in_turn(functools.partial(_solve, method=method))(inputs, settings)
+    """Runs a whole fit, without checking it. Under `vmap` on a CPU, the fits take turns."""
+    return _sequential_on_cpu(functools.partial(_solve, method=method))(inputs, settings)
 
 
 def _solve(inputs: SolverInputs, settings: SolverSettings, method: Method) -> Solution:
+    """Chooses any open settings, scores a fit on the held-out images, and then fits on all."""
     train, held_out, head_weight, head_bias = inputs
     penalty, l1_ratio, shrinkage, steps, seed = settings
     whole = train.merge(held_out)
@@ -159,22 +175,25 @@ def _solve(inputs: SolverInputs, settings: SolverSettings, method: Method) -> So
         penalty = choose_penalty(trial, held_out, l1_ratio)
 
     def centred(weight: Array, job: _Job) -> tuple[Array, Array]:
-        """The h that goes with this W, and each concept's squared error."""
+        """Returns the h that goes with this W, and each concept's squared error."""
         bias = job.fitted_on.target_mean - matmul(weight, job.fitted_on.feature_mean)
         return bias, job.scored_on.squared_error(weight, bias)
 
     def project(job: _Job) -> _JobResult:
+        """Fits on one of the job's sets of moments, and scores the fit on the other."""
         chosen = SolverSettings(penalty, l1_ratio, shrinkage, job.steps, seed)
-        found = _dense(job.fitted_on, head_weight, units, chosen, method)
-        bias, errors = centred(found.weight, job)
-        objective = errors.sum() + penalty * elastic_net(found.inverse, l1_ratio)
-        dense = _JobResult(found.weight, bias, job.scored_on.r2(errors), objective, found.repairs)
+        dense_fit = _dense(job.fitted_on, head_weight, units, chosen, method)
+        bias, errors = centred(dense_fit.weight, job)
+        objective = errors.sum() + penalty * elastic_net(dense_fit.inverse, l1_ratio)
+        dense = _JobResult(
+            dense_fit.weight, bias, job.scored_on.r2(errors), objective, dense_fit.repairs
+        )
         if not method.binds(whole):
             return dense._replace(dense_r2=dense.r2 if method.concepts_per_class else None)
-        weight, class_weight = _sparse(found, head_weight, job.fitted_on, method)
+        weight, class_weight = _sparse(dense_fit, head_weight, job.fitted_on, method)
         bias, errors = centred(weight, job)
         r2 = job.scored_on.r2(errors)
-        return _JobResult(weight, bias, r2, objective, found.repairs, class_weight, dense.r2)
+        return _JobResult(weight, bias, r2, objective, dense_fit.repairs, class_weight, dense.r2)
 
     # One fit scores the concepts on images that it has not seen; the one returned sees all. The
     # first can be short, unless it starts at random.

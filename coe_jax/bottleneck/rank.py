@@ -1,4 +1,4 @@
-"""Keeping the projection invertible (Algorithm 1)."""
+"""Keeps the projection invertible (Algorithm 1)."""
 
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ class GuardedWeight(NamedTuple):
 
 
 class _RankCheck(NamedTuple):
+    """A matrix V, its (VᵀV)⁻¹, and whether that inverse can be trusted."""
+
     weight: Float[Array, "concepts rank"]
     inverse_gram: Float[Array, "rank rank"]
     healthy: Bool[Array, ""]
@@ -31,6 +33,7 @@ class _RankCheck(NamedTuple):
 
 
 def rank_tolerance(weight: Array) -> float:
+    """Returns the share of the largest singular value up to which one counts as zero in float32."""
     return max(weight.shape) * float(jnp.finfo(jnp.float32).eps)
 
 
@@ -38,7 +41,7 @@ def rank_tolerance(weight: Array) -> float:
 def make_full_rank(
     weight: ArrayLike, key: int | Array, *, epsilon: float = 1e-3, tolerance: float | None = None
 ) -> Float[Array, "concepts features"]:
-    """Algorithm 1: replaces vanishing singular values by small random ones.
+    """Replaces vanishing singular values by small random ones (Algorithm 1).
 
     Args:
         weight: (concepts, features). A full-rank matrix comes back unchanged.
@@ -65,6 +68,10 @@ def make_full_rank(
 
 
 def _lift(weight: Array, draw: Array, epsilon: float, tolerance: float) -> Array:
+    """Raises each singular value that is at most `tolerance` times the largest.
+
+    Its new value is its `draw`, times the largest, times max(`epsilon`, 4·`tolerance`).
+    """
     left, values, right = jnp.linalg.svd(jax.lax.stop_gradient(weight), full_matrices=False)
     largest = jnp.where(values[0] > 0, values[0], 1)
     lifted = draw * largest * jnp.maximum(epsilon, 4 * tolerance)
@@ -73,6 +80,7 @@ def _lift(weight: Array, draw: Array, epsilon: float, tolerance: float) -> Array
 
 
 def _check_rank(weight: Array, repairs: int) -> _RankCheck:
+    """Inverts VᵀV by Cholesky, and calls V healthy if the condition number is small enough."""
     gram = inner(weight, weight)
     factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
     identity = jnp.eye(len(gram), dtype=gram.dtype)

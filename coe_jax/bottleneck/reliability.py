@@ -1,4 +1,4 @@
-"""Whether a concept's score finds what it is named after, by a measure that outliers cannot wreck.
+"""Tests whether a concept's score finds what it is named after, in a way that resists outliers.
 
 The measure is the AUC: how often the score is higher on an image from the target's top tenth than
 on another; for a concept that many images have, the top third gives the firmer answer and is taken.
@@ -19,7 +19,7 @@ _Z = 1.96
 
 
 class Reliability(NamedTuple):
-    """The AUC and its 95% interval."""
+    """Each concept's AUC, and its 95% interval."""
 
     value: Float[np.ndarray, " concepts"]
     low: Float[np.ndarray, " concepts"]
@@ -27,10 +27,12 @@ class Reliability(NamedTuple):
 
     @property
     def passed(self) -> Bool[np.ndarray, " concepts"]:
+        """Marks the concepts whose AUC is at least 0.7, with an interval that lies above chance."""
         return (self.low > _CHANCE) & (self.value >= _USEFUL)
 
 
 def _auc(scores: np.ndarray, targets: np.ndarray, share: float) -> tuple[float, float, float]:
+    """Returns the scores' AUC for the top `share` of the targets, and the ends of its interval."""
     count = min(max(round(share * targets.size), _FEWEST_POSITIVES), targets.size // 2)
     threshold = np.partition(targets, -count)[-count]
     positive = (targets >= threshold) & (targets > targets.min())
@@ -51,7 +53,10 @@ def rank_reliability(
     scores: Float[np.ndarray, "images concepts"],
     targets: Float[np.ndarray, "images concepts"],
 ) -> Reliability:
-    """Computed on the host, from held-out images."""
+    """Measures each concept's AUC on held-out images, on the host.
+
+    Of the target's top tenth and top third, it takes the one whose interval starts higher.
+    """
     rows = []
     for pair in zip(scores.T, targets.T, strict=True):
         options = [_auc(*pair, share) for share in _TOP_SHARES]

@@ -1,4 +1,4 @@
-"""Error bars: the same fit on resampled images."""
+"""Puts error bars on concepts' importance, by repeating the fit on resampled images."""
 
 import functools
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _QUANTILES = 0.05, 0.95
 
 
 class Bootstrap(NamedTuple):
-    """What `bootstrap` returns. Each interval holds nine resamples in ten."""
+    """The result of `bootstrap`: each resample's Γ, and 90% intervals of its values and ranks."""
 
     importance: Float[Array, "resamples classes concepts"]  # Γ of each resample
     low: Float[Array, "classes concepts"]
@@ -30,6 +30,7 @@ class Bootstrap(NamedTuple):
 
 @jax.jit
 def intervals(importance: Float[Array, "resamples classes concepts"]) -> Bootstrap:
+    """Returns the 90% intervals, over resamples, of each concept's importance and of its rank."""
     ranks = 1 + jnp.argsort(jnp.argsort(-importance, axis=-1), axis=-1)
     shares = jnp.array(_QUANTILES, jnp.float32)
     low, high = jnp.quantile(importance, shares, axis=0)
@@ -40,7 +41,7 @@ def intervals(importance: Float[Array, "resamples classes concepts"]) -> Bootstr
 def chosen_settings(
     cbm: ConceptBottleneck, method: Method, steps: int | None, seed: int = 0
 ) -> SolverSettings:
-    """With the regularisation that `cbm` chose."""
+    """Returns solver settings that fix the regularisation at what `cbm` chose."""
     chosen = cbm.diagnostics
     if chosen is None or cbm.weight.ndim != 2:
         raise ValueError("Resampling needs one result of fit, for the settings that it chose.")
@@ -52,6 +53,7 @@ def chosen_settings(
 def refitted_importance(
     moments: Moments, head_weight: Array, settings: SolverSettings, method: Method
 ) -> Float[Array, "classes concepts"]:
+    """Fits once on these moments, with settings that are all given, and returns Γ."""
     return deviation(project_once(moments, head_weight, settings, method))
 
 
@@ -64,6 +66,7 @@ def _resampled(
     settings: SolverSettings,
     method: Method,
 ) -> Array:
+    """Returns Γ of one fit for each key, with the images weighted by Poisson draws."""
     originals = first_identical(features)
 
     def refit(key: Array) -> Array:
@@ -87,7 +90,7 @@ def bootstrap(
     concepts_per_class: int | None = None,
     solver: str = "whitened",
 ) -> Bootstrap:
-    """How far `global_importance` would move with other images of the same kind.
+    """Estimates how far `global_importance` would move with other images of the same kind.
 
     Each resample counts every image a Poisson number of times, and identical rows alike. All
     keep the regularisation that `cbm` chose.

@@ -1,4 +1,4 @@
-"""The default fit's choice of regularisation, from held-out concept error alone.
+"""Chooses the default fit's regularisation, from held-out concept error alone.
 
 The fit that predicts concepts best has an ill-conditioned W, and A·W⁺ then weighs concepts
 by how they cancel each other's noise rather than by what they mean. So the rule is: regularise
@@ -26,7 +26,10 @@ _INJECTED_SHARES = np.array([0.02, 0.06, 0.15, 0.35, 0.8], dtype=np.float32)
 
 
 def strongest_within_budget(strengths: Array, scores: Array, budget: float) -> Array:
-    """Where the scores, past their peak, have lost their budget; interpolated in log strength."""
+    """Finds the largest strength whose score is within the share `budget` of the best score.
+
+    The strengths ascend, and the result is interpolated between them in log strength.
+    """
     threshold = scores.max() - budget * jnp.abs(scores.max())
     last = jnp.max(jnp.where(scores >= threshold, jnp.arange(len(scores)), 0))
     following = jnp.minimum(last + 1, len(scores) - 1)
@@ -36,7 +39,10 @@ def strongest_within_budget(strengths: Array, scores: Array, budget: float) -> A
 
 
 def choose_shrinkage(train: Moments, held_out: Moments, units: Array) -> Array:
-    """Scores plain ridge regression at every shrinkage from one eigendecomposition."""
+    """Chooses the strongest shrinkage that keeps the held-out R² within its budget.
+
+    It scores plain ridge regression at every shrinkage from one eigendecomposition.
+    """
     covariance, cross = covariances_in_units(train, units)
     values, vectors = jnp.linalg.eigh(covariance)
     held_covariance, held_cross = covariances_in_units(held_out, units)
@@ -50,7 +56,9 @@ def choose_shrinkage(train: Moments, held_out: Moments, units: Array) -> Array:
 
 
 def choose_penalty(problem: Problem, held_out: Moments, l1_ratio: Array) -> Array:
-    """Scores the solver's warm start at every penalty from one SVD.
+    """Chooses the strongest penalty that keeps the held-out R² within its budget.
+
+    It scores the solver's warm start at every penalty from one SVD.
 
     A penalty lifts V's small singular values to a floor. The steps that follow cost about a third
     as much R² again, whatever the problem, so they need not be taken to compare penalties.
@@ -69,7 +77,10 @@ def choose_penalty(problem: Problem, held_out: Moments, l1_ratio: Array) -> Arra
 
 @jax.jit
 def ridge_r2(train: Moments, held_out: Moments) -> Array:
-    """Each concept's held-out R² under plain ridge regression: can it be read at all?"""
+    """Returns each concept's held-out R² under plain ridge regression.
+
+    That shows whether the concept can be read from the features at all.
+    """
     spread = jnp.sqrt(jnp.maximum(jnp.diag(train.feature_covariance), 0))
     units = jnp.maximum(spread, 0.1 * spread.mean() + 1e-30)
     covariance, cross = covariances_in_units(train, units)

@@ -1,4 +1,4 @@
-"""The compiled loop that minimises Eq. 3 with the penalty of Eq. 4."""
+"""Minimises Eq. 3 with the penalty of Eq. 4, in one compiled loop."""
 
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from coe_jax.bottleneck.rank import GuardedWeight, guarded_inverse_gram
 
 
 class _Descent(NamedTuple):
+    """The state of `descend` between two steps."""
+
     weight: Float[Array, "concepts rank"]
     inverse_gram: Float[Array, "rank rank"]  # of the weight before its last move
     repairs: Int[Array, ""]
@@ -20,7 +22,7 @@ class _Descent(NamedTuple):
 
 
 def elastic_net(inverse: Array, l1_ratio: Array) -> Float[Array, ""]:
-    """Eq. 4."""
+    """Returns the elastic-net penalty of Eq. 4 on `inverse`, which is W⁺."""
     return jnp.sum(l1_ratio * jnp.abs(inverse) + (1 - l1_ratio) * inverse**2)
 
 
@@ -32,7 +34,7 @@ def gradient(
     l1_ratio: Array,
     smoothing: float = 0.1,
 ) -> Float[Array, "concepts rank"]:
-    """The objective's gradient, written out so that it reuses the rank check's (VᵀV)⁻¹.
+    """Returns the objective's gradient, written out so that it reuses the rank check's (VᵀV)⁻¹.
 
     The kink of |x| is rounded over `smoothing` times a typical entry. Left sharp, it turns
     rounding in the inputs into changes of several percent in the explanation.
@@ -49,7 +51,7 @@ def gradient(
 
 
 def _unit_penalties(problem: Problem) -> tuple[Array, Array]:
-    """The expected ‖W⁺‖₁ and ‖W⁺‖², per direction, of a V with random orthonormal columns."""
+    """Returns the expected ‖W⁺‖₁ and ‖W⁺‖², per direction, if V has random orthonormal columns."""
     concepts, rank = problem.target.shape
     lengths = jnp.linalg.norm(problem.inverse_basis, axis=1)
     l1 = lengths.sum() * (2 * concepts / jnp.pi) ** 0.5 / rank
@@ -58,7 +60,7 @@ def _unit_penalties(problem: Problem) -> tuple[Array, Array]:
 
 
 def singular_floor(problem: Problem, penalty: Array, l1_ratio: Array) -> Float[Array, ""]:
-    """About where a direction that predicts nothing settles.
+    """Estimates the singular value of V at which a direction that predicts nothing settles.
 
     At singular value s it adds s² to the error, and l1/s or l2/s² to the penalty.
     """
@@ -69,7 +71,7 @@ def singular_floor(problem: Problem, penalty: Array, l1_ratio: Array) -> Float[A
 
 
 def penalty_for_floor(problem: Problem, floor: Array, l1_ratio: Array) -> Array:
-    """The inverse of `singular_floor`."""
+    """Returns the penalty whose `singular_floor` is `floor`."""
     l1, l2 = _unit_penalties(problem)
     return 1 / jnp.maximum(l1_ratio * l1 / (2 * floor**3), (1 - l1_ratio) * l2 / floor**4)
 
@@ -83,7 +85,7 @@ def descend(
     steps: Array,
     seed: Array,
 ) -> GuardedWeight:
-    """Takes `steps` steps, checking the rank after each."""
+    """Takes `steps` steps of the optimiser from `start`, checking the rank after each."""
 
     def move(state: _Descent) -> _Descent:
         slope = gradient(problem, state.weight, state.inverse_gram, penalty, l1_ratio)
@@ -109,7 +111,7 @@ def descend(
 def minimize(
     problem: Problem, penalty: Array, l1_ratio: Array, steps: Array, seed: Array
 ) -> GuardedWeight:
-    """Starts from the ridge solution with its small singular values lifted, and descends."""
+    """Minimises the problem over V, from the ridge solution with small singular values lifted."""
     concepts, rank = problem.target.shape
     floor = singular_floor(problem, penalty, l1_ratio)
     floor = jnp.maximum(floor, 5e-3 * jnp.linalg.norm(problem.target))

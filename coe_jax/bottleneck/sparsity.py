@@ -1,4 +1,4 @@
-"""An exact bottleneck in which each class reads only a few concepts.
+"""Makes an exact bottleneck in which each class reads only a few concepts.
 
 Any Ã of full row rank can be made exact, by W = W₀ + Ã⁺(A − Ã·W₀). What the few concepts cannot
 express then hides inside their scores, so Ã is chosen to move those scores as little as it can.
@@ -23,16 +23,20 @@ _MOST_DENSE = 0.95
 
 
 class Sparse(NamedTuple):
+    """A projection W, and an Ã that was chosen with it."""
+
     weight: Float[Array, "concepts features"]  # W
     class_weight: Float[Array, "classes concepts"]  # Ã, zero outside each class's few concepts
 
 
 def check_per_class(per_class: int) -> None:
+    """Raises unless `concepts_per_class` is a whole number from 1."""
     if per_class != int(per_class) or per_class < 1:
         raise ValueError(f"concepts_per_class must be a whole number from 1, not {per_class}.")
 
 
 def check_sparse(per_class: int, classes: int, concepts: int) -> None:
+    """Raises unless `concepts_per_class` is valid, and each class can have a concept of its own."""
     check_per_class(per_class)
     if concepts < classes:
         raise ValueError(
@@ -42,31 +46,37 @@ def check_sparse(per_class: int, classes: int, concepts: int) -> None:
 
 
 def _support(strength: Array, per_class: int) -> Int[Array, "classes per_class"]:
-    """Each class's strongest concepts. Its first is no other's first, which gives Ã full rank."""
+    """Picks each class's strongest concepts. No two share their first, which gives Ã full rank."""
 
     def claim(taken: Array, row: Array) -> tuple[Array, Array]:
-        own = jnp.argmax(jnp.where(taken, -jnp.inf, row))
-        _, chosen = jax.lax.top_k(row.at[own].set(jnp.inf), per_class)
-        return taken.at[own].set(True), chosen
+        """Picks one class's concepts, and marks its first as taken."""
+        first = jnp.argmax(jnp.where(taken, -jnp.inf, row))
+        _, chosen = jax.lax.top_k(row.at[first].set(jnp.inf), per_class)
+        return taken.at[first].set(True), chosen
 
     _, support = jax.lax.scan(claim, jnp.zeros(strength.shape[1], bool), strength)
     return support
 
 
 def _gram_solve(class_weight: Array, right: Array) -> Array:
-    """(Ã·Ãᵀ)⁻¹ times `right`."""
+    """Returns (Ã·Ãᵀ)⁻¹ times `right`."""
     factor = jax.lax.linalg.cholesky(matmul(class_weight, class_weight.T))
     return jax.scipy.linalg.cho_solve((factor, True), right)
 
 
-def _few(weight: Array, head_weight: Array, moments: Moments, per_class: int) -> Array:
-    """Ã over the concepts that follow each class's logit most."""
+def _sparse_class_weight(
+    weight: Array, head_weight: Array, moments: Moments, per_class: int
+) -> Array:
+    """Returns an Ã over the `per_class` concepts that vary most with each class's logit.
+
+    Its entries are tuned so that exact logits move the concepts' scores as little as possible.
+    """
     classes, concepts = len(head_weight), len(weight)
     scale = inverse_spread(moments.target_mean, moments.target_variance)
-    following = matmul(deviation(head_weight), moments.cross_covariance.T) * scale
-    support = _support(jnp.abs(following) if classes == 1 else following, per_class)
+    covariation = matmul(deviation(head_weight), moments.cross_covariance.T) * scale
+    support = _support(jnp.abs(covariation) if classes == 1 else covariation, per_class)
     rows = jnp.arange(classes)[:, None]
-    signs = jnp.where(following[rows, support] < 0, -1, 1).astype(jnp.float32)
+    signs = jnp.where(covariation[rows, support] < 0, -1, 1).astype(jnp.float32)
 
     # In these coordinates, a row's squared length is the variance of the score that it gives.
     variances, directions = jnp.linalg.eigh(moments.feature_covariance)
@@ -74,6 +84,7 @@ def _few(weight: Array, head_weight: Array, moments: Moments, per_class: int) ->
     scores, logits = matmul(weight, root), matmul(head_weight, root)
 
     def expanded(log_sizes: Array) -> Array:
+        """Returns the whole Ã, from the logarithms of the sizes of its chosen entries."""
         return (
             jnp.zeros((classes, concepts), jnp.float32)
             .at[rows, support]
@@ -81,7 +92,7 @@ def _few(weight: Array, head_weight: Array, moments: Moments, per_class: int) ->
         )
 
     def movement(log_sizes: Array) -> Array:
-        """The variance of what has to be added to a score, averaged as the classes use them."""
+        """Returns the variance that exactness adds to the scores, weighted as classes use them."""
         class_weight = expanded(log_sizes)
         missing = _gram_solve(class_weight, logits - matmul(class_weight, scores))
         added = jnp.sum(matmul(class_weight.T, missing) ** 2, axis=1)
@@ -103,8 +114,11 @@ def _few(weight: Array, head_weight: Array, moments: Moments, per_class: int) ->
     return expanded(log_sizes)
 
 
-def _towards(dense: Array, few: Array, per_class: int) -> Array:
-    """Adds the dense Ã's largest entries, and moves as far towards it as those cover the rest."""
+def _blend_towards_dense(dense: Array, few: Array, per_class: int) -> Array:
+    """Widens a sparse Ã to `per_class` entries a row, by the dense Ã's largest.
+
+    The more of the dense Ã's other entries those cover, the further the values move towards it.
+    """
     _, columns = jax.lax.top_k(jnp.where(few != 0, jnp.inf, jnp.abs(dense)), per_class)
     kept = jnp.zeros(dense.shape, bool).at[jnp.arange(len(dense))[:, None], columns].set(True)
     rest = jnp.where(few != 0, 0, dense**2)
@@ -117,11 +131,14 @@ def _towards(dense: Array, few: Array, per_class: int) -> Array:
 
 
 def sparsify(dense: Sparse, head_weight: Array, moments: Moments, per_class: int) -> Sparse:
-    """From a dense fit, to which it tends as it is loosened, and the moments of that."""
+    """Turns a dense fit into an exact one with at most `per_class` concepts for each class.
+
+    `moments` are those of the dense fit. The result tends towards that fit as `per_class` grows.
+    """
     weight, few = dense.weight, min(per_class, _FEW, max(len(dense.weight) // 2, 1))
-    class_weight = _few(weight, head_weight, moments, few)
+    class_weight = _sparse_class_weight(weight, head_weight, moments, few)
     if per_class > few:
-        class_weight = _towards(dense.class_weight, class_weight, per_class)
+        class_weight = _blend_towards_dense(dense.class_weight, class_weight, per_class)
     for _ in range(1 + _REFINEMENTS):
         missing = head_weight - matmul(class_weight, weight)
         weight += matmul(class_weight.T, _gram_solve(class_weight, missing))
@@ -131,7 +148,7 @@ def sparsify(dense: Sparse, head_weight: Array, moments: Moments, per_class: int
 def sparse_bottleneck(
     sparse: Sparse, bias: Array, head_weight: Array, head_bias: Array
 ) -> ConceptBottleneck:
-    """As `rewrite_head`, with the Ã that `sparsify` chose."""
+    """Builds the bottleneck as `rewrite_head` does, but with the Ã that `sparsify` chose."""
     weight, class_weight = sparse
     class_bias = head_bias - matmul(class_weight, bias)
     residual = relative_residual(class_weight, weight, head_weight)

@@ -1,4 +1,4 @@
-"""Holding images out, so that a photo and its copies stay on one side.
+"""Holds images out in such a way that a photo and its copies stay on one side.
 
 A held-out photo whose copy was fitted is predicted from memory, which makes any concept look
 learnable. The copy does that through its features, so that is where copies are looked for.
@@ -24,12 +24,18 @@ _BLOCK_ROWS = 256
 
 
 def copies_matter(images: int, features: int) -> bool:
-    """A linear fit can memorise a share of features / images, and the search takes images²."""
+    """Returns whether there are few enough images for a search for copies to be worth its cost.
+
+    A linear fit can memorise a share of features / images, and the search takes images².
+    """
     return images <= np.clip(20 * features, 4096, 20_000)
 
 
 def _sketch(features: np.ndarray) -> np.ndarray:
-    """Few columns with about the same distances, which are 1 between unrelated images."""
+    """Projects standardised features onto few columns that keep about the same distances.
+
+    They are scaled so that unrelated images lie about 1 apart.
+    """
     spread = features.std(axis=0)  # so that the features' units do not decide the split
     centred = (features - features.mean(axis=0)) / np.where(spread > 0, spread, 1)
     if centred.shape[1] > _SKETCH_WIDTH:
@@ -39,7 +45,7 @@ def _sketch(features: np.ndarray) -> np.ndarray:
 
 
 def find_originals(features: Float[np.ndarray, "images features"]) -> Int[np.ndarray, " images"]:
-    """For each row, the first row that it is a copy or near-copy of; usually itself."""
+    """Finds, for each row, the first row that it is a copy or near-copy of; usually itself."""
     originals = np.arange(len(features))
     if len(features) < 2 or not copies_matter(*features.shape):
         return originals
@@ -72,12 +78,15 @@ def fifths(count: int) -> Int[np.ndarray, " images"]:
 
 
 def held_out_rows(count: int) -> Bool[np.ndarray, " images"]:
-    """Marks the first of the `fifths`."""
+    """Marks the rows in the first of the `fifths`, without regard to copies."""
     return fifths(count) == 0
 
 
 def fifths_with_copies(originals: Int[np.ndarray, " images"]) -> Int[np.ndarray, " images"]:
-    """Each copy goes with its original, if that leaves two in the first part and two outside."""
+    """Deals rows into five parts, with each copy in its original's part.
+
+    It returns the plain `fifths` unless that leaves two rows in the first part and two outside.
+    """
     plain = fifths(len(originals))
     parts = plain[originals]
     return parts if 2 <= np.sum(parts == 0) <= len(parts) - 2 else plain
@@ -91,21 +100,21 @@ def held_out_images(features: ArrayLike) -> Bool[np.ndarray, " images"]:
 
 
 def _hashes(features: Array) -> list[Array]:
-    """Three for each row, equal for equal rows."""
+    """Returns three hashes of each row, which are equal for equal rows."""
     bits = jax.lax.bitcast_convert_type(jnp.where(features == 0, 0, features), jnp.uint32)
     factors = np.random.RandomState(0).randint(0, 2**32, (3, bits.shape[1]), np.uint32) | 1
-    mixed = ((bits ^ (bits >> 16)) * own for own in factors)
-    return [jnp.sum(own ^ (own >> 15), axis=1, dtype=jnp.uint32) for own in mixed]
+    mixed = ((bits ^ (bits >> 16)) * factor for factor in factors)
+    return [jnp.sum(product ^ (product >> 15), axis=1, dtype=jnp.uint32) for product in mixed]
 
 
 def first_identical(features: Float[Array, "images features"]) -> Int[Array, " images"]:
-    """For each row, the first that equals it. Devices share only a hash table, and no rows."""
+    """Finds, for each row, the first that equals it. Devices share a hash table, and no rows."""
     count = len(features)
     rows, size = jnp.arange(count, dtype=jnp.int32), 16 * count + 1
     *hashes, check = _hashes(jax.lax.stop_gradient(features))
     firsts, is_open = rows, jnp.ones(count, bool)
-    for own in hashes:  # rows that found their slot taken by another try again
-        slots = (own % size).astype(jnp.int32)
+    for row_hashes in hashes:  # rows that found their slot taken by another try again
+        slots = (row_hashes % size).astype(jnp.int32)
         first = (
             jnp.full(size, count, jnp.int32).at[slots].min(jnp.where(is_open, rows, count))[slots]
         )
@@ -116,7 +125,7 @@ def first_identical(features: Float[Array, "images features"]) -> Int[Array, " i
 
 
 def held_out_while_tracing(features: Float[Array, "images features"]) -> Bool[Array, " images"]:
-    """As `held_out_images`, for identical rows."""
+    """Marks about a fifth of the images inside a JAX program, keeping identical rows together."""
     plain = jnp.asarray(held_out_rows(len(features)))
     together = plain[first_identical(features)]
     return jnp.where((together.sum() >= 2) & ((~together).sum() >= 2), together, plain)

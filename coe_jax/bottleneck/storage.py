@@ -1,4 +1,4 @@
-"""A bottleneck as one `.npz` file, without pickle."""
+"""Saves and loads a bottleneck as one `.npz` file, without pickle."""
 
 import dataclasses
 import io
@@ -39,6 +39,7 @@ def save(path: PathLike, cbm: ConceptBottleneck, metadata: Mapping[str, Any] | N
 
 
 def to_bytes(cbm: ConceptBottleneck, metadata: Mapping[str, Any] | None) -> bytes:
+    """Returns the contents of the `.npz` file that `save` writes."""
     arrays = {name: getattr(cbm, name) for name in _ARRAYS}
     if cbm.diagnostics is not None:
         for name, value in cbm.diagnostics._asdict().items():

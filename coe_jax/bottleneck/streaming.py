@@ -1,4 +1,4 @@
-"""Moments of any number of images, over any number of devices and hosts.
+"""Accumulates the moments of any number of images, over any number of devices and hosts.
 
 Each device keeps its own running moments, and they meet once, at the end. Hosts therefore
 need not have equally many batches, and nothing is communicated per batch.
@@ -41,13 +41,20 @@ def row_batches(parts: Sequence[np.ndarray], most: int = _MAX_BATCH_ROWS) -> lis
 def _absorb(
     total: Moments, features: Array, paired: Array, count: Array, rule: TargetRule | None
 ) -> Moments:
+    """Merges the first `count` rows of a batch into `total`, whose buffers it reuses.
+
+    `paired` holds the targets, or the embeddings from which a `rule` makes them.
+    """
     if rule is not None:
         paired = rule(paired)
     return total.merge(batch_moments(features, paired, count))
 
 
 def _padded(rows: Any, length: int) -> Any:
-    """Host rows are always copied, since a caller may fill the same buffer with its next batch."""
+    """Pads rows with zeros up to `length`.
+
+    Host rows are always copied, since a caller may fill the same buffer with its next batch.
+    """
     return (jnp if isinstance(rows, jax.Array) else np).pad(rows, ((0, length - len(rows)), (0, 0)))
 
 
@@ -60,7 +67,7 @@ class _DeviceTotal:
         self._rule = jax.device_put(rule, device)
 
     def add(self, features: Any, paired: Any, length: int) -> None:
-        """Takes in some rows, padded to `length`."""
+        """Adds some rows to the moments, padding them to `length`."""
         count = len(features)
         if count == 0:
             return
@@ -92,7 +99,7 @@ def _merge_across(totals: list[Moments], mesh: Mesh) -> Moments:
 
 
 def _merge_stacked(parts: Moments) -> Moments:
-    """`Moments.merge` over a leading axis, as sums that compile to all-reduces."""
+    """Merges moments that are stacked on a leading axis, by sums that compile to all-reduces."""
     shares = (parts.count / jnp.maximum(parts.count.sum(), 1)).astype(jnp.float32)
 
     def average(values: Array) -> Array:
@@ -100,6 +107,7 @@ def _merge_stacked(parts: Moments) -> Moments:
         return jnp.sum(values * jnp.expand_dims(shares, other_axes), axis=0)
 
     def centre(means: Array) -> tuple[Array, Array]:
+        """Returns the overall mean, and how far each device's mean lies from it."""
         # Measuring from one device's mean keeps a constant column exactly constant.
         origin = means[jnp.argmax(parts.count)]
         mean = origin + average(means - origin)
@@ -119,7 +127,10 @@ def _merge_stacked(parts: Moments) -> Moments:
 
 @host_function
 def accumulate(batches: Batches, mesh: Mesh | None, rule: TargetRule | None) -> Moments:
-    """With a `rule`, the batches hold embeddings, and each device forms its own targets."""
+    """Returns the moments of all batches, each divided among this host's devices in any `mesh`.
+
+    With a `rule`, the batches hold embeddings, and each device forms its own targets.
+    """
     arrays = ((as_float(features), as_float(paired)) for features, paired in batches)
     first = next(arrays, None)
     if first is None:
@@ -156,7 +167,7 @@ def accumulate(batches: Batches, mesh: Mesh | None, rule: TargetRule | None) -> 
 
 
 def stream_moments(batches: Batches, *, mesh: Mesh | None = None) -> Moments:
-    """The moments of any number of batches, in memory that does not grow with them.
+    """Computes the moments of any number of batches, in memory that does not grow with them.
 
     Args:
         batches: Pairs of features (images, features) and targets (images, concepts). Batches may
@@ -180,7 +191,7 @@ def stream_embedding_moments(
     powers: Sequence[float] = (5,),
     mesh: Mesh | None = None,
 ) -> list[Moments]:
-    """As `stream_moments`, with the targets formed from embeddings, batch by batch.
+    """Computes moments as `stream_moments` does, forming each batch's targets from embeddings.
 
     Args:
         batches: Pairs of features (images, features) and image embeddings (images, width).

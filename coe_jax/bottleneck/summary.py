@@ -1,4 +1,4 @@
-"""A few concepts for and against each class, with what they leave out stated as a remainder.
+"""Sums each class up by a few concepts for and against it, and states the rest as a remainder.
 
 Choosing concepts by how much of the logit they explain gives nonsense after the second, because
 any score that cancels the first ones' errors will do. So the caller says which concepts belong
@@ -23,26 +23,35 @@ _FOREIGN = 4
 
 
 class Summary(NamedTuple):
-    """logit − mean logit = scores @ weight.T + offset + remainder."""
+    """A few concepts' weights for each class.
+
+    logit − mean logit = scores @ weight.T + offset + remainder.
+    """
 
     weight: ArrayLike  # (classes, concepts), with at most ten entries in a row
     offset: ArrayLike  # (classes,)
 
 
 def _regress(scores: Array, deviation: Array, rows: Array, prior: Array, used: Array) -> Array:
-    """Weights from zero up for the `used` columns, near a multiple of `prior`, on weighted rows."""
+    """Regresses `deviation` on the `used` columns of `scores`, with weights from zero up.
+
+    `rows` weighs the images. A ridge pulls the weights towards a multiple of `prior`, and those
+    that add little are dropped.
+    """
     centred = (scores - matmul(rows, scores)) * used
     gram = inner(centred * rows[:, None], centred)
     pull = matmul(deviation * rows, centred)
     ridge = _RIDGE * jnp.diag(gram)
 
     def best_multiple(weight: Array) -> Array:
+        """Scales the weights by the factor, from zero up, that fits `deviation` best."""
         variance = jnp.maximum(matmul(weight, matmul(gram, weight)), 1e-30)
         return weight * jnp.maximum(matmul(pull, weight), 0) / variance
 
     start = best_multiple(prior * used)
 
     def update(step: Array, weight: Array) -> Array:
+        """Takes one step of coordinate descent, on one weight."""
         m = step % len(weight)
         slope = pull[m] - matmul(gram[m], weight) + ridge[m] * (start[m] - weight[m])
         curvature = jnp.maximum(gram[m, m] + ridge[m], 1e-30)
@@ -53,18 +62,21 @@ def _regress(scores: Array, deviation: Array, rows: Array, prior: Array, used: A
     return best_multiple(jnp.where(sizes >= _SLIGHT * sizes.max(), weight, 0))
 
 
-def _against(offered: Array, affinity: Array, closeness: Array) -> tuple[Array, Array]:
-    """Each of the closest rivals' leading concept that this class lacks, and whether it has one."""
+def _opposing_concepts(offered: Array, affinity: Array, closeness: Array) -> tuple[Array, Array]:
+    """Picks concepts against a class: its closest rivals' leading ones that it lacks itself.
+
+    Returns `MOST_AGAINST` concepts, and for each whether the rival really had such a one.
+    """
     _, rivals = jax.lax.top_k(closeness, min(MOST_AGAINST, len(closeness) - 1))
     margins = offered[rivals] - _FOREIGN * affinity
-    chosen, found = [], []
+    chosen, is_valid = [], []
     for turn in range(MOST_AGAINST):
         margin = margins[turn % len(rivals)]
         best = jnp.argmax(margin)
         chosen.append(best)
-        found.append(margin[best] > 0)
+        is_valid.append(margin[best] > 0)
         margins = margins.at[:, best].set(0)
-    return jnp.stack(chosen), jnp.stack(found)
+    return jnp.stack(chosen), jnp.stack(is_valid)
 
 
 @jax.jit
@@ -85,15 +97,18 @@ def summarize(
     offered = jnp.zeros_like(affinity).at[jnp.arange(classes)[:, None], leading].set(strengths)
 
     def of_class(index: Array) -> Summary:
-        own = predicted == index
-        rows = _OWN_SHARE * own / jnp.maximum(own.sum(), 1) + (1 - _OWN_SHARE) / len(own)
+        """Fits one class's row of the summary."""
+        is_member = predicted == index
+        rows = _OWN_SHARE * is_member / jnp.maximum(is_member.sum(), 1) + (1 - _OWN_SHARE) / len(
+            is_member
+        )
         rows /= rows.sum()
-        closeness = matmul(own.astype(jnp.float32), deviations).at[index].set(-jnp.inf)
-        opposed, found = _against(offered, affinity[index], closeness)
+        closeness = matmul(is_member.astype(jnp.float32), deviations).at[index].set(-jnp.inf)
+        opposed, is_opposed = _opposing_concepts(offered, affinity[index], closeness)
         columns = jnp.concatenate([leading[index], opposed])
         signs = jnp.concatenate([jnp.ones(len(leading[index])), -jnp.ones(MOST_AGAINST)])
         prior = jnp.concatenate([strengths[index], jnp.zeros(MOST_AGAINST)])
-        used = jnp.concatenate([strengths[index] > 0, found]) & own.any()
+        used = jnp.concatenate([strengths[index] > 0, is_opposed]) & is_member.any()
         deviation = deviations[:, index]
         weight = signs * _regress(scores[:, columns] * signs, deviation, rows, prior, used)
         offset = matmul(rows, deviation - matmul(scores[:, columns], weight))
@@ -105,7 +120,7 @@ def summarize(
 
 
 def remainder_shares(summary: Summary, scores: ArrayLike, deviations: ArrayLike) -> Array:
-    """Of each predicted class's deviation, the share that its summary leaves to the remainder."""
+    """Returns, for each image, the remainder's share of its predicted class's deviation."""
     predicted, largest = deviations.argmax(axis=1), deviations.max(axis=1)
     told = jnp.sum(summary.weight[predicted] * scores, axis=1) + summary.offset[predicted]
     return jnp.abs(largest - told) / jnp.maximum(largest, 1e-30)
@@ -117,11 +132,18 @@ def class_affinity(
     evidence: Float[Array, "images places"],
     members: Float[Array, "images classes"],
 ) -> Float[Array, "classes concepts"]:
-    """The sum, over each class's images, of the targets at the places that carry its logit."""
+    """Sums each class's images' targets, each averaged over its places by their `evidence`.
+
+    The evidence says how much of the class's logit a place carries.
+    """
     shares = evidence / jnp.maximum(evidence.sum(axis=1, keepdims=True), 1e-30)
     return inner(members, jnp.sum(shares[..., None] * targets, axis=1))
 
 
 def model_affinity(standing_out: ArrayLike, importance: ArrayLike) -> Array:
-    """Where there are no places, what stands out in a class's photos must also count in Γ."""
+    """Returns concepts' affinities to classes, for a fit that has no places.
+
+    A concept must stand out in a class's photos and also count in Γ, so this is the geometric mean
+    of the two, and zero if either is negative.
+    """
     return jnp.sqrt(jnp.maximum(standing_out, 0) * jnp.maximum(importance, 0))

@@ -1,4 +1,4 @@
-"""Many fits from one compilation."""
+"""Runs many fits from one compilation."""
 
 import functools
 import math
@@ -19,7 +19,10 @@ from coe_jax.composing import host_function
 
 
 def _side_by_side() -> int | None:
-    """One fit fills a CPU, and leaves most of an accelerator idle."""
+    """Returns how many fits to run at once on a device, or `None` for one at a time.
+
+    One fit fills a CPU, and leaves most of an accelerator idle.
+    """
     return None if jax.default_backend() == "cpu" else 16
 
 
@@ -27,7 +30,10 @@ def _side_by_side() -> int | None:
 def _solve_all(
     fits: tuple[Array, SolverSettings], stacked: SolverInputs, method: Method, mesh: Mesh | None
 ) -> Solution:
-    """Each fit has the position of its inputs among those stacked, and its settings."""
+    """Solves all fits in one program, divided among the devices of any `mesh`.
+
+    Each fit is the position of its inputs among those `stacked`, and its settings.
+    """
 
     def solve_each(fits: tuple[Array, SolverSettings], stacked: SolverInputs) -> Solution:
         def solve_one(fit: tuple[Array, SolverSettings]) -> Solution:
@@ -47,6 +53,7 @@ def _solve_all(
 
 
 def _stacked(trees: Sequence) -> object:
+    """Stacks pytrees of one structure on a new leading axis, on the host."""
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
@@ -54,7 +61,7 @@ def _stacked(trees: Sequence) -> object:
 def solve_many(
     fits: Sequence[tuple[SolverInputs, SolverSettings]], method: Method, mesh: Mesh | None = None
 ) -> list[Solution]:
-    """Fits of one shape, as one program. The results are on the host, and may be inexact."""
+    """Solves fits of one shape as one program. The results are on the host, and may be inexact."""
     local_mesh = None if mesh is None else Mesh(np.array(mesh.local_devices), "devices")
     devices = 1 if local_mesh is None else local_mesh.size
     distinct = {id(inputs): inputs for inputs, _ in fits}
@@ -83,7 +90,7 @@ def sweep(
     solver: str = "whitened",
     mesh: Mesh | None = None,
 ) -> list[ConceptBottleneck]:
-    """`fit_moments` for every combination that `penalty`, `l1_ratio` and `shrinkage` broadcast to.
+    """Runs `fit_moments` for each setting that `penalty`, `l1_ratio` and `shrinkage` broadcast to.
 
     Args:
         train: The moments of most of the images.

@@ -1,4 +1,4 @@
-"""Concept targets from an image-text encoder (Eq. 2 and the text below it)."""
+"""Makes concept targets from an image-text encoder's embeddings (Eq. 2 and the text below it)."""
 
 import dataclasses
 
@@ -33,7 +33,7 @@ SHARPNESS = 100  # about the scale on which CLIP and SigLIP compare cosines
 def cosine_similarity(
     image_embeddings: ArrayLike, text_embeddings: ArrayLike
 ) -> Float[Array, "*images concepts"]:
-    """Eq. 2, for embeddings of any length.
+    """Returns the cosine of each image with each text (Eq. 2), for embeddings of any length.
 
     Args:
         image_embeddings: (..., width).
@@ -51,12 +51,13 @@ def cosine_similarity(
 
 
 def check_power(power: float | Array) -> None:
+    """Raises unless the power is above 0 and at most `MAX_POWER`."""
     if not 0 < power <= MAX_POWER:
         raise ValueError(f"power must be above 0 and at most {MAX_POWER}, not {power}.")
 
 
 def signed_power(values: Array, power: float | Array) -> Array:
-    """sign(x)·|x|^power, so that an even or fractional power keeps negative cosines low."""
+    """Returns sign(x)·|x|^power, so that an even or fractional power keeps negative cosines low."""
     if not isinstance(power, jax.core.Tracer):
         check_power(power)
         if power == int(power):
@@ -97,12 +98,18 @@ def concept_targets(
 
 
 def stressed(z: Array) -> Array:
-    """exp(0.75·z): what a fifth power does to cosines of 0.2 ± 0.03, wherever they lie."""
+    """Returns exp(0.75·z), with z capped at 4, which stresses the best matches.
+
+    That is what a fifth power does to cosines of 0.2 ± 0.03, but it works wherever they lie.
+    """
     return jnp.exp(_STRESS * jnp.minimum(z, _MAX_Z))
 
 
 def suits_a_power(cosines: ArrayLike) -> bool:
-    """Whether these are positive, like CLIP's. A power of SigLIP's stresses the worst matches."""
+    """Returns whether nearly all cosines are positive, like CLIP's, so that a power suits them.
+
+    A power of SigLIP's cosines stresses the worst matches.
+    """
     return bool(jnp.mean(cosines < 0) <= _FEW_NEGATIVE)
 
 
@@ -110,9 +117,10 @@ def suits_a_power(cosines: ArrayLike) -> bool:
 def exponential_targets(
     cosines: ArrayLike, *, reference: ArrayLike | None = None
 ) -> Float[Array, "images concepts"]:
-    """As `concept_targets`, for an encoder such as SigLIP, whose cosines are often negative.
+    """Makes concept targets for an encoder such as SigLIP, whose cosines are often negative.
 
     Each concept's cosines are z-scored, capped at 4, put through exp(0.75·z), and z-scored again.
+    This takes the place of `concept_targets`.
 
     Args:
         cosines: (images, concepts).
@@ -136,7 +144,10 @@ def exponential_targets(
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class PowerRule:
-    """From embeddings to the paper's targets, for each power in turn, before they are z-scored."""
+    """A rule that turns embeddings into the paper's targets, before they are z-scored.
+
+    The targets of its powers stand side by side.
+    """
 
     texts: Float[Array, "concepts width"]
     powers: tuple[float, ...] = dataclasses.field(metadata={"static": True})
@@ -154,7 +165,7 @@ class PowerRule:
 
 
 def _matches(embeddings: ArrayLike, texts: ArrayLike, general_words: ArrayLike | None) -> Array:
-    """Cosines, less each region's soft maximum over the `yardstick`'s words, if there are any.
+    """Returns cosines with the texts, less each region's soft maximum over any `general_words`.
 
     Plain regions match every word better than busy ones do, so that without it every word peaks
     on the background. And a region that is clearly "beak" is then no longer also a little "water".
@@ -169,7 +180,7 @@ def _matches(embeddings: ArrayLike, texts: ArrayLike, general_words: ArrayLike |
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class ExponentialRule:
-    """From embeddings to `exponential_targets`, before their last z-scoring."""
+    """A rule that turns embeddings into `exponential_targets`, before their last z-scoring."""
 
     texts: Float[Array, "concepts width"]
     mean: Float[Array, " concepts"]  # of the matches
@@ -180,7 +191,7 @@ class ExponentialRule:
     def fitted(
         cls, sample: ArrayLike, texts: ArrayLike, general_words: ArrayLike | None
     ) -> "ExponentialRule":
-        """From (rows, width) embeddings that are typical of those to come."""
+        """Makes the rule from a `sample` of embeddings, (rows, width), typical of those to come."""
         matches = _matches(sample, texts, general_words)
         mean = matches.mean(axis=0)
         return cls(as_float(texts), mean, inverse_spread(mean, matches.var(axis=0)), general_words)
@@ -201,7 +212,7 @@ class ExponentialRule:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class JoinedRule:
-    """Several rules' targets side by side, so that one pass serves them all."""
+    """A rule that puts several rules' targets side by side, so that one pass serves them all."""
 
     rules: "tuple[TargetRule, ...]"
 

@@ -1,4 +1,4 @@
-"""Chain-of-Explanation: ranking channels, their polysemanticity, and circuits."""
+"""Holds Chain-of-Explanation's mathematics: channels' rankings, polysemanticity and circuits."""
 
 from coe_jax.chain.atoms import SHOWN
 from coe_jax.chain.circuit import leading_channels, unusual_channels

@@ -1,4 +1,4 @@
-"""A channel's atoms: the words that its patches have in common (CoE, S2.1).
+"""Finds a channel's atoms: the words that its patches have in common (CoE, S2.1).
 
 A group of patches is described by the few words that score highest over all of it, and its fit is
 the sum of those scores. Groups merge while one set of words serves both nearly as well as two. So
@@ -21,7 +21,10 @@ _OWN_WORDS, _SHARED_WORDS = 8, 16  # only each patch's best words and the channe
 
 
 class Atoms(NamedTuple):
-    """What `common_atoms` returns. A patch that is not present has −1 in `words` and `groups`."""
+    """The result of `common_atoms`: each patch's words and group, and each word's count.
+
+    A patch that is not present has −1 in `words` and `groups`.
+    """
 
     words: Int[Array, "*channels patches atoms"]
     counts: Float[Array, "*channels words"]
@@ -29,29 +32,34 @@ class Atoms(NamedTuple):
 
 
 def _largest(values: Array, count: int) -> Array:
-    """Positions on the last axis. For so few, this is far quicker on a CPU than `top_k`."""
-    found = []
+    """Returns the positions of the `count` largest values on the last axis, largest first.
+
+    For so few, this is far quicker on a CPU than `top_k`.
+    """
+    picked = []
     for _ in range(count):
-        found.append(values.argmax(axis=-1, keepdims=True))
-        positions = jax.lax.broadcasted_iota(found[-1].dtype, values.shape, values.ndim - 1)
-        values = jnp.where(positions == found[-1], -jnp.inf, values)
-    return jnp.concatenate(found, axis=-1)
+        picked.append(values.argmax(axis=-1, keepdims=True))
+        positions = jax.lax.broadcasted_iota(picked[-1].dtype, values.shape, values.ndim - 1)
+        values = jnp.where(positions == picked[-1], -jnp.inf, values)
+    return jnp.concatenate(picked, axis=-1)
 
 
 def _fit(totals: Array, atoms: int) -> Array:
+    """Returns each group's fit: the sum of its `atoms` highest word totals."""
     return jnp.take_along_axis(totals, _largest(totals, atoms), axis=-1).sum(axis=-1)
 
 
 def _shortlist(scores: Array, atoms: int) -> Array:
+    """Returns the words worth trying: each patch's best, then the best over the whole channel."""
     patches, words = scores.shape
-    own = _largest(scores, min(max(_OWN_WORDS, atoms), words))
+    best_of_patch = _largest(scores, min(max(_OWN_WORDS, atoms), words))
     mean = scores.mean(axis=0)
-    priority = mean.at[own].set(mean[own] + jnp.ptp(mean) + 1)
-    return top_k(priority, min(own.shape[1] * patches + _SHARED_WORDS, words))[1]
+    priority = mean.at[best_of_patch].set(mean[best_of_patch] + jnp.ptp(mean) + 1)
+    return top_k(priority, min(best_of_patch.shape[1] * patches + _SHARED_WORDS, words))[1]
 
 
 class _Groups(NamedTuple):
-    """A group is kept at the position of one of its patches."""
+    """The groups of a channel's patches. Each is kept at the position of one of its patches."""
 
     of_patch: Int[Array, " patches"]
     sizes: Float[Array, " patches"]  # 0 where there is no group
@@ -60,6 +68,7 @@ class _Groups(NamedTuple):
 
 
 def _merge_cheapest(groups: _Groups, atoms: int) -> _Groups:
+    """Merges the two groups that lose the least fit by it, unless that costs too much."""
     of_patch, sizes, totals, joint_fits = groups
     fits = _fit(totals, atoms)
     per_patch = jnp.maximum(fits / jnp.maximum(sizes, 1), 1e-6)
@@ -80,6 +89,7 @@ def _merge_cheapest(groups: _Groups, atoms: int) -> _Groups:
 
 
 def _of_channel(scores: Array, present: Array, shown: Array, atoms: int) -> tuple[Array, ...]:
+    """Groups one channel's patches, and returns the fields of its `Atoms`."""
     patches, words = scores.shape
     scores = jnp.where(present[:, None], scores, 0)
     tried = _shortlist(scores, atoms)
@@ -102,6 +112,7 @@ def _of_channel(scores: Array, present: Array, shown: Array, atoms: int) -> tupl
 
 @functools.partial(jax.jit, static_argnames="atoms")
 def _of_channels(scores: Array, present: Array, shown: Array, atoms: int) -> Atoms:
+    """Maps `_of_channel` over any leading axes."""
     each = functools.partial(_of_channel, shown=shown, atoms=atoms)
     return Atoms(*jnp.vectorize(each, signature="(p,w),(p)->(p,a),(w),(p)")(scores, present))
 

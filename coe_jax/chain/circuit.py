@@ -1,4 +1,4 @@
-"""The few channels of a layer that carry one prediction."""
+"""Selects the few channels of a layer that carry one prediction."""
 
 import functools
 from typing import NamedTuple
@@ -11,10 +11,10 @@ from jaxtyping import Array, Bool, Float, Int
 from coe_jax.arrays import top_k
 from coe_jax.composing import row_kernel
 
-_LARGEST_SHARE = 0.25  # of a layer
-_UNUSUAL = 1.5  # times a channel's mean relevance
-_NODES = 3  # a layer
-_LEAST_WEIGHT, _LEAST_EXCESS = 0.3, 0.4  # of a node, beside its layer's best
+_LARGEST_SHARE = 0.25  # of a layer's channels, the most that may be marked as leading
+_UNUSUAL = 1.5  # relevance is unusual from this many times the channel's mean
+_NODES = 3  # the most in one layer
+_LEAST_WEIGHT, _LEAST_EXCESS = 0.3, 0.4  # of a node, as shares of its layer's largest
 
 
 class LeadingChannels(NamedTuple):
@@ -30,7 +30,7 @@ class LeadingChannels(NamedTuple):
 def select_circuit(
     relevance: Float[Array, "*images channels"], top: int = 10, threshold: float = 0.7
 ) -> LeadingChannels:
-    """Of a layer's most relevant channels, keeps those that come close to the leader.
+    """Keeps those of a layer's most relevant channels that come close to the leader.
 
     Args:
         relevance: (..., channels), of one layer.
@@ -54,7 +54,10 @@ def select_circuit(
 
 
 def leading_channels(relevance: np.ndarray, count: int) -> np.ndarray:
-    """On the host: marks up to `count` relevant channels of a layer, and never most of it."""
+    """Marks a layer's `count` most relevant channels, on the host.
+
+    It marks at most a quarter of the layer, and only channels whose relevance is positive.
+    """
     marked = np.zeros(len(relevance), bool)
     most = min(count, int(_LARGEST_SHARE * len(relevance)))
     marked[np.argsort(-relevance, kind="stable")[:most]] = True
@@ -62,7 +65,7 @@ def leading_channels(relevance: np.ndarray, count: int) -> np.ndarray:
 
 
 def unusual_channels(relevance: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """On the host: marks a layer's relevant channels that exceed their usual relevance most.
+    """Marks the few relevant channels that exceed their `usual` relevance most, on the host.
 
     An early layer's leaders are much the same for every photo, and say little about this one.
     """

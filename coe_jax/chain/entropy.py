@@ -1,4 +1,4 @@
-"""From atoms to Concept Polysemanticity Entropy (CoE, Eq. 8, 9 and S1 to S4)."""
+"""Computes Concept Polysemanticity Entropy from atoms (CoE, Eq. 8, 9 and S1 to S4)."""
 
 import functools
 
@@ -11,6 +11,7 @@ from coe_jax.composing import kernel, row_kernel
 
 
 def _counts(counts: ArrayLike) -> Array:
+    """Returns counts as float32. Raises if they lack an axis of atoms, or are negative or NaN."""
     counts = as_float(counts)
     if counts.ndim == 0:
         raise ValueError("counts needs a last axis of atoms, but is a single number.")
@@ -20,13 +21,14 @@ def _counts(counts: ArrayLike) -> Array:
 
 
 def _padding(counts: Array, n_images: int | Array, padded: bool) -> tuple[Array, Array]:
-    """The number of distinct atoms, and of padding atoms. A count c below 1 is c of an atom."""
+    """Counts the distinct atoms, and the padding atoms. A count c below 1 is c of an atom."""
     distinct = jnp.sum(jnp.minimum(counts, 1), axis=-1)
     return distinct, jnp.maximum(n_images - distinct, 0) * padded
 
 
 @functools.partial(jax.jit, static_argnames="padded")
 def _probabilities(counts: Array, n_images: int | Array, padded: bool) -> Array:
+    """Divides each count by the channel's total, which includes any padding atoms (Eq. 8)."""
     _, padding = _padding(counts, n_images, padded)
     total = counts.sum(axis=-1) + padding
     return counts / jnp.where(total > 0, total, 1)[..., None]
@@ -36,7 +38,7 @@ def _probabilities(counts: Array, n_images: int | Array, padded: bool) -> Array:
 def atom_probabilities(
     counts: ArrayLike, n_images: int = 15, *, padded: bool = True
 ) -> Float[Array, "*channels atoms"]:
-    """Eq. 8: each atom's share of a channel's atoms.
+    """Returns each atom's share of a channel's atoms (Eq. 8).
 
     Args:
         counts: (..., atoms), zero-padded.
@@ -54,6 +56,7 @@ def atom_probabilities(
 
 @functools.partial(jax.jit, static_argnames="padded")
 def _entropy(counts: Array, n_images: int | Array, padded: bool) -> Array:
+    """Returns the entropy of each channel's atoms, scaled to [0, 1]; NaN without atoms (Eq. 9)."""
     distinct, padding = _padding(counts, n_images, padded)
     total = jnp.where(distinct > 0, counts.sum(axis=-1) + padding, 1)
     # −Σ p·ln p = ln T − Σ c·ln c / T, to which padding atoms, of count 1, add nothing.
@@ -64,7 +67,9 @@ def _entropy(counts: Array, n_images: int | Array, padded: bool) -> Array:
 
 @row_kernel
 def cpe(counts: ArrayLike, n_images: int = 15, *, padded: bool = True) -> Float[Array, "*channels"]:
-    """Eq. 9: from 0 for a channel with one meaning to 1 for one whose atoms never repeat.
+    """Computes each channel's Concept Polysemanticity Entropy (Eq. 9).
+
+    It runs from 0 for a channel with one meaning to 1 for one whose atoms never repeat.
 
     Args:
         counts: (..., atoms), zero-padded. A channel without any atom gives NaN. They need not be
@@ -85,7 +90,7 @@ def cpe(counts: ArrayLike, n_images: int = 15, *, padded: bool = True) -> Float[
 @kernel
 @jax.jit
 def mean_cpe(by_layer: list[Array]) -> tuple[Float[Array, " layers"], Float[Array, ""]]:
-    """The CPE of each layer and of the model, from each layer's channels; NaN is left out.
+    """Averages the channels' CPE over each layer and over the model, leaving NaN out.
 
     The model's is the mean of its layers, so a wide layer counts no more than a narrow one.
 
@@ -106,10 +111,12 @@ def mean_cpe(by_layer: list[Array]) -> tuple[Float[Array, " layers"], Float[Arra
 @jax.jit
 @functools.partial(jnp.vectorize, signature="(a),(a,a)->(a),(a)")
 def _cluster(counts: Array, entails: Array) -> tuple[Array, Array]:
+    """Computes `cluster_atoms` from arrays that have been checked."""
     present = counts > 0
     same = (entails & entails.T) | jnp.eye(len(counts), dtype=bool)
 
     def gather(leaders: Array, atom: Array) -> tuple[Array, None]:
+        """Lets an unassigned atom lead a cluster of the unassigned atoms that mean the same."""
         free = present & (leaders < 0)
         joins = free[atom] & free & same[atom]
         return jnp.where(joins, atom, leaders), None
@@ -124,7 +131,7 @@ def _cluster(counts: Array, entails: Array) -> tuple[Array, Array]:
 def cluster_atoms(
     counts: ArrayLike, entails: ArrayLike
 ) -> tuple[Float[Array, "*channels atoms"], Int[Array, "*channels atoms"]]:
-    """Merges atoms that entail each other, commonest first, so that it names its cluster.
+    """Merges atoms that entail each other into clusters, each named by its commonest atom.
 
     Args:
         counts: (..., atoms), zero-padded.

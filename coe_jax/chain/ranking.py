@@ -1,4 +1,4 @@
-"""Choosing the images that stand for each channel."""
+"""Chooses the images, and the annotated concept, that stand for each channel."""
 
 from typing import NamedTuple
 
@@ -18,10 +18,10 @@ class TopImages(NamedTuple):
 
     @classmethod
     def empty(cls, channels: int, top: int = 15) -> "TopImages":
-        """The state before any image has been seen.
+        """Returns the state before any image has been seen.
 
         Args:
-            channels: How many channels to follow.
+            channels: How many channels to track.
             top: How many images to keep for each.
 
         Returns:
@@ -36,7 +36,7 @@ class TopImages(NamedTuple):
     def update(
         self, scores: Float[Array, "batch channels"], images: Int[Array, " batch"]
     ) -> "TopImages":
-        """Takes in a batch. Only positive scores count, and the earlier image wins a tie.
+        """Adds a batch to the ranking. Only positive scores count; the earlier image wins a tie.
 
         Args:
             scores: (batch, channels), such as each channel's relevance on each image.
@@ -64,14 +64,14 @@ class TopImages(NamedTuple):
 def mutual_information(
     active: Bool[Array, "images channels"], present: Bool[Array, "images concepts"]
 ) -> Float[Array, "channels concepts"]:
-    """In nats, between "the channel fires" and "the concept is annotated" (S4.2).
+    """Measures the mutual information between a channel's firing and a concept's presence (S4.2).
 
     Args:
         active: (images, channels), true where the channel fires.
         present: (images, concepts), true where the concept is annotated.
 
     Returns:
-        (channels, concepts), from 0 to ln 2.
+        (channels, concepts), in nats, from 0 to ln 2.
 
     >>> fires = jnp.array([[True], [False]])
     >>> round(mutual_information(fires, fires).item(), 3)
@@ -84,6 +84,7 @@ def mutual_information(
     holds = present.sum(axis=0)
 
     def term(joint: Array, first: Array, second: Array) -> Array:
+        """Returns one cell's term of the 2 × 2 table, from its joint and marginal counts."""
         ratio = jnp.where(joint > 0, joint * count / jnp.maximum(first * second, 1), 1)
         return joint / count * jnp.log(ratio)
 
@@ -99,7 +100,9 @@ def mutual_information(
 def best_concepts(
     activations: Float[Array, "images channels"], present: Bool[Array, "images concepts"]
 ) -> Int[Array, " channels"]:
-    """The annotated concept that shares most information with each channel's top tenth of images.
+    """Finds the annotated concept that shares most information with each channel's firing.
+
+    A channel fires on its top tenth of the images.
 
     Only concepts that go with firing count, not those that go with silence; −1 if none does.
     """

@@ -1,4 +1,4 @@
-"""Description quality with no judge: do a channel's words predict its activation on new images?"""
+"""Scores descriptions without a judge, by how well they predict activations on new images."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from coe_jax.arrays import inner, matmul, z_scores
 
 
 class Simulation(NamedTuple):
-    """Mean correlations between predicted and true activation."""
+    """The mean correlations between predicted and true activation."""
 
     correlation: Float[Array, ""]
     control: Float[Array, ""]  # with the other channels' descriptions in place of its own
@@ -22,8 +22,13 @@ def simulate(
     word_scores: Float[Array, "images words"],
     activations: Float[Array, "images channels"],
 ) -> Simulation:
-    """A description weighs words, and predicts the weighted sum of their z-scores."""
+    """Correlates each channel's activations with those that its description predicts.
+
+    A description weighs words, and predicts the weighted sum of their z-scores.
+    """
     predicted = matmul(z_scores(word_scores), descriptions.T)
     pairs = inner(z_scores(predicted), z_scores(activations)) / len(activations)
-    own = jnp.diag(pairs)
-    return Simulation(own.mean(), (pairs.sum() - own.sum()) / max(pairs.size - len(own), 1))
+    matched = jnp.diag(pairs)
+    return Simulation(
+        matched.mean(), (pairs.sum() - matched.sum()) / max(pairs.size - len(matched), 1)
+    )

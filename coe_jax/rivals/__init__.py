@@ -1,4 +1,4 @@
-"""The methods that the papers compare with. They serve `coe evaluate`, and are not public."""
+"""Holds the methods that the papers compare with. They serve `coe evaluate`, and are not public."""
 
 from coe_jax.rivals import cbm_zero, registry, sparse, training
 from coe_jax.rivals.cbm_zero import DEPARTURE, paper_solver

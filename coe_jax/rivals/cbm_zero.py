@@ -1,4 +1,4 @@
-"""CBM-zero behind the rivals' interface, as printed, and our default with its short forms."""
+"""Registers CBM-zero as printed, and our default fit and its variants, as rivals."""
 
 import functools
 from typing import Any
@@ -29,7 +29,7 @@ DEPARTURE = (
 
 
 def zero_targets(task: Task, images: Images, reference: Images, power: float | None) -> ArrayLike:
-    """The images' annotations, or else their concept targets, z-scored as on `reference`.
+    """Returns the images' annotations, or else their concept targets, z-scored as on `reference`.
 
     Without a `power`, they are those that suit the encoder.
     """
@@ -42,7 +42,10 @@ def zero_targets(task: Task, images: Images, reference: Images, power: float | N
 
 
 def _summary(cbm: ConceptBottleneck, features: ArrayLike, targets: ArrayLike) -> Summary:
-    """As a fit from arrays makes it, with a held-out R² above zero standing for reliability."""
+    """Summarises a bottleneck as a fit from arrays does.
+
+    A held-out R² above zero stands for reliability.
+    """
     deviations = per_class(deviation(cbm.head_logits(features).T)).T
     members = jnp.eye(deviations.shape[1])[deviations.argmax(axis=1)]
     means = inner(members, z_scores(targets)) / jnp.maximum(members.sum(axis=0), 1)[:, None]
@@ -59,7 +62,7 @@ def search(
     short: bool = False,
     **options: Any,
 ) -> Trainer:
-    """Leaves the search to `fit`, which gets the `options`.
+    """Returns a trainer that calls `fit` with the `options`, and leaves any search to it.
 
     With `shuffled`, every image gets another image's concepts: the control. With `short`, the
     summary without its remainder is the classifier.
@@ -92,16 +95,22 @@ def search(
 
 
 def _exact_and_sparse(task: Task) -> Trainer | None:
+    """Returns a trainer of exact fits with ten concepts a class, or `None` if concepts are few.
+
+    It needs as many concepts as the head has rows.
+    """
     if len(task.texts) < len(task.head[0]):
         return None
     return search(task, concepts_per_class=MOST_FOR + MOST_AGAINST)
 
 
 def paper_solver(concepts: int, features: int) -> str:
+    """Names the paper's solver, or the whitened one if concepts are fewer than features."""
     return "adam" if concepts >= features else "whitened"
 
 
 def _as_printed(task: Task) -> Trainer:
+    """Returns a trainer of CBM-zero with the paper's own settings."""
     solver = paper_solver(len(task.texts), task.head[0].shape[1])
     return search(task, preset="paper", solver=solver)
 

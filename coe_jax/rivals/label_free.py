@@ -1,4 +1,4 @@
-"""Label-free CBM: a sparse head on a learnt projection of the black box's features."""
+"""Implements Label-free CBM: a sparse head on a learnt projection of the black box's features."""
 
 from collections.abc import Sequence
 
@@ -35,10 +35,13 @@ def _scorer(projection: Projection, images: Images, cutoff: float) -> Scorer:
 
 
 def search(task: Task) -> Trainer:
+    """Chooses Label-free CBM's quality cut-off and sparsity, and returns its trainer."""
+
     def targets(images: Images) -> ArrayLike:
         return task.cosines(images) if images.annotations is None else images.annotations
 
     def learn(images: Images, candidates: Sequence[Candidate]) -> list[Scorer]:
+        """Learns one projection, and returns a scorer on it for each cut-off."""
         train, held = task._replace(train=images).split()
         projection = label_free_projection(
             train.features, targets(train), held.features, targets(held)

@@ -1,4 +1,4 @@
-"""LaBo: each class is a softmax-weighted mean of the encoder's concept scores."""
+"""Implements LaBo, in which each logit is a softmax-weighted mean of the concepts' scores."""
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +13,18 @@ _SCHEDULES = [training.Schedule(rate, epochs=150) for rate in (0.01, 0.05, 0.25,
 
 
 def _model(weight: Array, scores: Array) -> tuple[Array, float]:
+    """Returns LaBo's logits, and a penalty of zero."""
     return matmul(scores, jax.nn.softmax(weight, axis=1).T), 0.0
 
 
 def search(task: Task) -> Trainer:
+    """Chooses LaBo's learning rate and epochs, and returns its trainer."""
+
     def scores(images: Images) -> Array:
         return 100 * task.cosines(images)
 
     def start(images: Images) -> Array:
+        """Returns starting weights that put each concept in the class that matches it best."""
         # A concept's source class comes from the images: the validity table would leak the answer.
         onehot = jax.nn.one_hot(images.labels, task.classes)
         class_means = matmul(onehot.T, scores(images)) / onehot.sum(axis=0)[:, None]

@@ -1,4 +1,4 @@
-"""Post-hoc CBM: a sparse head on the encoder's embedding, projected onto concept vectors."""
+"""Implements Post-hoc CBM: a sparse head on the embedding's projections onto concept vectors."""
 
 from collections.abc import Sequence
 
@@ -16,6 +16,7 @@ _SVM_COSTS = 0.01, 0.1
 
 
 def _along_activation_vectors(images: Images, svm_cost: float) -> Scorer:
+    """Learns concept activation vectors from annotations, and returns a scorer along them."""
     present = np.asarray(images.annotations) > 0
     vectors = activation_vectors(images.embeddings, present, svm_cost)
 
@@ -26,7 +27,10 @@ def _along_activation_vectors(images: Images, svm_cost: float) -> Scorer:
 
 
 def search(task: Task) -> Trainer:
-    """On text vectors, or on activation vectors where there are annotations."""
+    """Chooses PCBM's settings, and returns its trainer.
+
+    The concept vectors are the texts' embeddings, or activation vectors if there are annotations.
+    """
 
     def from_texts(_: Images, __: Sequence[Candidate]) -> list[Scorer]:
         return [Scorer(task.cosines)]

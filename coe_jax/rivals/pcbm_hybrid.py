@@ -1,4 +1,4 @@
-"""PCBM-h: PCBM, frozen, plus a linear residual on the embedding."""
+"""Implements PCBM-h: a frozen PCBM, plus a linear residual on the embedding."""
 
 from typing import NamedTuple
 
@@ -16,11 +16,14 @@ _SCHEDULES = [training.Schedule(rate, epochs=20) for rate in (1e-3, 1e-2)]
 
 
 class _HybridInputs(NamedTuple):
+    """What the residual is trained on: the embeddings, and the frozen PCBM's logits."""
+
     embeddings: np.ndarray
     frozen_logits: Array | int
 
 
 def _model(residual: SparseHead, inputs: _HybridInputs) -> tuple[Array, Array]:
+    """Returns the frozen logits plus the residual's, and the residual's ℓ2 penalty."""
     embeddings = jnp.asarray(inputs.embeddings)
     logits = inputs.frozen_logits + matmul(embeddings, residual.weight.T) + residual.bias
     penalty = 1e-3 * jnp.mean(residual.weight**2)
@@ -28,10 +31,12 @@ def _model(residual: SparseHead, inputs: _HybridInputs) -> tuple[Array, Array]:
 
 
 def _inputs(frozen: Explainer, images: Images) -> _HybridInputs:
+    """Pairs the images' embeddings with the frozen PCBM's logits for them."""
     return _HybridInputs(images.embeddings, frozen.logits(images))
 
 
 def search(task: Task, pcbm: Trainer) -> Trainer:
+    """Chooses the residual's learning rate and epochs, and returns PCBM-h's trainer."""
     width = task.texts.shape[1]
     start = SparseHead(jnp.zeros((task.classes, width)), jnp.zeros(task.classes))
     train, validation = task.split()

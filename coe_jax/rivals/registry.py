@@ -1,4 +1,4 @@
-"""The methods that are compared. To add one, put a file in this package that calls `register`."""
+"""Lists the methods that are compared. To add one, put a file here that calls `register`."""
 
 import importlib
 import math
@@ -36,18 +36,20 @@ _RIVALS: dict[str, Rival] = {}
 
 
 def register(rival: Rival) -> None:
+    """Adds a rival to the comparison. Raises if its name is taken."""
     if rival.name in _RIVALS:
         raise ValueError(f"A rival named {rival.name!r} is already registered.")
     _RIVALS[rival.name] = rival
 
 
 def _import_rivals() -> None:
+    """Imports every module of this package, so that each registers its rivals."""
     for module in pkgutil.iter_modules(coe_jax.rivals.__path__, prefix="coe_jax.rivals."):
         importlib.import_module(module.name)
 
 
 def registered() -> list[Rival]:
-    """Every rival, in the order in which to show them."""
+    """Returns every rival, in the order in which to show them."""
     _import_rivals()
     return sorted(_RIVALS.values(), key=operator.attrgetter("is_control", "display_order", "name"))
 
@@ -61,11 +63,13 @@ class Searches:
         self._trainers: dict[str, Trainer | None] = {}
 
     def trainer(self, name: str) -> Trainer | None:
+        """Returns the named rival's trainer, or `None` if it cannot take the task."""
         if name not in self._trainers:
             self._trainers[name] = self._search(_RIVALS[name])
         return self._trainers[name]
 
     def _search(self, rival: Rival) -> Trainer | None:
+        """Runs a rival's search, passing it the trainer of any rival that it builds on."""
         if rival.builds_on is None:
             return rival.search(self._task)
         return rival.search(self._task, self.trainer(rival.builds_on))

@@ -1,4 +1,4 @@
-"""The rivals' concept scores: activation vectors, label-free projections, and single labels."""
+"""Computes the rivals' concept scores: activation vectors, projections and channel labels."""
 
 from typing import NamedTuple
 
@@ -21,11 +21,15 @@ class Projection(NamedTuple):
 
 
 class _Duals(NamedTuple):
+    """The last two iterates of the SVM's dual variables."""
+
     current: Array
     previous: Array
 
 
 class _Ascent(NamedTuple):
+    """The state of a projection's training, with its best checkpoint so far."""
+
     weight: Array
     optimizer_state: optax.OptState
     best: Projection
@@ -33,7 +37,7 @@ class _Ascent(NamedTuple):
 
 @jax.jit
 def linear_svm(inputs: Array, signs: Array, cost: float, steps: int = 500) -> Array:
-    """The weights, then the bias, of a hinge-loss SVM, by accelerated projection on its dual."""
+    """Fits a hinge-loss SVM by accelerated projection on its dual. Returns weights, then bias."""
     signed = jnp.concatenate([inputs, jnp.ones((len(inputs), 1))], axis=1) * signs[:, None]
     gram = matmul(signed, signed.T)
     rate = 1 / (jnp.linalg.norm(gram) + 1e-30)
@@ -51,12 +55,16 @@ def linear_svm(inputs: Array, signs: Array, cost: float, steps: int = 500) -> Ar
 def activation_vectors(
     embeddings: np.ndarray, present: np.ndarray, cost: float
 ) -> Float[Array, "concepts width"]:
-    """PCBM's unit CAVs, from 50 images with a concept and 50 without; zero if a side is empty."""
+    """Learns PCBM's concept activation vectors (CAVs), each of length 1.
+
+    Each separates 50 images with a concept from 50 without. It is zero if either side is empty.
+    """
     random = np.random.default_rng(0)
     rows = np.zeros((present.shape[1], 2 * _CAV_EXAMPLES), int)
     signs = np.zeros(rows.shape, np.float32)
 
     def draw(among: np.ndarray) -> np.ndarray:
+        """Draws the rows of 50 of the marked images."""
         shuffled = random.permutation(np.flatnonzero(among))
         return np.resize(shuffled, _CAV_EXAMPLES)  # repeats images if there are too few
 
@@ -71,7 +79,7 @@ def activation_vectors(
 
 
 def cubed_similarity(predicted: Array, targets: Array) -> Float[Array, " concepts"]:
-    """Label-free CBM's measure: the cosine, over images, of the centred and cubed columns."""
+    """Returns Label-free CBM's measure: the cosine, over images, of centred and cubed columns."""
 
     def prepare(columns: Array) -> Array:
         mean = columns.mean(axis=0)
@@ -85,7 +93,10 @@ def cubed_similarity(predicted: Array, targets: Array) -> Float[Array, " concept
 def label_free_projection(
     features: Array, targets: Array, held_features: Array, held_targets: Array, steps: int = 60
 ) -> Projection:
-    """Maximises that measure from a ridge start. Returns the best checkpoint."""
+    """Learns a projection that maximises `cubed_similarity`, from a ridge start.
+
+    Returns the checkpoint that does best on the held-out images.
+    """
     scale = jnp.sqrt(features.var(axis=0).mean())
     centred = (features - features.mean(axis=0)) / scale
     gram = inner(centred, centred) / len(centred) + 0.3 * jnp.eye(centred.shape[1])
@@ -116,7 +127,9 @@ def label_free_projection(
 def soft_wpmi(
     activations: Array, word_scores: Array, sharpness: float = 0.3
 ) -> Float[Array, "channels words"]:
-    """CLIP-Dissect's match between each channel's 100 most activating images and each word.
+    """Scores each word against each channel's most activating images, as CLIP-Dissect does.
+
+    It takes the top fifth of the images, and at most 100.
 
     `word_scores` are z-scores; the default sharpness equals the usual 10 on cosines that spread
     by 0.03.

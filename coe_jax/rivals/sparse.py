@@ -1,4 +1,4 @@
-"""A multinomial logistic head with an elastic-net penalty."""
+"""Fits a multinomial logistic head with an elastic-net penalty."""
 
 import functools
 from typing import NamedTuple
@@ -11,6 +11,8 @@ from coe_jax.arrays import inner, matmul
 
 
 class SparseHead(NamedTuple):
+    """The weight and bias of a linear layer that gives logits."""
+
     weight: Float[Array, "classes concepts"]
     bias: Float[Array, " classes"]
 
@@ -27,7 +29,7 @@ class _Fista(NamedTuple):
 
 
 def zeroing_strength(scores: Array, onehot: Array) -> Array:
-    """The ℓ1 strength at which every weight is zero."""
+    """Returns the smallest ℓ1 strength at which every weight is zero."""
     return jnp.abs(inner(onehot, scores - scores.mean(axis=0))).max() / len(scores)
 
 
@@ -89,7 +91,7 @@ def sparse_head(
 
 
 def effective_concepts(weight: Array) -> Array:
-    """NEC: the mean number of weights above 1e-5 per class."""
+    """Returns the number of effective concepts (NEC): weights above 1e-5, per class."""
     return jnp.sum(jnp.abs(weight) > 1e-5) / len(weight)
 
 

@@ -1,4 +1,4 @@
-"""The search that PCBM and Label-free CBM share: concept scores first, then a sparse head."""
+"""Runs the search that PCBM and Label-free CBM share: concept scores, then a sparse head."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -29,7 +29,7 @@ Learner = Callable[[Images, Sequence[Candidate]], list[Scorer]]
 
 
 def _path(scores: Array, labels: np.ndarray, classes: int, shares: np.ndarray) -> list[SparseHead]:
-    """One head for each strength, each started from the one before."""
+    """Fits a sparse head at each share of `zeroing_strength`, each starting from the one before."""
     onehot = jax.nn.one_hot(labels, classes)
     largest = zeroing_strength(scores, onehot)
     weight = jnp.zeros((classes, scores.shape[1]))

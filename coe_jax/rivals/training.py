@@ -1,4 +1,4 @@
-"""Adam on cross-entropy, with the learning rate and the epoch chosen on validation images."""
+"""Trains by Adam on cross-entropy, and chooses the rate and the epoch on validation images."""
 
 import functools
 import math
@@ -20,17 +20,21 @@ Model = Callable[[Any, Any], tuple[Array, Array | float]]
 
 
 class Schedule(NamedTuple):
+    """A learning rate, and the number of epochs to train at it."""
+
     rate: float
     epochs: int
 
 
 class _State(NamedTuple):
+    """The parameters and Adam's state between two steps."""
+
     parameters: Any
     optimizer_state: optax.OptState
 
 
 def merit(logits: Array, labels: Array) -> Array:
-    """Accuracy, with ties broken by cross-entropy."""
+    """Scores logits by their accuracy, with ties broken by cross-entropy. Higher is better."""
     loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
     return jnp.mean(logits.argmax(axis=1) == labels) + 0.5 / len(labels) / (1 + loss)
 
@@ -39,6 +43,7 @@ def merit(logits: Array, labels: Array) -> Array:
 def _epoch(
     model: Model, state: _State, inputs: Any, labels: Array, rate: float, number: int
 ) -> _State:
+    """Trains for one epoch, on batches that are shuffled by the epoch's `number`."""
     optimizer = optax.adam(rate)
 
     def loss(parameters: Any, rows: Array) -> Array:
@@ -65,7 +70,7 @@ def _epoch(
 def _checkpoints(
     model: Model, start: Any, inputs: Any, labels: Any, schedule: Schedule
 ) -> Iterator[Any]:
-    """The parameters at the start, and after each epoch."""
+    """Yields the parameters at the start, and after each epoch."""
     state = _State(start, optax.adam(schedule.rate).init(start))
     inputs, labels = jax.device_put((inputs, labels))
     yield start
@@ -75,7 +80,7 @@ def _checkpoints(
 
 
 def train(model: Model, start: Any, inputs: Any, labels: Any, schedule: Schedule) -> Any:
-    """The parameters after the schedule's last epoch."""
+    """Trains from `start`, and returns the parameters after the schedule's last epoch."""
     for parameters in _checkpoints(model, start, inputs, labels, schedule):
         latest = parameters
     return latest
@@ -83,6 +88,7 @@ def train(model: Model, start: Any, inputs: Any, labels: Any, schedule: Schedule
 
 @functools.partial(jax.jit, static_argnames="model")
 def _validate(model: Model, parameters: Any, inputs: Any, labels: Array) -> Array:
+    """Returns the `merit` of these parameters on validation inputs."""
     logits, _ = model(parameters, inputs)
     return merit(logits, labels)
 
@@ -90,7 +96,10 @@ def _validate(model: Model, parameters: Any, inputs: Any, labels: Array) -> Arra
 def search(
     model: Model, start: Any, training: tuple, validation: tuple, schedules: Sequence[Schedule]
 ) -> Schedule:
-    """The rate and epoch of the best checkpoint. Each set is (inputs, labels)."""
+    """Tries each schedule, and returns the rate and epoch of the best checkpoint.
+
+    `training` and `validation` are each a pair (inputs, labels).
+    """
     inputs, labels = training
     validation = jax.device_put(validation)
     merits = {}
@@ -102,7 +111,10 @@ def search(
 
 
 def mlp_start(width: int, hidden: int, classes: int) -> dict[str, ArrayLike]:
-    """The paper's black box on a frozen encoder; without hidden units it is linear."""
+    """Returns starting parameters for `mlp`, the paper's black box on a frozen encoder.
+
+    Without hidden units it is linear.
+    """
     random = np.random.default_rng(0)
     shapes = {"head": (classes, hidden or width)}
     if hidden:
@@ -116,11 +128,13 @@ def mlp_start(width: int, hidden: int, classes: int) -> dict[str, ArrayLike]:
 
 
 def mlp_features(parameters: dict[str, Array], embeddings: ArrayLike) -> Array:
+    """Returns what the MLP's last layer reads: its hidden units, or else the embeddings."""
     if "hidden" not in parameters:
         return embeddings
     return jax.nn.relu(matmul(embeddings, parameters["hidden"].T) + parameters["hidden_bias"])
 
 
 def mlp(parameters: dict[str, Array], embeddings: Array) -> tuple[Array, float]:
+    """Returns the MLP's logits and a penalty of zero, as a `Model` does."""
     features = mlp_features(parameters, embeddings)
     return matmul(features, parameters["head"].T) + parameters["head_bias"], 0.0
