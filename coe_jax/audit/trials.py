@@ -138,9 +138,7 @@ def leak_auc(
     votes = members[jax.lax.top_k(nearness, neighbours)[1]].sum(axis=1)
     # (votes, classes): how many of the class's photos, and of the others, got that many.
     has_votes = jax.nn.one_hot(votes.astype(int), neighbours + 1, dtype=jnp.float32, axis=0)
-    inside, outside = (
-        (has_votes * members[None]).sum(axis=1),
-        (has_votes * (1 - members[None])).sum(axis=1),
-    )
+    inside = (has_votes * members[None]).sum(axis=1)
+    outside = (has_votes * (1 - members[None])).sum(axis=1)
     beaten = jnp.cumsum(outside, axis=0) - outside / 2
     return (inside * beaten).sum(axis=0) / (inside.sum(axis=0) * outside.sum(axis=0))

@@ -44,7 +44,7 @@ def unlearn(
     Every version of a photo must get its label, and the cue must not lift its class over that
     label. `invariance` weighs the second demand, and `anchor` the distance from the old weight.
 
-    The first alone is not enough: a head is sure of its training photos, so a cue can lift its
+    The labels alone are not enough: a head is sure of its training photos, so a cue can lift its
     class a long way there before it costs anything.
     """
     centre = training.plain.mean(axis=0)

@@ -167,8 +167,9 @@ class PowerRule:
 def _matches(embeddings: ArrayLike, texts: ArrayLike, general_words: ArrayLike | None) -> Array:
     """Returns cosines with the texts, less each region's soft maximum over any `general_words`.
 
-    Plain regions match every word better than busy ones do, so that without it every word peaks
-    on the background. And a region that is clearly "beak" is then no longer also a little "water".
+    Plain regions match every word better than busy ones do, so that without the subtraction every
+    word peaks on the background. With it, a region that is clearly "beak" is also no longer a
+    little "water".
     """
     cosines = cosine_similarity(embeddings, texts)
     if general_words is None:
