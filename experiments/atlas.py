@@ -18,7 +18,8 @@ _DESCRIBE = flags.DEFINE_bool("describe", True, "If false, channels are describe
 
 
 @values.in_turn
-def _whole() -> None:
+def _build_whole_atlas() -> None:
+    """Builds the whole atlas, describes its channels unless told not to, and prints a summary."""
     run = values.open_run()
     atlas = run.atlas(**vars(values.atlas_arguments()), backend=values.backend())
     if _DESCRIBE.value:
@@ -32,8 +33,9 @@ def _whole() -> None:
 
 
 def main() -> None:
+    """Builds the atlas or, with shard flags, surveys one share of the photos."""
     if values.shard() == (0, 1):
-        return _whole()
+        return _build_whole_atlas()
     given = vars(values.atlas_arguments())
     count = values.open_run().survey(**given, shard=values.shard(), backend=values.backend())
     print(f"{count} images are surveyed. Once every shard is, run again without shard flags.")

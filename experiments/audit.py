@@ -29,6 +29,7 @@ _DECISIONS = flags.DEFINE_string("decisions", None, "The decisions.json that the
 
 @values.in_turn
 def main() -> None:
+    """Audits the model and prints the result, which sets the exit status if that is asked for."""
     run = values.open_run()
     audit = run.audit(
         shared.IMAGES.value,

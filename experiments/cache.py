@@ -20,6 +20,7 @@ _PRUNE = flags.DEFINE_list("prune", [], f"all, or some of {', '.join(PRUNABLE)}.
 
 
 def main() -> None:
+    """Prunes the kinds that --prune names, and prints the size of each kind that is left."""
     folder = Path(values.workdir()).expanduser()
     before = cache_sizes(folder).total()
     prune(folder, _PRUNE.value)

@@ -1,4 +1,4 @@
-"""`coe COMMAND` runs the absl script of that name."""
+"""Dispatches `coe COMMAND` to the absl script of that name."""
 
 import runpy
 import sys
@@ -22,6 +22,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    """Runs the command that the first argument names, or lists the commands."""
     command, *arguments = sys.argv[1:] or ["--help"]
     if command in ("--help", "-h", "help"):
         print("usage: coe COMMAND [--help | flags]\n")

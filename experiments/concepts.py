@@ -22,6 +22,7 @@ _SIZE = flags.DEFINE_integer("size", MIN_SIZE, "How many words to take from the 
 
 
 def main() -> None:
+    """Makes a bank from the chosen source, and prints its size and its files."""
     source = _SOURCE.value
     where = f"with --source={source}"
     shared.refuse([_PATH] if source in ("vocabulary", "llm") else [], where)

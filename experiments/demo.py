@@ -84,14 +84,17 @@ CONCEPTS = [
 
 
 def _save(picture: Image.Image, owner: Owner, name: str) -> None:
+    """Writes a picture as a JPEG under `photos`, unless an earlier demo has written it."""
     if not owner.wrote(f"photos/{name}"):
         owner.write(f"photos/{name}", jpeg(picture, quality=95))
 
 
 def write_photos(workdir: Path) -> tuple[Path, Path, Path]:
-    """Seeded square crops for the fit, those of the other photos for the atlas, and whole photos.
+    """Writes the demo's photos, and returns the folders of crops, probes and whole photos.
 
-    A channel that was named from crops of the explained photo would always seem to fit it.
+    The fit learns from seeded square crops of every photo, and the whole photos are explained. The
+    atlas's probes are the crops of only the other photos: a channel that was named from crops of
+    the explained photo would always seem to fit it.
     """
     random, owner, folder = np.random.RandomState(0), Owner(workdir), workdir / "photos"
     for name, count in PHOTOS.items():
@@ -110,6 +113,7 @@ def write_photos(workdir: Path) -> tuple[Path, Path, Path]:
 
 
 def _audit(folder: Path) -> None:
+    """Trains the flawed sample model, audits it, and prints the result."""
     photos = flawed.photos()
     run = Run(folder, flawed.fine_tuned(photos["train"]), class_names=flawed.CLASSES)
     audit = run.audit(photos)
@@ -117,6 +121,7 @@ def _audit(folder: Path) -> None:
 
 
 def _explain(folder: Path, crops: Path, probes: Path, whole: Path) -> None:
+    """Fits the pretrained model, builds its atlas, and prints each whole photo's explanation."""
     run = Run(folder, MODEL)
     fit = run.fit(crops, CONCEPTS, classes=CLASSES)
     print(summary(fit), flush=True)
@@ -124,16 +129,18 @@ def _explain(folder: Path, crops: Path, probes: Path, whole: Path) -> None:
         run.atlas(probes)
     explanations = run.explain_all(whole, chain=shared.CHAIN.value)
     write_explanations(explanations, run.workdir)
-    for one in explanations:
-        print(f"\n{one.image}: {one.chain.narrative if one.chain else one.text}")
+    for explanation in explanations:
+        text = explanation.chain.narrative if explanation.chain else explanation.text
+        print(f"\n{explanation.image}: {text}")
     print()
 
 
 def main() -> None:
+    """Runs the audit and then the explanations, and says which pages to open."""
     require_bridge("torch", "skimage")
     folder = Path(absolute(shared.WORKDIR.value or "coe-demo"))
-    for one in (folder, folder / "flawed"):
-        Owner(one).check()
+    for workdir in (folder, folder / "flawed"):
+        Owner(workdir).check()
     photos = write_photos(folder)
     _audit(folder / "flawed")
     gc.collect()  # its models go before the next are loaded

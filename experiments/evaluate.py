@@ -80,8 +80,9 @@ _READS: dict[str, tuple[flags.FlagHolder, ...]] = {
 
 
 def _refuse_unused(experiment: str) -> None:
+    """Raises if a flag was given that the experiment ignores, or that clashes with another."""
     read = {flag.name for flag in _READS[experiment]}
-    unread = [flag for own in _READS.values() for flag in own if flag.name not in read]
+    unread = [flag for group in _READS.values() for flag in group if flag.name not in read]
     if experiment == "agreement":
         unread += (*shared.OF_PHOTOS, shared.CLASS_NAMES)
     shared.refuse(unread, f"with --experiment={experiment}")
@@ -99,7 +100,11 @@ def _refuse_unused(experiment: str) -> None:
 
 
 def _apply_preset() -> None:
-    """It yields to the flags that were given. With a model, it trains no black box."""
+    """Sets the flags of the --dataset preset, and raises if the flags then clash.
+
+    Flags that the user gave keep their values. If a model was given, the preset trains no black
+    box.
+    """
     preset = preset_flags(_DATASET.value) if _DATASET.value else {}
     if any(flag.value for flag in (shared.MODEL, shared.CHECKPOINT)):
         preset.pop("mlp_hidden", None)
@@ -116,6 +121,7 @@ def _apply_preset() -> None:
 
 
 def _arguments() -> ExperimentArguments:
+    """Gathers the flags' values as an experiment's arguments."""
     fit = FitArguments(
         arrays=shared.ARRAYS.value,
         images=shared.IMAGES.value,
@@ -149,6 +155,7 @@ def _arguments() -> ExperimentArguments:
 
 @values.in_turn
 def main() -> None:
+    """Runs the experiment, and prints its tables and the path of its page."""
     require_bridge("matplotlib")
     _refuse_unused(_EXPERIMENT.value)
     _apply_preset()

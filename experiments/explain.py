@@ -25,6 +25,7 @@ _JUDGE = flags.DEFINE_bool("judge", False, "Also has the back end score each nar
 
 @values.in_turn
 def main() -> None:
+    """Explains the photos of --image and writes their pages; atlas flags first build an atlas."""
     if not _IMAGE.value:
         raise ValueError("Give the photo or folder to explain: --image=dog.jpg")
     run, backend, of_the_atlas = values.open_run(), values.backend(), vars(values.atlas_arguments())
@@ -48,7 +49,7 @@ def main() -> None:
     if len(explanations) == 1:
         print(explanations[0].text, end="\n\n")
     else:
-        print("\n".join(f"{one.image}: {one.prediction}" for one in explanations))
+        print("\n".join(f"{result.image}: {result.prediction}" for result in explanations))
     print(f"Page: {page}")
 
 

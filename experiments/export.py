@@ -11,6 +11,7 @@ shared.takes(shared.OUTPUT)
 
 
 def main() -> None:
+    """Writes the zip file that --output names."""
     if not shared.OUTPUT.value:
         raise ValueError("Give the file to write: --output=report.zip")
     path = export_site(values.workdir(), shared.OUTPUT.value)

@@ -10,6 +10,7 @@ shared.takes(*shared.OF_THE_MODEL, shared.CONCEPTS, *shared.OF_SHARDS)
 
 
 def main() -> None:
+    """Caches the photos, or one shard of them, and prints how many could be read."""
     run = values.open_run()
     count = run.extract(shared.IMAGES.value, shared.CONCEPTS.value, shard=values.shard())
     print(f"{count} images are cached in {run.workdir}")

@@ -61,14 +61,14 @@ _STAGES = {"Features": 1, "Regions": 4, "Embeddings": 4, "Texts": 1, "Moments": 
 
 
 def _files(value: str | None) -> list[str | None]:
-    """A file whose own name has a comma is no list."""
+    """Splits a flag's value at commas into distinct files, unless it names an existing file."""
     if not value or os.path.exists(value):
         return [value]
     return [*dict.fromkeys(filter(None, value.split(",")))] or [value]
 
 
 def _arrays(run: Run) -> str | None:
-    """The given files; or the last fit's, unless a flag asks for photos."""
+    """Returns --arrays, or else the last fit's arrays unless a flag asks for photos."""
     of_photos = shared.MODEL, shared.IMAGES, shared.TEST_IMAGES, shared.ANNOTATIONS
     given = [flag.name for flag in (*of_photos, shared.CHECKPOINT) if flag.value]
     if shared.ARRAYS.value and given:
@@ -80,7 +80,10 @@ def _arrays(run: Run) -> str | None:
 
 
 def _axes(run: Run) -> dict[str, list[Any]]:
-    """The values of each argument. Those that decide the data come first, and so vary slowest."""
+    """Returns the list of values that the flags give for each argument of a fit.
+
+    Those that decide the data come first, and so vary slowest.
+    """
     single: list[flags.FlagHolder] = [shared.VALIDITY, shared.VALIDITY_THRESHOLD]
     if arrays := _arrays(run):
         shared.refuse(shared.OF_PHOTOS, "with --arrays")
@@ -107,12 +110,13 @@ def _named(job: Mapping[str, Any], axes: dict[str, list[Any]]) -> str:
 
 
 def _jobs(axes: dict[str, list[Any]]) -> list[FitArguments]:
-    """Makes a job of every combination."""
+    """Makes a job of every combination of the arguments' values."""
     combinations = itertools.product(*axes.values())
     return [FitArguments(**dict(zip(axes, settings, strict=True))) for settings in combinations]
 
 
 def _fit_all(run: Run, axes: dict[str, list[Any]]) -> None:
+    """Fits every combination, prints their comparison, and raises if any job is not done."""
     done = run.fit_each(_jobs(axes), shard=values.shard())
     if jax.process_index() == 0:
         text, page = write_comparison(run.workdir)
@@ -125,12 +129,14 @@ def _fit_all(run: Run, axes: dict[str, list[Any]]) -> None:
 
 
 def _fit_one(run: Run, job: FitArguments) -> None:
+    """Fits one job as the work folder's own fit, and prints its summary."""
     fit = run.fit_job(job)
     if jax.process_index() == 0:
         print(f"{summary(fit)}\nReport: {run.workdir / PAGE}")
 
 
 def main() -> None:
+    """Runs one fit or a sweep of fits; with --dry_run, only lists the jobs."""
     if _DRY_RUN.value:
         run = values.open_run(checkpoint=None)
         axes = _axes(run)

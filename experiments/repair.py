@@ -22,6 +22,7 @@ _CHANNEL = flags.DEFINE_string("channel", None, "LAYER:NUMBER, or an input of th
 
 @values.in_turn
 def main() -> None:
+    """Repairs the model and prints the result. A repair that fails its check exits with 3."""
     run = Run(values.workdir())
     try:
         done = run.repair(

@@ -37,6 +37,7 @@ _PRESENT = {True: "present", False: "missing", None: "downloaded when needed"}
 
 
 def _items(data: Path, folder: Path) -> list[PaperItem]:
+    """Lists the chosen paper's tables and figures, and refuses flags that do not apply to it."""
     where = f"with --paper={_PAPER.value}"
     if _PAPER.value == "cbm-zero":
         shared.refuse(
@@ -55,15 +56,18 @@ def _items(data: Path, folder: Path) -> list[PaperItem]:
 
 
 def _list(items: list[PaperItem]) -> None:
+    """Prints each item's title, and whether what it needs is present."""
     for item in items:
         print(f"{item.number}: {item.title}")
         for need in item.needs:
-            print(f"    {need.what}: {_PRESENT[need.present]}.", need.how * (need.present is False))
+            advice = need.how if need.present is False else ""
+            print(f"    {need.what}: {_PRESENT[need.present]}.", advice)
         if not item.needs:
             print("    Needs nothing." if item.fill_in else f"    Nothing to run. {item.claim}")
 
 
 def _run(items: list[PaperItem], folder: Path) -> None:
+    """Runs the items that --only selects and writes their page. Raises at the end if any failed."""
     require_bridge("matplotlib")
     paper, wanted, failures = str(_PAPER.value), chosen(items, _ONLY.value), []
     for item in wanted:
@@ -77,6 +81,7 @@ def _run(items: list[PaperItem], folder: Path) -> None:
 
 
 def main() -> None:
+    """Checks the flags, and then lists or runs the paper's items."""
     if not _PAPER.value:
         raise ValueError("Name the paper: --paper=cbm-zero or --paper=coe")
     if not (_DATA.value or _LIST.value):

@@ -1,1 +1,1 @@
-"""`Run`, and the steps behind its methods."""
+"""Holds the steps behind the methods of `Run`."""

@@ -1,4 +1,4 @@
-"""What a user gave to a command or a method, before the work folder's memory fills the gaps.
+"""Holds a user's arguments to a command or method, before remembered settings fill the gaps.
 
 One rule holds for every field: `None` keeps what is remembered, and an empty text clears it.
 """
@@ -34,12 +34,12 @@ class ModelArguments:
 
     @property
     def preprocess_function(self) -> Any:
-        """The user's own preprocessing, as opposed to changes to the model's."""
+        """Gives the user's preprocessing function; `None` for a text of changes to the model's."""
         return None if isinstance(self.preprocess, str) else self.preprocess
 
     @property
     def is_object(self) -> bool:
-        """Whether the model was given in a form that a work folder cannot remember."""
+        """Says whether the model was given in a form that a work folder cannot remember."""
         has_name = isinstance(self.model, str) and self.preprocess_function is None
         return self.model is not None and not has_name
 
@@ -73,7 +73,10 @@ class FitArguments:
 
     @classmethod
     def of(cls, job: "Mapping[str, Any] | FitArguments") -> "FitArguments":
-        """Reads keywords. As in `coe_jax.fit`, a number that is `None` is left to the preset."""
+        """Builds the arguments from a mapping of keywords, unless they are built already.
+
+        As in `coe_jax.fit`, a number that is given as `None` is left to the preset.
+        """
         if isinstance(job, FitArguments):
             return job
         numbers = "power", "penalty", "shrinkage", "concepts_per_class", "places", "steps"

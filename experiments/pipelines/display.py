@@ -1,4 +1,4 @@
-"""How results show themselves in a notebook."""
+"""Shows results in a notebook, as tables or as pages."""
 
 import functools
 import html
@@ -8,16 +8,19 @@ _ROWS_SHOWN = 30
 
 
 class Table(list[dict[str, Any]]):
-    """Rows as dictionaries, which `pandas.DataFrame` and `csv.DictWriter` take as they are."""
+    """A list of rows as dictionaries, which `pandas.DataFrame` and `csv.DictWriter` accept."""
 
     def to_pandas(self) -> Any:
-        """As a DataFrame. Only this needs pandas."""
+        """Converts the rows to a DataFrame. Only this method needs pandas."""
         import pandas
 
         return pandas.DataFrame(self)
 
     def _repr_html_(self) -> str:
+        """Renders the first rows as an HTML table, followed by the number of rows."""
+
         def cells(tag: str, values: Any) -> str:
+            """Renders one row's values as HTML cells, with floats to three digits."""
             texts = (f"{v:.3g}" if isinstance(v, float) else "" if v is None else v for v in values)
             return "".join(f"<{tag}>{html.escape(str(text))}</{tag}>" for text in texts)
 
@@ -29,7 +32,10 @@ class Table(list[dict[str, Any]]):
 
 @functools.singledispatch
 def page_of(result: Any) -> str | None:
-    """A page that holds its pictures. `reports` registers one for each result that has it."""
+    """Returns a result's HTML page with its pictures embedded, or `None` if it has no page.
+
+    `reports` registers an implementation for each kind of result that has one.
+    """
     return None
 
 
@@ -37,9 +43,11 @@ class Displayed:
     """A result whose notebook view is its page, or else its table."""
 
     def table(self) -> Table:
+        """Returns the result's main contents as rows."""
         raise NotImplementedError
 
     def _repr_html_(self) -> str:
+        """Renders the result's page in a frame, or else its table."""
         page = page_of(self)
         if page is None:
             return f"<p>{html.escape(repr(self))}</p>{self.table()._repr_html_()}"

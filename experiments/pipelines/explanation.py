@@ -1,4 +1,4 @@
-"""One image's prediction, explained by the chain, by concepts, or by both."""
+"""Explains an image's prediction by the chain, by concepts, or by both."""
 
 import dataclasses
 from typing import Any
@@ -31,7 +31,7 @@ FORMAT_VERSION = 3
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Explanation(Displayed):
-    """What `Run.explain` returns."""
+    """The explanation of one photo's prediction, which `Run.explain` returns."""
 
     image: str  # the photo's name
     key: str  # of its content
@@ -56,7 +56,7 @@ class Explanation(Displayed):
         return f"<Explanation of {self.image}: {self.text}>"
 
     def table(self) -> Table:
-        """A row for each reason and each node: its `kind`, `name` and `weight`."""
+        """Returns a row for each reason and each node, with its `kind`, `name` and `weight`."""
         terms = self.reasons.terms if self.reasons and self.has_reasons else []
         rows = [("concept", term.label, term.value) for term in terms]
         for node in self.chain.nodes if self.chain else ():
@@ -65,17 +65,20 @@ class Explanation(Displayed):
 
     @property
     def correct(self) -> bool | None:
-        """Whether the prediction is the label; `None` without one."""
+        """Says whether the prediction is the label; `None` without a label."""
         return None if self.label is None else self.label == self.prediction
 
     @property
     def has_reasons(self) -> bool:
-        """Whether `reasons` are the prediction's. They are otherwise the best fitted class's."""
+        """Says whether `reasons` explain the predicted class.
+
+        If that class was not fitted, they explain the leading class among those that were.
+        """
         return self.reasons is not None and self.reasons.class_name == self.prediction
 
     @property
     def conclusion(self) -> str | None:
-        """What the concepts say, in words."""
+        """Puts the concepts' reasons and contrast into words; `None` if there are none."""
         if self.reasons is None or self.contrast is None:
             return None
         if not self.has_reasons:
@@ -87,7 +90,7 @@ class Explanation(Displayed):
 
     @property
     def text(self) -> str:
-        """The chain's narrative, the concepts' reasons, and what the audit knows of this answer."""
+        """Joins the chain's narrative, the concepts' reasons and what the audit found about it."""
         narrative = self.chain.narrative if self.chain else None
         if self.found == []:
             return (
@@ -100,7 +103,7 @@ class Explanation(Displayed):
         return "\n\n".join(filter(None, (preface, narrative, self.conclusion, audited)))
 
     def to_json(self) -> dict[str, Any]:
-        """Everything but the pictures, as plain values."""
+        """Returns everything but the pictures, as plain values."""
         plain = ("image", "prediction", "logit", "probability", "found", "label", "correct", "text")
         return {
             "format_version": FORMAT_VERSION,
@@ -115,17 +118,25 @@ class Explanation(Displayed):
 
 
 def _direction(weight: np.ndarray, predicted: int, label: int) -> np.ndarray:
-    """Among the features, from the label, or else the mean class, to the prediction."""
+    """Returns the direction in feature space that favours the predicted class over the label.
+
+    If the prediction is right or there is no label, it is set against the mean class.
+    """
     rows = class_directions(weight)
     return rows[predicted] - (0 if label in (UNLABELLED, predicted) else rows[label])
 
 
 def _misread(maps: dict[str, np.ndarray], focus: Focus) -> list[str]:
-    """Concepts that act on a mark without naming one: an encoder reads a logo's letters."""
+    """Lists the concepts that act mostly on a decisive mark, but are not names of marks.
+
+    These are doubtful, since an encoder reads the letters of a logo.
+    """
     if not focus.decisive or focus.name not in marks.NAMES or focus.box == WHOLE:
         return []
     on_mark = [
-        name for name, own in maps.items() if own.max() > 0 and share_inside(own, focus.box) > 0.5
+        name
+        for name, concept_map in maps.items()
+        if concept_map.max() > 0 and share_inside(concept_map, focus.box) > 0.5
     ]
     return [name for name in on_mark if name not in marks.NAMES]
 

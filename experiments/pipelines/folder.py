@@ -1,4 +1,4 @@
-"""An open work folder: what it remembers, and the results that are its own."""
+"""Opens a work folder, and reads and stores its settings and its own fit, audit and atlas."""
 
 import contextlib
 import os
@@ -33,7 +33,7 @@ from .requests import Request
 
 
 def _claims(suspects: list[Finding]) -> list[tuple[str, str]]:
-    """Lists what explanations repeat of an audit's suspects."""
+    """Lists each suspect's class and description, which are what explanations repeat of it."""
     return sorted({(suspect.class_name, suspect.described) for suspect in suspects})
 
 
@@ -85,12 +85,17 @@ class WorkFolder:
         return self._first_release.remembered
 
     def open_model(self, settings: ModelSettings) -> OpenModel:
+        """Opens a model lazily, and tells it the remembered folders in which to look for photos."""
         remembered = self.remembered()
         known_photos = {remembered.images, remembered.probe_images}
         return OpenModel.open(self._loader, settings, sorted(filter(None, known_photos)))
 
     def _store(self, settings: Remembered | None, digests: Mapping[str, str]) -> bool:
-        """Writes `run.json`, keeping others' digests. Says whether an input has changed."""
+        """Writes `run.json`, and says whether the digest of a known input has changed.
+
+        The new digests are laid over the stored ones, which other runs may have added to. With
+        `settings` of `None`, the stored settings stay.
+        """
         with self.owner.alone():
             before = self.remembered()
             latest = {**before.digests, **digests}
@@ -101,7 +106,7 @@ class WorkFolder:
         return any(latest[name] != then for name, then in before.digests.items())
 
     def record(self, digests: Mapping[str, str]) -> None:
-        """Notes the present digests of some inputs, and remembers no setting."""
+        """Stores the present digests of some inputs, and leaves the settings as they are."""
         if digests and self._store(None, digests):
             self.changed()
 
@@ -133,7 +138,7 @@ class WorkFolder:
             self.owner.update_json(RECEIPT_FILE, intake.receipt.to_json(made_from))
 
     def changed(self) -> None:
-        """Tells whoever keeps the site that it has to follow."""
+        """Calls `on_change`, so that the pages are brought up to date with the results."""
         self._on_change(self.path)
 
     def changed_inputs(self, made_from: Mapping[str, Any]) -> list[str]:
@@ -141,21 +146,29 @@ class WorkFolder:
         return changed_inputs(made_from, self.remembered())
 
     def stored_fit(self) -> ConceptFit | None:
+        """Reads the folder's fit, if any, and mends class names that version 1 got wrong."""
         fit, corrected = stored_fit(self.path), self._first_release and self._first_release.fit
         if fit and corrected and fit.settings["key"] == corrected.settings["key"]:
             return corrected
         return fit
 
     def replacing_fit(self, key: str) -> None:
-        """Outdates what was built on the fit. Call it before the new fit takes its place."""
+        """Marks what was built on the stored fit as out of date, by recording the new fit's key.
+
+        Call it before the new fit takes its place.
+        """
         self._store(None, {FIT: key})
 
     def stored_audit(self) -> Audit | None:
+        """Reads the folder's audit, or returns `None` if it has none."""
         path = self.path / AUDIT_FILE
         return Audit.load(path) if path.exists() else None
 
     def suspects(self, fingerprint: str) -> list[Finding]:
-        """Lists the proved suspects of the folder's audit, if that is current and of this model."""
+        """Lists the suspects of the folder's audit that the model was shown to rely on.
+
+        The list is empty if the audit is missing, damaged, out of date or of another model.
+        """
         try:
             audit = self.stored_audit()
         except DamagedFileError as error:
@@ -168,6 +181,7 @@ class WorkFolder:
         return [suspect for suspect in audit.suspects if suspect.followed]
 
     def store_audit(self, audit: Audit) -> None:
+        """Writes the folder's audit. If its suspects have changed, what used them becomes stale."""
         try:
             earlier = self.stored_audit()
         except DamagedFileError:
@@ -188,6 +202,7 @@ class WorkFolder:
             return None
 
     def store_atlas(self, atlas: Atlas) -> None:
+        """Writes the folder's atlas. If its patches have changed, what used them becomes stale."""
         earlier, new = self.stored_atlas(), atlas.stored()
         if earlier is not None and earlier.index.content != new.index.content:
             logger.info("This replaces the work folder's earlier atlas.")

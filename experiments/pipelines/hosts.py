@@ -1,4 +1,4 @@
-"""Sharing a work folder: the hosts of one job meet there, and other runs take turns."""
+"""Coordinates a shared work folder: the hosts of one job meet there, and other runs take turns."""
 
 import contextlib
 import secrets
@@ -16,7 +16,7 @@ from ..workdir.owner import Owner
 
 @contextlib.contextmanager
 def hosts_together(owner: Owner) -> Iterator[None]:
-    """All hosts enter at about the same time, and none leaves before the slowest has finished.
+    """Makes all hosts enter a block together, and leave it only when the slowest has finished.
 
     They wait in the folder, since a collective gives up on a host that is late. If one dies, JAX
     stops the others.
@@ -38,7 +38,11 @@ def holds_on_all_hosts(votes: Sequence[bool]) -> list[bool]:
 
 
 def turn_in(workdir: PathLike, shard: tuple[int, int] = (0, 1)) -> AbstractContextManager[None]:
-    """One run at a time works in a folder. The hosts and shards of one job do so together."""
+    """Returns a context that waits until no other run works in a folder, and then locks it.
+
+    The hosts and shards of one job work together, and so take no lock. It raises at once if a
+    user's file is in the way.
+    """
     owner = Owner(workdir)
     owner.check()
     is_share = shard[1] > 1 or jax.distributed.is_initialized()

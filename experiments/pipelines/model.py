@@ -1,4 +1,4 @@
-"""A classifier as one request reads it, behind its work folder's cache."""
+"""Opens a classifier with the settings of one request, behind its work folder's cache."""
 
 import contextlib
 import dataclasses
@@ -37,11 +37,12 @@ class ModelLoader:
     def __init__(self, cache: Cache, model: Any, preprocess: Any, batch_size: int | None):
         self.cache, self.batch_size = cache, batch_size
         self._model, self._preprocess = model, preprocess
-        # A classifier is needed as it was given, and as its photos have shown it to be.
+        # Two are kept: the classifier as it was given, and with settings inferred from its photos.
         self._classifier = functools.lru_cache(2)(self._new_classifier)
         self._encoder = functools.lru_cache(1)(self._new_encoder)
 
     def has_model(self, settings: ModelSettings) -> bool:
+        """Says whether there is a classifier, named in the settings or given as an object."""
         return settings.model is not None or self._model is not None
 
     def _contents(self, spec: str | None, checkpoint: str | None = None) -> str:
@@ -52,9 +53,11 @@ class ModelLoader:
     def _new_classifier(
         self, name: str | None, checkpoint: str | None, choice: ModelChoice, _contents: str
     ) -> LazyClassifier:
+        """Builds a lazy classifier. `_contents` only serves as part of the LRU cache's key."""
         return LazyClassifier(self.cache, name or self._model, checkpoint, self._preprocess, choice)
 
     def classifier(self, settings: ModelSettings, choice: ModelChoice) -> LazyClassifier:
+        """Returns the lazy classifier for some settings, reusing one whose files are unchanged."""
         if not self.has_model(settings):
             workdir = self.cache.owner.root
             raise ValueError(f"No model was given (--model), and {workdir} has none stored.")
@@ -62,13 +65,16 @@ class ModelLoader:
         return self._classifier(settings.model, settings.checkpoint, choice, contents)
 
     def _new_encoder(self, spec: str, trusted: bool, _contents: str) -> LazyEncoder:
+        """Builds a lazy encoder. `_contents` only serves as part of the LRU cache's key."""
         return LazyEncoder(self.cache, spec, trusted)
 
     def encoder(self, spec: str, trusted: bool) -> LazyEncoder:
+        """Returns the lazy encoder of a name, reusing the last one if its files are unchanged."""
         return self._encoder(spec, trusted, self._contents(spec))
 
     @functools.cached_property
     def entailment(self) -> entailment.Entailment:
+        """Gives the pretrained entailment model, which tells which atoms mean the same."""
         return entailment.pretrained_entailment(self.cache)
 
 
@@ -98,7 +104,11 @@ class OpenModel:
     def open(
         cls, loader: ModelLoader, settings: ModelSettings, known_photos: Sequence[str] = ()
     ) -> "OpenModel":
-        """Reads the class names afresh, and drops what photos have shown about another model."""
+        """Opens a model, and reads its class names afresh from their file.
+
+        Settings that were inferred from photos are dropped if they were for another model, or if
+        the user has since given their own.
+        """
         if settings.class_names:
             names = reread(NameList(settings.class_names, settings.class_names_file), read_classes)
             settings = settings.replace(class_names=names.names)
@@ -108,6 +118,7 @@ class OpenModel:
         return model
 
     def _settled_holds(self) -> bool:
+        """Says whether the settings that were inferred from photos still apply to this model."""
         settled = self.settings.settled
         if any(getattr(self.settings, name, None) for name in settled.choice_changes):
             return False  # the user has since said otherwise
@@ -117,10 +128,11 @@ class OpenModel:
             return settled.fingerprint == self._as_given.fingerprint
 
     def with_settings(self, **changes: Any) -> "OpenModel":
+        """Returns a copy with some of its settings changed."""
         return dataclasses.replace(self, settings=self.settings.replace(**changes))
 
     def settling(self, changes: Mapping[str, Any], text: str | None = None) -> "OpenModel":
-        """Returns this model as its photos have shown it should be read. `text` says why."""
+        """Returns a copy with more settings inferred from its photos. `text` says why."""
         settled = self.settings.settled
         notes = (*settled.notes, text) if text else settled.notes
         fingerprint = self._as_given.fingerprint
@@ -130,15 +142,17 @@ class OpenModel:
 
     @property
     def to_remember(self) -> ModelSettings:
-        """Its settings, with the fingerprint that they give."""
+        """Gives the settings to store, with the fingerprint of the classifier that they load."""
         return self.settings.replace(fingerprint=self.classifier.fingerprint)
 
     @property
     def _as_given(self) -> LazyClassifier:
+        """Gives the classifier as the user described it, without any inferred settings."""
         return self.loader.classifier(self.settings, _choice(self.settings))
 
     @functools.cached_property
     def classifier(self) -> LazyClassifier:
+        """Gives the classifier, with the user's settings and those inferred from its photos."""
         choice = _choice(self.settings)._replace(**self.settings.settled.choice_changes)
         return self.loader.classifier(self.settings, choice)
 
@@ -154,9 +168,11 @@ class OpenModel:
 
     @functools.cached_property
     def cached(self) -> CachedModels:
+        """Gives the classifier and the encoder behind the work folder's cache."""
         return CachedModels(self.loader.cache, self.extractor, self.classifier, self.encoder)
 
     def _known_paths(self) -> list[Path]:
+        """Lists the photos in the `known_photos` folders, skipping a folder that cannot be read."""
         paths: list[Path] = []
         for folder in self.known_photos:
             with contextlib.suppress(OSError, ValueError):
@@ -168,7 +184,7 @@ class OpenModel:
         if given := self.settings.levels:
             return given
         if settled := self.settings.settled.levels:
-            if not all(covers(settled, own) for own in ranges):
+            if not all(covers(settled, value_range) for value_range in ranges):
                 assume(f"Some photos go beyond the levels {settled}, and are clipped. Give levels.")
             return settled
         has_model = self.loader.has_model(self.settings)
@@ -176,12 +192,12 @@ class OpenModel:
 
     def named_classes(self) -> Classes:
         """Gives the model's classes, by the user's names or else its own."""
-        own, names = Classes(self.classifier.aliases), self.settings.class_names
+        model_classes, names = Classes(self.classifier.aliases), self.settings.class_names
         if names and (label := self.settings.multi_label) is not None:
             outputs = Classes.named(names)
             name = outputs.names[outputs.index(label)]
             return Classes.named([f"no {name}", name])
-        return own.renamed(names) if names else own
+        return model_classes.renamed(names) if names else model_classes
 
     def classes(self) -> Classes:
         """Gives the `named_classes`; for a model without names, those that class folders gave."""
@@ -194,7 +210,7 @@ class OpenModel:
         return reading.classes
 
     def to_explain(self, source: str, photos: list[Photo], label: str | int | None) -> PhotoSet:
-        """Labels some photos for explaining: all with `label`, or else each by its folder."""
+        """Labels photos that are to be explained: all with `label`, or else each by its folder."""
         classes = self.classes()
         if label is None:
             has_flags = any(photo.flags for photo in photos)

@@ -1,4 +1,7 @@
-"""What a command is to do, with nothing left open. `resolving` builds these."""
+"""Defines requests, which say what a command is to do with every setting filled in.
+
+`resolving` builds them.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -21,7 +24,7 @@ _UNRECORDED |= {"fingerprint", "settled", "folder_names", "label_outputs"}
 
 
 class Memory(NamedTuple):
-    """What a request owes to the work folder's memory, and what it leaves there."""
+    """The remembered settings that a request used or dropped, and those that it will store."""
 
     after: Remembered  # to be stored once the request has proved usable, so that no typo is kept
     recalled: tuple[str, ...] = ()  # as in "checkpoint=tuned.pt"
@@ -29,7 +32,7 @@ class Memory(NamedTuple):
 
     @property
     def lines(self) -> list[str]:
-        """Both lists as sentences, for the receipt."""
+        """Words the recalled and the forgotten settings as sentences, for the receipt."""
         lines = []
         if self.recalled:
             lines.append(f"Remembered from an earlier command: {', '.join(self.recalled)}.")
@@ -39,13 +42,14 @@ class Memory(NamedTuple):
 
 
 def _recorded(record: object) -> dict[str, Any]:
+    """Converts a dataclass to JSON values, without the fields that results do not record."""
     fields = vars(record).items()
     return {name: to_plain(value) for name, value in fields if name not in _UNRECORDED}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Request:
-    """What every request has."""
+    """The base of all requests: the model's settings, and what the work folder remembers."""
 
     model: ModelSettings | None  # None for a fit of arrays
     memory: Memory
@@ -66,6 +70,8 @@ class PhotosRequest(Request):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PhotoFitRequest(PhotosRequest):
+    """A request to fit CBM-zero on photos."""
+
     bank: NameList | None  # None for annotations, or for the built-in words
     inputs: FitInputs
     options: FitOptions
@@ -73,6 +79,8 @@ class PhotoFitRequest(PhotosRequest):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ArrayFitRequest(Request):
+    """A request to fit CBM-zero on arrays that the user already has."""
+
     array_data: str | Mapping[str, Any]  # their file, or the arrays themselves
     needs_embeddings: bool  # a power was given, which does nothing to given targets
     inputs: FitInputs
@@ -84,12 +92,17 @@ FitRequest = PhotoFitRequest | ArrayFitRequest
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AuditRequest(PhotosRequest):
+    """A request to audit a model for shortcuts on some photos."""
+
     inputs: AuditInputs
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RepairRequest(PhotosRequest):
-    """At most one of `finding`, `concept` and `channel` is set; none means the first suspect."""
+    """A request for a checkpoint whose last layer ignores a finding, a concept or a channel.
+
+    At most one of `finding`, `concept` and `channel` is set; none means the first suspect.
+    """
 
     finding: int | None
     concept: str | None
@@ -101,12 +114,16 @@ class RepairRequest(PhotosRequest):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AtlasRequest(PhotosRequest):
+    """A request to build an atlas from probe photos."""
+
     options: AtlasOptions
     most_probes: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExplainRequest(Request):
+    """A request to explain the predictions for a photo or a folder of photos."""
+
     model: ModelSettings
     images: str
     label: str | int | None
@@ -119,6 +136,8 @@ class ExplainRequest(Request):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BankRequest(Request):
+    """A request to make a concept bank."""
+
     model: ModelSettings
     source: str
     images: str | None

@@ -1,4 +1,4 @@
-"""Building a request from what was given and what the work folder remembers."""
+"""Builds a request from what was given and what the work folder remembers."""
 
 import dataclasses
 import functools
@@ -56,11 +56,12 @@ _LONGEST_VALUE = 60  # characters, in the receipt
 
 
 def _is_empty(value: Any) -> bool:
+    """Says whether a value is an empty text, list or tuple, which clears a setting."""
     return isinstance(value, str | list | tuple) and not value
 
 
 def _storable(name: str, value: Any) -> Any:
-    """Makes a path absolute and a list a tuple."""
+    """Converts an argument for storing: a file's path becomes absolute, and a list a tuple."""
     if isinstance(value, str | os.PathLike):
         return absolute(value) if name in _FILES else os.fspath(value)
     if isinstance(value, np.generic):
@@ -71,7 +72,10 @@ def _storable(name: str, value: Any) -> Any:
 
 
 def overridden(record: Record, given: Mapping[str, Any]) -> Record:
-    """Lays given values over a record's. `None` keeps one, and an empty one resets it."""
+    """Returns a dataclass with given values in place of its own.
+
+    A given `None` keeps the field's value, and an empty value resets it to its default.
+    """
     changes = {}
     for field in dataclasses.fields(record):
         if (value := given.get(field.name)) is not None:
@@ -81,15 +85,16 @@ def overridden(record: Record, given: Mapping[str, Any]) -> Record:
     return dataclasses.replace(record, **changes)
 
 
-def _told(name: str, value: Any) -> str:
+def _setting_text(name: str, value: Any) -> str:
+    """Formats a setting as "name=value" for the receipt, without folders and cut to length."""
     text = ", ".join(map(str, value)) if isinstance(value, tuple) else without_folders(value)
     return f"{name}={text[:_LONGEST_VALUE]}{'…' if len(text) > _LONGEST_VALUE else ''}"
 
 
 def _recalled(record: Any, given: Mapping[str, Any]) -> list[str]:
-    """Lists the settings of a resolved record that could have been given, and were remembered."""
+    """Lists as "name=value" the settings that were remembered, rather than given or default."""
     return [
-        _told(field.name, getattr(record, field.name))
+        _setting_text(field.name, getattr(record, field.name))
         for field in dataclasses.fields(record)
         if field.name in given and given[field.name] is None
         if getattr(record, field.name) not in (field.default, DEFAULT_ENCODER)
@@ -97,8 +102,9 @@ def _recalled(record: Any, given: Mapping[str, Any]) -> list[str]:
 
 
 def atlas_options(last: AtlasOptions, given: AtlasArguments) -> AtlasOptions:
-    """Resolves an atlas's options. Masks and annotations go with their ranking, and naming a
-    preset resets all three.
+    """Resolves an atlas's options from the given ones and the last ones.
+
+    Masks and annotations go with their ranking, and naming a preset resets all three.
     """
     changes = dict(vars(given))
     if isinstance(given.layers, str):
@@ -111,9 +117,9 @@ def atlas_options(last: AtlasOptions, given: AtlasArguments) -> AtlasOptions:
 
 
 def _for_model(stored: Remembered, given: ModelArguments) -> Remembered:
-    """Lays a `Run`'s arguments over a work folder's settings.
+    """Returns a work folder's settings with a `Run`'s arguments laid over them.
 
-    Naming a model names all of it: an earlier checkpoint and its classes do not linger.
+    Naming a model replaces all of the earlier one: its checkpoint and classes do not linger.
     """
     settings, checkpoint = stored, absolute(given.checkpoint) if given.checkpoint else None
     if given.model is None:
@@ -151,11 +157,12 @@ def _without_classes(settings: Remembered) -> Remembered:
 
 
 def _is_by_photo(annotations: str) -> bool:
+    """Says whether a table of annotations has a row per photo, not per class, or is missing."""
     return not (os.path.exists(annotations) and read_annotations(annotations).by_class)
 
 
 def check_known_photos(images: str | None, workdir: Path) -> str:
-    """Passes on the path of remembered photos, and raises if there are none or they are gone."""
+    """Returns the path of remembered photos, and raises if there are none or they are gone."""
     if not images:
         raise ValueError(f"No photos were given (--images), and {workdir} has none stored.")
     if not os.path.exists(images):
@@ -167,7 +174,9 @@ def check_known_photos(images: str | None, workdir: Path) -> str:
 
 
 class Resolver:
-    """Builds the request of one command. It reads the work folder's memory once, and changes none.
+    """The builder of one command's request, which reads the remembered settings once.
+
+    It changes none of them.
 
     Args:
         checkpoint: One job's, in place of the `Run`'s.
@@ -181,7 +190,7 @@ class Resolver:
 
     @functools.cached_property
     def settings(self) -> Remembered:
-        """What the folder remembers, for the model that was given."""
+        """Gives the folder's remembered settings, adjusted to the model that was given."""
         settings, given = _for_model(self._stored, self._given), self._given
         if given.is_object and settings.fingerprint:
             # An object has no name to go by, so it inherits only if it is the model that was here.
@@ -229,27 +238,34 @@ class Resolver:
         return then == photos_digest(self._folder.cache, list_splits(images).train)
 
     def _with_photos(self, images: str, given: Mapping[str, Any]) -> tuple[Remembered, list[str]]:
-        """Turns the settings to some photos. Also lists what had to go with the earlier ones."""
+        """Returns the settings for some photos, and a list of those that were dropped for them.
+
+        If the photos are not the last ones, the test photos, subjects, metadata and per-photo
+        annotations of the last ones are dropped.
+        """
         settings = self.settings
         fit, audit = settings.fit_inputs, settings.audit
-        belongings = {
+        tied_files = {
             "test_images": settings.test_images,
             "annotations": fit.annotations,
             "subject": audit.subject,
             "metadata": audit.metadata,
         }
-        belongings = {name: path for name, path in belongings.items() if path}
-        if not belongings or self._are_the_same(images, settings.images):
+        tied_files = {name: path for name, path in tied_files.items() if path}
+        if not tied_files or self._are_the_same(images, settings.images):
             return settings.replace(images=images), []
         if fit.annotations and _is_by_photo(fit.annotations):
             fit = dataclasses.replace(fit, annotations=None)
         else:
-            belongings.pop("annotations", None)
+            tied_files.pop("annotations", None)
         audit = dataclasses.replace(audit, subject=None, metadata=None)
-        forgotten = [_told(*pair) for pair in belongings.items() if given.get(pair[0]) is None]
-        return settings.replace(
-            images=images, test_images=None, fit_inputs=fit, audit=audit
-        ), forgotten
+        forgotten = [
+            _setting_text(name, path)
+            for name, path in tied_files.items()
+            if given.get(name) is None
+        ]
+        settings = settings.replace(images=images, test_images=None, fit_inputs=fit, audit=audit)
+        return settings, forgotten
 
     def _photos(self, given: Mapping[str, Any]) -> Memory:
         """Resolves the photos and test photos that a command was given."""
@@ -262,6 +278,7 @@ class Resolver:
         return Memory(settings, tuple(recalled), tuple(forgotten))
 
     def _recalled_of_model(self) -> list[str]:
+        """Lists the model's settings that were remembered rather than given."""
         return _recalled(self.settings.of_model, vars(self._given))
 
     def photos(self, images: Images | None, bank: NameList | None = None) -> PhotosRequest:
@@ -300,11 +317,14 @@ class Resolver:
         )
 
     def _fit_options(self, given: FitArguments) -> FitOptions:
-        """Naming a preset names all of it: no earlier option lingers."""
+        """Lays the given fit options over the remembered ones; over the defaults with a preset."""
         return overridden(FitOptions() if given.preset else self._stored.fit_options, vars(given))
 
     def _array_fit(self, given: FitArguments) -> ArrayFitRequest:
-        """Arrays have classes of their own, so the model's settings stay as they are."""
+        """Resolves a fit of arrays.
+
+        Arrays have classes of their own, so the model's settings stay as they are.
+        """
         assert given.arrays is not None
         if given.places:
             raise ValueError("places needs photos, and does nothing with arrays.")
@@ -330,6 +350,7 @@ class Resolver:
         )
 
     def _photo_fit(self, given: FitArguments) -> PhotoFitRequest:
+        """Resolves a fit of photos, with either a bank or annotations as its concepts."""
         asked = dict(vars(given))
         if given.concepts is not None:
             if given.annotations and not _is_empty(given.concepts):
@@ -350,7 +371,7 @@ class Resolver:
             bank = self.bank(given.concepts)
             after = _with_bank(after, bank)
             if bank and given.concepts is None:
-                recalled += (_told("concepts", bank.file or bank.names),)
+                recalled += (_setting_text("concepts", bank.file or bank.names),)
         recalled += (*_recalled(inputs, asked), *_recalled(options, asked))
         return PhotoFitRequest(
             model=after.of_model,
@@ -410,14 +431,14 @@ class Resolver:
         settings, forgotten = self.settings, []
         images, last = self.images(given.images, are_probes=True), settings.atlas
         if last.annotations and not given.annotations:
-            is_outlived = not self._are_the_same(images, settings.probe_images)
-            if is_outlived and _is_by_photo(last.annotations):
-                forgotten.append(_told("annotations", last.annotations))
+            has_new_probes = not self._are_the_same(images, settings.probe_images)
+            if has_new_probes and _is_by_photo(last.annotations):
+                forgotten.append(_setting_text("annotations", last.annotations))
                 last = AtlasOptions(last.layers, preset=last.preset)
         options = atlas_options(last, given)
         recalled = self._recalled_of_model() + _recalled(options, vars(given))
         if given.images is None:
-            recalled.append(_told("images", images))
+            recalled.append(_setting_text("images", images))
         after = settings.replace(probe_images=images, atlas=options)
         memory = Memory(after, tuple(recalled), tuple(forgotten))
         return AtlasRequest(model=after.of_model, images=images, options=options, memory=memory)
@@ -431,7 +452,7 @@ class Resolver:
         if preset not in (None, options.preset):
             options = atlas_options(options, AtlasArguments(preset=preset))
         images = settings.probe_images or settings.images or ""
-        recalled = *self._recalled_of_model(), _told("images", images)
+        recalled = *self._recalled_of_model(), _setting_text("images", images)
         return AtlasRequest(
             model=settings.of_model,
             images=images,
@@ -469,4 +490,5 @@ class Resolver:
 
 
 def _with_bank(settings: Remembered, bank: NameList | None) -> Remembered:
+    """Returns the settings with a bank's concepts and file, or without any for `None`."""
     return settings.replace(concepts=bank and bank.names, concepts_file=bank and bank.file)

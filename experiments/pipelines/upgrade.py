@@ -1,4 +1,4 @@
-"""What the first release left undone in a work folder, where mending it takes the model.
+"""Upgrades what the first release stored in a work folder, where that takes the model.
 
 `workdir.upgrades` has the upgrades that need only a file's own content.
 """
@@ -33,13 +33,13 @@ from .concepts.fitting import store_fit, stored_fit
 from .concepts.named import ConceptFit
 from .model import ModelLoader, OpenModel
 
-# It named the classes of a five-class model without a checkpoint after these letters.
+# The first release named the classes of a five-class model without a checkpoint by these letters.
 _LETTERS = "atlas"
 _PROCESSES = {"blur": "blur", "noise": "noise or grain"}
 
 
 class FirstRelease(NamedTuple):
-    """A work folder of format version 1, as it should have been stored."""
+    """The settings and fit of a work folder of format version 1, with their mistakes mended."""
 
     remembered: Remembered
     fit: ConceptFit | None = None  # under its true class names, if the stored one had others
@@ -52,11 +52,13 @@ def first_release(loader: ModelLoader, stored: Remembered) -> FirstRelease:
         fit = stored_fit(workdir)
     settings, corrected = _completed(workdir, stored, fit), fit
     if not settings.class_names and (settings.folder_names or _is_lettered(fit)):
-        if (own := _own_classes(loader, settings)) is not None:
-            names = _true_folder_names(settings, fit, own)
+        if (model_classes := _own_classes(loader, settings)) is not None:
+            names = _true_folder_names(settings, fit, model_classes)
             settings = settings.replace(folder_names=names)
             if fit is not None and fit.settings.get("fingerprint") == settings.fingerprint:
-                corrected = _renamed(fit, (Classes.named(names) if names else own).aliases)
+                corrected = _renamed(
+                    fit, (Classes.named(names) if names else model_classes).aliases
+                )
                 if corrected is not fit:
                     _store_renamed(workdir, corrected)
         elif fit is not None and not settings.folder_names:
@@ -85,7 +87,11 @@ def _fingerprint(workdir: Path, fit: ConceptFit | None) -> str | None:
 
 
 def _chosen_classes(settings: Remembered, fit: ConceptFit) -> tuple[int, ...] | None:
-    """The fit's classes, unless they are just all of the model's or those of the folders."""
+    """Infers which classes the user chose for a fit.
+
+    It returns `None` if the fit has as many as the model or the class folders, which are the
+    defaults.
+    """
     folders: set[str | None] = set()
     if settings.images is not None:
         with contextlib.suppress(OSError, ValueError):
@@ -95,7 +101,10 @@ def _chosen_classes(settings: Remembered, fit: ConceptFit) -> tuple[int, ...] | 
 
 
 def _completed(workdir: Path, settings: Remembered, fit: ConceptFit | None) -> Remembered:
-    """Version 1 kept the fit's options and the model's fingerprint only in its results."""
+    """Fills in the fit's options and classes, and the model's fingerprint, from the results.
+
+    Version 1 kept them only there.
+    """
     settings = settings.replace(fingerprint=_fingerprint(workdir, fit))
     if fit is None:
         return settings
@@ -108,26 +117,30 @@ def _completed(workdir: Path, settings: Remembered, fit: ConceptFit | None) -> R
 
 
 def _is_lettered(fit: ConceptFit | None) -> bool:
+    """Says whether the first release misnamed a fit's classes after `_LETTERS`."""
     if fit is None or fit.settings.get("model_classes") != len(_LETTERS):
         return False
     return fit.class_aliases == [[_LETTERS[output]] for output in fit.outputs]
 
 
 def _true_folder_names(
-    settings: Remembered, fit: ConceptFit | None, own: Classes
+    settings: Remembered, fit: ConceptFit | None, model_classes: Classes
 ) -> tuple[str, ...] | None:
-    """In version 1, any class folders could rename classes that had names already."""
-    if any(own.aliases) and settings.checkpoint is None:
+    """Returns the class names that folders rightly gave, or `None` if the model's own hold.
+
+    In version 1, any class folders could rename classes that had names already.
+    """
+    if any(model_classes.aliases) and settings.checkpoint is None:
         return None
-    if fit is not None and not _is_lettered(fit) and len(fit.outputs) == len(own):
+    if fit is not None and not _is_lettered(fit) and len(fit.outputs) == len(model_classes):
         by_output = dict(zip(fit.outputs, fit.class_aliases, strict=True))
-        if all(by_output.values()) and not any(own.aliases):
-            return tuple(by_output[output][0] for output in range(len(own)))
+        if all(by_output.values()) and not any(model_classes.aliases):
+            return tuple(by_output[output][0] for output in range(len(model_classes)))
     return settings.folder_names
 
 
 def _renamed(fit: ConceptFit, aliases: Sequence[Sequence[str]]) -> ConceptFit:
-    """The fit under the model's true class names; itself if it has them.
+    """Returns the fit under the model's true class names; the same object if it has them.
 
     Its arrays never depended on names. Accuracy and X-Factuality did, so they are dropped.
     """
@@ -149,6 +162,7 @@ def _renamed(fit: ConceptFit, aliases: Sequence[Sequence[str]]) -> ConceptFit:
 
 
 def _store_renamed(workdir: Path, fit: ConceptFit) -> None:
+    """Warns that a fit's classes were misnamed, and stores it under their true names."""
     logger.warning(
         "An earlier release misnamed the classes in %s. They are %s. Fit again for its accuracy.",
         workdir,
@@ -158,11 +172,13 @@ def _store_renamed(workdir: Path, fit: ConceptFit) -> None:
         store_fit(workdir, fit)
 
 
-def _first_cue(edit: dict[str, Any], audited: AuditedSet, controls: list[str]) -> Cue:
+def _cue_from_version_1(edit: dict[str, Any], audited: AuditedSet, controls: list[str]) -> Cue:
     """Converts an edit of format version 1, which named its photos and had no controls."""
     keys = dict(zip(audited.names, audited.keys, strict=True))
     if "masks" in edit:
-        masks = {keys[name]: mask_from(own) for name, own in edit["masks"].items() if name in keys}
+        masks = {
+            keys[name]: mask_from(mask) for name, mask in edit["masks"].items() if name in keys
+        }
         return Region(list(masks), controls, masks)
     donors, amount = [keys[name] for name in edit["images"] if name in keys], edit["amounts"][0]
     if edit["change"] in _PROCESSES:
@@ -177,7 +193,7 @@ def cue_of(finding: Finding, audited: AuditedSet) -> Cue:
     if "aspect" in finding.edit:
         return read_cue(finding.edit)
     index = audited.class_names.index(finding.class_name)
-    cue = _first_cue(finding.edit, audited, audited.controls(index))
+    cue = _cue_from_version_1(finding.edit, audited, audited.controls(index))
     recipients = audited.outsiders(index)[: 12 * ROUND]
     if cue.donors and recipients:
         tried = audited.trial(index, cue, recipients).run(cue, recipients, [], among=1)

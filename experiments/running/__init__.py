@@ -1,1 +1,1 @@
-"""`Run`, and the steps from each kind of request to its stored result."""
+"""Holds `Run`, and the steps from each kind of request to its stored result."""

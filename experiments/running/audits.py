@@ -1,4 +1,4 @@
-"""From a request for an audit, or for a repair, to its stored result."""
+"""Carries out a request for an audit or a repair, and stores its result."""
 
 from pathlib import Path
 
@@ -37,7 +37,10 @@ def audit(folder: WorkFolder, request: AuditRequest) -> Audit:
 
 
 def _audit_to_repair(folder: WorkFolder, number: int | None) -> Audit:
-    """Reads the audit whose finding is to be repaired. `check_matches` compares its photos."""
+    """Reads the audit whose finding is to be repaired, and checks the model and the number.
+
+    Its photos are compared later, by `check_matches`.
+    """
     stored = folder.stored_audit()
     if stored is None or {MODEL, CLASS_NAMES, LEVELS} & {*folder.changed_inputs(stored.made_from)}:
         raise ValueError(
@@ -90,7 +93,11 @@ def _other_target(
 
 
 def _default_output(folder: WorkFolder, intake: Intake) -> str:
-    """Names the new checkpoint. safetensors has no room for what lies around a state dict."""
+    """Returns the path of the repaired checkpoint, where the user has named none.
+
+    It is a safetensors file, unless the original holds other things around its state dict, for
+    which safetensors has no room.
+    """
     classifier = intake.model.classifier
     is_nested = classifier.account.is_nested
     suffix = Path(classifier.checkpoint or "").suffix if is_nested else ".safetensors"
@@ -102,7 +109,7 @@ def repair(folder: WorkFolder, request: RepairRequest) -> Repair:
     intake = take_in(folder.open_model(request.model), request)
     folder.accept(request, intake)
     output, classifier = request.output or _default_output(folder, intake), intake.model.classifier
-    # Both refuse before the long work.
+    # An existing output, or a model that cannot be saved, should raise before the long work.
     check_new(output)
     weight, bias = classifier.head
     classifier.loaded.checkpoint((0.5 * weight, bias), "")

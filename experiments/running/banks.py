@@ -1,4 +1,4 @@
-"""From a request for a concept bank to its files."""
+"""Carries out a request for a concept bank, and writes its files."""
 
 from pathlib import Path
 
@@ -19,7 +19,11 @@ from ..pipelines.requests import BankRequest, PhotosRequest
 
 
 def _class_names(model: OpenModel, request: BankRequest) -> list[str]:
-    """Lists the given names; else the class folders', by the model's names if there is one."""
+    """Lists the names of the classes that a bank is for.
+
+    They are the given names, or else the class folders', under the model's names if there is a
+    model. Without photos, they are all of the model's.
+    """
     settings, images = model.settings, request.images
     if settings.class_names:
         return list(settings.class_names)
@@ -36,6 +40,7 @@ def _class_names(model: OpenModel, request: BankRequest) -> list[str]:
 def _from_language_model(
     folder: WorkFolder, request: BankRequest, classes: list[str], endpoint: Endpoint | None
 ) -> Bank:
+    """Has a language model rate concepts for each class: the given ones, or ones it proposes."""
     if endpoint is None:
         raise ValueError('The source "llm" needs an endpoint.')
     require_bridge("openai")
@@ -50,6 +55,7 @@ def _from_language_model(
 
 
 def _new_bank(folder: WorkFolder, request: BankRequest, endpoint: Endpoint | None) -> Bank:
+    """Builds a bank from the source that the request names."""
     if request.source in ("cub", "awa"):
         return {"cub": cub_bank, "awa": awa_bank}[request.source](str(request.path))
     model = folder.open_model(request.model)

@@ -1,4 +1,4 @@
-"""From a request for an atlas, or for explanations, to its result."""
+"""Carries out a request for an atlas or for explanations."""
 
 from typing import Any
 
@@ -48,7 +48,7 @@ def build_atlas(
 def survey_share(
     folder: WorkFolder, request: AtlasRequest, backend: Backend, shard: tuple[int, int]
 ) -> int:
-    """Does an atlas's work on every nth photo. Returns how many could be read."""
+    """Caches what an atlas needs of every nth photo. Returns how many could be read."""
     intake = take_in_share(folder.open_model(request.model), request)
     probes = intake.dataset.train.shard(*shard)
     count = AtlasBuilder(intake.model).prepare(probes, request.options, backend)
@@ -81,7 +81,10 @@ def current_atlas(
 
 
 def _keep_new_words(folder: WorkFolder, atlas: Atlas) -> None:
-    """Saves the channels that were described on the way, unless that would drop other words."""
+    """Saves the atlas if it has changed, as when an explanation has described channels.
+
+    It does not if that would drop the descriptions of another describer.
+    """
     stored, now = folder.stored_atlas(), atlas.stored()
     has_other_words = stored and stored.describer != now.describer and stored.channels
     if not has_other_words and stored != now:
@@ -91,7 +94,10 @@ def _keep_new_words(folder: WorkFolder, atlas: Atlas) -> None:
 def _provenance(
     folder: WorkFolder, request: ExplainRequest, model: OpenModel, built_on: list[str]
 ) -> dict[str, Any]:
-    """Gives what an explanation records. `built_on` lists the folder's results that it uses."""
+    """Returns an explanation's record of its origin: the photos, request and inputs' digests.
+
+    `built_on` lists the work folder's results that it uses.
+    """
     remembered = folder.remembered()
     digests = model_digests(model.to_remember)
     digests |= {name: remembered.digests.get(name, UNKNOWN) for name in built_on}

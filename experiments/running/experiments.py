@@ -1,4 +1,4 @@
-"""From the arguments of `coe evaluate` to an experiment's stored results."""
+"""Runs the experiment that the arguments of `coe evaluate` name, and stores its results."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -76,6 +76,7 @@ class ExperimentArguments:
 
 
 def _made_for_another_bank(path: Path) -> ValueError:
+    """Builds the error for a table in the work folder that is not for the concepts in use."""
     flag = "test_list" if path.stem == "test" else path.stem
     return ValueError(
         f"{path} was made for another bank than the concepts in use. Give the right table as "
@@ -84,12 +85,14 @@ def _made_for_another_bank(path: Path) -> ValueError:
 
 
 class _Experiment:
-    """One experiment, in a method of its name. It leaves the work folder's settings as they are.
+    """The runner of one experiment, with a public method for each name in `EXPERIMENTS`.
+
+    It leaves the work folder's settings as they are.
 
     Attributes:
         origin: What its results are to name as their origin. It grows as inputs are read.
-        digests: Those of the files that have been read.
-        of_the_folder: Those of the model and the bank, if they are the work folder's own.
+        digests: The digests of the files that have been read.
+        of_the_folder: The digests of the model and the bank, if they are the work folder's own.
     """
 
     def __init__(self, folder: WorkFolder, given: ExperimentArguments, backend: Backend):
@@ -112,7 +115,10 @@ class _Experiment:
         return str(given) if given else None
 
     def _check_validity(self, concepts: Sequence[str]) -> None:
-        """Raises for a concept that the bank's table lacks: it would be valid for no class."""
+        """Raises if the bank's validity table is used, and lacks one of these concepts.
+
+        Such a concept would be valid for no class.
+        """
         table = self._bank.with_stem("validity")
         if not self._given.fit.validity and table.exists():
             known = {name_key(name) for name in read_concepts(self._bank)}
@@ -120,8 +126,10 @@ class _Experiment:
                 raise _made_for_another_bank(table)
 
     def _note_model(self, model: OpenModel) -> None:
+        """Adds a model to the origin, with its digests if it is the work folder's own."""
         note(model.classifier.assumptions)
-        names = [*filter(None, [self.origin.get("model")]), model.classifier.name]
+        earlier = self.origin.get("model")
+        names = [earlier, model.classifier.name] if earlier else [model.classifier.name]
         self.origin |= {
             "model": ", ".join(dict.fromkeys(names)),
             "checkpoint": model.settings.checkpoint,
@@ -131,11 +139,12 @@ class _Experiment:
             self.of_the_folder |= digests
 
     def _splits(self, images: str, test_list: str | None) -> Splits:
+        """Splits photos into training and test photos, and adds their path to the origin."""
         self.origin["images"] = images
         test_images: Any = self._given.fit.test_images
         return Splits(*benchmark.split_photos(images, test_images, test_list), [])
 
-    def _taken_in(
+    def _labelled_photos(
         self, resolver: Resolver, images: str, splits: Splits
     ) -> tuple[OpenModel, PhotoSet]:
         """Labels some photos with a model's classes, as any command does."""
@@ -149,6 +158,7 @@ class _Experiment:
         return intake.model, intake.dataset
 
     def _arrays(self) -> FitData:
+        """Reads the data of --arrays, and records the file's path and digest."""
         fit, names = self._given.fit, self._folder.given.class_names
         inputs = {
             "array_concepts": fit.concepts,
@@ -164,6 +174,7 @@ class _Experiment:
         return benchmark.checked(data)
 
     def _concepts(self) -> Sequence[str]:
+        """Reads the given concepts, or else the work folder's, and adds the bank to the origin."""
         bank = self._resolver.bank(self._given.fit.concepts)
         if bank is None:
             raise ValueError(
@@ -193,7 +204,7 @@ class _Experiment:
         images = self._resolver.images(given.fit.images)
         splits = self._splits(images, self._table(given.test_list, "test"))
         if given.mlp_hidden is None:
-            model, dataset = self._taken_in(self._resolver, images, splits)
+            model, dataset = self._labelled_photos(self._resolver, images, splits)
         else:
             model, self.origin["model"] = self._resolver.model(), "a trained head"
             labels = distinct_labels(splits.train + splits.test)
@@ -228,7 +239,8 @@ class _Experiment:
         cache, others = self._folder.cache, self._given.encoders
         if self._given.fit.arrays:
             return sweeps.sweep_settings(cache, self._arrays(), {})
-        (model, photos), by_encoder = self._photos(), {}
+        model, photos = self._photos()
+        by_encoder = {}
         for name in dict.fromkeys([model.encoder.name, *others]) if others else ():
             encoded = benchmark.with_encoder(photos, model.extractor, LazyEncoder(cache, name))
             by_encoder[name] = benchmark.as_fit_data(encoded)
@@ -259,7 +271,9 @@ class _Experiment:
         if atlas.ranking != "mutual_information":
             atlas = dataclasses.replace(atlas, annotations=None)
         images = resolver.images(atlas.images, are_probes=True)
-        model, dataset = self._taken_in(resolver, images, self._splits(images, given.test_list))
+        model, dataset = self._labelled_photos(
+            resolver, images, self._splits(images, given.test_list)
+        )
         self.origin["encoder"] = model.encoder.name
         options = atlas_options(AtlasOptions(), atlas)
         study = ChainStudy(
@@ -268,7 +282,7 @@ class _Experiment:
         return study, dataset.test
 
     def cpe(self) -> Results:
-        """Compares the CPE of some models and rankings."""
+        """Compares the Concept Polysemanticity Entropy (CPE) of some models and rankings."""
         described = {}
         for name in self._given.models or [""]:
             for ranking in self._given.rankings or [""]:
@@ -277,11 +291,12 @@ class _Experiment:
         return entropies.compare_entropies(described)
 
     def descriptions(self) -> Results:
-        """Scores how well the channels' words predict them."""
+        """Scores how well the channels' words predict their responses to the test photos."""
         study, test = self._study()
         return study.descriptions(test)
 
     def _judged(self, cases: Sequence[judging.JudgedCase]) -> Results:
+        """Tabulates the judge's scores for some cases, under the name of the back end's model."""
         return judging.judge_results(cases, getattr(self._backend, "model", "local"))
 
     def judge(self) -> Results:
@@ -291,7 +306,8 @@ class _Experiment:
 
     def ratings(self) -> Results:
         """Does what `judge` does, and writes blinded pages on which people can do the same."""
-        given, (study, test) = self._given, self._study()
+        given = self._given
+        study, test = self._study()
         count = given.samples or _SAMPLES
         cases = study.cases(test, count)
         rated = study.cases(test, given.rated) if given.rated else cases

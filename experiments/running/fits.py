@@ -1,4 +1,4 @@
-"""From a request for a fit to the work folder's own fit, or to one of a sweep's."""
+"""Carries out a request for a fit: the work folder's own, or one of a sweep's."""
 
 import contextlib
 import dataclasses
@@ -34,7 +34,7 @@ from ..workdir.staleness import CLASS_NAMES, LEVELS, MODEL, Digests, file_input
 
 
 def check_effect(request: FitRequest, data: FitData) -> None:
-    """Refuses a power for arrays that hold their targets."""
+    """Raises if a power was given for arrays that hold their targets, where it does nothing."""
     if isinstance(request, ArrayFitRequest) and request.needs_embeddings and data.texts is None:
         raise ValueError("power does nothing here, since the targets are given as they are.")
 
@@ -59,7 +59,7 @@ def extract_hosts_share(folder: WorkFolder, request: FitRequest) -> None:
 
 
 def table_digests(folder: WorkFolder, files: Mapping[str, Any]) -> Digests:
-    """Digests the user's lists and tables, by their roles. What is no path is passed over."""
+    """Digests the user's lists and tables, by role. A value that is no existing path is skipped."""
     return {
         file_input(role, path, folder.path): digest(path_key(folder.cache, path))
         for role, path in files.items()
@@ -67,7 +67,8 @@ def table_digests(folder: WorkFolder, files: Mapping[str, Any]) -> Digests:
     }
 
 
-def _fits_tables(folder: WorkFolder, request: FitRequest) -> Digests:
+def _input_table_digests(folder: WorkFolder, request: FitRequest) -> Digests:
+    """Digests the files of concepts, classes, annotations and validity that a fit reads."""
     inputs = request.inputs
     bank = request.bank if isinstance(request, PhotoFitRequest) else None
     files = {
@@ -80,9 +81,13 @@ def _fits_tables(folder: WorkFolder, request: FitRequest) -> Digests:
 
 
 def _open_arrays(folder: WorkFolder, request: ArrayFitRequest, is_own: bool) -> FitJob:
+    """Reads the data of a fit from arrays, and remembers the request if `is_own`."""
     for line in request.memory.lines:
         logger.info("%s", line)
-    data, digests = array_data(request.array_data, request.inputs), _fits_tables(folder, request)
+    data, digests = (
+        array_data(request.array_data, request.inputs),
+        _input_table_digests(folder, request),
+    )
     check_effect(request, data)
     if isinstance(request.array_data, str):
         digests[file_input("arrays", request.array_data, folder.path)] = str(data.arrays_digest)
@@ -92,14 +97,15 @@ def _open_arrays(folder: WorkFolder, request: ArrayFitRequest, is_own: bool) -> 
 
 
 def _open_photos(folder: WorkFolder, request: PhotoFitRequest, is_own: bool) -> FitJob:
+    """Extracts the data of a fit from photos, and remembers the request if `is_own`."""
     intake = take_in(folder.open_model(request.model), request)
-    fitter, tables = PhotoFitter(intake.model.cached), _fits_tables(folder, request)
+    fitter, tables = PhotoFitter(intake.model.cached), _input_table_digests(folder, request)
     plan = fitter.plan(intake.dataset, request.bank, request.inputs)
     provenance = intake.provenance(request, tables)
     fingerprint = intake.model.classifier.fingerprint
     if is_own:
         folder.accept(request, intake, tables)
-    else:  # its model need not be the work folder's, and so goes by its file
+    else:  # its model need not be the work folder's, so its checkpoint's digest identifies it
         digests = provenance["digests"]
         for name in (MODEL, CLASS_NAMES, LEVELS):
             digests.pop(name, None)
@@ -122,7 +128,10 @@ def open_job(folder: WorkFolder, request: FitRequest, is_own: bool) -> FitJob:
 
 
 def _reusable(folder: WorkFolder, job: FitJob) -> ConceptFit | None:
-    """Returns the stored fit if it is this very one, on every host."""
+    """Returns the stored fit if every host finds it to be this job's, and otherwise `None`.
+
+    A damaged one is set aside.
+    """
     try:
         fit = folder.stored_fit()
     except DamagedFileError as error:
@@ -134,7 +143,10 @@ def _reusable(folder: WorkFolder, job: FitJob) -> ConceptFit | None:
 
 
 def _solve_and_store(folder: WorkFolder, job: FitJob) -> ConceptFit:
-    """Makes a new fit the folder's own. Hosts share the pass over the images, and one solves."""
+    """Solves a fit, and stores it as the work folder's own.
+
+    Several hosts share the pass over the images, and the first of them solves.
+    """
     logger.info("Fitting %d concepts on %d images", len(job.data.concepts), len(job.data.train))
     targets = None
     if jax.process_count() > 1:
@@ -169,7 +181,10 @@ def fit_own(folder: WorkFolder, request: FitRequest) -> ConceptFit:
 
 
 def fit_of(folder: WorkFolder, model: OpenModel, quietly: bool = False) -> ConceptFit | None:
-    """Reads the work folder's fit, to build on it. It raises if that is of another model."""
+    """Reads the work folder's fit, if it has one, and raises if that is of another model.
+
+    Unless `quietly` is set, it warns if the fit is out of date.
+    """
     fit = folder.stored_fit()
     if fit is None:
         return None
@@ -180,14 +195,14 @@ def fit_of(folder: WorkFolder, model: OpenModel, quietly: bool = False) -> Conce
 
 
 def required(folder: WorkFolder, fit: ConceptFit | None) -> ConceptFit:
-    """Passes the work folder's fit on, and raises if it has none."""
+    """Returns the fit that it is given, and raises `FileNotFoundError` if that is `None`."""
     if fit is None:
         raise FileNotFoundError(f"There is no fit at {folder.path / MODEL_FILE}.")
     return fit
 
 
 def with_notice(folder: WorkFolder, fit: ConceptFit) -> ConceptFit:
-    """Adds it to a fit's assumptions if the fit is out of date, and warns."""
+    """Returns a fit, and if it is out of date, warns and adds that to its assumptions."""
     if not (changed := folder.changed_inputs(fit.settings)):
         return fit
     text = f"The fit is from before its {' and '.join(changed)} changed; fit again."

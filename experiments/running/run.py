@@ -1,4 +1,4 @@
-"""The Python entry point: each command is a method of `Run`."""
+"""Defines `Run`, the Python entry point, which has a method for each command."""
 
 import dataclasses
 import functools
@@ -158,7 +158,7 @@ class Run:
 
     @_command
     def features(self, images: Images) -> tuple[list[str], np.ndarray]:
-        """The names of the readable photos, and their features, for use with `coe_jax`.
+        """Returns the names of the readable photos, and their features, for use with `coe_jax`.
 
         Args:
             images: A folder, or one photo.
@@ -219,7 +219,7 @@ class Run:
         validity_threshold: float | None = None,
         **options: Any,
     ) -> ConceptFit:
-        """As `fit`, from arrays that you already have.
+        """Fits CBM-zero as `fit` does, but from arrays that you already have.
 
         Args:
             arrays: An `.npz` file, a folder of `.npy` or `.npz` shards, or a mapping, with
@@ -242,7 +242,7 @@ class Run:
 
     @_command
     def fit_each(self, jobs: Sequence[Job], *, shard: tuple[int, int] = (0, 1)) -> Table:
-        """Does the jobs that are not done, keeps their fits under `fits`, and returns `list_jobs`.
+        """Fits each job that is not done, keeps the fits under `fits`, and returns `list_jobs`.
 
         A job that fails does not stop the others. With several hosts, all must call this.
 
@@ -255,7 +255,7 @@ class Run:
         return self.list_jobs(jobs, shard=shard)
 
     def list_jobs(self, jobs: Sequence[Job], *, shard: tuple[int, int] = (0, 1)) -> Table:
-        """Each job with its last `status`, "done" or why not, and its `folder` under `fits`.
+        """Lists each job with its last `status`, "done" or why not, and its `folder` in `fits`.
 
         Args:
             jobs: As for `fit_each`, and so is `shard`.
@@ -268,7 +268,9 @@ class Run:
 
     @_command
     def fit_job(self, job: Job) -> ConceptFit:
-        """One job as the work folder's own fit. With several hosts, all must call this.
+        """Fits one job, and stores it as the work folder's own fit.
+
+        With several hosts, all must call this.
 
         Args:
             job: As for `fit_each`.
@@ -304,12 +306,14 @@ class Run:
         return banks.make_bank(self.folder, request, endpoint)
 
     def load_fit(self) -> ConceptFit:
-        """The fit that the work folder holds."""
+        """Reads the work folder's fit. Raises if there is none, and warns if it is out of date."""
         return fits.with_notice(self.folder, fits.required(self.folder, self.folder.stored_fit()))
 
     @_command
     def concept_maps(self, image: Images, concepts: Sequence[str] | None = None) -> ConceptMaps:
-        """Where each concept acts: (concepts, rows, columns), over the photo as the model sees it.
+        """Maps where each concept acts in a photo, as (concepts, rows, columns).
+
+        The maps lie over the photo as the model sees it.
 
         The array's `method` says how to read it. With "exact", for a model that averages a
         spatial map, a map's mean is the concept's score. With "relevance", for any other, it
@@ -337,7 +341,9 @@ class Run:
         metadata: PathLike | None = None,
         decisions: PathLike | None = None,
     ) -> Audit:
-        """Finds what each class rests on, tries it on other photos, and writes `audit.json`.
+        """Audits the model for shortcuts, and writes `audit.json`.
+
+        It finds the cues that each class may rest on, and tries each on other photos.
 
         Args:
             images: As for `fit`. Give the training photos too: that is where a cue was learnt.
@@ -366,7 +372,9 @@ class Run:
         concept: str | None = None,
         channel: str | int | None = None,
     ) -> Repair:
-        """Writes a checkpoint whose last layer ignores one thing, and `repair.json`.
+        """Writes a checkpoint whose last layer ignores a finding, a concept or a channel.
+
+        It also writes `repair.json`.
 
         The repair of a finding that fails its own check raises `RepairFailedError`, and writes
         counter-examples in place of the checkpoint.
@@ -451,7 +459,7 @@ class Run:
 
     @_command
     def load_atlas(self, backend: Backend | None = None) -> Atlas:
-        """The atlas that explanations use, which is built from the known photos if there is none.
+        """Opens the atlas that explanations use, or builds one from the known photos if need be.
 
         Args:
             backend: As for `atlas`.

@@ -1,4 +1,4 @@
-"""From the jobs of a sweep to their stored fits."""
+"""Fits the jobs of a sweep, and stores each fit."""
 
 import dataclasses
 import functools
@@ -29,7 +29,10 @@ _FILES |= {"class_names"}
 
 
 def share_of(jobs: Sequence[FitArguments], index: int, count: int) -> list[FitArguments]:
-    """Takes a shard's jobs: neighbours, since those are the likeliest to share a pass."""
+    """Returns the jobs of one of `count` shards.
+
+    A shard takes neighbouring jobs, since those are the likeliest to share a pass over the data.
+    """
     shard_of((), index, count)
     return list(jobs[len(jobs) * index // count : len(jobs) * (index + 1) // count])
 
@@ -50,7 +53,7 @@ def _recorded(name: str, value: Any) -> Any:
 
 
 class Sweep:
-    """Some jobs in a work folder, whose own fit and settings they leave as they are."""
+    """The runner of several fits in a work folder, which leaves its own fit and settings alone."""
 
     def __init__(self, folder: WorkFolder):
         self._folder, self._resolver = folder, Resolver(folder)
@@ -69,9 +72,11 @@ class Sweep:
         return vars(FitOptions() if job.preset else remembered.fit_options) | given
 
     def _extract_share(self, job: FitArguments) -> None:
+        """Caches this host's share of the photos that a job needs."""
         extract_hosts_share(self._folder, Resolver(self._folder, job.checkpoint).fit(job))
 
     def _open(self, job: FitArguments, source: str) -> FitJob:
+        """Reads a job's data, or reuses that of an earlier job with the same source and targets."""
         request = Resolver(self._folder, job.checkpoint).fit(job)
         if source != self._source:
             self._source, self._opened = source, {}
@@ -90,13 +95,14 @@ class Sweep:
         return shared._replace(options=options, provenance=provenance)
 
     def _batch_job(self, job: FitArguments) -> BatchJob:
+        """Wraps a job for `Batch`, with a digest of its source and the steps that read its data."""
         settings = self._settings(job)
         source = digest({n: v for n, v in settings.items() if n not in {*_OPTIONS, "concepts"}})
         extract = functools.partial(self._extract_share, job)
         return BatchJob(settings, source, extract, functools.partial(self._open, job, source))
 
     def run(self, jobs: Sequence[FitArguments]) -> None:
-        """Does the jobs that are not done. With several hosts, all must call this."""
+        """Fits the jobs that are not done. With several hosts, all must call this."""
         Batch(self._folder.owner).run([*map(self._batch_job, jobs)])
 
     def records(self, jobs: Sequence[FitArguments]) -> list[JobRecord]:

@@ -1,1 +1,1 @@
-"""What a work folder stores: settings, the cache, and the marks on stale results."""
+"""Stores a work folder's settings and cache, and tells which of its results are stale."""

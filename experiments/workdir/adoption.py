@@ -1,4 +1,4 @@
-"""Recognising our files in a folder that has no ledger, as the first two releases left theirs.
+"""Recognises our files in a folder that has no ledger, as the first two releases left theirs.
 
 The owner enters them in a new ledger when it first writes there, and never asks again.
 """
@@ -24,6 +24,7 @@ _NAMED_BY_HASH = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{8})?")
 
 
 def _is_our_json(path: Path, keys: set[str] = _KEYS) -> bool:
+    """Says whether a JSON file has a format version and one of `keys`, or is ours cut short."""
     try:
         stored = json.loads(path.read_bytes())
     except OSError:
@@ -45,6 +46,7 @@ def _is_signed(path: Path) -> bool:
 
 
 def _is_our_cache(path: Path) -> bool:
+    """Says whether a file's content is that of a cached reply, or of an array store."""
     if path.parent.name.startswith("replies-"):
         return start_of(path).startswith(b'"')
     try:
@@ -62,6 +64,7 @@ def was_work_folder(root: Path) -> bool:
 
 
 def _is_listed(path: Path, records: list[Path]) -> bool:
+    """Says whether one of some records was written by us and mentions a file's name."""
     return any(
         _is_signed(record) and path.name.encode() in record.read_bytes() for record in records
     )
@@ -88,6 +91,7 @@ def is_ours(root: Path, name: str) -> bool:
 
 
 def _has_site(root: Path) -> bool:
+    """Says whether a folder holds our pages' table of contents, or was a work folder."""
     return _is_signed(root / "site" / "contents.js") or was_work_folder(root)
 
 

@@ -1,4 +1,4 @@
-"""Append-only stores that any number of jobs can share, and that survive any of them dying.
+"""Provides append-only stores that any number of jobs can share, even if one of them dies.
 
 Files are written once, under a temporary name, and then renamed. There is no lock and no
 database, so network file systems work too. Two jobs may compute the same row; both are right.
@@ -29,7 +29,7 @@ from .records import from_plain, to_plain
 FORMAT_VERSION = 1
 _FLUSH_SECONDS = 10
 _FLUSH_BYTES = 64 << 20
-_GAP = 4  # rows
+_GAP = 4  # rows that are at most this far apart are read as one block
 
 Arrays = Mapping[str, np.ndarray]
 Arguments = ParamSpec("Arguments")
@@ -37,18 +37,18 @@ Result = TypeVar("Result")
 
 
 def versioned(version: int | str) -> tuple[str, ...]:
-    """An algorithm's version as part of a key. Keys without one are of version 1."""
+    """Returns the part of a cache key that names an algorithm's version; none for version 1."""
     return () if version == 1 else (f"version {version}",)
 
 
-def _runs(rows: np.ndarray) -> list[np.ndarray]:
-    """Positions in `rows`, in groups that lie close enough together to be read as one block."""
+def _close_groups(rows: np.ndarray) -> list[np.ndarray]:
+    """Groups the positions in `rows` whose rows lie close enough to be read as one block."""
     order = np.argsort(rows, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(rows[order]) > _GAP) + 1)
 
 
 class ArrayStore:
-    """Rows of named arrays, looked up by key."""
+    """A store that holds, for each key, one row of each of some named arrays."""
 
     def __init__(self, owner: Owner, name: str):
         self._owner, self._name, self._folder = owner, name, owner.root / name
@@ -59,7 +59,7 @@ class ArrayStore:
         return key in self._rows
 
     def missing(self, keys: Iterable[str]) -> list[str]:
-        """The distinct keys without a row, after looking at what other jobs have added."""
+        """Lists the distinct keys that have no row, after reading what other jobs have added."""
         for path in sorted(set(self._folder.glob("*.safetensors")) - self._seen):
             self._seen.add(path)
             try:
@@ -73,6 +73,7 @@ class ArrayStore:
         return [key for key in dict.fromkeys(keys) if key not in self._rows]
 
     def add(self, keys: Sequence[str], arrays: Arrays) -> None:
+        """Writes one row of each array for each key, into a new file."""
         file = f"{self._name}/{time.time_ns()}-{uuid.uuid4().hex[:12]}.safetensors"
         tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         tensors["keys"] = np.frombuffer("\n".join(keys).encode(), np.uint8)
@@ -83,7 +84,10 @@ class ArrayStore:
 
     @contextlib.contextmanager
     def writer(self) -> Iterator[Callable[[Sequence[str], Arrays], None]]:
-        """An `add` that gathers small batches; a kill loses some seconds of work at most."""
+        """Yields a buffered `add`, which gathers small batches into one file.
+
+        It writes every few seconds, so a kill loses some seconds of work at most.
+        """
         pending: list[tuple[Sequence[str], Arrays]] = []
         started, size = time.monotonic(), 0
 
@@ -111,7 +115,7 @@ class ArrayStore:
             flush()
 
     def read(self, keys: Sequence[str], name: str) -> np.ndarray:
-        """The rows of one array, in the order of `keys`. No keys give an empty vector."""
+        """Reads the rows of one array, in the order of `keys`. No keys give an empty vector."""
         by_file: dict[Path, list[tuple[int, int]]] = defaultdict(list)
         for position, key in enumerate(keys):
             path, row = self._rows[key]
@@ -121,7 +125,7 @@ class ArrayStore:
             positions, rows = np.array(pairs).T
             with safetensors.safe_open(path, "np") as chunk:
                 stored = chunk.get_slice(name)
-                for run in _runs(rows):
+                for run in _close_groups(rows):
                     first = int(rows[run[0]])
                     block = stored[first : int(rows[run[-1]]) + 1]
                     if len(result) == 0:
@@ -131,21 +135,25 @@ class ArrayStore:
 
 
 class RecordStore:
-    """JSON values, looked up by key."""
+    """A store that holds one JSON value for each key, each in a file of its own."""
 
     def __init__(self, owner: Owner, name: str):
         self._owner, self._name, self._folder = owner, name, owner.root / name
 
     def get(self, key: str) -> Any:
-        """The value, or `None`; a damaged file counts as absent and is computed again."""
+        """Reads a key's value, or returns `None` if it has none.
+
+        A damaged file counts as absent, so that its value is computed again.
+        """
         try:
             return json.loads((self._folder / f"{key}.json").read_bytes())
         except (FileNotFoundError, ValueError):
             return None
 
     def values(self) -> list[Any]:
-        found = (self.get(path.stem) for path in self._folder.glob("*.json"))
-        return [value for value in found if value is not None]
+        """Reads every value in the store, and skips damaged files."""
+        stored = (self.get(path.stem) for path in self._folder.glob("*.json"))
+        return [value for value in stored if value is not None]
 
     def put(self, key: str, value: Any) -> None:
         self._owner.write_json(f"{self._name}/{key}.json", value)
@@ -159,14 +167,16 @@ class Cache:
         self._arrays: dict[str, ArrayStore] = {}
 
     def name(self, kind: str, *settings: Any) -> str:
-        """Of a store's folder, within the work folder."""
+        """Returns the path of a store's folder, relative to the work folder."""
         return f"cache/v{FORMAT_VERSION}/{kind}" + (f"-{digest(*settings)}" if settings else "")
 
     def arrays(self, kind: str, *settings: Any) -> ArrayStore:
+        """Returns the array store of a kind, for the settings that its rows depend on."""
         name = self.name(kind, *settings)
         return self._arrays.setdefault(name, ArrayStore(self.owner, name))
 
     def records(self, kind: str, *settings: Any) -> RecordStore:
+        """Returns the JSON store of a kind, for the settings that its values depend on."""
         return RecordStore(self.owner, self.name(kind, *settings))
 
     def holds(self, kind: str) -> bool:
@@ -200,5 +210,5 @@ class Cache:
 
 
 def user_cache_folder() -> Path:
-    """For what is the same in every work folder."""
+    """Returns the user's cache folder, which holds what is the same in every work folder."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "coe-jax"

@@ -1,4 +1,4 @@
-"""What every pipeline works with: a classifier and an encoder, behind a work folder's cache."""
+"""Puts a classifier and an encoder behind a work folder's cache, for every pipeline to use."""
 
 import itertools
 from collections.abc import Sequence
@@ -18,14 +18,17 @@ from .views import Views
 
 
 class Readable(NamedTuple):
-    """Those of some photos that could be read."""
+    """The positions and keys of those among some photos that could be read."""
 
     rows: list[int]  # their positions
     keys: list[str]
 
 
 class CachedModels:
-    """Each result is computed once, and a model loads only for a result that is missing."""
+    """A classifier and an encoder whose results are cached in a work folder.
+
+    Each result is computed once, and a model loads only for a result that is missing.
+    """
 
     def __init__(
         self, cache: Cache, extractor: Extractor, classifier: LazyClassifier, encoder: LazyEncoder
@@ -37,7 +40,7 @@ class CachedModels:
         self.cells = Cells(cache, extractor, classifier, self.views)
 
     def extract(self, paths: Sequence[Path], with_cells: bool = False) -> Readable:
-        """Caches the photos' features."""
+        """Caches the photos' features, and their cells if asked. Returns the readable photos."""
         keys = self.extractor.identify(paths)
         if with_cells:
             self.cells.prepare(keys)
@@ -46,15 +49,15 @@ class CachedModels:
         return Readable(rows, [keys[row] for row in rows])
 
     def features(self, keys: Sequence[str]) -> np.ndarray:
-        """Of photos that have been extracted."""
+        """Reads the cached features of photos that `extract` has seen."""
         return self.extractor.feature_store(self.classifier).read(keys, "rows")
 
     def logits(self, keys: Sequence[str]) -> np.ndarray:
-        """(photos, classes), of photos that have been extracted."""
+        """Computes the logits of photos that `extract` has seen, as (photos, classes)."""
         return self.classifier.logits(self.features(keys))
 
     def features_of_views(self, views: Sequence[Image.Image]) -> np.ndarray:
-        """Of views that may have been edited. These are not cached."""
+        """Runs the model on views, which may have been edited. The features are not cached."""
         model, rows = self.classifier.loaded, []
         for batch in batched(views, self.extractor.batch_size(model)):
             by_shape = itertools.groupby(map(model.preprocessing.inputs_of, batch), np.shape)

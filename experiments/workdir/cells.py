@@ -1,4 +1,4 @@
-"""Where in a photo a classifier's features come from."""
+"""Computes and caches where in a photo a classifier's features come from."""
 
 import contextlib
 import functools
@@ -27,12 +27,17 @@ _MIDDLE_SIDE = 14
 
 
 class _Layout(NamedTuple):
+    """The grid of cells that is cached for a model, and how it relates to the features."""
+
     is_averaged: bool  # whether the features are the mean of the cells
     shape: Grid | None
 
 
 class Cells:
-    """Features cell by cell, for a model that averages a spatial map; relevance for any other."""
+    """A classifier's features for each cell of a photo, and maps of where a score comes from.
+
+    The maps are exact for a model that averages a spatial map, and use relevance for any other.
+    """
 
     def __init__(
         self, cache: Cache, extractor: Extractor, classifier: LazyClassifier, views: Views
@@ -56,12 +61,12 @@ class Cells:
 
     @property
     def shape(self) -> Grid | None:
-        """The rows and columns of the cells that `read` gives; `None` without a spatial layer."""
+        """Gives the rows and columns of the cells from `read`; `None` without a spatial layer."""
         return self._layout.shape
 
     @property
     def grid(self) -> Grid | None:
-        """The `shape`, if the features are the cells' average and not an inner layer's."""
+        """Gives the `shape` if the features are the mean of the cells, and otherwise `None`."""
         return self.shape if self._layout.is_averaged else None
 
     @property
@@ -79,6 +84,10 @@ class Cells:
             features.add(batch, {"rows": self._store.read(batch, "features")})
 
     def _extract(self, keys: Sequence[str], shape: Grid) -> None:
+        """Runs the model on photos, and caches their cells, features and views.
+
+        The cells are pooled to `shape`, and stored in float16 with one scale for each photo.
+        """
         model = self._classifier.loaded
         size = self._extractor.batch_size(model)
         batches = load_batches("Features", keys, self._extractor.open, model.preprocessing, size)
@@ -92,12 +101,12 @@ class Cells:
                 add(done, {**arrays, "features": features})
 
     def read(self, keys: Sequence[str]) -> np.ndarray:
-        """(photos, cells, features) of prepared photos, to three digits."""
+        """Reads the cells of prepared photos as (photos, cells, features), good to three digits."""
         return self._store.read(keys, "rows") * self._store.read(keys, "scale")
 
     @functools.cached_property
     def _middle_layer(self) -> Layer | None:
-        """The spatial layer half way up, for a model whose own cells are its last."""
+        """Finds the spatial layer half way up, if the cached cells are those of the last one."""
         model = self._classifier.loaded
         if self.grid is not None:
             with contextlib.suppress(ValueError):  # it has no layers to choose from
@@ -116,8 +125,8 @@ class Cells:
             return self.read(keys).reshape(len(keys), *(self.shape or ()), -1)
         model, parts = self._classifier.loaded, []
         tracer, channels = model.tracer([layer], "activation"), range(layer.channels)
-        for some in batched(keys, self._extractor.batch_size(model)):
-            inputs = [model.preprocessing.inputs_of(self._views.open(key)) for key in some]
+        for batch_keys in batched(keys, self._extractor.batch_size(model)):
+            inputs = [model.preprocessing.inputs_of(self._views.open(key)) for key in batch_keys]
             for _, alike in itertools.groupby(inputs, np.shape):
                 batch = np.stack(list(alike))
                 with tracer.trace(batch, [-1] * len(batch)) as trace:
@@ -128,11 +137,13 @@ class Cells:
 
     @functools.cached_property
     def _tracer(self) -> Tracer:
+        """Builds the relevance tracer of the model's deciding layer."""
         model = self._classifier.loaded
         return model.tracer([model.deciding_layer()], "relevance")
 
     @functools.cached_property
     def _any_tracer(self) -> Tracer | None:
+        """Returns the relevance tracer, else a gradient tracer, else `None`."""
         model = self._classifier.loaded
         with contextlib.suppress(ValueError):
             return self._tracer
@@ -141,6 +152,7 @@ class Cells:
         return None  # it has no spatial layer
 
     def _find_decision_map(self, key: str, direction: np.ndarray) -> list[list[float]]:
+        """Computes a `decision_map` as lists for JSON; empty without a spatial layer."""
         photo, tracer = self._extractor.require(key), None
         if self.grid is None and (tracer := self._any_tracer) is None:
             return []
@@ -156,7 +168,9 @@ class Cells:
     def maps(
         self, photo: Image.Image, weight: np.ndarray, bias: np.ndarray, tracer: Tracer | None = None
     ) -> np.ndarray:
-        """(rows of `weight`, height, width): where `weight`·features + `bias` comes from.
+        """Maps where each score `weight`·features + `bias` comes from in a photo.
+
+        The result is (rows of `weight`, height, width).
 
         With a `grid`, each map's mean is that score. Without, it is the cells' relevance for it.
         """

@@ -1,4 +1,4 @@
-"""Running models over photos and texts, computing only what the cache lacks."""
+"""Runs models over photos and texts, and computes only what the cache lacks."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,15 +21,17 @@ from .models import LazyClassifier, LazyEncoder
 _TEXTS_PER_IMAGE = 4  # in a batch
 
 
-def _unread(path: Path) -> str:
+def _unreadable_note(path: Path) -> str:
+    """Words the note that a photo is left out because it cannot be read."""
     return f"{path.name} cannot be read, and is left out."
 
 
 class Extractor:
-    """Fills a work folder's cache. Photos go by a key of their content.
+    """Opens photos by a key of their content, and fills the cache with what models make of them.
 
-    `elsewhere` lists photos among which one that has moved may be found. `levels` gives those of
-    photos with more than 8 bits, from their ranges. The levels are part of such a photo's key.
+    `elsewhere` lists photos among which one that has moved may be found. `levels` chooses the black
+    and white values of photos with more than 8 bits, from their ranges. The levels are part of such
+    a photo's key.
     """
 
     def __init__(
@@ -47,30 +49,36 @@ class Extractor:
         self._levels_for, self._levels = levels, dict[str, str]()
 
     def batch_size(self, model: Any) -> int:
+        """Returns the user's batch size, or else the model's default."""
         return self._batch_size or model.batch_size
 
-    def _examined(self, paths: Sequence[Path]) -> tuple[list[str], dict[str, Range | None]]:
+    def _contents_and_ranges(
+        self, paths: Sequence[Path]
+    ) -> tuple[list[str], dict[str, Range | None]]:
+        """Returns the files' content keys, and each readable photo's range by that key."""
         contents = file_keys(self._cache, paths)
         return contents, photo_ranges(self._cache, contents, paths)
 
     def ranges(self, paths: Sequence[Path]) -> list[Range]:
-        """Of those photos that have more than 8 bits."""
-        return [found for found in self._examined(paths)[1].values() if found]
+        """Lists the ranges of pixel values of those photos that have more than 8 bits."""
+        _, ranges = self._contents_and_ranges(paths)
+        return [value_range for value_range in ranges.values() if value_range]
 
     def readable(self, paths: Sequence[Path]) -> list[bool]:
-        """As far as their headers, and the attempts so far, tell."""
-        contents, ranges = self._examined(paths)
+        """Says whether each photo can be read, going by its header and the attempts so far."""
+        contents, ranges = self._contents_and_ranges(paths)
         pairs = zip(contents, paths, strict=True)
         return [content in ranges and path not in self.unreadable for content, path in pairs]
 
     def identify(self, paths: Sequence[Path]) -> list[str]:
-        """One key per photo, by which the other methods find it."""
-        contents, ranges = self._examined(paths)
-        deep = [found for found in ranges.values() if found]
-        levels, keys = self._levels_for(deep) if deep else EACH, []
+        """Registers photos, and returns for each the key by which the other methods find it."""
+        contents, ranges = self._contents_and_ranges(paths)
+        deep = [value_range for value_range in ranges.values() if value_range]
+        levels = self._levels_for(deep) if deep else EACH
+        keys = []
         for content, path in zip(contents, paths, strict=True):
             key = content
-            if content not in ranges:  # rows that were cached of it may be of a misreading
+            if content not in ranges:  # unreadable: rows cached for it may come from a misreading
                 key = digest("unreadable", content)
             elif ranges[content] and levels != EACH:
                 key = digest(content, levels)
@@ -82,17 +90,17 @@ class Extractor:
         return keys
 
     def open(self, key: str) -> Image.Image | None:
-        """The photo, or `None` after reporting, once, why it cannot be read."""
+        """Opens a photo, or returns `None` if it cannot be read. The reason is logged once."""
         paths = self._paths[key]
         if all(path in self.unreadable for path in paths):
-            note(map(_unread, paths))
+            note(map(_unreadable_note, paths))
             return None
         for path in paths:
             try:
                 return open_photo(path, self._levels.get(key, EACH))
             except UnreadableImageError as error:
                 logger.warning("%s. Skipping it.", error)
-                note([_unread(path)])
+                note([_unreadable_note(path)])
                 self.unreadable[path] = str(error)
         return None
 
@@ -102,7 +110,7 @@ class Extractor:
             self._recalled.setdefault(key, path)
 
     def require(self, key: str) -> Image.Image:
-        """The photo, or an error if it is nowhere to be found."""
+        """Opens a photo, looking for it elsewhere if it has moved. Raises if it is not found."""
         if key not in self._paths and key in self._recalled:
             self.identify([self._recalled[key]])
         if key not in self._paths:
@@ -117,14 +125,20 @@ class Extractor:
         return open_photo(next(filter(Path.exists, paths), paths[0]), self._levels.get(key, EACH))
 
     def any_readable(self, keys: Sequence[str]) -> bool:
-        """Asked before a model loads, so that broken files do not load it on every run."""
+        """Says whether at least one of some photos can be opened.
+
+        This is asked before a model loads, so that broken files do not load it on every run.
+        """
         return any(self.open(key) is not None for key in keys)
 
     def feature_store(self, classifier: LazyClassifier) -> ArrayStore:
         return self._cache.arrays("features", classifier.fingerprint)
 
     def features(self, classifier: LazyClassifier, keys: Sequence[str]) -> ArrayStore:
-        """A store with `rows` for every readable photo: the inputs of the head."""
+        """Caches the readable photos' features, and returns the store that has them as `rows`.
+
+        The features are the inputs of the head.
+        """
         store = self.feature_store(classifier)
         todo = store.missing(keys)
         if self.any_readable(todo):
@@ -133,7 +147,7 @@ class Extractor:
         return store
 
     def embeddings(self, encoder: LazyEncoder, keys: Sequence[str]) -> ArrayStore:
-        """A store with `rows` for every readable photo: its embedding."""
+        """Caches the readable photos' embeddings, and returns the store that has them as `rows`."""
         store = self._cache.arrays("embeddings", encoder.fingerprint)
         todo = store.missing(keys)
         if self.any_readable(todo):
@@ -144,12 +158,13 @@ class Extractor:
     def _fill(
         self, store: ArrayStore, stage: str, keys: list[str], read: Any, step: Any, model: Any
     ) -> None:
+        """Preprocesses photos with `read`, runs `step` on each batch, and stores the results."""
         with store.writer() as add:
             for done, batch in load_batches(stage, keys, self.open, read, self.batch_size(model)):
                 add(done, {"rows": step(batch)})
 
     def texts(self, encoder: LazyEncoder, texts: Sequence[str]) -> np.ndarray:
-        """(texts, width)."""
+        """Returns the embeddings of texts as (texts, width), computing those not yet cached."""
         store = self._cache.arrays("texts", encoder.fingerprint)
         keys = [digest(text) for text in texts]
         todo = store.missing(keys)

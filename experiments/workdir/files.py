@@ -1,4 +1,4 @@
-"""Keys for files by their content, without reading unchanged files twice."""
+"""Identifies files by their content, without reading an unchanged file twice."""
 
 import contextlib
 import hashlib
@@ -21,6 +21,7 @@ _FILES_AT_ONCE, _DECODED_AT_ONCE = 2048, 4
 
 
 def _stamp(path: Path) -> str:
+    """Digests a file's path, size and times, which change whenever its content may have."""
     try:
         status = path.stat()
     except OSError:
@@ -30,6 +31,7 @@ def _stamp(path: Path) -> str:
 
 
 def _content(path: Path) -> bytes | None:
+    """Hashes a file's bytes, or returns `None` if it cannot be read."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()[:_KEY_BYTES]
@@ -38,7 +40,7 @@ def _content(path: Path) -> bytes | None:
 
 
 def file_keys(cache: Cache, paths: Sequence[Path]) -> list[str]:
-    """One key per file, equal for equal bytes.
+    """Returns one key for each file, which is equal for files with equal bytes.
 
     A file that cannot be opened gets a key of its own. Whoever needs its content reports why.
     """
@@ -50,8 +52,8 @@ def file_keys(cache: Cache, paths: Sequence[Path]) -> list[str]:
     contents = dict(zip(known, map(bytes, store.read(known, "content")), strict=True))
     with ThreadPoolExecutor() as pool, progress("Reading", len(new)) as bar:
         for batch in batched(new, _FILES_AT_ONCE):
-            found = zip(batch, pool.map(_content, [by_stamp[s] for s in batch]), strict=True)
-            read = {stamp: content for stamp, content in found if content is not None}
+            hashes = zip(batch, pool.map(_content, [by_stamp[s] for s in batch]), strict=True)
+            read = {stamp: content for stamp, content in hashes if content is not None}
             _remember(store, read)
             contents |= read
             bar.update(len(batch))
@@ -59,6 +61,7 @@ def file_keys(cache: Cache, paths: Sequence[Path]) -> list[str]:
 
 
 def _remember(store: ArrayStore, contents: dict[str, bytes]) -> None:
+    """Caches the content hashes of files under their stamps, unless the folder is read-only."""
     rows = np.frombuffer(b"".join(contents.values()), np.uint8).reshape(-1, _KEY_BYTES)
     if contents:
         with contextlib.suppress(ReadOnlyError):  # then the files are just read again next time
@@ -66,6 +69,7 @@ def _remember(store: ArrayStore, contents: dict[str, bytes]) -> None:
 
 
 def _range_row(path: Path) -> Range | None:
+    """Reads a photo's range of values: NaNs if it has 8 bits, and `None` if it is unreadable."""
     try:
         return range_of(path) or Range(np.nan, np.nan, np.nan)
     except UnreadableImageError:
@@ -75,14 +79,17 @@ def _range_row(path: Path) -> Range | None:
 def photo_ranges(
     cache: Cache, keys: Sequence[str], paths: Sequence[Path]
 ) -> dict[str, Range | None]:
-    """By `file_keys`: `None` for a photo of 8 bits, and nothing for one that cannot be read."""
+    """Returns each photo's range of pixel values, by its key from `file_keys`, and caches it.
+
+    A photo of 8 bits has `None`. One that cannot be read is left out.
+    """
     store, path_of = cache.arrays("ranges"), dict(zip(keys, paths, strict=True))
     new = store.missing(keys)
     known = [key for key in path_of if key in store]
     rows = dict(zip(known, store.read(known, "rows").tolist(), strict=True))
     with ThreadPoolExecutor(_DECODED_AT_ONCE) as pool:
-        found = zip(new, pool.map(_range_row, [path_of[key] for key in new]), strict=True)
-        read = {key: row for key, row in found if row}
+        ranges = zip(new, pool.map(_range_row, [path_of[key] for key in new]), strict=True)
+        read = {key: row for key, row in ranges if row}
     if read:
         with contextlib.suppress(ReadOnlyError):
             store.add(list(read), {"rows": np.array(list(read.values()), float)})
@@ -90,7 +97,7 @@ def photo_ranges(
 
 
 def path_key(cache: Cache, path: str) -> list[str]:
-    """The keys of a local file, or of the files in a local folder; none for a hub name."""
+    """Returns the keys of a local file, or of the files in a local folder; none for a hub name."""
     location = Path(path).expanduser().absolute()
     files = sorted(location.iterdir()) if path and location.is_dir() else [location]
     return file_keys(cache, [file for file in files if file.is_file()])

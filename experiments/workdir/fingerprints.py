@@ -1,4 +1,4 @@
-"""Telling whether a model is still the one whose results were cached."""
+"""Tells whether a model is still the one whose results were cached."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -20,7 +20,10 @@ _SAMPLE_TEXT = "The Quick fox's 12 naïve, red-brown cubs."
 
 
 def _summary(array: np.ndarray) -> list[Any]:
-    """Its shape and two weighted sums, rounded so that another processor's last bits agree."""
+    """Summarises an array by its shape and two weighted sums.
+
+    The sums are rounded, so that they agree on a processor whose last bits differ.
+    """
     values = array.astype(np.float64).ravel()
     mix = np.random.RandomState(0).rand(2, values.size) ** 4
     sums = (mix * np.abs(values)).sum(axis=1)
@@ -28,11 +31,13 @@ def _summary(array: np.ndarray) -> list[Any]:
 
 
 def _fingerprint(weights: Iterable[str], *behaviour: np.ndarray) -> str:
-    """A key for weights, and for what the code around them did with `sample_photos`."""
+    """Digests a model's weights, and what the code around them did with `sample_photos`."""
     return digest(list(weights), [*map(_summary, behaviour)])
 
 
 class ClassifierFacts(NamedTuple):
+    """The cached record of a classifier, which spares later commands from loading it."""
+
     fingerprint: str
     view_key: str  # the same for models that crop alike, which share all that comes from views
     aliases: list[list[str]]
@@ -44,6 +49,7 @@ class ClassifierFacts(NamedTuple):
 
 
 def classifier_facts(model: Classifier, choice: ModelChoice) -> ClassifierFacts:
+    """Computes a loaded classifier's fingerprint and other keys, and gathers its facts."""
     identity, sample = model.identity(), model.preprocessing.sample
     weights = {name: digest(name, value) for name, value in identity.weights}
     chosen = [digest(choice.of_outputs)] if any(choice.of_outputs) else []
@@ -60,11 +66,14 @@ def classifier_facts(model: Classifier, choice: ModelChoice) -> ClassifierFacts:
 
 
 class EncoderKeys(NamedTuple):
+    """Two digests of an encoder: of its weights, and of those together with its outputs."""
+
     weights: str
     behaviour: str  # one file of weights can load into several architectures
 
 
 def encoder_keys(model: "Encoder") -> EncoderKeys:
+    """Digests an encoder's weights, and its outputs for a sample photo and text."""
     photo = model.inputs(sample_photos()[0])
     weights = _fingerprint((digest(*named) for named in model.weights()), photo)
     outputs, exact = model.behaviour(photo, _SAMPLE_TEXT)
@@ -72,7 +81,10 @@ def encoder_keys(model: "Encoder") -> EncoderKeys:
 
 
 def rules_key() -> str | None:
-    """Changes with the code of users' rules, so that results of other rules are not reused."""
+    """Digests the code of users' relevance rules, or returns `None` if there are none.
+
+    It keeps results that were computed with other rules from being reused.
+    """
     parts = []
     for layer, rule in LAYER_RULES.items():
         code = getattr(rule, "__code__", None)

@@ -1,4 +1,4 @@
-"""Keys for values by their content."""
+"""Makes cache keys from the content of values."""
 
 import dataclasses
 import hashlib
@@ -12,6 +12,7 @@ def digest(*parts: Any) -> str:
     """Makes a key from JSON values, dataclasses, bytes and arrays."""
 
     def encode(value: Any) -> Any:
+        """Converts a value that JSON cannot hold: bytes and arrays become their hashes."""
         if dataclasses.is_dataclass(value):
             return vars(value)
         if isinstance(value, bytes):

@@ -1,4 +1,4 @@
-"""Every name that we write under in a work folder."""
+"""Lists every name that we write under in a work folder."""
 
 import fnmatch
 import re
@@ -47,12 +47,15 @@ RESULT_FOLDERS = tuple(_TABLES)
 
 
 class FileKind(NamedTuple):
+    """A pattern of file names that we write under, and how such files are protected."""
+
     pattern: str  # a glob, within the folder
     precious: bool = False  # people edit it, rate by it or pay for it, so it is always kept
     reserved: bool = True  # if not, users may have such names, and only a clash is refused
 
 
 def _experiment_files() -> Iterator[str]:
+    """Yields the name or glob of every file that an experiment or a sweep's comparison writes."""
     for folder, tables in _TABLES.items():
         yield from (f"{folder}/results.json", f"{folder}/results.html", f"{folder}/tables.md")
         for table in tables.split():
@@ -118,7 +121,7 @@ def names_matching(root: Path, pattern: str) -> list[str]:
 
 
 def cached_files(root: Path) -> Iterator[Path]:
-    """Yields the files that are named as the cache names its own."""
+    """Yields the files in a folder whose names have the form of the cache's."""
     paths = root.glob("cache/v*/*/*")
     return (path for path in paths if CACHED.fullmatch(path.relative_to(root).as_posix()))
 

@@ -1,4 +1,4 @@
-"""How stored results address channels."""
+"""Numbers the channels of several layers, as stored results address them."""
 
 import bisect
 import itertools
@@ -16,7 +16,7 @@ class Unit(NamedTuple):
 
 
 class Numbering:
-    """One running number for the channels of all layers."""
+    """A running number for the channels of all layers, from the first layer to the last."""
 
     def __init__(self, layers: Sequence[Layer]):
         self.layers = list(layers)
@@ -26,22 +26,26 @@ class Numbering:
         return self._starts[-1]
 
     def span(self, index: int) -> slice:
+        """Returns the running numbers of the channels of the layer at a position."""
         return slice(self._starts[index], self._starts[index + 1])
 
     @property
     def spans(self) -> list[slice]:
+        """Lists the `span` of every layer."""
         return [self.span(index) for index in range(len(self.layers))]
 
     def locate(self, number: int) -> tuple[int, int]:
-        """The layer's position, and the channel within it."""
+        """Converts a running number to its layer's position and the channel within that layer."""
         index = bisect.bisect_right(self._starts, number) - 1
         return index, number - self._starts[index]
 
     def unit(self, number: int) -> Unit:
+        """Converts a running number to its layer's name and the channel within that layer."""
         index, channel = self.locate(number)
         return Unit(self.layers[index].name, channel)
 
     def number(self, layer: str, channel: int) -> int:
+        """Returns the running number of a layer's channel, and raises if there is no such one."""
         names = [known.name for known in self.layers]
         if layer not in names:
             raise ValueError(f"The atlas has the layers {', '.join(names)}, not {layer!r}.")

@@ -1,4 +1,4 @@
-"""Users' paths: as names for pages, and as a work folder keeps them when it is moved or copied."""
+"""Shortens users' paths for pages, and keeps them valid when a work folder is moved or copied."""
 
 import os
 import re
@@ -19,7 +19,7 @@ def without_folders(text: object, parts: int = 1) -> str:
 
 
 def told_apart(texts: Sequence[str]) -> list[str]:
-    """Cuts paths down to as many parts as it takes for different ones to stay different."""
+    """Shortens paths to the fewest last parts that keep different paths different."""
     for parts in range(1, max(map(len, texts), default=0) + 2):
         short = [without_folders(text, parts) for text in texts]
         if len(set(short)) == len(set(texts)):
@@ -44,7 +44,7 @@ def _steps_up(path: str, workdir: Path) -> int:
 
 
 def relocated(paths: Iterable[str], before: Path, now: Path) -> dict[str, str]:
-    """Finds where some absolute paths lie, after their work folder was moved or copied.
+    """Maps absolute paths to where they lie after their work folder was moved or copied.
 
     The project is the outermost folder that has come along, which shows in a path that exists at
     the same place beside the new work folder. Every path within the project follows, even one that

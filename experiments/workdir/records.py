@@ -1,4 +1,4 @@
-"""Converting typed records to plain JSON values, and back by their annotations."""
+"""Converts typed records to plain JSON values, and rebuilds them from their annotations."""
 
 import base64
 import dataclasses

@@ -1,4 +1,4 @@
-"""Reading and writing `run.json`, which holds what a work folder remembers."""
+"""Reads and writes `run.json`, which holds the settings that a work folder remembers."""
 
 import os
 from collections.abc import Callable
@@ -25,11 +25,12 @@ _GROUPS = {"fit_inputs", "atlas", "audit"}
 
 
 def _is_path(text: str) -> bool:
+    """Says whether a text is an absolute path, or a relative one that starts with "." or ".."."""
     return os.path.isabs(text) or text.split("/")[0] in (".", "..")
 
 
 def _with_paths(settings: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    """Applies a function to every path among some plain settings."""
+    """Returns a copy of JSON settings in which `change` has been applied to every path."""
     changed = dict(settings)
     for name, value in settings.items():
         if name in _GROUPS:
@@ -71,7 +72,10 @@ def load_remembered(workdir: Path) -> tuple[Remembered, int]:
 
 
 def with_earlier_digests(remembered: Remembered) -> Remembered:
-    """Takes an earlier release's settings for the inputs that its results came from."""
+    """Adds digests to settings from an earlier release, which stored none.
+
+    That release's results are assumed to have come from the inputs that its settings name.
+    """
     digests = settings_digests(remembered)
     return remembered.replace(digests=digests, earlier_digests=digests)
 

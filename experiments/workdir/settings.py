@@ -1,4 +1,4 @@
-"""The typed settings of a request, and all that a work folder remembers of them."""
+"""Defines the typed settings of a request, and all that a work folder remembers of them."""
 
 import dataclasses
 from typing import Any, Self
@@ -20,7 +20,7 @@ _LARGEST_NUMBER = 10**9  # so that a seed and a step add up within 32 bits
 
 @dataclasses.dataclass(frozen=True)
 class FitOptions:
-    """How to fit: the arguments of `coe_jax.fit`, and how the targets are formed."""
+    """The options of a fit: the arguments of `coe_jax.fit`, and how the targets are formed."""
 
     preset: str = "default"
     power: float | None = None  # by default, the targets suit the encoder
@@ -35,6 +35,7 @@ class FitOptions:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        """Checks the options, and gives each number one type so that equal options match."""
         for name in ("steps", "seed"):
             if (value := getattr(self, name)) is not None:
                 if value != int(value) or not 0 <= value <= _LARGEST_NUMBER:
@@ -58,22 +59,23 @@ class FitOptions:
 
     @property
     def fixed_power(self) -> float | None:
-        """The power of the paper's targets, if those are asked for."""
+        """Gives the power of the paper's targets, or `None` if those are not asked for."""
         return PAPER_POWER if self.power is None and self.preset == "paper" else self.power
 
     @property
     def method(self) -> Method:
+        """Gives the preset, the solver and the concepts per class as a `Method`."""
         return Method(self.preset, self.solver, self.concepts_per_class)
 
     @property
     def numbers(self) -> tuple[Any, ...]:
-        """The last arguments of `resolve_settings`."""
+        """Gives the numeric options, in the order of the last arguments of `resolve_settings`."""
         return self.penalty, self.l1_ratio, self.shrinkage, self.steps, self.seed
 
 
 @dataclasses.dataclass(frozen=True)
 class FitInputs:
-    """What to fit and score on, besides the photos and the bank."""
+    """The data that a fit learns from and is scored on, besides the photos and the bank."""
 
     arrays: str | None = None  # their file, or a key for arrays in memory; None for photos
     array_concepts: str | tuple[str, ...] | None = None  # names for the arrays, or their file
@@ -86,6 +88,8 @@ class FitInputs:
 
 @dataclasses.dataclass(frozen=True)
 class AtlasOptions:
+    """The options of an atlas: its layers, and how each channel's patches are ranked and cut."""
+
     layers: tuple[str, ...] | None = None
     ranking: str = "relevance"
     masks: str = "layer"
@@ -109,7 +113,7 @@ class AtlasOptions:
 
 @dataclasses.dataclass(frozen=True)
 class AuditInputs:
-    """What to audit, and the user's files for that."""
+    """The classes to audit, and the user's files of subjects, metadata and decisions."""
 
     classes: tuple[str | int, ...] | str | None = None
     subject: str | None = None
@@ -119,9 +123,9 @@ class AuditInputs:
 
 @dataclasses.dataclass(frozen=True)
 class Settled:
-    """What the photos have shown about one model, where the user had not said."""
+    """The settings of one model that were inferred from its photos, where the user gave none."""
 
-    fingerprint: str | None = None  # of the model as it would be read otherwise
+    fingerprint: str | None = None  # of the model without these settings
     weights: str | None = None
     preprocess: str | None = None
     from_scratch: bool = False
@@ -130,14 +134,14 @@ class Settled:
 
     @property
     def choice_changes(self) -> dict[str, Any]:
-        """What it changes of the model's `Choice`."""
+        """Gives the fields of the model's `ModelChoice` that were inferred, by name."""
         names = "weights", "preprocess", "from_scratch"
         return {name: getattr(self, name) for name in names if getattr(self, name)}
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelSettings:
-    """How to read a classifier and its photos, and which encoder goes with it."""
+    """The settings that say how to read a classifier and its photos, and which encoder to use."""
 
     model: str | None = None  # None for a model that was given as an object
     checkpoint: str | None = None
@@ -150,7 +154,7 @@ class ModelSettings:
     class_names_file: str | None = None  # which is read again whenever the names are used
     encoder: str | None = None
     trust_encoder: bool = False
-    # Nobody gives the rest. They were found out when the model was last used.
+    # The user gives none of the rest. They were found out when the model was last used.
     fingerprint: str | None = None
     settled: Settled = Settled()
     folder_names: tuple[str, ...] | None = None  # what class folders called unnamed outputs
@@ -160,6 +164,7 @@ class ModelSettings:
         return dataclasses.replace(self, **changes)
 
     def without_class_names(self) -> Self:
+        """Returns a copy without class names, whether given or read from folders and labels."""
         return self.replace(
             class_names=None, class_names_file=None, folder_names=None, label_outputs=None
         )
@@ -170,7 +175,7 @@ _MODEL_FIELDS = [field.name for field in dataclasses.fields(ModelSettings)]
 
 @dataclasses.dataclass(frozen=True)
 class Remembered(ModelSettings):
-    """What later commands in a work folder inherit. Paths are absolute."""
+    """The settings that later commands in a work folder inherit. Paths are absolute."""
 
     images: str | None = None
     test_images: str | None = None
@@ -181,18 +186,20 @@ class Remembered(ModelSettings):
     probe_images: str | None = None
     atlas: AtlasOptions = AtlasOptions()
     audit: AuditInputs = AuditInputs()
-    # Of each input, as a command last saw it. See `staleness`.
+    # Each input's digest, as a command last saw it. See `staleness`.
     digests: dict[str, str] = dataclasses.field(default_factory=dict)
-    # As they were when an earlier release last worked here. Its results record none.
+    # The digests from when an earlier release last worked here, whose results record none.
     earlier_digests: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def of_model(self) -> ModelSettings:
+        """Gives only those settings that concern the model."""
         return ModelSettings(**{name: getattr(self, name) for name in _MODEL_FIELDS})
 
     def uses_bank(self, file: str) -> bool:
-        """Says whether a bank's file is the one in use, or no other is."""
+        """Says whether a file holds the bank in use, or no bank is in use at all."""
         return self.concepts is None or self.concepts_file == file
 
     def with_model(self, model: ModelSettings) -> Self:
+        """Returns a copy in which all the model's settings are replaced."""
         return self.replace(**{name: getattr(model, name) for name in _MODEL_FIELDS})

@@ -1,4 +1,4 @@
-"""Whether a stored result is out of date.
+"""Tells whether a stored result is out of date.
 
 A result records, under `digests`, a digest of each input that it came from. The work folder
 remembers each input's digest as a command last saw it. The result is out of date where they differ.
@@ -53,11 +53,13 @@ def settings_digests(settings: Remembered) -> Digests:
 
 
 def _recorded(made_from: Mapping[str, Any], remembered: Remembered, kind: str) -> Digests:
+    """Returns the digests of a result's inputs, inferring them if it is too old to record any."""
     if "digests" in made_from:
         return made_from["digests"]
     inputs = _EARLIER_INPUTS.get(kind, _OF_THE_MODEL)
     recorded = {name: UNKNOWN for name in inputs if name in (FIT, ATLAS, AUDIT)}
-    recorded |= {name: own for name, own in remembered.earlier_digests.items() if name in inputs}
+    earlier = remembered.earlier_digests
+    recorded |= {name: earlier[name] for name in earlier if name in inputs}
     if MODEL in inputs and made_from.get("fingerprint"):
         recorded[MODEL] = made_from["fingerprint"]
     return recorded
@@ -81,7 +83,7 @@ def changed_inputs(
 
 
 def notice(changed: Iterable[str]) -> str | None:
-    """Tells a reader that a result is out of date, if any of its inputs has changed."""
+    """Returns the warning that a result is out of date, or `None` if no input has changed."""
     if not (inputs := " and ".join(changed)):
         return None
     return (

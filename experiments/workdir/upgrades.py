@@ -1,4 +1,4 @@
-"""Bringing what earlier releases stored into today's formats, as it is read.
+"""Brings what earlier releases stored into today's formats, as it is read.
 
 Each function takes a file's JSON and returns it as this release would have written it, so no other
 code knows an earlier format. The files themselves stay as they are.
@@ -60,6 +60,7 @@ def receipt(stored: Json) -> Json:
 
 
 def _title(finding: Json) -> str:
+    """Makes a title for a finding that was stored without one."""
     if finding["kind"] == "whole photo":
         return str(finding["name"])
     if finding["name"] == "border":
@@ -86,7 +87,10 @@ def audit(stored: Json) -> Json:
 
 
 def _channel(channel: Json) -> Json:
-    """Version 2 does not say which patches have a meaning, and version 1 has no name."""
+    """Upgrades a channel of an atlas.
+
+    Version 2 does not say which patches have a meaning, and version 1 has no name.
+    """
     rows, name = channel["patch_atoms"], channel.get("name")
     meanings = []
     for meaning in channel["meanings"]:
@@ -113,7 +117,7 @@ def atlas(stored: Json) -> Json:
 
 
 def _node(node: Json) -> Json:
-    """Until version 3, a node's word for the photo was its atom."""
+    """Upgrades a node of a circuit. Until version 3, its word for the photo was its atom."""
     return {"here": node["atom"], "box": None, "name": None, "share": None, "concepts": {}, **node}
 
 
@@ -132,6 +136,7 @@ def explanation(stored: Json) -> Json:
 
 
 def _item(item: Json) -> Json:
+    """Upgrades one of a paper's tables or figures, by cutting the paths in its notes to names."""
     tables = [table | {"note": _without_folders(table["note"])} for table in item["tables"]]
     return item | {"tables": tables, "departures": [*map(_without_folders, item["departures"])]}
 

@@ -1,4 +1,4 @@
-"""Seeing what a work folder's cache holds, and freeing what can be computed again."""
+"""Measures what a work folder's cache holds, and frees what can be computed again."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -23,14 +23,14 @@ PRUNABLE = {
 
 
 def _cached(owner: Owner) -> list[tuple[str, Path]]:
-    """Our files, each with its kind."""
+    """Lists the cache's files, each with the kind of its store. Raises outside a work folder."""
     if not owner.is_work_folder:
         raise FileNotFoundError(f"{owner.root} is no work folder, so it has no cache of ours.")
     return [(path.parent.name.partition("-")[0], path) for path in cached_files(owner.root)]
 
 
 def cache_sizes(workdir: Path) -> Counter[str]:
-    """Bytes by kind."""
+    """Counts the bytes in a work folder's cache, by kind of store."""
     sizes: Counter[str] = Counter()
     for kind, path in _cached(Owner(workdir)):
         sizes[kind] += path.stat().st_size
@@ -38,6 +38,7 @@ def cache_sizes(workdir: Path) -> Counter[str]:
 
 
 def prune(workdir: Path, kinds: Collection[str]) -> None:
+    """Deletes the cached files of some `PRUNABLE` kinds, or of every such kind for "all"."""
     if refused := [kind for kind in kinds if kind not in (*PRUNABLE, "all")]:
         raise ValueError(
             f"{refused[0]!r} cannot be pruned; choose all, or of {', '.join(PRUNABLE)}."

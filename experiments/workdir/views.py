@@ -1,4 +1,4 @@
-"""Photos as the classifier sees them, so that masks line up with pixels."""
+"""Caches photos as the classifier sees them, so that masks line up with pixels."""
 
 import base64
 import io
@@ -19,24 +19,30 @@ _MAX_SIDE = 448
 
 
 class Views:
-    """Kept as JPEG files, so that pages and describers need neither the model nor the originals."""
+    """The cache of views: photos resized and cropped as the classifier sees them.
+
+    They are kept as JPEG files, so that pages and describers need neither the model nor the
+    originals.
+    """
 
     def __init__(self, cache: Cache, extractor: Extractor, classifier: LazyClassifier):
         self._cache, self._extractor, self._classifier = cache, extractor, classifier
 
     @property
     def key(self) -> str:
-        """The same for models that crop alike."""
+        """Gives the key of this cache of views, which is the same for models that crop alike."""
         return self._classifier.view_key
 
     def name(self, key: str) -> str:
-        """Within the work folder."""
+        """Returns the path of a photo's view, relative to the work folder."""
         return f"{self._cache.name('views', self.key)}/{key}.jpg"
 
     def path(self, key: str) -> Path:
+        """Returns the absolute path of a photo's view, which need not exist yet."""
         return self._cache.owner.root / self.name(key)
 
     def _write(self, key: str, inputs: np.ndarray) -> None:
+        """Turns a photo's preprocessed inputs back into a picture, and stores it as its view."""
         view = self._classifier.loaded.preprocessing.view(inputs)
         view.thumbnail((_MAX_SIDE, _MAX_SIDE))
         self._cache.owner.write(self.name(key), jpeg(view, quality=95, subsampling=0))
@@ -48,7 +54,7 @@ class Views:
                 self._write(key, inputs)
 
     def open(self, key: str) -> Image.Image:
-        """The view, made again if it is missing or damaged."""
+        """Opens a photo's view, and makes it again if it is missing or damaged."""
         try:
             return open_photo(self.path(key))
         except UnreadableImageError:
@@ -58,11 +64,12 @@ class Views:
 
 
 def jpeg(picture: Image.Image, **options: Any) -> bytes:
+    """Encodes a picture as JPEG, with Pillow's options."""
     file = io.BytesIO()
     picture.save(file, "JPEG", **options)
     return file.getvalue()
 
 
 def data_url(picture: Image.Image, quality: int = 82) -> str:
-    """The picture as a JPEG that can sit in a page or a request."""
+    """Encodes a picture as a JPEG data URL, which can sit in a page or a request."""
     return "data:image/jpeg;base64," + base64.b64encode(jpeg(picture, quality=quality)).decode()
