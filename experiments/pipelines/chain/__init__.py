@@ -1,1 +1,1 @@
-"""Chain-of-Explanation: from a survey of channels to an atlas and to explanations."""
+"""Runs Chain-of-Explanation: surveys channels, builds their atlas, and explains photos by it."""

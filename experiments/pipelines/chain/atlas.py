@@ -1,4 +1,4 @@
-"""The atlas: every channel's patches and, once asked for, its meanings."""
+"""Defines the atlas: every channel's patches and, once asked for, its meanings."""
 
 import base64
 import dataclasses
@@ -28,7 +28,11 @@ from .survey import Survey
 
 
 def _checked(atoms: Answer, patches: int) -> Answer:
-    """A user's own describer may answer anything, and answers are kept for good."""
+    """Returns a describer's answer if it has the right shape, and otherwise an `ItemError`.
+
+    A user's own describer may answer anything, and answers are kept for good. A
+    `ChannelDescription` is passed on unchecked.
+    """
     if isinstance(atoms, ItemError | ChannelDescription):
         return atoms
     rows = [[row] if isinstance(row, str) else list(row) for row in atoms]
@@ -39,13 +43,16 @@ def _checked(atoms: Answer, patches: int) -> Answer:
 
 
 def _packed(patch: PhotoPatch, photo: int) -> ShownPatch:
+    """Packs a patch for the atlas's page: its mask as bits, and the square to zoom to."""
     mask = base64.b64encode(np.packbits(patch.map > MASK_THRESHOLD * 255).tobytes()).decode()
     left, top, right, _ = peak_box(patch.map, CROP_SIDES).box
     return ShownPatch(photo, mask, round(left, 3), round(top, 3), round(right - left, 3))
 
 
 class Atlas(Displayed):
-    """What `Run.atlas` returns. A channel is described when first needed, and never again.
+    """The patches and meanings of a model's channels, as `Run.atlas` returns them.
+
+    A channel is described when first needed, and never again.
 
     Attributes:
         layers: From shallow to deep, each with its `name` and its number of `channels`.
@@ -64,21 +71,23 @@ class Atlas(Displayed):
         earlier: StoredAtlas | None,
         store: Callable[["Atlas"], None],
     ):
-        """`doubt` says why the describer has used no built-in word, if it has not.
+        """Opens an atlas on an index, without describing any channel yet.
 
-        `earlier` has an earlier release's words, which stand until any channel is described.
+        `doubt` says why the describer has used no built-in word, if it has not. `earlier` has an
+        earlier release's words, which stand until any channel is described.
         """
         self._models, self._index, self._survey = models, index, survey
         self._describer, self._entailment = describer, entailment
         self._numbering, self._by_class = survey.numbering, by_class
         self._doubt, self._earlier, self._store = doubt, earlier, store
-        # Both by the channels' running numbers.
+        # Both are keyed by the channels' running numbers.
         self._channels: dict[int, Channel] = {}
         self._failures: dict[int, str] = {}
         self.layers: list[Layer] = index.layers
 
     @functools.cached_property
     def _records(self) -> RecordStore:
+        """The cache of the atoms that this describer has given to channels."""
         settings = *self._survey.key, self._index.masks, self._describer.key
         return self._models.cache.records("atoms", *settings)
 
@@ -87,17 +96,17 @@ class Atlas(Displayed):
         return f"<Atlas of {len(self._numbering)} channels in {layers}>"
 
     def table(self) -> Table:
-        """A row per described channel."""
+        """Returns a table with a row for each described channel."""
         plain = ("layer", "channel", "name", "score", "cpe")
         return Table({key: getattr(entry, key) for key in plain} for entry in self.described())
 
     @property
     def failures(self) -> list[str]:
-        """Why channels could not be described. They are tried again when next asked for."""
+        """The reasons why channels could not be described. Those are retried when next needed."""
         return list(self._failures.values())
 
     def channel(self, layer: str, channel: int) -> Channel:
-        """One channel's `name`, `score`, `cpe` and `meanings`.
+        """Returns one channel's `name`, `score`, `cpe` and `meanings`, describing it if need be.
 
         Each meaning has its `atom`, its `patches` and their `share`. `named` lists those in the
         name, one for each kind of patch.
@@ -113,7 +122,7 @@ class Atlas(Displayed):
         return self._channels[number]
 
     def patches(self, layer: str, channel: int) -> list[PhotoPatch]:
-        """The channel's patches, strongest first.
+        """Returns a channel's patches, strongest first.
 
         Args:
             layer: The name of one of `layers`.
@@ -122,7 +131,7 @@ class Atlas(Displayed):
         return self._patches([self._numbering.number(layer, channel)])[0]
 
     def unspecific(self, layer: str, channel: int) -> bool:
-        """Whether the channel leads for nearly every probe image.
+        """Says whether a channel is in the circuit of nearly every probe image.
 
         Args:
             layer: The name of one of `layers`.
@@ -137,13 +146,13 @@ class Atlas(Displayed):
         return self.described()
 
     def described(self) -> list[Channel]:
-        """The channels that this back end has described, in this run or an earlier one."""
+        """Lists the channels that this back end has described, in this run or an earlier one."""
         return self.stored().channels
 
     def entries(
         self, units: Sequence[tuple[str, int]], explanations: int = 0
     ) -> list[Channel | ItemError]:
-        """As `channel` for many at once, with an `ItemError` in the place of one that fails.
+        """Returns what `channel` would for many channels, with an `ItemError` for any that fails.
 
         Args:
             units: Pairs of a layer's name and a channel.
@@ -154,7 +163,7 @@ class Atlas(Displayed):
         return [self._channels.get(n) or ItemError(self._failures[n]) for n in numbers]
 
     def summary(self) -> dict[str, Any]:
-        """What the atlas was made from, and the mean of each CPE version by layer and in all."""
+        """Returns the atlas's origin, and the mean of each CPE version by layer and in all."""
         return self.stored().summary()
 
     def save(self) -> None:
@@ -176,9 +185,8 @@ class Atlas(Displayed):
     def patch_source(self) -> PatchSource:
         """Gives the patches that its page shows, to be gathered only if they are new."""
         numbers: Sequence[int] = range(len(self._numbering))
-        if (
-            self._index.masks != "layer"
-        ):  # a heatmap costs a pass, so only described channels have one
+        # A heatmap costs a pass, so only described channels have one.
+        if self._index.masks != "layer":
             numbers = [self._numbering.number(c.layer, c.channel) for c in self.described()]
         index, by_class = self._index, self._by_class()
         names = [image.name for image in index.images]
@@ -196,26 +204,28 @@ class Atlas(Displayed):
             for patch in patches:
                 if (image := patch.patch.image) not in positions:
                     positions[image] = len(photos)
-                    patch.picture()  # so that its view is there
+                    patch.picture()  # stores the photo's view, which the page links to
                     photos.append((views.name(image), patch.name))
                 shown[number].append(_packed(patch, positions[image]))
         workdir = str(self._models.workdir)
         return AtlasPatches(key, self._index.content, workdir, photos, shown, by_class)
 
     def _key(self, number: int) -> str:
+        """Returns the cache key of a channel's atoms, which depends on its top probe images."""
         return digest(number, [self._index.images[i].probe for i in self._index.top[number]])
 
     def _patches(self, numbers: Sequence[int]) -> list[list[PhotoPatch]]:
+        """Returns the patches of each channel, given by its running number."""
         images = [[self._index.images[i] for i in self._index.top[n]] for n in numbers]
-        pairs = [(image.probe, n) for n, own in zip(numbers, images, strict=True) for image in own]
-        found = iter(self._survey.patches(pairs, self._index.masks))
+        pairs = [(image.probe, n) for n, top in zip(numbers, images, strict=True) for image in top]
+        patches = iter(self._survey.patches(pairs, self._index.masks))
         return [
-            [PhotoPatch(i.name, next(found), self._models.views.open) for i in own]
-            for own in images
+            [PhotoPatch(i.name, next(patches), self._models.views.open) for i in top]
+            for top in images
         ]
 
     def _recall(self, numbers: Sequence[int]) -> list[int]:
-        """Takes up the stored atoms of these channels. Returns the channels that have none."""
+        """Loads and clusters these channels' cached atoms. Returns the channels that have none."""
         known: dict[int, ChannelDescription] = {}
         unknown = []
         for number in dict.fromkeys(numbers):
@@ -235,6 +245,7 @@ class Atlas(Displayed):
         return unknown
 
     def _describe(self, numbers: Sequence[int], explanations: int = 0) -> None:
+        """Has the describer describe those of these channels whose atoms are not cached."""
         todo = self._recall(numbers)
         channels = []
         for number, patches in zip(todo, self._patches(todo), strict=True):
@@ -250,6 +261,7 @@ class Atlas(Displayed):
         self._recall(todo)
 
     def _keep(self, number: int, atoms: Answer) -> None:
+        """Caches a channel's atoms, or records why it could not be described."""
         if isinstance(atoms, ItemError):
             layer, channel = self._numbering.unit(number)
             self._failures[number] = f"{layer} channel {channel} was not described. {atoms}"

@@ -1,4 +1,4 @@
-"""A backdrop: the same colours all round photos that otherwise differ."""
+"""Finds a backdrop: the same colours all round photos that otherwise differ."""
 
 from collections.abc import Sequence
 
@@ -12,19 +12,24 @@ from ...cues.photos import Photos
 from ...cues.search import FEWEST_PHOTOS
 
 _SIDE = 14
-# A class's distances from its usual colours, as shares of other photos' distances from those.
+# A cell counts as the same if the class's distance from its usual colour there is below this share
+# of other photos' distance from that colour.
 _SAME_AT_THE_RIM, _SAME_BACKDROP = 1 / 3, 0.5
 _SURROUNDING = 0.6  # the share of the rim that a backdrop takes up
 _WHOLE_PHOTO = 0.85  # the share of the photo beyond which it is a palette
 
 
 def _colours(pictures: np.ndarray) -> np.ndarray:
+    """Averages each picture's colours over the cells of a coarse grid."""
     cell = MASK_SIDE // _SIDE
     return pictures.reshape(len(pictures), _SIDE, cell, _SIDE, cell, 3).mean(axis=(2, 4))
 
 
-def _find(pictures: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, list[int]] | None:
-    """Finds its mask, and which of some `marks.small` pictures have it, the clearest first."""
+def _find_backdrop(pictures: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, list[int]] | None:
+    """Finds a backdrop that small pictures share and `others` lack, if there is one.
+
+    Returns its mask, and the positions of the pictures that have it, the clearest first.
+    """
     if min(len(pictures), len(others)) < FEWEST_PHOTOS:
         return None
     usual = np.median(_colours(pictures), axis=0)
@@ -39,14 +44,19 @@ def _find(pictures: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, list[in
     if cells.mean() > _WHOLE_PHOTO:
         return None
     apart = near[:, cells].mean(axis=1) / np.median(far[:, cells].mean(axis=1))
-    with_mark = [
+    with_backdrop = [
         position for position in np.argsort(apart).tolist() if apart[position] < _SAME_BACKDROP
     ]
     smooth = Image.fromarray(cells.astype(np.float32)).resize((MASK_SIDE,) * 2)
-    return (np.asarray(smooth) > 0.5, with_mark) if len(with_mark) >= FEWEST_PHOTOS else None
+    return (
+        (np.asarray(smooth) > 0.5, with_backdrop) if len(with_backdrop) >= FEWEST_PHOTOS else None
+    )
 
 
 def backdrop_of(photos: Photos, keys: Sequence[str], controls: list[str]) -> np.ndarray | None:
     """Finds the mask of a backdrop that the first photo shares with the other `keys`."""
-    found = _find(photos.small(keys), photos.small(controls))
-    return found[0] if found and 0 in found[1] else None
+    backdrop = _find_backdrop(photos.small(keys), photos.small(controls))
+    if backdrop is None:
+        return None
+    mask, with_backdrop = backdrop
+    return mask if 0 in with_backdrop else None

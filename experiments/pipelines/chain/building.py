@@ -1,4 +1,4 @@
-"""Building and opening the atlas of one classifier."""
+"""Builds and opens the atlas of one classifier."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -34,6 +34,7 @@ _DEFAULT_LAYERS_VERSION = 2
 
 
 def _has_earlier_words(stored: StoredAtlas | None, index: AtlasIndex) -> bool:
+    """Says whether a stored atlas has an earlier release's words for this index's patches."""
     if stored is None or stored.describer != EARLIER_DESCRIBER:
         return False
     return stored.index.content == index.content
@@ -58,9 +59,12 @@ class AtlasBuilder:
         return self._cache.memoised(look_up, "layers", *settings)(names)
 
     def survey(self, layers: Sequence[Layer], ranking: str) -> Survey:
+        """Returns the survey of these layers by `ranking`, or by activation if it is no measure."""
         return Survey(self._models, layers, ranking if ranking in MEASURES else "activation")
 
     def _competence(self, index: AtlasIndex | None) -> Competence:
+        """Sets up the test of whether the encoder knows the kind of photo in the index."""
+
         def classes() -> dict[str, int]:
             probes = [image.probe for image in index.images] if index else []
             outputs = self._outputs(probes, sure_answers)
@@ -69,17 +73,21 @@ class AtlasBuilder:
         return Competence(self._models, self._classes().names, classes)
 
     def context(self, index: AtlasIndex | None) -> Context:
-        """Without an index, it serves only to prepare photos."""
+        """Returns what a language back end needs to know of the models and the probe photos.
+
+        Without an index, it serves only to prepare photos.
+        """
         return Context(self._models, index.reference if index else (), self._competence(index))
 
     def _probes(self, survey: Survey, dataset: PhotoSet) -> list[Probe]:
+        """Returns a probe for each photo of a data set."""
         keys = self._extractor.identify(dataset.paths)
         return [*map(survey.probe, keys, dataset.labels.tolist())]
 
     def build(
         self, dataset: PhotoSet, options: AtlasOptions, provenance: dict[str, Any] | None = None
     ) -> AtlasIndex:
-        """Surveys the photos. Copies of one photo count once."""
+        """Surveys the photos, and returns the atlas's index. Copies of one photo count once."""
         table = None if options.annotations is None else read_annotations(options.annotations)
         if table is not None:
             table.of(dataset.photos)  # a missing row should not wait for the survey
@@ -108,7 +116,10 @@ class AtlasBuilder:
         )
 
     def prepare(self, dataset: PhotoSet, options: AtlasOptions, backend: Backend) -> int:
-        """The per-image work of `build` and of describing. Returns how many could be read."""
+        """Does the per-image work of `build` and of describing, to fill the cache.
+
+        Returns how many photos could be read.
+        """
         survey = self.survey(self.layers(options.layers), options.ranking)
         probes = survey.run(self._probes(survey, dataset))
         describer = backend.open(self.context(None)).describer
@@ -119,14 +130,14 @@ class AtlasBuilder:
         return len(probes)
 
     def is_of_this_model(self, index: AtlasIndex) -> bool:
-        """Says whether an index is of this classifier, by today's rules of relevance."""
+        """Says whether an index was made from this classifier, with its current relevance rules."""
         made_by = index.fingerprint, index.relevance_version
         return made_by == (self._classifier.fingerprint, self._classifier.relevance_version)
 
     def _outputs(
         self, probes: Sequence[Probe], answer: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        """A photo counts for its label, or else for the `answer` that its logits give."""
+        """Returns each probe's class: its label, or else what `answer` makes of its logits."""
         outputs = np.array([probe.label for probe in probes])
         if unlabelled := [probe.image for probe in probes if probe.label == UNLABELLED]:
             for key in self._extractor.feature_store(self._classifier).missing(unlabelled):
@@ -136,10 +147,14 @@ class AtlasBuilder:
         return outputs
 
     def _by_class(self, index: AtlasIndex, survey: Survey) -> dict[str, list[int]]:
+        """Finds the channels that stand out for each class, by the class's name."""
         probes = [image.probe for image in index.images]
         names = self._classes().names
         outputs = self._outputs(probes, lambda logits: logits.argmax(axis=1))
-        return {names[output]: own for output, own in survey.standing_out(probes, outputs).items()}
+        return {
+            names[output]: channels
+            for output, channels in survey.standing_out(probes, outputs).items()
+        }
 
     def open(
         self,
@@ -154,9 +169,9 @@ class AtlasBuilder:
         """Opens an atlas for describing its channels and for tracing circuits.
 
         Args:
-            rule: That of the circuits, if it is not to be the preset's.
+            rule: How circuits are chosen, "grown" or "paper"; by default as the preset says.
             stored: The work folder's atlas, which may hold an earlier release's words.
-            store: Is what the atlas's `save` does.
+            store: The function that the atlas's `save` calls.
         """
         self._extractor.recall([image.key for image in index.images], paths_of(index.photos))
         survey = self.survey(index.layers, index.ranking)

@@ -1,4 +1,4 @@
-"""A prediction's circuit in words, as an explanation holds it."""
+"""Defines `Chain`: a prediction's circuit in words, as an explanation holds it."""
 
 import dataclasses
 from typing import Any

@@ -1,4 +1,7 @@
-"""One image's circuit, how its nodes feed each other, and what removing it does. No words yet."""
+"""Finds one image's circuit, how its nodes feed each other, and what ablating it does.
+
+No words are chosen here.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -24,6 +27,8 @@ _SIZES = (4, 8, 16, 32, 64, 128)  # channels a layer, up to which a circuit is g
 
 
 class Circuit(NamedTuple):
+    """The channels behind one decision, with their edges, their maps and their ablation test."""
+
     decision: Decision
     numbers: list[int]  # of the nodes' channels, from shallow to deep and by weight
     weights: list[float]
@@ -35,8 +40,11 @@ class Circuit(NamedTuple):
     regions: np.ndarray  # (nodes, MAP_SIZE, MAP_SIZE), masks like those of the atlas's patches
 
 
-class _Remover:
-    """Sets channels to zero in one photo. A circuit is a mask over all channels."""
+class _Ablator:
+    """Ablates channels in one photo, by setting them to zero.
+
+    Its methods take a circuit as a mask over all channels.
+    """
 
     def __init__(self, classifier: LazyClassifier, survey: Survey, probe: Probe):
         self._classifier, self._survey, self._seed = classifier, survey, int(probe.image[:8], 16)
@@ -49,12 +57,13 @@ class _Remover:
         self._lead = float(self.decision.lead(self._logits))
 
     def _logits_without(self, circuits: list[np.ndarray]) -> np.ndarray:
+        """Returns a row of logits for each circuit, with that circuit ablated."""
         copies = self.batch.repeat(len(circuits), axis=0)
         features = self._survey.tracer.features_without(copies, np.array(circuits))
         return self._classifier.logits(features)
 
     def _random_like(self, circuit: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-        """As many other channels from each layer."""
+        """Draws a control: from each layer, as many other channels as the circuit has there."""
         drawn = np.zeros_like(circuit)
         for span in self._survey.numbering.spans:
             others = random.permutation(np.flatnonzero(~circuit[span]))
@@ -62,6 +71,7 @@ class _Remover:
         return drawn
 
     def test(self, circuit: np.ndarray) -> tuple[Ablation, Strength]:
+        """Ablates a circuit and random controls, and compares the falls in logit and in lead."""
         random = np.random.RandomState(self._seed)
         draws = [self._random_like(circuit, random) for _ in range(RANDOM_TRIALS)]
         remaining = self._logits_without([circuit, *draws])
@@ -77,32 +87,40 @@ class _Remover:
         )
 
     def is_enough(self, circuit: np.ndarray) -> bool:
-        """Before any control."""
+        """Says whether ablating a circuit lowers the lead decisively, before any control is run."""
         remaining = self.decision.lead(self._logits_without([circuit]))
         return bool(self._lead - remaining[0] >= decisive_fall(self._lead))
 
 
 def _grown(
-    survey: Survey, scores: np.ndarray, remover: _Remover, start: np.ndarray
+    survey: Survey, scores: np.ndarray, ablator: _Ablator, start: np.ndarray
 ) -> tuple[Ablation, Strength]:
-    """The tests of the smallest circuit that matters; those of `start` if none does."""
+    """Grows the circuit `start` by each layer's leading channels until its ablation matters.
+
+    Returns the test results of the smallest circuit that matters, or those of `start` if none does.
+    """
     for size in (0, *_SIZES):
         leaders = [leading_channels(scores[span], size) for span in survey.numbering.spans]
         circuit = start | np.concatenate(leaders)
-        if remover.is_enough(circuit) and (tested := remover.test(circuit))[1].matters:
-            return tested
-    return remover.test(start)
+        if ablator.is_enough(circuit):
+            ablation, strength = ablator.test(circuit)
+            if strength.matters:
+                return ablation, strength
+    return ablator.test(start)
 
 
 def _edges(trace: Trace, units: list[tuple[int, int]]) -> list[Edge]:
-    """`units` holds each node's layer and channel."""
+    """Links nodes of adjacent layers, by the earlier one's share of the later one's relevance.
+
+    `units` holds each node's layer and channel.
+    """
     edges = []
     for target, (layer, channel) in enumerate(units):
         if layer > 0:
             inflows = trace.inflows(layer, [channel])[0].tolist()
-            for source, (before, own) in enumerate(units):
-                if before == layer - 1:
-                    edges.append(Edge(source, target, inflows[own]))
+            for source, (source_layer, source_channel) in enumerate(units):
+                if source_layer == layer - 1:
+                    edges.append(Edge(source, target, inflows[source_channel]))
     return edges
 
 
@@ -116,26 +134,29 @@ class CircuitFinder:
         self.concept_shares = models.cache.memoised(self._concept_shares, "shares", *settings)
 
     @functools.cached_property
-    def _usual(self) -> np.ndarray:
+    def _mean_scores(self) -> np.ndarray:
+        """Each channel's mean score over the reference probes."""
         return self._survey.require(self._reference, "scores").mean(axis=0)
 
     def _trace(self, probe: Probe, rule: str = "grown") -> Circuit:
         """Finds the circuit behind the model's prediction. The probe's label is the true one."""
         survey, numbering = self._survey, self._survey.numbering
-        tracer, remover = survey.tracer, _Remover(self._classifier, survey, probe)
-        batch, decision, prediction = remover.batch, remover.decision, remover.decision.prediction
+        tracer, ablator = survey.tracer, _Ablator(self._classifier, survey, probe)
+        batch, decision, prediction = ablator.batch, ablator.decision, ablator.decision.prediction
         against = None if rule == "paper" else decision.rival
         with tracer.trace(batch, [prediction], against) as trace:
             scores = trace.scores()[0]
         if rule == "grown" and survey.by_class:
             spans = numbering.spans
-            nodes = np.concatenate([unusual_channels(scores[s], self._usual[s]) for s in spans])
+            nodes = np.concatenate(
+                [unusual_channels(scores[s], self._mean_scores[s]) for s in spans]
+            )
             if not nodes.any():  # the photo is like every probe photo
                 nodes = survey.nodes(scores[None])[0] > 0
-            tests = _grown(survey, scores, remover, nodes)
+            tests = _grown(survey, scores, ablator, nodes)
         else:
             nodes = survey.nodes(scores[None])[0] > 0
-            tests = remover.test(nodes)
+            tests = ablator.test(nodes)
         numbers = np.flatnonzero(nodes).tolist()
         numbers.sort(key=lambda number: (numbering.locate(number)[0], -scores[number]))
         units = [numbering.locate(number) for number in numbers]
@@ -145,9 +166,9 @@ class CircuitFinder:
             for layer, channel in units:
                 heatmaps.append(shrunk(trace.heatmaps(layer, [channel])[0], HEATMAP_SIZE))
                 regions.append(patch_maps(trace.maps(layer, [0], [channel]))[0])
-                own = scores[numbering.span(layer)]
-                weights.append(float(own[channel] / own.max()))
-                shares.append(float(own[channel] / own.clip(min=0).sum()))
+                layer_scores = scores[numbering.span(layer)]
+                weights.append(float(layer_scores[channel] / layer_scores.max()))
+                shares.append(float(layer_scores[channel] / layer_scores.clip(min=0).sum()))
         maps = np.array(heatmaps, np.float16), np.array(regions, np.uint8)
         return Circuit(decision, numbers, weights, shares, edges, *tests, *maps)
 

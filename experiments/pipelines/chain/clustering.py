@@ -1,4 +1,4 @@
-"""From a channel's atoms to its meanings, their entropy, and its name."""
+"""Clusters a channel's atoms into meanings, and computes its entropy and its name."""
 
 import dataclasses
 import itertools
@@ -57,21 +57,23 @@ class Channel:
         return cls(**{**stored, "meanings": meanings, "named": named})
 
 
-def _having(texts: Collection[str], rows: Atoms) -> list[int]:
+def _patches_with(texts: Collection[str], rows: Atoms) -> list[int]:
+    """Lists the positions of the patches that have any of these texts among their atoms."""
     return [patch for patch, row in enumerate(rows) if any(text in texts for text in row)]
 
 
 def _meaning(
     atom: str, count: int, probability: float, synonyms: list[str], rows: Atoms
 ) -> Meaning:
-    patches = _having({atom, *synonyms}, rows)
+    """Builds a `Meaning`, with the patches that have its atom or a synonym."""
+    patches = _patches_with({atom, *synonyms}, rows)
     return Meaning(atom, count, probability, synonyms, patches, len(patches) / len(rows))
 
 
 def _meanings(
     rows: Atoms, merged: np.ndarray, leaders: np.ndarray, probabilities: np.ndarray
 ) -> list[Meaning]:
-    """One channel's clusters, from its row of `coe_jax.cluster_atoms`."""
+    """Builds one channel's meanings from its row of `coe_jax.cluster_atoms`, commonest first."""
     atoms, meanings = list(dict.fromkeys(itertools.chain(*rows))), []
     for leader in np.argsort(-merged, kind="stable")[: np.count_nonzero(merged)]:
         synonyms = [atoms[member] for member in np.flatnonzero(leaders == leader).tolist()]
@@ -81,8 +83,11 @@ def _meanings(
     return sorted(meanings, key=lambda meaning: -meaning.share)
 
 
-def _foreseen(rows: Atoms) -> Atoms:
-    """For a describer that holds nothing out: a patch's atoms that other folds' patches share."""
+def _shared_with_other_folds(rows: Atoms) -> Atoms:
+    """Keeps each patch's atoms that at least two patches of other folds have too.
+
+    This stands in for the held-out test when a describer holds no patches out.
+    """
     pairs = list(zip(rows, folds(len(rows)), strict=True))
     return [
         [atom for atom in row if sum(atom in other for other, f in pairs if f != fold) > 1]
@@ -91,11 +96,13 @@ def _foreseen(rows: Atoms) -> Atoms:
 
 
 def _named(meanings: Sequence[Meaning], foreseen: Atoms) -> tuple[list[Meaning], float]:
-    """The commonest meaning, the commonest among the patches that are left, and so on.
+    """Chooses the meanings that make up a channel's name, and returns them with its score.
 
-    Each must have been foreseen for most of its patches. Also returns the channel's score.
+    It takes the commonest meaning, then the commonest among the patches that are left, and so on.
+    Each must have passed the held-out test, `foreseen`, for most of its patches. The score is the
+    share of all patches that pass it with a chosen meaning.
     """
-    passed = {m.atom: set(_having({m.atom, *m.synonyms}, foreseen)) for m in meanings}
+    passed = {m.atom: set(_patches_with({m.atom, *m.synonyms}, foreseen)) for m in meanings}
     checked = [m for m in meanings if 2 * len(passed[m.atom] & {*m.patches}) > len(m.patches)]
     left, named = set(range(len(foreseen))), []
     while checked:
@@ -109,6 +116,7 @@ def _named(meanings: Sequence[Meaning], foreseen: Atoms) -> tuple[list[Meaning],
 
 
 def _name(named: Sequence[Meaning], patches: int) -> str | None:
+    """Words a channel's name: one atom if a sole meaning has most patches, else with counts."""
     if len(named) == 1 and named[0].share > 0.5:
         return named[0].atom
     return ", ".join(f"{m.atom} ({len(m.patches)} of {patches})" for m in named) or None
@@ -117,7 +125,7 @@ def _name(named: Sequence[Meaning], patches: int) -> str | None:
 def summarize(
     units: Sequence[tuple[str, int]], answers: Sequence[ChannelDescription], entailment: Entailment
 ) -> list[Channel]:
-    """Clusters and scores many channels at once."""
+    """Clusters the atoms of many channels at once, and returns their scored, named entries."""
     atoms = [[[*map(normalize_atom, patch)] for patch in answer.atoms] for answer in answers]
     tallies = [Counter(itertools.chain.from_iterable(patches)) for patches in atoms]
     synonyms = entailment.synonyms([list(tally) for tally in tallies])
@@ -140,7 +148,8 @@ def summarize(
         entropies: tuple[float | None, float | None, float | None] = (None, None, None)
         if meanings:
             entropies = (padded[row], clustered[row], naive[row])
-        named, score = _named(meanings, answer.foreseen or _foreseen(rows))
-        name, checked = _name(named, len(rows)), score if named else None
+        named, score = _named(meanings, answer.foreseen or _shared_with_other_folds(rows))
+        name = _name(named, len(rows))
+        checked = score if named else None
         channels.append(Channel(layer, channel, rows, meanings, *entropies, name, checked, named))
     return channels

@@ -1,4 +1,4 @@
-"""From photos to narrations that are ready to be told."""
+"""Traces photos' circuits, and prepares a `Narration` for each."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ from .survey import Probe, Survey
 
 
 class PhotoToExplain(NamedTuple):
-    """A photo to explain."""
+    """A photo to explain: its key in the cache, its name and its label."""
 
     key: str
     name: str
@@ -30,6 +30,8 @@ class PhotoToExplain(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ChainExplainer:
+    """Explains photos by their circuits, with one atlas and one back end's language steps."""
+
     atlas: Atlas
     views: Views
     survey: Survey
@@ -41,6 +43,7 @@ class ChainExplainer:
     rule: str
 
     def _trace(self, photo: PhotoToExplain) -> Traced:
+        """Finds a photo's circuit, and the part of the photo that its prediction rests on."""
         circuit = self.finder.find(Probe(photo.key, photo.label), self.rule)
         return Traced(
             PhotoPatch(photo.name, whole(photo.key), self.views.open),
@@ -51,9 +54,10 @@ class ChainExplainer:
         )
 
     def begin(self, photos: Sequence[PhotoToExplain], rounds: int = 1) -> list[Narration]:
-        """One per photo. Channels that several share are described once.
+        """Traces each photo, describes its circuit's channels, and returns a `Narration` for it.
 
-        `rounds` is how often each will be narrated, for an endpoint's estimate of the cost.
+        Channels that several photos share are described once. `rounds` is how often each photo will
+        be narrated, for an endpoint's estimate of the cost.
         """
         traces = []
         with progress("Circuits", len(photos)) as bar:

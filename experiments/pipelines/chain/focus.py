@@ -1,6 +1,6 @@
-"""Which part of a photo a decision rests on, found by taking out one part after another.
+"""Finds which part of a photo a decision rests on, by occluding one part after another.
 
-A cue that the photo shares with its predicted class is found, and taken out, as in the audit.
+A cue that the photo shares with its predicted class is found, and removed, as in the audit.
 """
 
 import itertools
@@ -35,21 +35,24 @@ from .index import ProbeImage
 _VERSION = 7
 _SQUARE, _STEPS = 0.4, (0, 0.2, 0.4, 0.6)
 _BAND, _FRAME = 0.25, 0.13
-_PALETTE_AREA = 0.3  # what changing the palette counts as, beside covering a share of the photo
+_PALETTE_AREA = 0.3  # what changing the palette counts as, beside occluding a share of the photo
 _LAST_NODES, _LARGEST = 3, 0.6
 _AROUND = "around the edges"
 
 
 class _Part(NamedTuple):
+    """A candidate for the focus: an area of the photo to occlude, or a cue to remove."""
+
     mask: np.ndarray | None  # a palette has none
     box: Box
     where: str | None
     around: bool = False
     cue: Cue | None = None  # if it is known to be one, and so no part of the subject
-    name: Callable[[], str] | None = None  # the cue's; a mark's takes a pass of the encoder
+    name: Callable[[], str] | None = None  # names the cue; for a mark that takes an encoder pass
 
     @property
     def removed(self) -> Cue:
+        """The cue whose removal tests this part: its own, or else an occlusion of its mask."""
         if self.cue:
             return self.cue
         assert self.mask is not None
@@ -57,11 +60,15 @@ class _Part(NamedTuple):
 
     @property
     def area(self) -> float:
+        """The share of the photo that it takes up. A palette counts as a fixed share."""
         return _PALETTE_AREA if self.mask is None else float(self.mask.mean())
 
 
 class Covered(NamedTuple):
-    """A `Focus`, before its part and the new prediction have names."""
+    """The result of the search for a focus, which `Narration` turns into a `Focus`.
+
+    Only a known cue has a name yet, and the new prediction, `then`, is still a class's position.
+    """
 
     name: str | None
     where: str | None
@@ -74,26 +81,30 @@ class Covered(NamedTuple):
 
 
 def _mask(box: Box, shape: str = "rectangle") -> np.ndarray:
+    """Draws a boolean mask of the "rectangle" or "ellipse" that fills a box."""
     mask = Image.new("1", (MASK_SIDE, MASK_SIDE))
     getattr(ImageDraw.Draw(mask), shape)([edge * MASK_SIDE for edge in box], fill=1)
     return np.asarray(mask.convert("L")) > 0
 
 
 def _boxed(box: Box) -> _Part:
+    """Returns the part that fills a box."""
     return _Part(_mask(box), box, box_whereabouts(box))
 
 
 def _masked(mask: np.ndarray) -> _Part:
+    """Returns the part that a mask marks."""
     return _Part(mask, mask_box(mask), whereabouts([mask]) or "in the centre")
 
 
 def _squares() -> Iterator[_Part]:
+    """Yields the overlapping squares of a 4 × 4 grid over the photo."""
     for left, top in itertools.product(_STEPS, _STEPS):
         yield _boxed((left, top, left + _SQUARE, top + _SQUARE))
 
 
 def _wide_parts() -> Iterator[_Part]:
-    """What no square holds: the middle, a banner, a frame and a background."""
+    """Yields parts that no square holds: the middle, two banners, a frame and a background."""
     yield from map(_boxed, ((0.2, 0.2, 0.8, 0.8), (0, 0, 1, _BAND), (0, 1 - _BAND, 1, 1)))
     inside = _FRAME, _FRAME, 1 - _FRAME, 1 - _FRAME
     for shape in ("rectangle", "ellipse"):
@@ -101,6 +112,7 @@ def _wide_parts() -> Iterator[_Part]:
 
 
 def _where_nodes_act(regions: list[np.ndarray]) -> Iterator[_Part]:
+    """Yields the part where the nodes' regions are strong, unless it is empty or too large."""
     if regions:
         mask = ndimage.binary_dilation(marks.strong_part(np.max(regions, axis=0)), iterations=5)
         if 0 < mask.mean() <= _LARGEST:
@@ -108,6 +120,8 @@ def _where_nodes_act(regions: list[np.ndarray]) -> Iterator[_Part]:
 
 
 class Coverer:
+    """Finds a photo's focus by occlusion. Its `focus` is `_search` behind the cache."""
+
     def __init__(self, context: Context, namer: RegionNamer, probes: Sequence[ProbeImage]):
         self._namer, self._probes, self._photos = namer, probes, Photos(context.models)
         self._classifier = context.models.classifier
@@ -116,17 +130,23 @@ class Coverer:
             self._search, "coverings", self._classifier.fingerprint, seen, _VERSION
         )
 
-    def _compared(self, image: str, prediction: int, of_class: bool) -> list[str]:
+    def _comparison_keys(self, image: str, prediction: int, of_class: bool) -> list[str]:
+        """Samples the keys of other probe photos, from the predicted class or from outside it."""
         keys = [probe.key for probe in self._probes if (probe.label == prediction) == of_class]
         return spread([key for key in keys if key != image], COMPARED)
 
     def _cues(self, image: str, decision: Decision, regions: list[np.ndarray]) -> Iterator[_Part]:
-        """A mark that moves is looked for in `regions`."""
+        """Yields the cues that a photo shares with its predicted class: palette, mark, backdrop.
+
+        A mark whose position varies between photos is looked for in `regions`.
+        """
         photos, prediction = self._photos, decision.prediction
-        own, controls = (self._compared(image, prediction, of_class) for of_class in (True, False))
-        if min(len(own), len(controls)) < FEWEST_PHOTOS:
+        in_class, controls = (
+            self._comparison_keys(image, prediction, of_class) for of_class in (True, False)
+        )
+        if min(len(in_class), len(controls)) < FEWEST_PHOTOS:
             return
-        keys, levels = [image, *own], measured(levels_of, photos, controls)
+        keys, levels = [image, *in_class], measured(levels_of, photos, controls)
         classes = len({probe.label for probe in self._probes} - {prediction})
         sign = common_sign(measured(levels_of, photos, keys), levels, classes)
         if sign and sign.shown[0]:
@@ -136,15 +156,17 @@ class Coverer:
             palette = Palette(donors, controls).among({image, *neutral})
             yield _Part(None, WHOLE, None, cue=palette, name=lambda: sign.name)
 
-        overlay = fixed_overlay(photos, own, controls)
+        overlay = fixed_overlay(photos, in_class, controls)
         if not (overlay and overlay.is_in(photos, image)):
-            overlay = moving_overlay(photos, ((image, one) for one in regions), keys, controls)
+            overlay = moving_overlay(
+                photos, ((image, region) for region in regions), keys, controls
+            )
         if overlay and (mark := overlay.mask_in(photos, image)) is not None:
             pictures = [photos.view(image)]
             yield _masked(mark)._replace(
                 cue=overlay, name=lambda: self._namer.mark_name(mark, pictures)
             )
-            if marks.plain_name(mark) != marks.OVERLAY:  # a border, and no backdrop
+            if marks.plain_name(mark) != marks.OVERLAY:  # it is a border, so no backdrop is sought
                 return
 
         if (mask := backdrop_of(photos, keys, controls)) is not None:
@@ -158,15 +180,17 @@ class Coverer:
         squares = list(_squares())
         cues = list(self._cues(image, decision, placed))
         parts = [*squares, *_wide_parts(), *_where_nodes_act(placed), *cues]
-        questions = [own for part in parts for own in removals(part.removed, self._photos, [image])]
+        questions = [
+            question for part in parts for question in removals(part.removed, self._photos, [image])
+        ]
         logits = self._classifier.logits(features_in(ask(self._photos, questions)))
         before, after, controls = decision.lead(logits).T
         lead, falls, answers = float(before[0]), before - after, logits[:, 1].argmax(axis=1)
         # An occlusion's control is a typical square. Occluding more takes more away, so a large
-        # part has to earn its size.
+        # part's control is scaled up by its size.
         typical = float(np.median(np.abs(falls[: len(squares)])))
         sizes = np.sqrt([part.area for part in parts]) / _SQUARE
-        is_cue, mends = np.array([bool(part.cue) for part in parts]), answers == decision.rival
+        is_cue, corrects = np.array([bool(part.cue) for part in parts]), answers == decision.rival
         controls = np.where(is_cue, controls, lead - typical * np.maximum(sizes, 1))
         decisive = np.array(
             [
@@ -174,7 +198,9 @@ class Coverer:
                 for i in range(len(parts))
             ]
         )
-        ranks = list(zip(decisive, mends & decisive, is_cue & decisive, falls / sizes, strict=True))
+        ranks = list(
+            zip(decisive, corrects & decisive, is_cue & decisive, falls / sizes, strict=True)
+        )
         best = ranks.index(max(ranks))
         part, is_decisive = parts[best], bool(decisive[best])
         namer = part.name

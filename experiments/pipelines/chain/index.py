@@ -1,4 +1,4 @@
-"""Which probe images stand for which channel: the part of an atlas that needs no words."""
+"""Records which probe images stand for which channel: the part of an atlas without words."""
 
 import dataclasses
 import functools
@@ -17,6 +17,8 @@ _UNSPECIFIC_SHARE = 0.8  # of the probe images, in whose circuits such a channel
 
 
 class ProbeImage(NamedTuple):
+    """A probe photo of an atlas: its key in the cache, its label, its name and its path."""
+
     key: str
     label: int
     name: str
@@ -29,6 +31,8 @@ class ProbeImage(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class AtlasIndex:
+    """An atlas without its words: its origin, its probe images, and each channel's best ones."""
+
     model: str
     fingerprint: str
     ranking: str
@@ -48,16 +52,21 @@ class AtlasIndex:
 
     @property
     def reference(self) -> list[str]:
-        """A sample of the images. Keys are hashes, so it is random, yet the same every time."""
+        """The keys of a sample of the probe images.
+
+        Keys are hashes, so the sample is random, yet the same every time.
+        """
         return sorted({image.key for image in self.images})[:_REFERENCE_IMAGES]
 
     @property
     def reference_probes(self) -> list[Probe]:
+        """The images of `reference`, each with its label."""
         probe_of = {image.key: image.probe for image in self.images}
         return [probe_of[key] for key in self.reference]
 
     @property
     def photos(self) -> list[Photo]:
+        """The probe images as `Photo`s, with the class folders that their names give."""
         folders = class_folders([image.name for image in self.images])
         pairs = zip(self.images, folders, strict=True)
         return [Photo(Path(image.path), image.name, folder) for image, folder in pairs]

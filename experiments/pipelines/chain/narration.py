@@ -1,4 +1,4 @@
-"""From a circuit to a checked narrative."""
+"""Turns a photo's circuit into words, and checks the narrative against the facts."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -32,13 +32,15 @@ _ON_FOCUS = 0.6  # a node names the focus if this share of its region lies there
 
 
 class CheckedNarrative(NamedTuple):
+    """A narrative, its narrator's name, and the claims in it that the facts do not back."""
+
     text: str
     author: str
     objections: list[str]
 
 
 class Traced(NamedTuple):
-    """All that is known of one photo before any word is chosen."""
+    """One photo's circuit and occlusion result, before any word is chosen for its nodes."""
 
     photo: PhotoPatch
     measure: str
@@ -48,7 +50,7 @@ class Traced(NamedTuple):
 
 
 class Narration:
-    """The language steps for one image. A step that fails is noted, and the others go on."""
+    """Runs the language steps for one image. A step that fails is noted, and the others go on."""
 
     def __init__(
         self,
@@ -62,12 +64,8 @@ class Narration:
         preset: str,
     ):
         self._photo, self._measure, self.circuit, self._units, self._covered = traced
-        self._atlas, self._steps, self._namer, self._preset = (
-            atlas,
-            steps,
-            namer,
-            preset,
-        )
+        self._atlas, self._steps = atlas, steps
+        self._namer, self._preset = namer, preset
         name, image = self._photo.name, self._photo.patch.image
         # Where each node acts in this photo, as its heatmap shows it.
         self._regions = [
@@ -76,14 +74,18 @@ class Narration:
         ]
         self._peaks = [peak_box(region.map) for region in self._regions]
         self.channels = [None if isinstance(entry, ItemError) else entry for entry in entries]
-        self._named = [[m.atom for m in one.named] if one else [] for one in self.channels]
+        self._named = [
+            [m.atom for m in channel.named] if channel else [] for channel in self.channels
+        ]
         self.notes = [str(entry) for entry in entries if isinstance(entry, ItemError)]
 
     def _note(self, text: str) -> None:
+        """Logs a warning, and keeps it for the chain's notes."""
         logger.warning("%s", text)
         self.notes.append(text)
 
     def _attempt(self, step: Callable[[], Result], instead: str) -> Result | None:
+        """Runs a step. On an `ItemError`, notes `instead` with the error, and returns None."""
         try:
             return step()
         except ItemError as error:
@@ -100,13 +102,14 @@ class Narration:
         )
 
     def verdict(self, facts: Facts, text: str) -> Verdict | None:
+        """Has the judge score a narrative. Returns None if the judge fails."""
         return self._attempt(
             lambda: self._steps.judge.judge(self._photo, facts.label, facts.prediction, text),
             "The judge failed.",
         )
 
     def _candidates(self) -> dict[int, Candidates]:
-        """By the position of each node that has any meaning."""
+        """Returns the filter's candidate atoms, by the position of each node with a meaning."""
         candidates = {}
         for position, channel in enumerate(self.channels):
             if channel is not None and channel.meanings:
@@ -119,7 +122,11 @@ class Narration:
         return candidates
 
     def filtered_atoms(self, caption: str | None) -> list[str | None]:
-        """One atom per node. An answer counts only if it is exactly one of the node's atoms."""
+        """Has the filter choose the atom of each node that fits this photo.
+
+        An answer counts only if it is exactly one of the node's atoms. Otherwise, or if the filter
+        fails, the commonest is kept. A node gets None if it has no atom or the filter chooses none.
+        """
         candidates = self._candidates()
         answers = None
         lacks_caption = self._steps.wants_caption and caption is None
@@ -145,17 +152,20 @@ class Narration:
         return atoms
 
     def _is_late(self, position: int) -> bool:
+        """Says whether a node lies in the deeper half of the atlas's layers."""
         layers = [layer.name for layer in self._atlas.layers]
         return self._units[position].layer in layers[len(layers) // 2 :]
 
     def _is_on_focus(self, position: int) -> bool:
+        """Says whether most of a node's region lies in the photo's focus."""
         covered = self._covered
         return share_inside(self._regions[position].map, covered.box, covered.around) >= _ON_FOCUS
 
-    def _here(self, position: int, prediction: str) -> str | None:
-        """A mark, since an encoder would read its letters; a thing; or a colour or texture.
+    def _word_here(self, position: int, prediction: str) -> str | None:
+        """Names what a node fires on in this photo: a mark, a thing, or a colour or texture.
 
-        An early channel sees too little to fire on a thing, unless that is the user's own word.
+        A mark comes first, since an encoder would read its letters. An early channel sees too
+        little to fire on a thing, unless that is the user's own word.
         """
         region, is_late = self._regions[position], self._is_late(position)
         if is_late and self._covered.name in marks.NAMES and self._is_on_focus(position):
@@ -165,8 +175,11 @@ class Narration:
         return self._namer.own_word(region) or self._namer.look(region, self._named[position])
 
     def _focus(self, here: Sequence[str | None], class_names: Sequence[str]) -> Focus:
-        """Unless it is a mark or a tint, it is named by the deepest node that acts there. A node's
-        crop takes in the subject, so its word cannot name what lies around that.
+        """Builds the photo's `Focus` from the occlusion result, and names it if possible.
+
+        Unless it is a known cue, such as a mark or a tint, it is named by the deepest node that
+        acts there. A node's crop takes in the subject, so its word cannot name what lies around
+        that.
         """
         covered, name = self._covered, self._covered.name
         if name is None and covered.decisive and not covered.around:
@@ -184,6 +197,7 @@ class Narration:
         return Focus(name, covered.where, box, *tests, class_names[covered.then])
 
     def _node(self, position: int, atom: str | None, here: str | None) -> Node:
+        """Builds the `Node` at a position of the circuit, with its atom and its word here."""
         unit, peak = self._units[position], self._peaks[position]
         return Node(
             layer=unit.layer,
@@ -198,6 +212,7 @@ class Narration:
         )
 
     def _with_pictures(self, position: int, node: Node) -> ChainNode:
+        """Adds a node's box, heatmap, atlas entry and patches to it."""
         return ChainNode(
             **vars(node),
             box=self._peaks[position].box,
@@ -214,7 +229,10 @@ class Narration:
         names: Sequence[str],
         label: int,
     ) -> Facts:
-        """`names` are the classes', and `label` is one's position or `UNLABELLED`."""
+        """Gathers the facts that a narrative may state.
+
+        `names` are the classes' names, and `label` is a position among them or `UNLABELLED`.
+        """
         circuit = self.circuit
         nodes = [
             self._node(position, *words)
@@ -233,7 +251,11 @@ class Narration:
         )
 
     def narrative(self, facts: Facts) -> CheckedNarrative:
-        """A narrator whose text draws objections gets one more try."""
+        """Has the narrator write the narrative, and checks it against the facts.
+
+        A narrator whose text draws objections gets one more try. If its first try fails, a template
+        writes the text.
+        """
         narrator = self._steps.narrator
         instead = "The narrator failed, so a template wrote the narrative."
         text = self._attempt(lambda: narrator.narrate(facts, []), instead)
@@ -247,17 +269,21 @@ class Narration:
         return CheckedNarrative(text, narrator.name, objections(text, facts))
 
     def _other_patches(self, position: int) -> list[PhotoPatch]:
-        """Strongest first, but for those that its name is about, which take turns at the front."""
+        """Lists a node's patches from photos other than the explained one.
+
+        Patches of the meanings in the channel's name come first, one of each meaning in turn. The
+        rest follow, strongest first.
+        """
         patches, channel = self._atlas.patches(*self._units[position]), self.channels[position]
         turns = itertools.zip_longest(*(m.patches for m in channel.named)) if channel else ()
         order = [i for turn in turns for i in turn if i is not None] + [*range(len(patches))]
-        own = self._photo.patch.image
-        return [patches[i] for i in dict.fromkeys(order) if patches[i].patch.image != own]
+        explained = self._photo.patch.image
+        return [patches[i] for i in dict.fromkeys(order) if patches[i].patch.image != explained]
 
     def chain(self, names: Sequence[str], label: int, judge: bool) -> Chain:
-        """Takes every step in turn."""
+        """Runs every language step in turn, and returns the finished chain."""
         caption, prediction = self.caption(), names[self.circuit.decision.prediction]
-        here = [self._here(position, prediction) for position in range(len(self._units))]
+        here = [self._word_here(position, prediction) for position in range(len(self._units))]
         facts = self.facts(self.filtered_atoms(caption), here, caption, names, label)
         narrative = self.narrative(facts)
         verdict = self.verdict(facts, narrative.text) if judge else None

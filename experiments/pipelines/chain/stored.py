@@ -1,4 +1,4 @@
-"""An atlas as a work folder keeps it: `atlas.json`, and the patches that its page shows."""
+"""Reads and writes an atlas's files: `atlas.json`, and the patches that its page shows."""
 
 import contextlib
 import dataclasses
@@ -31,7 +31,10 @@ CPE_VERSIONS = ("cpe", "clustered_cpe", "naive_cpe")
 def mean_entropies(
     channels: Sequence[Channel], layers: Sequence[Layer]
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """Each CPE version for every layer, and for the model."""
+    """Returns the mean of each CPE version: a row for every layer, and one for the model.
+
+    A layer's row also counts its channels, and those of them that are described and named.
+    """
     groups = [[c for c in channels if c.layer == layer.name and c.meanings] for layer in layers]
     rows: list[dict[str, Any]] = [
         {
@@ -63,7 +66,7 @@ class StoredAtlas:
 
     @property
     def made_from(self) -> dict[str, Any]:
-        """Its origin, in the form that every result has."""
+        """The atlas's origin, in the form that every result has."""
         index = self.index
         return {
             "model": index.model,
@@ -108,6 +111,7 @@ class StoredAtlas:
 
     @classmethod
     def load(cls, path: Path) -> "StoredAtlas":
+        """Reads an `atlas.json`, upgrading it if an earlier release wrote it."""
         stored = read_stored(path, FORMAT_VERSION)
         try:
             stored = upgrades.atlas(stored)
@@ -139,7 +143,7 @@ class AtlasPatches:
 
     key: str  # changes whenever the rest would
     of_index: str  # the `content` of the index that they belong to
-    workdir: str  # that they were made in
+    workdir: str  # the work folder that they were made in
     photos: list[tuple[str, str]]  # each one's view within that work folder, and its name
     patches: list[list[ShownPatch]]
     by_class: dict[str, list[int]]  # the channels that stand out for each class
@@ -147,12 +151,13 @@ class AtlasPatches:
     earlier_words: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def store(self, owner: Owner) -> None:
+        """Writes the patches to the work folder, as compact JSON."""
         stored = {"format_version": PATCHES_VERSION, **to_plain(self)}
         owner.write(PATCHES_FILE, json.dumps(stored, separators=(",", ":")).encode())
 
     @classmethod
     def load(cls, workdir: Path) -> "AtlasPatches | None":
-        """Reads a work folder's, if it has any that can be read."""
+        """Reads a work folder's patches, or returns None if it has none that can be read."""
         with contextlib.suppress(OSError, ValueError, TypeError):
             stored = read_stored(workdir / PATCHES_FILE, PATCHES_VERSION)
             del stored["format_version"]
@@ -161,7 +166,7 @@ class AtlasPatches:
 
 
 class PatchSource(NamedTuple):
-    """An atlas's patches, before the work of gathering them."""
+    """The key of an atlas's patches, and a function that gathers them when they are needed."""
 
     key: str
     gather: Callable[[], AtlasPatches]
@@ -170,7 +175,10 @@ class PatchSource(NamedTuple):
 def store_atlas(
     owner: Owner, atlas: StoredAtlas, earlier: StoredAtlas | None, patches: PatchSource
 ) -> None:
-    """Writes an atlas, and its patches if those have changed. Paid-for words go to `earlier/`."""
+    """Writes an atlas, and its patches if those have changed.
+
+    If the `earlier` atlas has paid-for words that the new one lacks, it is kept in `earlier/`.
+    """
     stored = AtlasPatches.load(owner.root)
     if stored is None or stored.key != patches.key:
         with contextlib.suppress(ReadOnlyError):  # which the next line reports

@@ -1,4 +1,4 @@
-"""Scoring every channel on every probe image, and finding each channel's patches."""
+"""Scores every channel on every probe image, and finds each channel's patches."""
 
 import functools
 from collections import defaultdict
@@ -33,8 +33,11 @@ class Probe(NamedTuple):
         return f"{self.image}:{self.label}"
 
 
-def _own_maps(trace: Trace, numbering: Numbering, rows: Any, numbers: Any) -> np.ndarray:
-    """The fast masks: each (image, channel) pair's place in the layer's own map."""
+def _layer_masks(trace: Trace, numbering: Numbering, rows: Any, numbers: Any) -> np.ndarray:
+    """Returns the mask of each (image, channel) pair from the layer's own map.
+
+    These are the fast masks: unlike heatmaps, they need no further pass of the model.
+    """
     order, parts = [], []
     for index, span in enumerate(numbering.spans):
         here = np.flatnonzero((numbers >= span.start) & (numbers < span.stop))
@@ -63,12 +66,15 @@ class Survey:
 
     @functools.cached_property
     def tracer(self) -> Tracer:
+        """The classifier's tracer for these layers and this measure. Using it loads the model."""
         return self._classifier.loaded.tracer(self.numbering.layers, self.measure)
 
     def _maps(self, masks: str) -> ArrayStore:
+        """Returns the cache's store of patch masks of one kind."""
         return self._cache.arrays("maps", *self.key, masks)
 
     def _batches(self, probes: Sequence[Probe]) -> Iterator[tuple[list[Probe], np.ndarray]]:
+        """Yields the distinct readable probes in batches, each with its preprocessed images."""
         model = self._classifier.loaded
         size = max(1, self._extractor.batch_size(model) // 2)  # the backward pass is kept
 
@@ -79,7 +85,10 @@ class Survey:
         return load_batches("Channels", distinct, open_image, model.preprocessing, size)
 
     def probe(self, image: str, label: int) -> Probe:
-        """Activations do not depend on a label."""
+        """Returns an image's probe, without the label if the measure is activation.
+
+        Activations do not depend on a label.
+        """
         return Probe(image, label if self.by_class else -1)
 
     def run(self, probes: Sequence[Probe]) -> list[Probe]:
@@ -91,6 +100,7 @@ class Survey:
         return [probe for probe in probes if probe.key in self._scores]
 
     def _score(self, probes: Sequence[Probe], top: coe_jax.TopImages) -> None:
+        """Caches the probes' scores and activations, and masks where they enter a channel's top."""
         tracer = self.tracer
         with self._scores.writer() as add, self._maps("layer").writer() as add_maps:
             for done, batch in self._batches(probes):
@@ -103,19 +113,22 @@ class Survey:
                     )
                     if len(rows):
                         keys = [f"{done[r].key}:{n}" for r, n in zip(rows, numbers, strict=True)]
-                        add_maps(keys, {"rows": _own_maps(trace, self.numbering, rows, numbers)})
+                        add_maps(keys, {"rows": _layer_masks(trace, self.numbering, rows, numbers)})
                     activations = trace.activations()
                 leading = np.unique(rows)
                 self._views.keep([done[row].image for row in leading], batch[leading])
                 add([probe.key for probe in done], {"scores": scores, "activations": activations})
 
     def read(self, probes: Sequence[Probe], name: str = "scores") -> np.ndarray:
-        """(probes, channels): "scores" or "activations"."""
-        self._scores.missing([])
+        """Reads the probes' cached "scores" or "activations", as (probes, channels)."""
+        self._scores.missing([])  # takes in the rows that other jobs have added
         return self._scores.read([probe.key for probe in probes], name)
 
     def require(self, probes: Sequence[Probe], name: str) -> np.ndarray:
-        """As `read`, for an atlas's photos, which are scored again if the cache is gone."""
+        """Reads as `read` does, but first scores again any probes that the cache has lost.
+
+        It is for an atlas's photos, so one that cannot be read raises an error.
+        """
         missing = set(self._scores.missing(probe.key for probe in probes))
         for probe in probes:
             if probe.key in missing:
@@ -124,7 +137,11 @@ class Survey:
         return self.read(probes, name)
 
     def top(self, probes: Sequence[Probe], present: np.ndarray | None = None) -> coe_jax.TopImages:
-        """Each channel's best probes; with annotations, those of its most informative concept."""
+        """Finds each channel's highest-scoring probes.
+
+        With annotations, `present`, only probes that show the channel's most informative concept
+        count, if it has one.
+        """
         top = coe_jax.TopImages.empty(len(self.numbering), PATCHES_PER_CHANNEL)
         concepts = (
             None if present is None else np.asarray(best_concepts(self.read(probes), present))
@@ -138,7 +155,10 @@ class Survey:
         return top
 
     def nodes(self, scores: np.ndarray) -> np.ndarray:
-        """(images, channels): a circuit node's weight, and 0 for every other channel."""
+        """Selects each image's circuit by the paper's rule.
+
+        Returns (images, channels): a node's weight, and 0 for every other channel.
+        """
         weights = np.zeros_like(scores)
         for span in self.numbering.spans:
             channels, values, kept = map(np.asarray, coe_jax.select_circuit(scores[:, span]))
@@ -146,30 +166,36 @@ class Survey:
         return weights
 
     def circuit_shares(self, probes: Sequence[Probe]) -> np.ndarray:
-        """For each channel, the share of the probes whose circuit it is in."""
+        """Returns, for each channel, the share of the probes whose circuit it is in."""
         counts = np.zeros(len(self.numbering))
         for chunk in batched(probes, _READ_ROWS):
             counts += (self.nodes(self.read(chunk)) > 0).sum(axis=0)
         return counts / len(probes)
 
     def standing_out(self, probes: Sequence[Probe], groups: np.ndarray) -> dict[int, list[int]]:
-        """Per group of probes, each layer's channels that most exceed their mean; deepest first."""
+        """Finds, for each group of probes, the channels that most exceed their overall mean.
+
+        It takes a few from each layer, the deepest layer first.
+        """
         kinds, rows, counts = np.unique(groups, return_inverse=True, return_counts=True)
         totals = np.zeros((len(kinds), len(self.numbering)))
         for start in range(0, len(probes), _READ_ROWS):
             chunk = slice(start, start + _READ_ROWS)
             np.add.at(totals, rows[chunk], self.require(probes[chunk], "scores"))
         usual = totals.sum(axis=0) / len(probes) * (len(kinds) > 1)
-        found: dict[int, list[int]] = {}
+        by_group: dict[int, list[int]] = {}
         for kind, excess in zip(kinds.tolist(), totals / counts[:, None] - usual, strict=True):
-            found[kind] = []
+            by_group[kind] = []
             for span in self.numbering.spans[::-1]:
                 best = span.start + np.argsort(-excess[span], kind="stable")[:_PER_CLASS]
-                found[kind] += best[excess[best] > 0].tolist()
-        return found
+                by_group[kind] += best[excess[best] > 0].tolist()
+        return by_group
 
     def patches(self, pairs: Sequence[tuple[Probe, int]], masks: str) -> list[Patch]:
-        """The patch of each (probe, channel) pair, from the layer's map or the pixels' heatmap."""
+        """Returns the patch of each (probe, channel) pair, computing masks that are not cached.
+
+        `masks` says whether they come from the layer's map or from the pixels' heatmap.
+        """
         store, keys = self._maps(masks), [f"{probe.key}:{number}" for probe, number in pairs]
         if missing := set(store.missing(keys)):
             todo: dict[Probe, list[int]] = defaultdict(list)
@@ -185,17 +211,20 @@ class Survey:
         return [Patch(probe.image, row) for (probe, _), row in zip(pairs, maps, strict=True)]
 
     def preprocessed(self, image: str) -> np.ndarray:
-        """A batch of one."""
+        """Returns a photo as the model's input, in a batch of one, and stores its view."""
         batch = self._classifier.loaded.preprocessing(self._extractor.require(image))[None]
         self._views.keep([image], batch)
         return batch
 
     def _compute_maps(self, probe: Probe, numbers: list[int], masks: str) -> np.ndarray:
+        """Traces one probe, and returns the masks of these channels in it."""
         tracer = self.tracer
         with tracer.trace(self.preprocessed(probe.image), [probe.label]) as trace:
             if masks == "layer":
-                return _own_maps(
+                return _layer_masks(
                     trace, self.numbering, np.zeros(len(numbers), int), np.array(numbers)
                 )
             units = map(self.numbering.locate, numbers)
-            return np.concatenate([patch_maps(trace.heatmaps(i, [own])) for i, own in units])
+            return np.concatenate(
+                [patch_maps(trace.heatmaps(i, [channel])) for i, channel in units]
+            )

@@ -1,1 +1,1 @@
-"""CBM-zero with names: from images or arrays to a fit that can be read."""
+"""Runs CBM-zero on images or arrays, and gives a fit whose concepts and classes have names."""

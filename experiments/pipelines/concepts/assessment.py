@@ -1,4 +1,4 @@
-"""Checking a fit against the data: exactness, accuracy, concept quality and examples."""
+"""Checks a fit against the data: exactness, accuracy, concept quality and examples."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -30,6 +30,8 @@ _EXAMPLES = 12
 
 
 class _Checked(NamedTuple):
+    """The checked rows of a split, with their decisions by the model and through concepts."""
+
     split: Split
     rows: np.ndarray
     decisions: Decisions
@@ -40,10 +42,12 @@ class _Checked(NamedTuple):
 
 
 def _joined(parts: list[Decisions]) -> Decisions:
+    """Concatenates the decisions of several batches or splits."""
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
 def _check(fit: ConceptFit, split: Split) -> _Checked:
+    """Compares the model's decisions with those through concepts, on a sample of a split."""
     rows = np.array(spread(range(len(split)), _MAX_CHECKED))
     (chunks,) = row_batches([rows])
     parts = [compare_decisions(fit.cbm, split.features(chunk), fit.poor) for chunk in chunks]
@@ -51,6 +55,7 @@ def _check(fit: ConceptFit, split: Split) -> _Checked:
 
 
 def _accuracy(checked: _Checked, classes: int) -> dict[str, Any] | None:
+    """Returns the accuracy of the model and through concepts, or None without labels."""
     known = checked.labels != UNLABELLED
     if not known.any():
         return None
@@ -64,6 +69,7 @@ def _accuracy(checked: _Checked, classes: int) -> dict[str, Any] | None:
 
 
 def _exactness(cbm: coe_jax.ConceptBottleneck, decisions: Decisions) -> dict[str, Any]:
+    """Measures how far logits and predictions through concepts differ from the model's."""
     relative = float(decisions.difference.max() / (decisions.largest.max() or 1))
     changed = int(np.sum(decisions.own != decisions.through_concepts))
     return {
@@ -79,7 +85,7 @@ def _exactness(cbm: coe_jax.ConceptBottleneck, decisions: Decisions) -> dict[str
 def _examples(
     fit: ConceptFit, checked: _Checked, present: WordPresence | None
 ) -> list[dict[str, Any]]:
-    """Right predictions spread over the split, then some wrong ones."""
+    """Explains a few decisions: right or unlabelled ones from all over the split, then errors."""
     split = checked.split
     wrong = (checked.labels != UNLABELLED) & (checked.labels != checked.decisions.own)
     mistakes = spread(checked.rows[wrong].tolist(), _EXAMPLES // 4)
@@ -89,8 +95,8 @@ def _examples(
         label, seen = int(split.labels[row]), None
         if present is not None:
             peaks = peak_presence(split.regions(np.array([row]))[0], present.vocabulary)
-            own = peaks[present.vocabulary.positions(fit.words)]
-            seen = (own >= present.thresholds.in_photo) | fit.renamed
+            concept_peaks = peaks[present.vocabulary.positions(fit.words)]
+            seen = (concept_peaks >= present.thresholds.in_photo) | fit.renamed
         reasons = fit.why(features, against=label if row in mistakes else None, seen=seen)
         example = {
             "name": split.photos[row].name if split.photos else f"row {row}",
@@ -104,7 +110,11 @@ def _examples(
 
 
 def summary_validity(weight: np.ndarray, validity: Validity) -> dict[str, float] | None:
-    """Over the scored classes: how many concepts speak for one, and the share that is valid."""
+    """Scores a summary against a validity table, over the classes that the table covers.
+
+    Returns the mean number of concepts that speak for a class, and the share of them that is valid;
+    or None if no concept speaks for any.
+    """
     positive = weight[validity.scored] > 0
     if not positive.any():
         return None
@@ -115,7 +125,8 @@ def summary_validity(weight: np.ndarray, validity: Validity) -> dict[str, float]
     }
 
 
-def _summary(fit: ConceptFit, data: FitData, shown: _Checked) -> dict[str, Any]:
+def _summary_metrics(fit: ConceptFit, data: FitData, shown: _Checked) -> dict[str, Any]:
+    """Computes the summary's metrics: its remainder, its numbers of concepts, its validity."""
     weight, shares = np.asarray(fit.summary.weight), []
     for rows in row_batches([shown.rows])[0]:
         features = shown.split.features(rows)
@@ -132,7 +143,10 @@ def _summary(fit: ConceptFit, data: FitData, shown: _Checked) -> dict[str, Any]:
 
 
 def _sparsity_cost(cbm: coe_jax.ConceptBottleneck) -> dict[str, float] | None:
-    """The held-out R² of the concepts that the classes use, weighted by that use."""
+    """Returns the held-out R² of the fit beside that of a dense fit, if both are known.
+
+    Each is a mean over the concepts, weighted by how much the classes use them.
+    """
     if cbm.dense_r2 is None or cbm.diagnostics is None:
         return None
     use = np.abs(np.asarray(cbm.class_weight)).sum(axis=0)
@@ -145,7 +159,7 @@ def _sparsity_cost(cbm: coe_jax.ConceptBottleneck) -> dict[str, float] | None:
 def assess(
     fit: ConceptFit, data: FitData, r2_split: str, present: WordPresence | None
 ) -> ConceptFit:
-    """The fit with the contents of `metrics.json`, and example decisions."""
+    """Returns the fit with its metrics (the contents of `metrics.json`) and example decisions."""
     checks = {"train": _check(fit, data.train)}
     if data.test is not None:
         checks["test"] = _check(fit, data.test)
@@ -174,7 +188,7 @@ def assess(
             "poor_share_of_decisions": float(shown.decisions.poor_share.mean()),
             "per_concept": dict(zip(fit.concept_names, fit.r2, strict=True)),
         },
-        "summary": _summary(fit, data, shown),
+        "summary": _summary_metrics(fit, data, shown),
         "sparsity_cost": _sparsity_cost(fit.cbm),
         "x_factuality": agreement._asdict() if agreement else None,
         "fit": {k: v.item() for k, v in diagnostics._asdict().items() if k != "r2"},
@@ -184,7 +198,11 @@ def assess(
 
 
 def check_exact(fit: ConceptFit) -> None:
-    """On the images themselves, where large features can magnify a small residual."""
+    """Raises a `ValueError` if the logits through concepts differ from the model's.
+
+    It goes by the difference on the images themselves, where large features can magnify a small
+    residual.
+    """
     difference = fit.metrics.get("exactness", {}).get("relative_difference", 0)
     if not difference <= EXACT:
         raise ValueError(
@@ -195,30 +213,30 @@ def check_exact(fit: ConceptFit) -> None:
 
 
 def concerns(metrics: dict[str, Any]) -> list[str]:
-    """What a reader should know before trusting the fit."""
-    found = []
+    """Lists warnings that a reader should see before trusting a fit with these metrics."""
+    warnings = []
     exactness = metrics["exactness"]
     if not exactness["exact"]:
-        found.append(
+        warnings.append(
             f"Logits through concepts differ by up to {exactness['relative_difference']:.1e} of "
             f"the largest, and {exactness['changed_predictions']} predictions change."
         )
     for name, accuracy in metrics["accuracy"].items():
         if accuracy and accuracy["model"] < accuracy["chance"] + 0.15 * (1 - accuracy["chance"]):
-            found.append(
+            warnings.append(
                 f"The model is right on only {accuracy['model']:.0%} of the {name} images "
                 f"(chance: {accuracy['chance']:.0%}). Check the order of its classes "
                 "(class_names) and its preprocessing."
             )
     if (share := metrics["r2"]["poor_share_of_decisions"]) > 0.5:
-        found.append(
+        warnings.append(
             f"{share:.0%} of a typical decision rests on concepts that the features cannot "
             "predict. Add images, or use concepts that are visible in them."
         )
     if nameless := metrics.get("summary", {}).get("classes_without_reasons"):
-        found.append(
+        warnings.append(
             f"No reliable concept is to be seen in the photos of {nameless} of the "
             f"{metrics['classes']} classes, so those have no short explanation. Add photos of "
             "them, or words for what they show."
         )
-    return found
+    return warnings

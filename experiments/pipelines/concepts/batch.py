@@ -1,7 +1,8 @@
-"""Many fits. Those on the same images share a pass, and those of one shape run as one program.
+"""Runs many fits as a batch.
 
-A job that fails is recorded with its reason, and the others go on. With several hosts, all take
-the same steps: a step that may fail on one host alone is followed by a vote.
+Fits on the same images share a pass, and those of one shape run as one program. A job that fails is
+recorded with its reason, and the others go on. With several hosts, all take the same steps: a step
+that may fail on one host alone is followed by a vote.
 """
 
 import contextlib
@@ -26,7 +27,7 @@ from .fitting import FitJob, solver_inputs, store_fit
 from .job_records import JobRecords
 from .targets import Targets, mesh_of
 
-_PER_DEVICE = 16  # fits at a time; a kill loses no more
+_PER_DEVICE = 16  # fits solved at a time, so that a killed run loses no more than these
 
 Item = TypeVar("Item")
 
@@ -49,17 +50,18 @@ class BatchJob:
 
     @property
     def targets_key(self) -> Hashable:
-        """Is the same for jobs that learn the same targets."""
+        """A key that is the same for jobs that learn the same targets."""
         return self.fit.data.key, self.fit.options.fixed_power
 
     @property
     def program(self) -> Hashable:
-        """Is the same for jobs that differ only in numbers, and so share a compiled program."""
+        """A key that is the same for jobs that differ only in numbers, and so compile alike."""
         inputs, settings, method = self.problem
         return method, tuple(map(np.shape, jax.tree.leaves(inputs))), jax.tree.structure(settings)
 
 
 def _grouped(items: Sequence[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    """Groups the items that have equal keys, in order of first appearance."""
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -79,6 +81,7 @@ class Batch:
         self._owner, self._records = owner, JobRecords(owner)
 
     def _folder(self, job: BatchJob) -> Path:
+        """Returns the folder that holds, or will hold, a job's fit."""
         return self._owner.root / FITS / job.fit.key[:8]
 
     @contextlib.contextmanager
@@ -135,7 +138,7 @@ class Batch:
         with self._attempt(*jobs, is_collective=True):
             targets = {key: Targets(fit.data, fit.options.fixed_power) for key, fit in fits.items()}
             Targets.share_a_pass(list(targets.values()))
-            moments = {key: own.moments() for key, own in targets.items()}
+            moments = {key: targets[key].moments() for key in targets}
             shared: dict[Hashable, SolverInputs] = {}
             for job in jobs:
                 with self._attempt(job):
@@ -174,11 +177,11 @@ class Batch:
                 self._records.begin(job.settings)
         ready: list[BatchJob] = []
         for on_one_source in _grouped(jobs, lambda job: job.source):
-            # These copies hold the data, which goes when they do.
+            # Only these copies hold the data, so that it is freed together with them.
             copies = [dataclasses.replace(job) for job in on_one_source]
             for alike in _grouped(self._still_to_do(copies), lambda job: job.fit.data.grid):
                 ready += self._read(alike)
-            # Photos hold on to their model, so those do not wait for the next source.
+            # A job on photos keeps its model in memory, so it is solved before the next source.
             holds_a_model = any(job.fit.pictures for job in ready)
             if holds_a_model or len(ready) >= _PER_DEVICE * jax.device_count():
                 self._finish(ready)

@@ -1,4 +1,4 @@
-"""A bank chosen from the built-in vocabulary, for a user who has nothing but photos."""
+"""Chooses a bank from the built-in vocabulary, for a user who has nothing but photos."""
 
 import dataclasses
 from collections import defaultdict
@@ -19,13 +19,17 @@ from .targets import Targets
 
 MIN_SIZE = 100
 _PER_CLASS = 10
-_SYNONYMS = 0.8
-_READABLE = 0.05  # held-out R² of a ridge regression
+_SYNONYMS = 0.8  # the cosine above which two words count as one
+_READABLE = 0.05  # the held-out R² of a ridge regression at which the features predict a word
 _SAMPLE = 2000
 
 
 def _by_turns(presence: np.ndarray, vocabulary: Vocabulary, size: int) -> list[str]:
-    """Each row's distinct words take turns, the strongest first; then whatever else is there."""
+    """Picks `size` words, letting the rows of `presence` (classes, words) take turns.
+
+    Every row's most present distinct word comes first, then every row's second, and so on; then the
+    other words, by presence. Class names, and synonyms of a picked word, are skipped.
+    """
     presence = np.where(vocabulary.names_a_class, 0, presence + 1e-30)
     likeness = WordSimilarity(vocabulary, vocabulary.texts)
     turns = np.full(presence.shape[1], _PER_CLASS)
@@ -44,12 +48,13 @@ def _by_turns(presence: np.ndarray, vocabulary: Vocabulary, size: int) -> list[s
 
 
 def with_words(data: FitData, vocabulary: Vocabulary, words: list[str]) -> FitData:
+    """Returns the data with these words of the vocabulary as its concepts."""
     texts = np.asarray(vocabulary.lexicon.embeddings)[vocabulary.positions(words)]
     return dataclasses.replace(data, concepts=words, texts=texts)
 
 
 def choose_bank(data: FitData, present: WordPresence) -> list[str]:
-    """Words that are present in the photos, and that can be read from the features."""
+    """Chooses words that are present in the photos, preferring those the features predict."""
     vocabulary = present.vocabulary
     size = max(MIN_SIZE, 2 * min(data.head[0].shape), len(data.classes))
     presence = np.vstack([present.by_class, general_presence(data, vocabulary)])
@@ -71,7 +76,7 @@ def bank_without_model(
     extractor: Extractor,
     encoder: LazyEncoder,
 ) -> list[str]:
-    """The words that are most present in each class folder's photos."""
+    """Chooses the words that are most present in each class folder's photos."""
     photos = spread(photos, _SAMPLE)
     keys = extractor.identify(paths_of(photos))
     store = extractor.embeddings(encoder, keys)
@@ -83,7 +88,9 @@ def bank_without_model(
         raise ValueError("None of the images can be read.")
     vocabulary = open_vocabulary(extractor, encoder, classes)
     presence = [
-        typical_presence(store.read(own, "rows")[:, None], np.ones((len(own), 1)), vocabulary)
-        for own in by_folder.values()
+        typical_presence(
+            store.read(folder_keys, "rows")[:, None], np.ones((len(folder_keys), 1)), vocabulary
+        )
+        for folder_keys in by_folder.values()
     ]
     return sorted(_by_turns(np.array(presence), vocabulary, size))

@@ -1,4 +1,4 @@
-"""Which of a model's classes are explained, and whether they may be explained as rivals."""
+"""Chooses which of a model's classes are explained, and checks that they can be rivals."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _VOTES_FOR_FIRST, _VOTES_FOR_SECOND = 3, 1
 
 
 def _most_predicted(photos: PhotoSet, models: CachedModels) -> list[int]:
-    """The classes that most often come first or second on the photos."""
+    """Finds the classes that the model most often ranks first or second on the photos."""
     keys = models.extract(photos.sample(_VOTING_PHOTOS).paths).keys
     check_enough_images(len(keys))
     votes: Counter[int] = Counter()
@@ -36,7 +36,11 @@ def _most_predicted(photos: PhotoSet, models: CachedModels) -> list[int]:
 def with_chosen_classes(
     photos: PhotoSet, wanted: ClassChoice | None, models: CachedModels, any_number: bool = False
 ) -> PhotoSet:
-    """The wanted classes; else those of the labels; else all, or those that are predicted most."""
+    """Restricts a photo set to the classes that will be explained.
+
+    They are the `wanted` ones; else those of the labels; else all. If all are too many, and
+    `any_number` is not set, they are those that the model predicts most.
+    """
     check_enough_images(len(photos.train))
     wanted = wanted or photos.own_classes()
     if wanted is None and not any_number and len(photos.classes) > _MOST_CLASSES:
@@ -45,8 +49,10 @@ def with_chosen_classes(
 
 
 def check_exclusive(photos: Sequence[Photo], models: CachedModels) -> None:
-    """Independent labels may be rivals if the model never finds two at once, as when each class was
-    trained against the rest.
+    """Raises a `ValueError` if a multi-label model finds two labels at once in a photo.
+
+    Otherwise its labels may be explained as rivals, as when each class was trained against the
+    rest, and a note says so.
     """
     keys = models.extract(paths_of(spread(photos, _CHECKED_PHOTOS))).keys
     if not keys:

@@ -1,4 +1,4 @@
-"""The data of a fit, read batch by batch from memory or from the cache."""
+"""Holds the data of a fit, which is read batch by batch from memory or from the cache."""
 
 import dataclasses
 import functools
@@ -31,7 +31,7 @@ Reader = Callable[[np.ndarray], np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """Training or test images. The readers map row numbers to rows."""
+    """The training images or the test images of a fit. Its readers map row numbers to rows."""
 
     features: Reader
     paired: Reader  # the embeddings of images or of their regions, or the targets themselves
@@ -44,11 +44,11 @@ class Split:
         return len(self.labels)
 
     def is_binary(self) -> bool:
-        """Whether the paired values look like annotations, from 0 to 1, rather than z-scores."""
+        """Says whether the paired values look like annotations, from 0 to 1, not z-scores."""
         return bool(self.paired(np.arange(min(len(self), _SAMPLE_ROWS))).min() >= 0)
 
     def regions(self, rows: np.ndarray) -> np.ndarray:
-        """`paired` as (images, regions, columns); a whole image is one region."""
+        """Reads `paired` as (images, regions, columns). A whole image is one region."""
         paired = self.paired(rows)
         return paired.reshape(len(rows), -1, paired.shape[-1]).astype(np.float32, copy=False)
 
@@ -62,10 +62,12 @@ class FitRows(NamedTuple):
 
     @property
     def fitted(self) -> np.ndarray:
+        """The training rows that are not held out."""
         return np.flatnonzero(self.fifths != 0)
 
     @property
     def held_out(self) -> np.ndarray:
+        """The training rows of the first fifth, which is held out."""
         return np.flatnonzero(self.fifths == 0)
 
 
@@ -82,11 +84,10 @@ class FitData:
     outputs: list[int]
     validity: Validity | None
     provenance: dict[str, Any]  # where it came from, for the record
-    key: str  # changes whenever any of the above does
+    key: str  # a digest of the images, the concepts, the classes and the validity table
     grid: Grid | None = None  # of the regions, if the splits hold any
-    general_words: np.ndarray | None = (
-        None  # general words, which each region's matches are set against
-    )
+    # Embeddings of general words, which each region's matches are set against.
+    general_words: np.ndarray | None = None
     # For built-in concepts: why the encoder's words are not used, and the audit's cues.
     doubt: str | None = None
     cues: Sequence[KnownCue] = ()
@@ -94,6 +95,10 @@ class FitData:
 
     @functools.cached_property
     def rows(self) -> FitRows:
+        """The division of the images into fitted, held-out and test rows.
+
+        Where copies matter, they stay in one fifth, and test copies of training images are dropped.
+        """
         train_count = len(self.train)
         splits = [self.train] if self.test is None else [self.train, self.test]
         originals = np.arange(sum(map(len, splits)))
@@ -105,17 +110,20 @@ class FitData:
         return FitRows(fifths_with_copies(trained), np.flatnonzero(unseen), trained)
 
     def chunks(self, *parts: np.ndarray) -> list[list[np.ndarray]]:
-        """Each part's row numbers in batches, all of one size but for a part's last."""
+        """Splits each part's row numbers into batches, all of one size but for a part's last."""
         if self.grid is None:
             return row_batches(parts)
         return row_batches(parts, max(_REGIONS_AT_ONCE // math.prod(self.grid), 1))
 
     def deviations(self, features: np.ndarray) -> np.ndarray:
-        """(images, classes): each logit minus the image's mean logit."""
+        """Returns each logit minus its image's mean logit, as (images, classes)."""
         return class_scores(features, self.head)
 
     def evidence(self, split: Split, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """(images, regions): what each region adds to its image's class, where that is known."""
+        """Returns what each region adds to its image's class in `classes`, as (images, regions).
+
+        Negative amounts count as zero. Without the model's cells, every region gets 1.
+        """
         if split.cells is None:
             return np.ones((len(rows), math.prod(self.grid or ())), np.float32)
         lifts = np.einsum("icf,if->ic", split.cells(rows), class_directions(self.head[0])[classes])
@@ -123,5 +131,6 @@ class FitData:
 
 
 def check_enough_images(count: int) -> None:
+    """Raises a `ValueError` if there are too few images for a fit."""
     if count < MIN_IMAGES:
         raise ValueError(f"A fit needs at least {MIN_IMAGES} readable images, but has {count}.")

@@ -1,4 +1,4 @@
-"""The photos on which each concept scores highest and lowest, with its maps there."""
+"""Gathers the photos on which each concept scores highest and lowest, with its maps there."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -31,7 +31,7 @@ class ScoredPhoto(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """How far to trust a concept's name."""
+    """The evidence for a concept's name: its reliability, and its most extreme photos."""
 
     concept: str
     reliable: bool  # if not, it is never offered as a reason
@@ -48,10 +48,11 @@ class Gallery:
         self._stored = stored
 
     def has_photos(self) -> bool:
-        """A fit of arrays has none."""
+        """Says whether any of its images is a photo file. A fit of arrays has none."""
         return any(path for _, path, *_ in self._stored.get("images", {}).values())
 
     def _examples(self, concept: int, rows: Iterable[tuple[int, float]]) -> list[ScoredPhoto]:
+        """Turns stored pairs of a training row and a concept's score into `ScoredPhoto`s."""
         examples = []
         for row, score in rows:
             name, *rest = self._stored["images"][str(row)]
@@ -60,11 +61,11 @@ class Gallery:
         return examples
 
     def extreme(self, concept: int, end: str) -> list[ScoredPhoto]:
-        """`end` is "highest" or "lowest"."""
+        """Lists the photos on which a concept scores "highest" or "lowest", as `end` says."""
         return self._examples(concept, self._stored[end][concept]) if self._stored else []
 
     def in_class(self, index: int, concept: int) -> list[ScoredPhoto]:
-        """The highest among the photos that the model gives to a class."""
+        """Lists a concept's highest-scoring photos among those predicted as the class `index`."""
         rows = self._stored.get("in_class", {}).get(f"{index}:{concept}", [])
         return self._examples(concept, rows)
 
@@ -72,6 +73,7 @@ class Gallery:
 def _maps(
     pairs: Iterable[tuple[int, int]], data: FitData, cbm: coe_jax.ConceptBottleneck, mapper: Mapper
 ) -> dict[str, Any]:
+    """Computes the map of each (training row, concept) pair, under the key "row:concept"."""
     by_row = defaultdict(list)
     for row, concept in sorted(set(pairs)):
         by_row[row].append(concept)
@@ -79,10 +81,10 @@ def _maps(
     maps = {}
     with progress("Maps", len(by_row)) as bar:
         for row, concepts in by_row.items():
-            found = mapper(data.train.keys[row], weight[concepts], bias[concepts])
-            if found is None:
+            photo_maps = mapper(data.train.keys[row], weight[concepts], bias[concepts])
+            if photo_maps is None:
                 break
-            for concept, values in zip(concepts, found.astype(float).round(2), strict=True):
+            for concept, values in zip(concepts, photo_maps.astype(float).round(2), strict=True):
                 maps[f"{row}:{concept}"] = values.tolist()
             bar.update()
     return maps
@@ -96,9 +98,14 @@ def gather_gallery(
     mapper: Mapper | None,
     view_path: Callable[[str], str] | None,
 ) -> dict[str, Any]:
-    """As plain values. Relevance takes a pass per map, so it is drawn only for the reasons."""
+    """Picks each concept's example photos and draws its maps, as plain values for `Gallery`.
+
+    A map by relevance takes a pass of the model, so those are drawn only for the concepts that
+    speak for a class in the summary.
+    """
 
     def best(concept: int, among: np.ndarray, count: int, sign: int = 1) -> list[tuple[int, float]]:
+        """Lists the rows and scores of the highest-scoring images; with `sign` −1, the lowest."""
         scores = sample.scores[among, concept]
         order = np.argsort(-sign * scores, kind="stable")[:count]
         return [(int(sample.rows[among[i]]), round(float(scores[i]), 3)) for i in order]
@@ -118,6 +125,7 @@ def gather_gallery(
     answers = dict(zip(sample.rows.tolist(), predicted.tolist(), strict=True))
 
     def described(row: int) -> list[str | None]:
+        """Returns an image's name, path and view and, for a photo, the model's answer."""
         if not data.train.photos:
             return [f"row {row}", None, None]
         photo = data.train.photos[row]

@@ -1,4 +1,4 @@
-"""From data to a stored, assessed fit."""
+"""Takes a fit from its data to an assessed and stored result."""
 
 import dataclasses
 import math
@@ -44,7 +44,7 @@ _ENOUGH_TEST_IMAGES = 50
 
 
 class Pictures(NamedTuple):
-    """What only a fit on photos can add to its evidence."""
+    """The sources of evidence that only a fit on photos has: presence, maps and views."""
 
     present: Callable[[FitData], WordPresence | None] = lambda _: None
     mapper: Mapper | None = None
@@ -52,7 +52,7 @@ class Pictures(NamedTuple):
 
 
 class FitJob(NamedTuple):
-    """A fit whose data has been read."""
+    """A fit that is ready to be solved: its data has been read, and its options are known."""
 
     data: FitData
     options: FitOptions
@@ -61,14 +61,16 @@ class FitJob(NamedTuple):
 
     @property
     def key(self) -> str:
+        """The digest that identifies the fit by its data and options."""
         return fit_key(self.data, self.options)
 
     def fit(self, targets: Targets | None = None, solution: Solution | None = None) -> ConceptFit:
-        """Solves and assesses it. A batch has computed the `targets` and `solution` already."""
+        """Solves and assesses the fit. A batch passes in its own `targets` and `solution`."""
         fit = fit_data(self.data, self.options, self.pictures, targets, solution)
         return with_provenance(fit, self.provenance)
 
     def is_stored_in(self, folder: Path) -> bool:
+        """Says whether a folder holds an undamaged fit with this job's key."""
         try:
             fit = stored_fit(folder)
         except DamagedFileError:
@@ -77,12 +79,14 @@ class FitJob(NamedTuple):
 
 
 def _finite(values: Any) -> list[float | None]:
+    """Converts an array to a list, with None for each value that is not finite."""
     return [value if math.isfinite(value) else None for value in np.asarray(values).tolist()]
 
 
 def solver_inputs(
     data: FitData, options: FitOptions, moments: FitMoments
 ) -> tuple[SolverInputs, SolverSettings, Method]:
+    """Returns the solver's checked inputs, its settings and its method for these moments."""
     # Decoupling would mix the concepts into each other's maps.
     method = options.method._replace(coupled=data.train.cells is not None)
     settings = resolve_settings(method, data.head[0].shape[1], *options.numbers)
@@ -96,12 +100,15 @@ def fit_data(
     targets: Targets | None = None,
     solution: Solution | None = None,
 ) -> ConceptFit:
-    """A batch of fits has computed the `targets` and the `solution` already."""
+    """Fits a bottleneck to the data, then summarises, names and assesses it.
+
+    A batch of fits passes in the `targets` and the `solution` that it has computed already.
+    """
     check_enough_images(len(data.train))
     pictures = pictures or Pictures()
     targets = targets or Targets(data, options.fixed_power)
     moments = targets.moments()
-    *_, method = solver_inputs(data, options, moments)
+    _, _, method = solver_inputs(data, options, moments)
 
     def solve(parts: FitMoments) -> Solution:
         return solve_checked(*solver_inputs(data, options, parts))
@@ -165,10 +172,12 @@ def store_fit(folder: Path, fit: ConceptFit) -> None:
 
 
 def fit_key(data: FitData, options: FitOptions) -> str:
+    """Returns the digest that identifies a fit by its data and options."""
     return digest(FIT_VERSION, data.key, data.provenance, dataclasses.astuple(options))
 
 
 def stored_fit(workdir: Path) -> ConceptFit | None:
+    """Loads a folder's fit, or returns None if it has none. A damaged one raises an error."""
     Owner(workdir).check(MODEL_FILE)
     try:
         return ConceptFit.load(workdir / MODEL_FILE)
@@ -188,7 +197,7 @@ def with_provenance(fit: ConceptFit, provenance: dict[str, Any]) -> ConceptFit:
 
 
 def is_fit_of(fit: ConceptFit, classifier: LazyClassifier) -> bool:
-    """Whether it was fitted to this classifier, or to arrays with its head."""
+    """Says whether a fit was made for this classifier, or from arrays with its head."""
     weight = classifier.head[0]
     rows = [output for output in fit.outputs if output < len(weight)]
     same_model = fit.settings.get("fingerprint") in (None, classifier.fingerprint)

@@ -1,4 +1,4 @@
-"""A fit's data from arrays that the user already has. Needs no torch."""
+"""Builds a fit's data from arrays that the user already has. It needs no torch."""
 
 import os
 from collections.abc import Mapping
@@ -22,13 +22,14 @@ _MAX_FEATURES = 32_768  # their covariance then takes 4 GB
 
 
 class _CheckedArrays(Arrays):
-    """Checks shapes, and keeps a key of all that was read."""
+    """A reader of the user's arrays that checks shapes, and keeps a digest of each array read."""
 
     def __init__(self, source: PathLike | Mapping[str, Any]):
         super().__init__(source)
         self.contents: list[str] = []
 
     def checked(self, key: str, **axes: int | None) -> Any:
+        """Reads an array, checks its axes' lengths (None allows any), and records its digest."""
         array = self.numbers(key, by_image="images" in axes)
         check_shape(key, array, **axes)
         for axis, length in zip(axes, array.shape, strict=True):
@@ -39,6 +40,7 @@ class _CheckedArrays(Arrays):
         return array
 
     def names(self, key: str, given: Names | None, count: int) -> list[str] | None:
+        """Reads `count` names: those given, else those under `key`. Returns None if neither."""
         if given is None and key not in self:
             return None
         source = np.asarray(self.shared(key), str).tolist() if given is None else given
@@ -58,6 +60,7 @@ def _split(
     outputs: list[int],
     concepts: int | None = None,
 ) -> Split:
+    """Reads the split whose keys start with `prefix`: features, targets or embeddings, labels."""
     features = arrays.checked(f"{prefix}features", images=None, features=width)
     count = len(features)
     if texts is None:
@@ -75,7 +78,10 @@ def _split(
 
 
 def array_source(source: PathLike | Mapping[str, Any]) -> str:
-    """What tells whether the last fit was on these arrays: their file, or else their head."""
+    """Identifies some arrays by their file's path or, if they are in memory, by their head.
+
+    This tells whether the last fit was on the same arrays.
+    """
     if isinstance(source, str | os.PathLike):
         return absolute(source)
     weight = _CheckedArrays(source).checked("head_weight", classes=None, features=None)
@@ -83,7 +89,10 @@ def array_source(source: PathLike | Mapping[str, Any]) -> str:
 
 
 def array_data(source: PathLike | Mapping[str, Any], inputs: FitInputs) -> FitData:
-    """Checks every array against the others. docs/formats.md lists the keys."""
+    """Reads a fit's data from the user's arrays, and checks every array against the others.
+
+    docs/formats.md lists the keys.
+    """
     arrays = _CheckedArrays(source)
     prefix = "" if "features" in arrays else "train_"
     weight = arrays.checked("head_weight", classes=None, features=None)

@@ -1,4 +1,4 @@
-"""A fit's data from a classifier and folders of photos."""
+"""Builds a fit's data from a classifier and folders of photos."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -41,15 +41,18 @@ from .naming import KnownCue
 from .presence import BUILT_IN, OWN, WordPresence, class_presence, peak_presence
 from .scenes import SHARED_SCENES, share_scenes
 
-_TESTED_PHOTOS = 5000  # among which those that test the encoder are chosen
+_TESTED_PHOTOS = 5000  # the size of the sample from which the encoder's test photos are chosen
 # Regions take half a megabyte of cache a photo, and matter less the more photos there are.
 _MAX_PHOTOS_WITH_REGIONS = 10_000
 _GRID_WITHOUT_PLACES = (7, 7)
-_GENERAL_WORDS_STEP = 8  # through the built-in words; all of them would serve no better
+_GENERAL_WORDS_STEP = 8  # every eighth built-in word is used; all of them would serve no better
 
 
 class Plan(NamedTuple):
-    """What will be fitted. Making one has checked all that can be before the long extraction."""
+    """The photos, classes and concepts that will be fitted.
+
+    Making a plan checks all that can be checked before the long extraction.
+    """
 
     dataset: PhotoSet
     inputs: FitInputs
@@ -60,18 +63,22 @@ class Plan(NamedTuple):
 
 
 def _validity(inputs: FitInputs, classes: Classes, concepts: list[str]) -> Validity | None:
+    """Reads the user's validity table for these classes and concepts, if there is one."""
     if inputs.validity is None:
         return None
     return read_validity(inputs.validity, classes, concepts, inputs.validity_threshold)
 
 
 class PhotoFitter:
+    """Prepares what a fit needs from photos, through the cached classifier and encoder."""
+
     def __init__(self, models: CachedModels):
         self._models, self._extractor, self._cells = models, models.extractor, models.cells
         self._classifier, self._encoder = models.classifier, models.encoder
         self._regions = Regions(models)
 
     def plan(self, dataset: PhotoSet, bank: NameList | None, inputs: FitInputs) -> Plan:
+        """Settles the classes and concepts of a fit, and checks the user's tables against them."""
         table, concepts, name = None, None, "the built-in vocabulary"
         if inputs.annotations is not None:
             table = read_annotations(inputs.annotations)
@@ -89,7 +96,10 @@ class PhotoFitter:
         return Plan(dataset, inputs, table, name, concepts, validity)
 
     def grid(self, photos: int, options: FitOptions) -> Grid | None:
-        """The regions that a fit with an encoder learns from; `None` for whole photos."""
+        """Chooses the grid of regions that a fit with an encoder learns from.
+
+        Returns `None` if it is to learn from whole photos.
+        """
         wanted = photos <= _MAX_PHOTOS_WITH_REGIONS if options.places is None else options.places
         if not wanted or options.fixed_power is not None:
             return None
@@ -100,7 +110,10 @@ class PhotoFitter:
         return self._cells.grid or _GRID_WITHOUT_PLACES
 
     def extract(self, keys: Sequence[str], grid: Grid | None) -> tuple[ArrayStore, ArrayStore]:
-        """Stores of the readable photos' features, and of their or their regions' embeddings."""
+        """Extracts the readable photos' features and embeddings, and returns the two stores.
+
+        With a `grid`, the embeddings are those of the photos' regions.
+        """
         if grid is None:
             features = self._extractor.features(self._classifier, keys)
             return features, self._extractor.embeddings(self._encoder, keys)
@@ -111,7 +124,7 @@ class PhotoFitter:
     def _split(
         self, dataset: PhotoSet, table: Annotations | None, grid: Grid | None
     ) -> tuple[Split, str]:
-        """The readable photos, and a key for all that is known of them."""
+        """Loads the readable photos as a `Split`, and returns it with a digest of its contents."""
         keys = self._extractor.identify(dataset.paths)
         if table is None:
             split = load_split(dataset, keys, *self.extract(keys, grid))
@@ -130,7 +143,11 @@ class PhotoFitter:
         return dataclasses.replace(split, cells=read_cells if has_cells else None), content
 
     def data(self, plan: Plan, options: FitOptions, cues: Sequence[KnownCue] = ()) -> FitData:
-        """Extracts what is missing. The audit's `cues` lend their names to built-in concepts."""
+        """Builds a plan's `FitData`, extracting whatever the cache lacks.
+
+        If the plan has no concepts, built-in ones are chosen, which may later be renamed after the
+        audit's `cues`.
+        """
         dataset, table = plan.dataset, plan.table
         grid = None if table else self.grid(len(dataset), options)
         train, train_key = self._split(dataset.train, table, grid)
@@ -172,7 +189,7 @@ class PhotoFitter:
         return dataclasses.replace(data, doubt=competence.doubt, cues=cues, key=key)
 
     def _note_shared_scenes(self, data: FitData) -> None:
-        """Notes it if held-out photos overlap fitted ones."""
+        """Adds a note to the result if held-out photos overlap fitted ones."""
 
         def overlap() -> bool:
             return share_scenes(data, self._extractor.require)
@@ -182,7 +199,10 @@ class PhotoFitter:
             note([SHARED_SCENES])
 
     def _competence(self, data: FitData) -> Competence:
+        """Sets up the test of whether the encoder knows this kind of photo."""
+
         def classes() -> dict[str, int]:
+            """Maps photos' keys to their labels or, without one, to the model's sure answer."""
             rows = np.array(spread(range(len(data.train)), _TESTED_PHOTOS))
             predicted = sure_answers(data.deviations(data.train.features(rows)))
             labels, keys = data.train.labels[rows], np.array(data.train.keys)[rows]
@@ -192,6 +212,7 @@ class PhotoFitter:
         return Competence(self._models, data.classes.names, classes)
 
     def _with_chosen_bank(self, data: FitData, inputs: FitInputs) -> FitData:
+        """Returns the data with concepts from the built-in vocabulary. The choice is cached."""
         logger.info("No concepts were given, so they are chosen from the built-in vocabulary.")
         models = self._classifier.fingerprint, self._encoder.fingerprint
         key = digest(FIT_VERSION, data.key, models, entries())
@@ -208,19 +229,25 @@ class PhotoFitter:
         return dataclasses.replace(data, validity=validity, key=digest(key, validity))
 
     def pictures(self, plan: Plan, grid: Grid | None) -> Pictures:
+        """Returns the fit's source of word presence and, with a `grid`, of maps and views."""
+
         def present(data: FitData) -> WordPresence | None:
-            own = plan.concepts or ()
-            # Other encoders would take minutes over the words that the user's compete with.
-            if own and not (grid and are_shipped(self._extractor, self._encoder)):
+            user_words = plan.concepts or ()
+            # The user's words compete with the built-in ones, which would take minutes to embed
+            # for an encoder whose embeddings are not shipped.
+            if user_words and not (grid and are_shipped(self._extractor, self._encoder)):
                 return None
-            vocabulary = open_vocabulary(self._extractor, self._encoder, data.classes.names, own)
-            return WordPresence(vocabulary, not own, class_presence(data, vocabulary))
+            vocabulary = open_vocabulary(
+                self._extractor, self._encoder, data.classes.names, user_words
+            )
+            return WordPresence(vocabulary, not user_words, class_presence(data, vocabulary))
 
         if grid is None:
             return Pictures(present)
         return Pictures(present, self._maps, self._models.views.name)
 
     def _maps(self, key: str, weight: np.ndarray, bias: np.ndarray) -> np.ndarray | None:
+        """Maps concepts, given as rows of W and h, over a photo; None if the model cannot."""
         if self._cells.grid is not None:
             values = self._cells.read([key])[0] @ weight.T + bias
             return values.T.reshape(len(weight), *self._cells.grid)
@@ -230,17 +257,18 @@ class PhotoFitter:
             return None
 
     def seen(self, fit: ConceptFit, keys: Sequence[str]) -> list[np.ndarray] | None:
-        """Marks the fit's concepts that the encoder finds in each photo, if the fit asked that."""
+        """Marks the fit's concepts that the encoder finds in each photo.
+
+        Returns None unless the fit measured presence in regions, with this same encoder.
+        """
         kind, grid = fit.settings.get("presence"), fit.settings.get("grid")
         if not kind or not grid or fit.settings["encoder"] != self._encoder.name:
             return None
         known = {entry.text for entry in entries()}
-        own = [name for name in fit.words if kind == "own" or name not in known]
-        vocabulary = open_vocabulary(self._extractor, self._encoder, fit.class_names, own)
-        least, columns = (
-            (OWN if kind == "own" else BUILT_IN).in_photo,
-            vocabulary.positions(fit.words),
-        )
+        extra_words = [name for name in fit.words if kind == "own" or name not in known]
+        vocabulary = open_vocabulary(self._extractor, self._encoder, fit.class_names, extra_words)
+        least = (OWN if kind == "own" else BUILT_IN).in_photo
+        columns = vocabulary.positions(fit.words)
         cells = self._regions.cells(keys, (grid[0], grid[1]))
         peaks = (peak_presence(cells.read([key], "rows")[0], vocabulary) for key in keys)
         return [(row[columns] >= least) | fit.renamed for row in peaks]

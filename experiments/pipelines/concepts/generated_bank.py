@@ -1,4 +1,4 @@
-"""A bank written by a language model, which also rates each concept for each class."""
+"""Has a language model write a bank, and rate each concept for each class."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -22,6 +22,7 @@ _VALID_RATING = 0.5
 
 
 def _ask(client: Client, requests: list[ChatRequest], what: str) -> list[Any]:
+    """Sends requests within the budget, and returns their results. Raises if any has failed."""
     client.check_budget(requests)
     results = []
     with progress(what.capitalize(), len(requests)) as bar:
@@ -38,11 +39,14 @@ def _ask(client: Client, requests: list[ChatRequest], what: str) -> list[Any]:
 
 
 def _proposals(reply: prompts.Proposals) -> list[str]:
+    """Reads a class's proposed concepts from a reply: normalised, short, and not too many."""
     short = [text for text in map(normalize_atom, reply.concepts) if 0 < len(text) <= _MAX_LENGTH]
     return short[:_PER_CLASS]
 
 
 def _rating(name: str, concepts: Sequence[str]) -> ChatRequest:
+    """Builds the request that rates some concepts, from 0 to 1, for the class `name`."""
+
     def read(reply: prompts.Ratings) -> list[tuple[str, str, float]]:
         values = [item.rating for item in in_order(reply.ratings, len(concepts))]
         if not all(0 <= value <= 1 for value in values):
@@ -56,6 +60,7 @@ def _rating(name: str, concepts: Sequence[str]) -> ChatRequest:
 def proposed_concepts(
     client: Client, classes: Sequence[str], embed: Callable[[Sequence[str]], np.ndarray]
 ) -> list[str]:
+    """Asks for each class's concepts, and drops those too like a class name or each other."""
     asks = [
         ChatRequest(prompts.PROPOSE, {"class": name}, prompts.Proposals, _proposals)
         for name in classes
@@ -65,6 +70,7 @@ def proposed_concepts(
 
 
 def rated_bank(client: Client, classes: Sequence[str], concepts: list[str]) -> Bank:
+    """Asks for a rating of every concept for every class, and returns a bank with that table."""
     asks = [_rating(name, chunk) for name in classes for chunk in batched(concepts, _RATED_AT_ONCE)]
     labelled_by = f"model-labelled by {client.endpoint.model}"
     table: list[list[Any]] = [["class", "concept", "weight", "rating", "source"]]

@@ -1,4 +1,4 @@
-"""Error bars for a fit's largest weights, from refits on resampled photos."""
+"""Computes error bars for a fit's largest weights, from refits on resampled photos."""
 
 import numpy as np
 
@@ -16,11 +16,11 @@ from ...workdir.settings import FitOptions
 from .data import FitData
 from .targets import Targets
 
-_KEPT = 12  # concepts a class, by the size of their weights
+_KEPT = 12  # how many of each class's largest weights get error bars
 
 
 def _resample(originals: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """As many rows as there are. A photo is drawn together with its copies."""
+    """Draws a bootstrap sample of as many rows as there are, each photo with its copies."""
     order = np.argsort(originals, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(originals[order])) + 1)
     drawn = random.integers(len(groups), size=len(originals))
@@ -30,7 +30,10 @@ def _resample(originals: np.ndarray, random: np.random.Generator) -> np.ndarray:
 def weight_intervals(
     data: FitData, targets: Targets, cbm: ConceptBottleneck, options: FitOptions, method: Method
 ) -> list[list[float]]:
-    """Rows of a class, a concept, its weight's low and high end, and its best and worst rank."""
+    """Bootstraps intervals for each class's largest weights, if `options.resamples` is set.
+
+    Each row holds a class, a concept, its weight's low and high end, and its best and worst rank.
+    """
     if not options.resamples:
         return []
     random, refits = np.random.default_rng(options.seed), []
@@ -42,7 +45,8 @@ def weight_intervals(
                 per_class(refitted_importance(moments, cbm.head_weight, settings, method))
             )
             bar.update()
-    _, *ends = map(np.asarray, intervals(np.array(refits)))
+    _, low, high, best_rank, worst_rank = intervals(np.array(refits))
+    ends = [np.asarray(end) for end in (low, high, best_rank, worst_rank)]
     largest = np.argsort(-np.abs(per_class(cbm.global_importance())), axis=1)[:, :_KEPT]
     return [
         [index, concept, *(end[index, concept].item() for end in ends)]

@@ -1,4 +1,4 @@
-"""The one way from photos to the arrays that a fit or an experiment reads."""
+"""Turns photos into the arrays that a fit or an experiment reads. All of them load this way."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from .data import Reader, Split
 
 
 def _reader(store: ArrayStore, keys: Sequence[str]) -> Reader:
+    """Returns a function that reads rows from a store by their positions in `keys`."""
     return lambda rows: store.read([keys[row] for row in rows], "rows")
 
 

@@ -1,4 +1,4 @@
-"""Where a fit's concepts act in one photo."""
+"""Maps where a fit's concepts act in one photo."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,13 +19,14 @@ class ConceptMaps(np.ndarray):
         self.method = getattr(source, "method", None)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        """What is computed from maps is a plain array or number."""
+        """Makes whatever is computed from maps a plain array or number."""
         return array[()] if return_scalar else np.asarray(array)
 
 
 def concept_maps(
     fit: ConceptFit, cells: Cells, photo: Image.Image, concepts: Sequence[str] | None
 ) -> ConceptMaps:
+    """Returns a map over the photo for each named concept, or for all if `concepts` is None."""
     names = [concepts] if isinstance(concepts, str) else concepts
     rows = slice(None) if names is None else [fit.concept_index(name) for name in names]
     weight, bias = np.asarray(fit.cbm.weight)[rows], np.asarray(fit.cbm.bias)[rows]

@@ -1,4 +1,4 @@
-"""A fitted bottleneck together with the names of its concepts and classes."""
+"""Defines `ConceptFit`: a fitted bottleneck with the names of its concepts and classes."""
 
 import dataclasses
 import difflib
@@ -30,17 +30,20 @@ FORMAT_VERSION = 3
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class ConceptFit(Displayed):
-    """What `Run.fit` and `Run.fit_arrays` return. Classes go by name or by position."""
+    """A fitted concept bottleneck with names, as `Run.fit` and `Run.fit_arrays` return it.
+
+    Its methods take a class by name or by position.
+    """
 
     cbm: coe_jax.ConceptBottleneck
     concept_names: list[str]
     class_aliases: list[list[str]]
     outputs: list[int]  # each class's output in the whole model
-    r2: list[float | None]  # on test images, if there were any
+    r2: list[float | None]  # on test images if there were enough, else on held-out ones
     settings: dict[str, Any]
     metrics: dict[str, Any] = dataclasses.field(default_factory=dict)
     examples: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    # As they are stored. A fit of format version 1 has none of the three.
+    # These are kept as they are stored. A fit of format version 1 has none of them.
     stored_summary: dict[str, Any] = dataclasses.field(default_factory=dict)
     reliability: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     gallery: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -53,7 +56,7 @@ class ConceptFit(Displayed):
         )
 
     def table(self) -> Table:
-        """A row for each class and each of its `reasons`."""
+        """Returns a table with a row for each class and each of its `reasons`."""
         return Table(
             {"class": name, "concept": reason.concept, "weight": reason.value}
             for index, name in enumerate(self.class_names)
@@ -62,11 +65,15 @@ class ConceptFit(Displayed):
 
     @functools.cached_property
     def _positions(self) -> dict[str, int]:
+        """Each concept's position by its name. A repeated name gets its first position."""
         return {name: m for m, name in reversed(list(enumerate(self.concept_names)))}
 
     @property
     def words(self) -> list[str]:
-        """What each concept was fitted to. One that reads an audited cue has that cue's name."""
+        """The word that each concept was fitted to.
+
+        It differs from the concept's name where the concept was renamed after a cue of the audit.
+        """
         return self.settings.get("words", self.concept_names)
 
     @property
@@ -85,7 +92,10 @@ class ConceptFit(Displayed):
 
     @functools.cached_property
     def importance(self) -> np.ndarray:
-        """Γ with one row per class name, so two for a single-logit head."""
+        """The importance Γ of each concept for each class, as (classes, concepts).
+
+        There is one row per class name, so a single-logit head has two.
+        """
         return np.asarray(per_class(self.cbm.global_importance()))
 
     @functools.cached_property
@@ -95,17 +105,18 @@ class ConceptFit(Displayed):
 
     @functools.cached_property
     def reliable(self) -> np.ndarray:
-        """Marks the concepts whose scores follow their names. No other is offered as a reason."""
+        """Marks the concepts whose scores track their names. Only these are offered as reasons."""
         if not self.reliability:
             return ~self.poor
         return Reliability(**{name: np.array(v) for name, v in self.reliability.items()}).passed
 
     @functools.cached_property
     def summary(self) -> Summary:
-        """At most ten concepts a class: `weight` (classes, concepts) and `offset` (classes,).
+        """The summary of each class by at most ten concepts.
 
-        logit − mean logit = cbm.concepts(f) @ weight.T + offset + remainder. A fit that was
-        edited, or made by the first release, has the largest reliable weights of its full sum.
+        It has a `weight` (classes, concepts) and an `offset` (classes,), such that logit − mean
+        logit = cbm.concepts(f) @ weight.T + offset + remainder. A fit that was edited, or made by
+        the first release, has the largest reliable weights of its full sum.
         """
         weight = np.zeros(self.importance.shape, np.float32)
         if not self.stored_summary:
@@ -118,10 +129,10 @@ class ConceptFit(Displayed):
         return Summary(weight, np.array(self.stored_summary["offset"], np.float32))
 
     def with_summary(self, summary: Summary) -> "ConceptFit":
-        """This fit with another summary.
+        """Returns a copy of this fit with another summary.
 
         Args:
-            summary: As `summary` is.
+            summary: The new one, with the shapes of `summary`.
         """
         weight = np.asarray(summary.weight)
         entries = [[k, m, float(weight[k, m])] for k, m in np.argwhere(weight).tolist()]
@@ -129,7 +140,9 @@ class ConceptFit(Displayed):
         return dataclasses.replace(self, stored_summary=stored)
 
     def reasons(self, name: str | int) -> list[Reason]:
-        """A class's row of the `summary`: what speaks for it, strongest first, then against it.
+        """Lists a class's concepts in the `summary`: those for it, then those against it.
+
+        Within each of the two groups, the strongest comes first.
 
         Args:
             name: A class, by name or position.
@@ -139,7 +152,7 @@ class ConceptFit(Displayed):
         return [Reason(self.concept_names[m], float(weight[m])) for m in order]
 
     def intervals(self, name: str | int) -> Table:
-        """Error bars for a class's twelve largest weights, if it was fitted with `resamples`.
+        """Returns error bars for a class's twelve largest weights, if the fit had `resamples`.
 
         Each `concept` has its `weight` in `importance`, the `low` and `high` ends that hold nine
         resamples in ten, and likewise its `best_rank` and `worst_rank` in the class.
@@ -151,23 +164,23 @@ class ConceptFit(Displayed):
         rows: list[dict[str, Any]] = [
             {"concept": self.concept_names[int(m)], "weight": float(self.importance[index, int(m)])}
             | dict(zip(ends, values, strict=True))
-            for own, m, *values in self.stored_intervals
-            if own == index
+            for class_index, m, *values in self.stored_intervals
+            if class_index == index
         ]
         return Table(sorted(rows, key=lambda row: -row["weight"]))
 
     def evidence(self, concept: str) -> Evidence:
-        """A concept's reliability, and its highest- and lowest-scoring training photos.
+        """Returns a concept's reliability, and its highest- and lowest-scoring training photos.
 
         Args:
             concept: Its name.
         """
-        m, gallery, known = self.concept_index(concept), Gallery(self.gallery), self.reliability
+        m, gallery, measured = self.concept_index(concept), Gallery(self.gallery), self.reliability
         return Evidence(
             concept,
             reliable=bool(self.reliable[m]),
-            reliability=known["value"][m] if known else None,
-            interval=(known["low"][m], known["high"][m]) if known else None,
+            reliability=measured["value"][m] if measured else None,
+            interval=(measured["low"][m], measured["high"][m]) if measured else None,
             highest=gallery.extreme(m, "highest"),
             lowest=gallery.extreme(m, "lowest"),
         )
@@ -179,7 +192,9 @@ class ConceptFit(Displayed):
         against: str | int | None = None,
         seen: ArrayLike | None = None,
     ) -> Reasons:
-        """One image's decision by the `summary`. Probabilities are among the fitted classes.
+        """Explains one image's decision by the concepts of the `summary`.
+
+        Probabilities are among the fitted classes.
 
         Args:
             features: (features,), as from `Run.features`.
@@ -190,8 +205,8 @@ class ConceptFit(Displayed):
         scores = np.asarray(self.cbm.concepts(features))
         if scores.ndim != 1:
             raise ValueError("why takes the features of one image, as a vector.")
-        own = np.asarray(self.cbm.classify(scores), np.float64)
-        logits, chances = np.asarray(per_class(own), np.float64), probabilities(own)
+        head_logits = np.asarray(self.cbm.classify(scores), np.float64)
+        logits, chances = np.asarray(per_class(head_logits), np.float64), probabilities(head_logits)
         ranking = np.argsort(-logits, kind="stable").tolist()
         index = ranking[0] if name is None else self._classes.index(name)
         ranking.remove(index)
@@ -200,11 +215,11 @@ class ConceptFit(Displayed):
         weight, offset, margin = weights[index], offsets[index], logits[index] - logits.mean()
         if against is not None:
             # A single logit already is the one class's margin over the other.
-            halved = 0.5 if len(own) == 1 else 1
+            halved = 0.5 if len(head_logits) == 1 else 1
             weight, offset = halved * (weight - weights[rival]), halved * (offset - offsets[rival])
             margin = halved * (logits[index] - logits[rival])
         terms = decision_terms(self.concept_names, weight, scores, weights[rival] > 0, seen)
-        told = float(weight @ scores)
+        explained = float(weight @ scores)
         return Reasons(
             self.class_names[index],
             probability=float(chances[index]),
@@ -212,13 +227,13 @@ class ConceptFit(Displayed):
             against_probability=None if against is None else float(chances[rival]),
             margin=float(margin),
             terms=terms,
-            rest=told - sum(term.value for term in terms),
+            rest=explained - sum(term.value for term in terms),
             offset=float(offset),
-            remainder=float(margin - told - offset),
+            remainder=float(margin - explained - offset),
         )
 
     def top_concepts(self, name: str | int, k: int = 10) -> list[Term]:
-        """The concepts that speak most for a class in the full sum. See also `reasons`.
+        """Lists the concepts that speak most for a class in the full sum. See also `reasons`.
 
         Args:
             name: A class, by name or position.
@@ -228,7 +243,7 @@ class ConceptFit(Displayed):
         return terms_of(self, values, np.argsort(-values, kind="stable")[:k])
 
     def contrast(self, first: str | int, second: str | int, k: int = 10) -> list[Term]:
-        """The concepts that best tell two classes apart; positive ones speak for `first`.
+        """Lists the concepts that best tell two classes apart. Positive ones speak for `first`.
 
         Args:
             first: A class, by name or position.
@@ -242,7 +257,9 @@ class ConceptFit(Displayed):
         return terms_of(self, values, order)
 
     def similar_classes(self, count: int) -> list[tuple[int, int]]:
-        """Pairs of classes with the most alike importances; a class repeats only if it must.
+        """Finds the pairs of classes whose importances are most alike.
+
+        Pairs of classes that are not yet in a pair are preferred.
 
         Args:
             count: How many pairs of positions to return.
@@ -261,7 +278,7 @@ class ConceptFit(Displayed):
     def decompose(
         self, features: ArrayLike, name: str | int | None = None, k: int = 12
     ) -> Decomposition:
-        """One image's decision from its features, for the predicted class or a given one.
+        """Splits one image's logit for a class into the contributions of all concepts.
 
         Args:
             features: (features,), as from `Run.features`.
@@ -287,7 +304,7 @@ class ConceptFit(Displayed):
         )
 
     def intervene(self, features: ArrayLike, values: Mapping[str, float]) -> dict[str, float]:
-        """One image's logits with some concept scores set. Zero removes a concept.
+        """Returns one image's logits after setting some concept scores. Zero removes a concept.
 
         Args:
             features: (features,), as from `Run.features`.
@@ -301,10 +318,11 @@ class ConceptFit(Displayed):
         return dict(zip(self.class_names, logits.tolist(), strict=True))
 
     def flip(self, features: ArrayLike) -> dict[str, float] | None:
-        """The fewest concept scores to set for the prediction to change, most telling first.
+        """Finds the fewest concept scores to set for the prediction to change.
 
-        Scores may move as far as two standard deviations from the mean, or to 0 and 1 if they
-        were annotated. `None` if that is not enough.
+        Returns the new scores by concept, the most effective first. Scores may move as far as two
+        standard deviations from the mean, or to 0 and 1 if they were annotated. Returns `None` if
+        that is not enough.
 
         Args:
             features: (features,), as from `Run.features`.
@@ -315,7 +333,9 @@ class ConceptFit(Displayed):
         return {self.concept_names[m]: float(flip.scores[m]) for m in order} or None
 
     def without(self, *concepts: str) -> "ConceptFit":
-        """The fit in which these concepts always score zero. Unlike this one, it is a new model.
+        """Returns a fit in which these concepts always score zero.
+
+        Unlike this fit, which has the classifier's own logits, the result is a new model.
 
         Args:
             *concepts: Their names.
@@ -327,19 +347,26 @@ class ConceptFit(Displayed):
             "key": None,
             "removed": [*self.settings.get("removed", []), *concepts],
         }
-        outdated: dict[str, Any] = {"metrics": {}, "examples": [], "stored_summary": {}}
-        outdated["stored_intervals"] = []
-        return dataclasses.replace(self, cbm=cbm, settings=settings, **outdated)
+        # What was measured on this fit does not hold for the new one.
+        return dataclasses.replace(
+            self,
+            cbm=cbm,
+            settings=settings,
+            metrics={},
+            examples=[],
+            stored_summary={},
+            stored_intervals=[],
+        )
 
     def torch_head(self) -> Any:
-        """A `torch.nn.Linear` for the fitted classes, to put in place of the model's last layer."""
+        """Returns a `torch.nn.Linear` for the fitted classes, to replace the model's last layer."""
         require_bridge("torch")
         from bridge.models.rewriting import linear_layer
 
         return linear_layer(np.array(self.cbm.head_weight), np.array(self.cbm.head_bias))
 
     def concept_index(self, name: str) -> int:
-        """A concept's position in `concept_names`.
+        """Returns a concept's position in `concept_names`.
 
         Args:
             name: Its name.
@@ -350,7 +377,7 @@ class ConceptFit(Displayed):
         return self._positions[name]
 
     def plot_class(self, name: str | int, k: int = 10) -> "Figure":
-        """`top_concepts` as a bar chart.
+        """Draws `top_concepts` as a bar chart.
 
         Args:
             name: A class, by name or position.
@@ -360,7 +387,7 @@ class ConceptFit(Displayed):
         return bar_chart(self.top_concepts(name, k), title, "importance")
 
     def plot_contrast(self, first: str | int, second: str | int, k: int = 10) -> "Figure":
-        """`contrast` as a bar chart.
+        """Draws `contrast` as a bar chart.
 
         Args:
             first: A class, by name or position.
@@ -372,10 +399,10 @@ class ConceptFit(Displayed):
         return bar_chart(self.contrast(first, second, k), " against ".join(names), axis)
 
     def save(self, path: PathLike) -> None:
-        """Writes one file, which `coe_jax.load` reads too.
+        """Writes the fit to one file, which `coe_jax.load` reads too.
 
         Args:
-            path: Where to.
+            path: The file to write.
         """
         coe_jax.save(path, self.cbm, _metadata(self))
 
@@ -397,7 +424,7 @@ class ConceptFit(Displayed):
 def terms_of(
     fit: ConceptFit, values: np.ndarray, order: np.ndarray, absent: np.ndarray | None = None
 ) -> list[Term]:
-    """Names the values of some of a fit's concepts, in the given order."""
+    """Returns a `Term` with its value for each concept whose position is in `order`."""
     return [
         Term(
             fit.concept_names[m],
@@ -411,10 +438,11 @@ def terms_of(
 
 
 def _metadata(fit: ConceptFit) -> dict[str, Any]:
+    """Returns what is stored beside the bottleneck: the other fields and the format's version."""
     names = (field.name for field in dataclasses.fields(fit) if field.name != "cbm")
     return {"format_version": FORMAT_VERSION, **{name: getattr(fit, name) for name in names}}
 
 
 def file_content(fit: ConceptFit) -> bytes:
-    """What `save` would write."""
+    """Returns the bytes that `ConceptFit.save` would write."""
     return to_bytes(fit.cbm, _metadata(fit))

@@ -1,4 +1,4 @@
-"""Names for built-in concepts whose own words would mislead."""
+"""Renames built-in concepts whose own words would mislead."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ _DUE_TO_THE_CUE = 0.5  # the share of that rise which a cue must explain
 
 
 class KnownCue(NamedTuple):
-    """A finding of the audit."""
+    """A cue that the audit found in a class, with its effect on the features."""
 
     name: str
     class_name: str
@@ -19,11 +19,15 @@ class KnownCue(NamedTuple):
 
 
 def numbered(count: int) -> list[str]:
-    """Each is still a direction among the features, with its pictures."""
+    """Returns "pattern 1", "pattern 2" and so on, for concepts whose words cannot be trusted.
+
+    Each such concept is still a direction among the features, and has its pictures.
+    """
     return [f"pattern {number}" for number in range(1, count + 1)]
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
+    """Makes names unique by adding "(2)", "(3)" and so on to repeats."""
     seen: Counter[str] = Counter()
     distinct = []
     for name in names:
@@ -40,20 +44,19 @@ def after_cues(
     scores: np.ndarray,
     predicted: np.ndarray,
 ) -> list[str]:
-    """A concept that stands out in a class mostly because of a cue takes that cue's name.
+    """Renames each concept that stands out in a class mostly because of a cue after that cue.
 
     Args:
         weight: (concepts, features).
-        scores: (images, concepts), of images that the model gives to the classes `predicted`.
+        scores: (images, concepts), of images whose predicted classes are `predicted`.
     """
     renamed = list(names)
-    for cue in reversed(cues):  # so that the first finding has the last word
-        own = np.array(class_names)[predicted] == cue.class_name
-        if own.any() and not own.all():
-            rise = scores[own].mean(axis=0) - scores[~own].mean(axis=0)
+    for cue in reversed(cues):  # so that the first finding's name overwrites the others
+        in_class = np.array(class_names)[predicted] == cue.class_name
+        if in_class.any() and not in_class.all():
+            rise = scores[in_class].mean(axis=0) - scores[~in_class].mean(axis=0)
             stands_out = rise > _STANDS_OUT * scores.std(axis=0)
-            for concept in np.flatnonzero(
-                stands_out & (weight @ cue.move > _DUE_TO_THE_CUE * rise)
-            ):
+            due_to_cue = weight @ cue.move > _DUE_TO_THE_CUE * rise
+            for concept in np.flatnonzero(stands_out & due_to_cue):
                 renamed[concept] = cue.name
     return _distinct(renamed)

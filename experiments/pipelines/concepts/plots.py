@@ -1,4 +1,4 @@
-"""Concepts' parts as a Matplotlib figure."""
+"""Draws concepts' weights or contributions as a Matplotlib figure."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,10 @@ if TYPE_CHECKING:
 
 
 def bar_chart(terms: Sequence[Any], title: str, axis: str) -> "Figure":
-    """Each term has a `label`, a `value`, and whether it is `poor`."""
+    """Draws a horizontal bar for each term, hatched if the term is not to be relied on.
+
+    Each term must have a `label`, a `value` and a `poor` flag.
+    """
     from matplotlib import pyplot
 
     figure, axes = pyplot.subplots(figsize=(6, 1.1 + 0.28 * len(terms)), layout="constrained")

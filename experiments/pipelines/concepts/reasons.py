@@ -1,4 +1,4 @@
-"""The short explanation of a class or a decision."""
+"""Holds the short explanation of a class or a decision, and puts it into words."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from .plots import bar_chart
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_NAMED = 3  # in a sentence
+_NAMED = 3  # the most concepts that one sentence names
 _SLIGHT = 0.05  # a term below this share of the margin is not worth a word
 
 
@@ -26,22 +26,26 @@ class Reason(NamedTuple):
 
     @property
     def label(self) -> str:
+        """The concept's name, after "not" if it counts by being absent."""
         return f"not {self.concept}" if self.absent else self.concept
 
     @property
     def poor(self) -> bool:
-        """The model responds as it does to this concept, but the photo does not bear that out."""
+        """Whether the encoder disagrees with the model about the concept being in the photo."""
         return self.seen is not None and self.seen == self.absent
 
 
 def percent(share: float) -> str:
-    """Never rounded to certainty."""
+    """Formats a share as a percentage, which is never rounded to 0% or 100%."""
     return "over 99%" if share > 0.99 else "under 1%" if share < 0.01 else f"{share:.0%}"
 
 
 @dataclasses.dataclass(frozen=True)
 class Reasons:
-    """One decision in short: `terms`, `rest`, `offset` and `remainder` add up to `margin`."""
+    """The short explanation of one decision.
+
+    Its `terms`, `rest`, `offset` and `remainder` add up to `margin`.
+    """
 
     class_name: str
     probability: float
@@ -55,17 +59,18 @@ class Reasons:
 
     @property
     def _leading(self) -> list[Reason]:
+        """The terms that add more than a slight share of the margin."""
         return [term for term in self.terms if term.value > _SLIGHT * abs(self.margin)]
 
     @property
     def named_share(self) -> float:
-        """Of the margin, the part that reasons carry which the photo bears out."""
+        """The share of the margin that comes from leading reasons which the photo bears out."""
         borne_out = sum(term.value for term in self._leading if not term.poor)
         return min(borne_out / self.margin, 1) if self.margin > 0 else 0
 
     @property
     def text(self) -> str:
-        """One or two sentences."""
+        """The explanation in one or two sentences."""
         opening = f'It says "{self.class_name}" ({percent(self.probability)})'
         if self.against is not None:
             other = f'"{self.against}" ({percent(self.against_probability or 0)})'
@@ -77,7 +82,10 @@ class Reasons:
                 f'It puts "{self.class_name}" ({percent(self.probability)}) below the mean class.'
             )
         backed = [term for term in self._leading if not term.poor][:_NAMED]
-        phrases = [f'{"the lack of " * term.absent}"{term.concept}"' for term in backed]
+        phrases = [
+            f'the lack of "{term.concept}"' if term.absent else f'"{term.concept}"'
+            for term in backed
+        ]
         if not phrases:
             sentence = f"{opening}, for no reason that a reliable concept names."
         elif self.named_share >= 0.5:
@@ -88,11 +96,11 @@ class Reasons:
 
     @property
     def caveat(self) -> str:
-        """The last sentence of `text`, if the photo does not bear out a leading reason."""
+        """The sentence of `text` that names leading reasons not seen in the photo, or else ""."""
         unseen = [f'"{t.concept}"' for t in self._leading[:_NAMED] if t.poor and not t.absent]
-        return f" It responds as if to {listed(unseen)}, not confirmed in this photo." * bool(
-            unseen
-        )
+        if not unseen:
+            return ""
+        return f" It responds as if to {listed(unseen)}, not confirmed in this photo."
 
     def to_json(self) -> dict[str, Any]:
         return {**dataclasses.asdict(self), "terms": [term._asdict() for term in self.terms]}
@@ -102,6 +110,7 @@ class Reasons:
         return cls(**{**stored, "terms": [Reason(**term) for term in stored["terms"]]})
 
     def plot(self) -> "Figure":
+        """Draws the terms as a bar chart."""
         title = f"Why {self.class_name}" + (f", not {self.against}" if self.against else "")
         return bar_chart(self.terms, title, "contribution to the logit")
 
@@ -113,7 +122,11 @@ def decision_terms(
     rivals_own: np.ndarray,
     seen: np.ndarray | None,
 ) -> list[Reason]:
-    """The concepts that are there, and those of the rival class that count by being absent."""
+    """Lists the summary's concepts that count in one decision, the largest contribution first.
+
+    They are those that score above zero, and those of the rival class (marked in `rivals_own`) that
+    count by being absent.
+    """
     values = weight * scores
     shown = (weight != 0) & ((scores > 0) | (rivals_own & (values > 0)))
     order = sorted(np.flatnonzero(shown).tolist(), key=lambda m: -abs(values[m]))

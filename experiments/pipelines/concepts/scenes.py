@@ -1,4 +1,4 @@
-"""Whether held-out photos show the very scenes of fitted ones, as crops and video frames do."""
+"""Detects held-out photos that show the same scenes as fitted ones, as crops and frames do."""
 
 import contextlib
 from collections.abc import Callable
@@ -21,7 +21,11 @@ _SAME_PIXELS = 0.85  # the correlation of two photos that show one scene, once t
 
 
 def overlap(first: Image.Image, second: Image.Image) -> bool:
-    """Whether one, once it is moved and resized to match the other's corners, has its pixels."""
+    """Says whether two photos show the same scene.
+
+    One is moved, turned and resized so that its ORB keypoints match the other's. Their pixels must
+    then correlate.
+    """
     from skimage import feature, measure, transform
 
     greys, points, descriptors = [], [], []
@@ -49,7 +53,7 @@ def overlap(first: Image.Image, second: Image.Image) -> bool:
 
 
 def share_scenes(data: FitData, photo: Callable[[str], Image.Image]) -> bool:
-    """Whether a third of a few held-out photos overlap the fitted photo that is most like them."""
+    """Says whether a third of a few held-out photos overlap the fitted photo most like them."""
     held = np.array(spread(data.rows.held_out.tolist(), _CHECKED))
     fitted = np.array(spread(data.rows.fitted.tolist(), _MOST_FITTED))
     features, known = data.train.features(held), data.train.features(fitted)

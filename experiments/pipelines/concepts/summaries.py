@@ -1,4 +1,4 @@
-"""Deciding which concepts may speak for each class, and summing the classes up by them."""
+"""Decides which concepts may speak for each class, and summarises the classes by them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -27,7 +27,7 @@ _FAINT = 0.15  # a concept with less than this share of the class's best affinit
 
 
 class ScoredSample(NamedTuple):
-    """Training images in memory."""
+    """A sample of the training images, with their concept scores and centred logits."""
 
     rows: np.ndarray
     scores: np.ndarray  # (images, concepts)
@@ -39,6 +39,7 @@ class ScoredSample(NamedTuple):
 
 
 def sample_scores(data: FitData, solution: Solution) -> ScoredSample:
+    """Scores the concepts on as many training images as comfortably fit in memory."""
     limit = min(_MAX_IMAGES, _MAX_VALUES // len(data.concepts))
     rows = np.array(spread(range(len(data.train)), limit))
     features = data.train.features(rows)
@@ -50,7 +51,11 @@ def sample_scores(data: FitData, solution: Solution) -> ScoredSample:
 def held_out_reliability(
     data: FitData, targets: Targets, solution: Solution, solve: Callable[[FitMoments], Solution]
 ) -> Reliability:
-    """Each image is scored by a fit that has not seen it. Few images take turns to be held out."""
+    """Measures each concept's reliability on images that the scoring fit has not seen.
+
+    If the held-out fifth has too few images, further fifths are held out in turn, each with a fit
+    of its own from `solve`.
+    """
     scores: list[np.ndarray] = []
     wanted: list[np.ndarray] = []
     for fifth in range(5):
@@ -67,7 +72,10 @@ def held_out_reliability(
 
 
 def _standing_out(data: FitData, targets: Targets, sample: ScoredSample) -> np.ndarray:
-    """(classes, concepts): how far above its mean a target is where the model finds the class."""
+    """Measures how far above its mean each target is in the images predicted as each class.
+
+    Returns (classes, concepts), in standard deviations, and zero where it is below the mean.
+    """
     classes, predicted = len(data.classes), sample.predicted
     totals = np.zeros((classes, len(data.concepts)), np.float32)
     (chunks,) = data.chunks(np.arange(len(sample.rows)))
@@ -87,7 +95,11 @@ def summarize_classes(
     reliable: np.ndarray,
     present: WordPresence | None,
 ) -> Summary:
-    """A concept may speak for a class if it is reliable, stands out there, and is to be seen."""
+    """Summarises each class by a few concepts.
+
+    A concept may speak for a class if it is reliable, stands out in that class and, where presence
+    was measured, is present in its photos.
+    """
     affinity = _standing_out(data, targets, sample)
     if data.train.cells is None:
         affinity = np.asarray(model_affinity(affinity, importance)).copy()
@@ -98,8 +110,9 @@ def summarize_classes(
         eligible &= presence >= present.thresholds.in_class
         if present.built_in:
             likeness = WordSimilarity(present.vocabulary, data.concepts)
-            for row, own, seen in zip(eligible, affinity, presence, strict=True):
-                strengths = own * row * ~likeness.echoes(seen)
+            # Of words that say the same of a class, only the strongest stays eligible.
+            for row, affinities, seen in zip(eligible, affinity, presence, strict=True):
+                strengths = affinities * row * ~likeness.echoes(seen)
                 row[:] = False
                 row[likeness.distinct(strengths, len(row))] = True
     eligible &= affinity >= _FAINT * (affinity * eligible).max(axis=1, keepdims=True)

@@ -1,4 +1,4 @@
-"""What the concepts' scores are fitted to, and the moments of that."""
+"""Computes the targets that the concepts' scores are fitted to, and their moments."""
 
 import functools
 import math
@@ -33,22 +33,30 @@ _Read = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class FitMoments(NamedTuple):
-    """Targets are in standard deviations over the training photos, unless they were given."""
+    """The moments of features and targets for each part of a fit's data.
 
-    fitted: coe_jax.Moments  # with the places, where there are any
+    Targets are in standard deviations over the training photos, unless the user gave them.
+    """
+
+    fitted: coe_jax.Moments  # blended with the cells' moments, where there are cells
     held_out: coe_jax.Moments
     held_out_photos: coe_jax.Moments
     test_photos: coe_jax.Moments | None
 
 
 class _Raw(NamedTuple):
-    """Before the targets are z-scored."""
+    """A fit's moments before the targets are z-scored."""
 
     parts: FitMoments
     whole: coe_jax.Moments  # of all the training photos
 
 
 def _rule(data: FitData, power: float | None) -> TargetRule | None:
+    """Chooses the rule that turns embeddings into targets; None if the user gave the targets.
+
+    Without a `power`, the rule is exponential for regions and for cosines that do not suit a power,
+    and otherwise has the paper's power.
+    """
     if data.texts is None:
         return None
     if power is None:
@@ -62,20 +70,26 @@ def _rule(data: FitData, power: float | None) -> TargetRule | None:
 
 @jax.jit
 def _apply(rule: TargetRule, embeddings: jax.Array) -> jax.Array:
+    """Turns embeddings into targets by a rule, as a compiled program."""
     return rule(embeddings)
 
 
 @jax.jit
 def _z_scored(parts: FitMoments, reference: coe_jax.Moments) -> FitMoments:
+    """Standardises each part's targets by their mean and spread in `reference`."""
     return FitMoments(*(part and part.z_scored(reference) for part in parts))  # type: ignore[arg-type]
 
 
 def mesh_of(devices: Sequence[Any]) -> Mesh | None:
+    """Returns a one-axis mesh of the devices, or None for a single device."""
     return Mesh(np.array(devices), "devices") if len(devices) > 1 else None
 
 
 class _MomentsReader(NamedTuple):
-    """Reads images into moments. With `all_hosts`, each reads a share and gets those of all."""
+    """Reads images into moments.
+
+    With `all_hosts`, each host reads a share of the images and gets the moments of them all.
+    """
 
     data: FitData
     rule: TargetRule | None
@@ -83,19 +97,21 @@ class _MomentsReader(NamedTuple):
     done: Callable[[int], object] = lambda _: None
 
     def raw(self, split: Split, rows: np.ndarray) -> np.ndarray:
+        """Returns some images' targets before z-scoring, as (images, regions, concepts)."""
         regions = split.regions(rows)
         return regions if self.rule is None else np.asarray(_apply(self.rule, regions))
 
     def _accumulate(
         self, chunks: Sequence[np.ndarray], read: _Read, rule: TargetRule | None
     ) -> coe_jax.Moments:
-        own = chunks[jax.process_index() :: jax.process_count()] if self.all_hosts else chunks
+        """Reads this host's batches of rows with `read`, and accumulates their moments."""
+        share = chunks[jax.process_index() :: jax.process_count()] if self.all_hosts else chunks
 
         def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            if not own:  # the widths are still needed
+            if not share:  # an empty batch still tells `accumulate` the arrays' widths
                 features, paired = read(chunks[0][:1])
                 yield features[:0], paired[:0]
-            for rows in own:
+            for rows in share:
                 yield read(rows)
                 self.done(len(rows))
 
@@ -103,6 +119,7 @@ class _MomentsReader(NamedTuple):
         return accumulate(batches(), mesh, rule)
 
     def of_photos(self, split: Split, chunks: Sequence[np.ndarray]) -> coe_jax.Moments:
+        """Returns the moments of whole photos. A photo's target is the mean over its regions."""
         if self.data.grid is None:
             return self._accumulate(
                 chunks, lambda r: (split.features(r), split.paired(r)), self.rule
@@ -112,6 +129,8 @@ class _MomentsReader(NamedTuple):
         )
 
     def _of_cells(self, split: Split, chunks: Sequence[np.ndarray]) -> coe_jax.Moments:
+        """Returns the moments of photos' cells, each cell counting as one sample."""
+
         def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             assert split.cells is not None
             return np.concatenate(split.cells(rows)), np.concatenate(split.regions(rows))
@@ -121,7 +140,10 @@ class _MomentsReader(NamedTuple):
     def learnt_and_photos(
         self, *parts: np.ndarray
     ) -> list[tuple[coe_jax.Moments, coe_jax.Moments]]:
-        """For each set of training rows, the raw moments to learn from, and those of its photos."""
+        """Returns two raw moments for each set of training rows: to learn from, and of photos.
+
+        The first blends cells with whole photos where there are cells, and else equals the second.
+        """
         train, pairs = self.data.train, []
         for chunks in self.data.chunks(*parts):
             learnt = photos = self.of_photos(train, chunks)
@@ -132,6 +154,7 @@ class _MomentsReader(NamedTuple):
 
 
 def _raw_moments(data: FitData, rule: TargetRule | None, all_hosts: bool) -> _Raw:
+    """Reads the fitted, held-out and test images into moments, without z-scoring the targets."""
     rows, test = data.rows, None
     images = len(data.train) * (1 if data.train.cells is None else 2) + len(rows.test)
     with progress("Moments", images // (jax.process_count() if all_hosts else 1)) as bar:
@@ -147,7 +170,10 @@ def _raw_moments(data: FitData, rule: TargetRule | None, all_hosts: bool) -> _Ra
 
 
 class Targets:
-    """With a `power`, the paper's; otherwise those that suit the encoder."""
+    """The targets of one fit's concepts, and their moments.
+
+    With a `power` they are the paper's targets; otherwise they are those that suit the encoder.
+    """
 
     def __init__(self, data: FitData, power: float | None):
         self._data, self._rule = data, _rule(data, power)
@@ -157,7 +183,10 @@ class Targets:
 
     @staticmethod
     def share_a_pass(group: Sequence["Targets"]) -> None:
-        """For targets on the same images and grid. Every host of a job must call it alike."""
+        """Computes the moments of several `Targets` in one pass over their images.
+
+        All must have the same images and grid. Every host of a job must call this alike.
+        """
         rules = tuple(targets._rule for targets in group if targets._rule is not None)
         joined, start = _raw_moments(group[0]._data, JoinedRule(rules) if rules else None, True), 0
         for targets in group:
@@ -168,25 +197,27 @@ class Targets:
 
     @property
     def description(self) -> dict[str, str | float | None]:
-        """For the fit's settings."""
+        """The kind of targets and their power, as the fit's settings record them."""
         if isinstance(self._rule, PowerRule):
             return {"targets": "power", "power": self._rule.powers[0]}
         return {"targets": "given" if self._rule is None else "exponential", "power": None}
 
     def raw(self, split: Split, rows: np.ndarray) -> np.ndarray:
-        """(images, regions, concepts), before they are z-scored."""
+        """Returns some images' targets before z-scoring, as (images, regions, concepts)."""
         return self._pass.raw(split, rows)
 
     @functools.cached_property
     def _raw(self) -> _Raw:
+        """The moments before z-scoring, read on first use unless `share_a_pass` has set them."""
         return _raw_moments(self._data, self._rule, all_hosts=False)
 
     def moments(self) -> FitMoments:
+        """Returns the moments of the fitted, held-out and test images."""
         raw, whole = self._raw
         return raw if self._rule is None else _z_scored(raw, whole)
 
     def moments_without(self, fifth: int) -> FitMoments:
-        """With another fifth of the training images held out, and no test images."""
+        """Returns moments with the given fifth of the training images held out, and no test set."""
         if fifth not in self._without:
             held = self._data.rows.fifths == fifth
             pairs = self.learnt_and_photos(np.flatnonzero(~held), np.flatnonzero(held))
@@ -196,12 +227,12 @@ class Targets:
         return self._without[fifth]
 
     def moments_of(self, rows: np.ndarray) -> coe_jax.Moments:
-        """To learn from, of these training images, which may repeat."""
+        """Returns the moments to learn from for these training rows, which may repeat."""
         ((learnt, _),) = self.learnt_and_photos(rows)
         return learnt if self._rule is None else learnt.z_scored(self._raw.whole)
 
     def standard(self, raw: np.ndarray) -> np.ndarray:
-        """Raw targets in standard deviations over the training photos."""
+        """Converts raw targets to standard deviations from their mean over the training photos."""
         _, whole = self._raw
         scale = inverse_spread(whole.target_mean, whole.target_variance)
         return (raw - np.asarray(whole.target_mean)) * np.asarray(scale)

@@ -1,4 +1,4 @@
-"""The full sum: every concept's part in a class or a decision."""
+"""Holds the full sum: every concept's part in a class or a decision."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,13 +23,14 @@ class Term(NamedTuple):
 
     @property
     def poor(self) -> bool:
-        """Its score was not shown to follow its word."""
+        """Whether the concept's score has not been shown to track its word."""
         if self.reliable is not None:
             return not self.reliable
         return self.r2 is None or self.r2 < POOR_R2
 
     @property
     def label(self) -> str:
+        """The concept's name, after "not" if its score is below zero."""
         return f"not {self.concept}" if self.absent else self.concept
 
 
@@ -53,4 +54,5 @@ class Decomposition:
         return cls(**{**stored, "terms": [Term(**term) for term in stored["terms"]]})
 
     def plot(self) -> "Figure":
+        """Draws the terms as a bar chart."""
         return bar_chart(self.terms, f"Why {self.class_name}", "contribution to the logit")
