@@ -1,1 +1,1 @@
-"""The experiments of both papers, and those that they lack."""
+"""Runs the experiments of both papers, and further ones that the papers lack."""

@@ -1,4 +1,4 @@
-"""A data set as the arrays that all methods share, with the black box trained if need be."""
+"""Turns a data set into the arrays that all methods share, training a black box if need be."""
 
 import dataclasses
 import itertools
@@ -35,6 +35,8 @@ _MLP_SCHEDULES = [training.Schedule(1e-3, 60), training.Schedule(3e-3, 60)]
 
 
 class Benchmark(NamedTuple):
+    """A data set on which methods are compared: a training task, test images and validity table."""
+
     task: Task
     test: Images
     validity: Validity
@@ -47,13 +49,15 @@ class Benchmark(NamedTuple):
 
     @property
     def key(self) -> str:
-        """A digest of all that is measured on it."""
+        """Returns a digest of everything that a measurement on this benchmark depends on."""
         names = self.concepts, self.classes
         return digest(self.task, self.test, self.validity, self.certainty, *names)
 
 
 @dataclasses.dataclass(frozen=True)
 class PhotoBenchmark:
+    """The photos, concepts and tables from which `from_photos` makes a `Benchmark`."""
+
     dataset: PhotoSet
     concepts: Sequence[str]
     validity: PathLike
@@ -64,21 +68,28 @@ class PhotoBenchmark:
 
 
 def checked(data: FitData) -> FitData:
+    """Returns `data`, or raises if it lacks test arrays, text embeddings or a validity table."""
     if data.test is None or data.texts is None or data.validity is None:
         raise ValueError("An evaluation needs test arrays, embeddings, and a validity table.")
     return data
 
 
 def _in_memory(split: Split, rows: np.ndarray, annotations: np.ndarray | None = None) -> Images:
+    """Reads the features, embeddings and labels of some rows of a split into memory."""
     return Images(split.features(rows), split.paired(rows), split.labels[rows], annotations)
 
 
 def from_arrays(data: FitData, limit: int | None = None) -> Benchmark:
-    """The rivals train on all their images at once, so every method gets the same sample."""
+    """Makes a benchmark from the labelled images of `data`, with at most `limit` in each split.
+
+    The rivals train on all their images at once, so a large split is sampled, and every method gets
+    the same sample. Without a `limit`, the sample's size depends on the number of concepts.
+    """
     assert data.test is not None and data.texts is not None and data.validity is not None
     notes: list[str] = []
 
-    def whole(split: Split) -> Images:
+    def labelled_sample(split: Split) -> Images:
+        """Loads a split's labelled images, or a seeded sample if there are too many."""
         rows = np.flatnonzero(split.labels >= 0)
         if len(rows) == 0:
             raise ValueError("An evaluation needs train_labels and test_labels.")
@@ -90,15 +101,17 @@ def from_arrays(data: FitData, limit: int | None = None) -> Benchmark:
         return _in_memory(split, rows)
 
     names: dict[str, Any] = {"concepts": data.concepts, "classes": data.classes.names}
-    task, test = Task(whole(data.train), data.texts, data.head), whole(data.test)
+    task = Task(labelled_sample(data.train), data.texts, data.head)
+    test = labelled_sample(data.test)
     return Benchmark(task, test, data.validity, **names, note=" ".join(notes))
 
 
 def as_fit_data(benchmark: Benchmark) -> FitData:
-    """For the streamed fits, which need no names."""
+    """Converts a benchmark into the input of a streamed fit, with blank concept and class names."""
     task, annotated = benchmark.task, benchmark.task.train.annotations is not None
 
     def split(images: Images) -> Split:
+        """Wraps images as a `Split`, paired with their annotations or else their embeddings."""
         paired = images.embeddings if images.annotations is None else images.annotations
         return Split(images.features.__getitem__, paired.__getitem__, images.labels)
 
@@ -119,7 +132,11 @@ def as_fit_data(benchmark: Benchmark) -> FitData:
 def split_photos(
     images: PathLike, test_images: PathLike | None, test_list: PathLike | None = None
 ) -> tuple[list[Photo], list[Photo]]:
-    """The given test photos; else the listed ones; else the folder's own split; else a fifth."""
+    """Divides a folder's photos into training and test photos.
+
+    The test photos are those of `test_images`; else those that `test_list` names; else the folder's
+    own test split; else a held-out fifth.
+    """
     train, test, _ = list_splits(images, test_images)
     if test_images is not None:
         return train, test
@@ -137,7 +154,10 @@ def split_photos(
 
 
 def _train_black_box(parts: list[Images], hidden: int, classes: int) -> tuple[list[Images], dict]:
-    """An MLP on the frozen encoder; its last hidden layer becomes the features."""
+    """Trains an MLP classifier on the frozen encoder's embeddings of the first of `parts`.
+
+    Returns the parts, with the MLP's last hidden layer as their features, and the MLP's weights.
+    """
     train, held = parts[0], held_out_images(parts[0].embeddings)
     start = training.mlp_start(train.embeddings.shape[1], hidden, classes)
     fitting, validation = ((train.embeddings[rows], train.labels[rows]) for rows in (~held, held))
@@ -156,7 +176,10 @@ def _images(
     encoder: LazyEncoder,
     classifier: LazyClassifier | None,
 ) -> tuple[Images, list[Photo]]:
-    """The readable, labelled photos. Without a classifier, the embeddings are the features."""
+    """Returns the arrays of a set's readable, labelled photos, and those photos.
+
+    Without a classifier, the embeddings are the features.
+    """
     labelled = dataset.take(np.flatnonzero(dataset.labels != UNLABELLED))
     keys = extractor.identify(labelled.paths)
     embeddings = extractor.embeddings(encoder, keys)
@@ -169,7 +192,7 @@ def _images(
 
 
 def _without_copies(train: Images, test: Images, photos: list[Photo]) -> tuple[Images, list[Photo]]:
-    """The test photos that are not copies or near-copies of training photos."""
+    """Returns the test images and photos that are not copies or near-copies of training photos."""
     count = len(train.labels)
     unseen = find_originals(np.concatenate([train.features, test.features]))[count:] >= count
     if not unseen.any():
@@ -185,7 +208,10 @@ def from_photos(
     encoder: LazyEncoder,
     classifier: LazyClassifier | None = None,
 ) -> Benchmark:
-    """Without a classifier, the paper's black box is trained on the labels."""
+    """Makes a benchmark by extracting the features and embeddings of labelled photos.
+
+    Without a classifier, the paper's black box is trained on the labels.
+    """
     table = None if inputs.annotations is None else read_annotations(inputs.annotations)
     concepts = table.concepts if table else list(inputs.concepts)
     outputs = sorted(set(inputs.dataset.train.labels.tolist()) - {UNLABELLED})
@@ -217,9 +243,10 @@ def from_photos(
 
 
 def with_encoder(benchmark: Benchmark, extractor: Extractor, encoder: LazyEncoder) -> Benchmark:
-    """The same black box, with concepts scored by another encoder."""
+    """Returns the benchmark with the same black box, and its concepts scored by another encoder."""
 
     def embedded(images: Images, photos: list[Photo]) -> Images:
+        """Replaces the images' embeddings by those that the new encoder gives their photos."""
         keys = extractor.identify(paths_of(photos))
         return images._replace(embeddings=extractor.embeddings(encoder, keys).read(keys, "rows"))
 

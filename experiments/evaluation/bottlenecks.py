@@ -1,4 +1,4 @@
-"""The CBM-zero paper's tables, and the checks that it lacks."""
+"""Compares CBM-zero with its rivals, by the paper's tables and by checks that it lacks."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -43,6 +43,7 @@ class Fitted(NamedTuple):
 
 
 def _predictions(model: Explainer, images: Images) -> np.ndarray:
+    """Returns the class that the model predicts for each image."""
     return np.asarray(model.logits(images)).argmax(axis=1)
 
 
@@ -51,6 +52,7 @@ def _accuracy(model: Explainer, images: Images) -> float:
 
 
 def _median_r2(trainer: Trainer, model: Explainer, benchmark: Benchmark) -> float | None:
+    """Returns the median over concepts of the test R², or `None` if a method has no targets."""
     if trainer.targets is None:
         return None
     targets = trainer.targets(benchmark.test)
@@ -60,7 +62,10 @@ def _median_r2(trainer: Trainer, model: Explainer, benchmark: Benchmark) -> floa
 
 
 def _pruned_accuracy(model: Explainer, benchmark: Benchmark, nec: int) -> float:
-    """Without retraining: the smallest weights go, and the bias takes over their mean effect."""
+    """Returns the test accuracy after pruning to `nec` weights per class on average.
+
+    Nothing is retrained: the smallest weights go, and the bias takes over their mean effect.
+    """
     centred = model.weight - model.weight.mean(axis=0)
     weight = model.weight if np.mean(model.weight == 0) > 0.5 else centred
     kept = sparse.prune(weight, nec)
@@ -70,11 +75,15 @@ def _pruned_accuracy(model: Explainer, benchmark: Benchmark, nec: int) -> float:
 
 
 def _top(values: Any) -> np.ndarray:
+    """Returns the column indices of each row's ten highest values, highest first."""
     return np.argsort(-np.asarray(values), axis=1, kind="stable")[:, :TOP]
 
 
 def _stability(trainer: Trainer, train: Images) -> float:
-    """The overlap of each class's top concepts between fits on random halves of every class."""
+    """Measures how much each class's top concepts overlap between fits on random halves.
+
+    Each half holds half of the training images of every class.
+    """
     random, tops = np.random.default_rng(0), []
     for _ in range(_RESAMPLES):
         half = np.lexsort((random.random(len(train.labels)), train.labels))[::2]
@@ -84,14 +93,17 @@ def _stability(trainer: Trainer, train: Images) -> float:
 
 
 def composition(values: Any, certainty: np.ndarray) -> dict[str, str]:
-    """How each image's ten highest concepts were annotated, in percent, as mean ± spread."""
+    """Says how each image's ten highest concepts were annotated, in percent, as mean ± spread."""
     marks = np.take_along_axis(certainty, _top(values), axis=1)
     shares = {name: 100 * np.isin(marks, codes).mean(axis=1) for name, codes in MARKS.items()}
     return {name: f"{share.mean():.1f} ± {share.std():.1f}" for name, share in shares.items()}
 
 
 def local_composition(model: Explainer, benchmark: Benchmark) -> dict[str, str] | None:
-    """Of the contributions to each prediction, if the images have annotations."""
+    """Returns the `composition` of the concepts that contribute most to each test prediction.
+
+    It returns `None` if the images have no certainty annotations.
+    """
     if benchmark.certainty is None:
         return None
     rows = model.importance()[model.logits(benchmark.test).argmax(axis=1)]
@@ -100,6 +112,10 @@ def local_composition(model: Explainer, benchmark: Benchmark) -> dict[str, str] 
 
 
 def _local_table(models: Mapping[str, Explainer], benchmark: Benchmark) -> list[ResultTable]:
+    """Tabulates `composition` for the encoder's cosines and for each model.
+
+    The list is empty if the images have no certainty annotations.
+    """
     if benchmark.certainty is None:
         return []
     cosines = composition(benchmark.task.cosines(benchmark.test), benchmark.certainty)
@@ -112,7 +128,10 @@ def _local_table(models: Mapping[str, Explainer], benchmark: Benchmark) -> list[
 
 
 def class_mean_factuality(benchmark: Benchmark) -> float:
-    """What the targets alone score, ranked by their mean in each class, with no classifier."""
+    """Returns the X-Factuality of ranking concepts by their mean target in each class.
+
+    This baseline shows what the targets alone score, with no classifier.
+    """
     task = benchmark.task
     targets = np.asarray(cbm_zero.zero_targets(task, task.train, task.train, None))
     means = np.array([targets[task.train.labels == k].mean(axis=0) for k in range(task.classes)])
@@ -121,6 +140,7 @@ def class_mean_factuality(benchmark: Benchmark) -> float:
 
 
 def fit_rivals(benchmark: Benchmark, names: Sequence[str] | None = None) -> list[Fitted]:
+    """Tunes, trains and scores each registered rival that applies, or only those in `names`."""
     searches = registry.Searches(benchmark.task)
     fits = []
     for rival in registry.registered():
@@ -139,23 +159,32 @@ def fit_rivals(benchmark: Benchmark, names: Sequence[str] | None = None) -> list
 
 
 def departures(rivals: Sequence[registry.Rival]) -> list[str]:
+    """Lists how our versions of these rivals depart from their papers."""
     return [_SEARCHED, *(rival.departure for rival in rivals if rival.departure)]
 
 
 def suits_the_paper(benchmark: Benchmark) -> bool:
-    """Whether a power of the cosines does what the paper means it to, or is not needed."""
+    """Says whether the paper's targets suit this benchmark.
+
+    They do if a power of the cosines has the effect that the paper intends, or if the images have
+    annotations, which need no power.
+    """
     task = benchmark.task
     sample = task.train.take(np.array(spread(range(len(task.train.labels)), _SAMPLE_ROWS)))
     return sample.annotations is not None or suits_a_power(task.cosines(sample))
 
 
 def black_box_answers(benchmark: Benchmark) -> np.ndarray:
+    """Returns the class that the black box predicts for each test image."""
     weight, bias = benchmark.task.head
     return np.asarray(decide(benchmark.test.features @ weight.T + bias))
 
 
 def accuracy_note(scores: Factuality, benchmark: Benchmark) -> str:
-    """What it takes from `scores` is the same for every method."""
+    """Writes the accuracy table's note: the data's sizes, and two X-Factuality baselines.
+
+    `scores` may be any method's, since what is taken from it is the same for all.
+    """
     task, test = benchmark.task, benchmark.test
     return (
         f"{len(task.train.labels)} training and {len(test.labels)} test images, {len(task.texts)} "
@@ -166,6 +195,7 @@ def accuracy_note(scores: Factuality, benchmark: Benchmark) -> str:
 
 
 def _accuracy_table(fits: Sequence[Fitted], benchmark: Benchmark) -> ResultTable:
+    """Tabulates each method's accuracy, X-Factuality and agreement with the black box."""
     test, black_box = benchmark.test, black_box_answers(benchmark)
     rows: list[dict[str, Any]] = [
         {"Method": "Black box", "Accuracy": float(np.mean(black_box == test.labels))}
@@ -187,6 +217,7 @@ def _accuracy_table(fits: Sequence[Fitted], benchmark: Benchmark) -> ResultTable
 
 
 def _trust_table(fits: Sequence[Fitted], benchmark: Benchmark, stability: bool) -> ResultTable:
+    """Tabulates each method's concept R², sparsity, pruned accuracy and, if asked, stability."""
     rows = []
     for fit in fits:
         pruned = [_pruned_accuracy(fit.model, benchmark, nec) for nec in _NECS]
@@ -209,7 +240,7 @@ def _trust_table(fits: Sequence[Fitted], benchmark: Benchmark, stability: bool) 
 
 
 def compare_methods(benchmark: Benchmark, stability: bool = True) -> Results:
-    """Tables 1 to 3 and A.1, and Figure A.1, for every registered rival."""
+    """Fits every registered rival, and makes the paper's Tables 1 to 3 and A.1, and Figure A.1."""
     fits = fit_rivals(benchmark)
     # A method that takes over another's concepts would repeat every measure of those concepts.
     own_concepts = [fit for fit in fits if fit.rival.builds_on is None]

@@ -1,4 +1,4 @@
-"""The chain's experiments on one atlas, for `coe evaluate` and for the paper's items alike."""
+"""Runs the CoE experiments on one atlas, for both `coe evaluate` and `coe reproduce`."""
 
 import functools
 
@@ -14,7 +14,9 @@ from .results import Results
 
 
 class ChainStudy:
-    """An atlas that is built in the cache only, so that the work folder's own stays as it is.
+    """The Chain-of-Explanation experiments on one model's atlas.
+
+    The atlas is built in the cache only, so that the work folder's own stays as it is.
 
     Args:
         per_layer: How many channels of each layer to describe; `None` for all.
@@ -39,11 +41,11 @@ class ChainStudy:
 
     @functools.cached_property
     def described(self) -> Described:
-        """The sample of channels whose CPEs can be compared."""
+        """Describes a sample of channels, and returns those whose CPEs can be compared."""
         return Described.of(self.atlas, self._per_layer)
 
     def descriptions(self, test: PhotoSet) -> Results:
-        """Scores how well the channels' words predict them on some other photos."""
+        """Scores how well the channels' words predict their activations on the `test` photos."""
         channels, opened = described_sample(self.atlas, self._per_layer), self._opened
         keys = self._models.extractor.identify(test.paths)
         return compare_descriptions(
@@ -52,10 +54,15 @@ class ChainStudy:
 
     @functools.cached_property
     def _single_labels(self) -> list[str]:
+        """Returns the baseline's one word for each channel, chosen as CLIP-Dissect does."""
         return Baselines(self.index, self._opened.survey, self._opened.scorer).single_labels()
 
     def cases(self, labelled: PhotoSet, count: int) -> list[judging.JudgedCase]:
-        """Explains right and wrong predictions, at seven to three, each in three ways."""
+        """Explains up to `count` photos by each of the three methods, and has them judged.
+
+        The photos are sampled so that the model gets seven right for every three that it gets
+        wrong.
+        """
         sample = judging.sample_photos(labelled, count, self._models)
         chains = self._opened.chains
         return judging.judged_cases(sample, self._single_labels, labelled.classes, chains)

@@ -1,4 +1,4 @@
-"""One table of every fit and job in a work folder's `fits`."""
+"""Makes one table of every fit and job in a work folder's `fits`."""
 
 import dataclasses
 import statistics
@@ -42,6 +42,7 @@ Row = dict[str, Any]
 
 
 def _measures(metrics: Mapping[str, Any]) -> Row:
+    """Picks the table's measured columns out of a fit's metrics."""
     accuracy = metrics["accuracy"].get("test") or metrics["accuracy"]["train"]
     values = (
         metrics["fit"]["penalty"],
@@ -57,11 +58,12 @@ def _measures(metrics: Mapping[str, Any]) -> Row:
 
 
 def _cell(value: Any) -> Any:
+    """Joins a list into one comma-separated text, and returns any other value as it is."""
     return ", ".join(map(str, value)) if isinstance(value, list) else value
 
 
 def _row(record: JobRecord, metrics: Mapping[str, Any] | None) -> Row:
-    """Gives a job's settings, and its measures if it has a fit."""
+    """Returns a job's table row: its settings, and its measures if it has a fit."""
     settings, measures = dict(_OPTIONS), {}
     if metrics is not None:
         stored, measures = metrics["settings"], _measures(metrics)
@@ -75,11 +77,13 @@ def _row(record: JobRecord, metrics: Mapping[str, Any] | None) -> Row:
 
 
 def _order(row: Row) -> list[tuple[bool, Any]]:
+    """Returns the key that sorts rows by their settings, which may mix numbers and text."""
     values = (row[name] for name in _SETTINGS)
     return [(True, v) if isinstance(v, int | float) else (False, str(v or "")) for v in values]
 
 
 def _over_seeds(rows: Sequence[Row]) -> Row:
+    """Returns each score's mean and standard deviation over fits that differ only in seed."""
     summary: Row = {"seeds": len(rows)}
     for name in _SCORES:
         values = [row[name] for row in rows if row[name] is not None]
@@ -91,11 +95,15 @@ def _over_seeds(rows: Sequence[Row]) -> Row:
 def _table(
     name: str, title: str, rows: list[Row], columns: Sequence[str], text: str
 ) -> ResultTable:
-    """Its page leaves out the columns that are empty, and the settings that all rows share."""
+    """Makes a table of `rows` under `columns`, and chooses the columns that its page shows.
 
-    def tells(column: str) -> bool:
+    The page leaves out the columns that are empty, and the settings that all rows share.
+    """
+
+    def is_informative(column: str) -> bool:
+        """Says whether a column is a setting that varies, or another that is not empty."""
         values = {row.get(column) for row in rows} - {None}
-        if column == "data":  # it tells only of fits that no other setting does
+        if column == "data":  # shown only if it separates fits whose other inputs are the same
             others = [name for name in _SETTINGS if name not in (*_OPTIONS, "data")]
             fitted = [row for row in rows if row.get("data")]
             return len(values) > len({tuple(row.get(name) for name in others) for row in fitted})
@@ -103,7 +111,7 @@ def _table(
         return len(values) + has_gaps > 1 if column in _SETTINGS else bool(values)
 
     whole = [{column: row.get(column) for column in columns} for row in rows]
-    return ResultTable(name, title, whole, text, [*filter(tells, columns)])
+    return ResultTable(name, title, whole, text, [*filter(is_informative, columns)])
 
 
 def comparison(workdir: Path) -> tuple[Results, Digests]:
@@ -141,5 +149,6 @@ def comparison(workdir: Path) -> tuple[Results, Digests]:
 
 
 def of_every_image(fit: ConceptFit) -> ResultTable:
+    """Tabulates the measures of a streamed fit, which used every image and not a sample."""
     text = "Streamed, with no sample. The rivals train on all their images at once, and cannot be."
     return ResultTable("streamed", "coe-jax on every image", [_measures(fit.metrics)], text)

@@ -1,4 +1,4 @@
-"""Whether a short explanation is about the model, and not just about its photos."""
+"""Tests whether a fit's summary is about the model, and not just about its photos."""
 
 import dataclasses
 from collections.abc import Callable
@@ -22,18 +22,22 @@ Refit = Callable[[FitData], ConceptFit]
 
 
 def _leading(weight: np.ndarray) -> list[set[int]]:
-    """Each class's first few concepts with a positive weight."""
+    """Returns each class's leading concepts: those of its top five with a positive weight."""
     order = np.argsort(-weight, axis=1, kind="stable")[:, :_TOP]
     return [{m for m in top if row[m] > 0} for top, row in zip(order, weight, strict=True)]
 
 
-def _kept(before: np.ndarray, after: np.ndarray) -> float:
+def _leading_overlap(before: np.ndarray, after: np.ndarray) -> float:
+    """Returns the share of the leading concepts in `before` that also lead in `after`."""
     pairs = list(zip(_leading(before), _leading(after), strict=True))
     return sum(len(a & b) for a, b in pairs) / max(sum(len(a) for a, _ in pairs), 1)
 
 
 class _Controls:
-    """The baseline describes each labelled class by its photos' mean targets, and sees no head."""
+    """The control experiments that compare a fit's summary with a baseline description.
+
+    The baseline describes each labelled class by its photos' mean targets, and sees no head.
+    """
 
     def __init__(self, data: FitData, fit: ConceptFit, refit: Refit):
         self._data, self._fit, self._refit = data, fit, refit
@@ -49,16 +53,21 @@ class _Controls:
         self.summary = np.asarray(fit.summary.weight)
 
     def _summary_with(self, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+        """Fits again with another head, and returns the weights of that fit's summary."""
         head = weight.astype(np.float32), bias.astype(np.float32)
         return np.asarray(self._refit(dataclasses.replace(self._data, head=head)).summary.weight)
 
     def with_random_head(self) -> np.ndarray:
+        """Returns the summary's weights for a random head of the real one's scale."""
         shape = self._data.head[0].shape
         weight = np.random.default_rng(0).normal(size=shape) * self._data.head[0].std()
         return self._summary_with(weight, -weight @ self._features.mean(axis=0))
 
     def _retrained(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A linear head from scratch, trained on standardised features."""
+        """Trains a new linear head on `labels`, and returns its weight and bias.
+
+        It is trained on standardised features, and converted to read the raw ones.
+        """
         mean, spread = self._features.mean(axis=0), self._features.std(axis=0)
         spread = np.maximum(spread, 0.1 * spread.mean())
         start = training.mlp_start(len(mean), 0, len(self._data.classes))
@@ -68,43 +77,56 @@ class _Controls:
         return weight / spread, bias - weight @ (mean / spread)
 
     def cues_found(self) -> tuple[float, float]:
-        """The share of taught cues that the summary names, and that the description does."""
-        random, found = np.random.default_rng(0), []
+        """Returns the shares of planted cues that the summary and the description each name.
+
+        To plant a cue, the photos that show a concept most are relabelled as one class, and the
+        head is retrained.
+        """
+        random, named = np.random.default_rng(0), []
         classes = random.permutation(np.unique(self._predicted))[:_CUES]
         for index in classes:
-            # The cue is another class's reason, so that it is reliable and to be seen somewhere.
+            # The cue is a concept from another class's summary, so that it is reliable, and some
+            # photos show it.
             others = (self.summary > 0).any(axis=0) & (self.description[index] < 0)
             if not others.any():
                 continue
             cue = random.choice(np.flatnonzero(others))
-            own_count = np.sum(self._predicted == index)
-            count = max(own_count // 2, 2)
+            class_size = np.sum(self._predicted == index)
+            count = max(class_size // 2, 2)
             labels = self._predicted.copy()
             labels[np.argsort(-self._targets[:, cue])[:count]] = index
             logger.info(
                 "Teaching %s the cue %r", self._fit.class_names[index], self._data.concepts[cue]
             )
             summary = self._summary_with(*self._retrained(labels))
-            found.append([summary[index, cue] > 0, cue in _leading(self.description)[index]])
-        ours, theirs = np.mean(found, axis=0) if found else (0, 0)
+            named.append([summary[index, cue] > 0, cue in _leading(self.description)[index]])
+        ours, theirs = np.mean(named, axis=0) if named else (0, 0)
         return float(ours), float(theirs)
 
     def within_classes(self, weight: np.ndarray) -> float:
-        """How well these weights tell which of a class's own photos get the higher logit."""
+        """Correlates the weighted concept scores with the logit, within each predicted class.
+
+        This shows how well `weight` tells which of a class's own photos get the higher logit.
+        """
         split = self._data.test or self._data.train
         features = split.features(np.array(spread(range(len(split)), _MAX_IMAGES)))
         deviations = self._data.deviations(features)
         predicted = deviations.argmax(axis=1)
-        told = np.sum(np.asarray(self._fit.cbm.concepts(features)) * weight[predicted], axis=1)
-        pairs = np.stack([told, deviations.max(axis=1)], axis=1).astype(np.float64)
+        weighted_sums = np.sum(
+            np.asarray(self._fit.cbm.concepts(features)) * weight[predicted], axis=1
+        )
+        pairs = np.stack([weighted_sums, deviations.max(axis=1)], axis=1).astype(np.float64)
         for index in np.unique(predicted):
-            own = pairs[predicted == index] - pairs[predicted == index].mean(axis=0)
-            pairs[predicted == index] = own / np.maximum(own.std(axis=0), 1e-12)
+            centred = pairs[predicted == index] - pairs[predicted == index].mean(axis=0)
+            pairs[predicted == index] = centred / np.maximum(centred.std(axis=0), 1e-12)
         return float(pairs.prod(axis=1).mean())
 
 
 def run_controls(data: FitData, refit: Refit) -> Results:
-    """`refit` fits the same photos and bank, with whatever head the data has."""
+    """Runs the controls on a fit's summary and on the baseline description, and tabulates them.
+
+    `refit` fits the same photos and bank, with whatever head the data has.
+    """
     controls = _Controls(data, refit(data), refit)
     summary, description = controls.summary, controls.description
     described = np.zeros_like(description)
@@ -112,14 +134,17 @@ def run_controls(data: FitData, refit: Refit) -> Results:
         row[list(concepts)] = 1
     results = {
         "Leading concepts kept with a random head": (
-            _kept(summary, controls.with_random_head()),
+            _leading_overlap(summary, controls.with_random_head()),
             1.0,
         ),
         "Taught cues that are named": controls.cues_found(),
         "Correlation with the logit within a class": tuple(
             map(controls.within_classes, (summary, described))
         ),
-        "Leading concepts shared with the description": (_kept(summary, description), 1.0),
+        "Leading concepts shared with the description": (
+            _leading_overlap(summary, description),
+            1.0,
+        ),
     }
     rows = [
         {"Control": name, "Summary": ours, "Description of the photos": theirs}

@@ -1,4 +1,4 @@
-"""How well a channel's words predict it, beside two other ways to describe it."""
+"""Measures how well a channel's words predict its activation, beside two baselines."""
 
 from collections.abc import Sequence
 
@@ -29,14 +29,14 @@ class Baselines:
         self._activations = survey.require(probes, "activations")
 
     def single_labels(self) -> list[str]:
-        """CLIP-Dissect: one word per channel."""
+        """Returns one word for each channel, chosen by soft WPMI as in CLIP-Dissect."""
         matches = np.where(
             self._scores.any(axis=0), soft_wpmi(self._activations, self._scores), -np.inf
         )
         return [self._words[best] for best in matches.argmax(axis=1)]
 
     def sparse_linear(self, number: int) -> dict[str, float]:
-        """Five words and their weights, the heaviest first."""
+        """Fits a channel's activation with five words, and returns their weights, highest first."""
         from sklearn.linear_model import OrthogonalMatchingPursuit
 
         pursuit = OrthogonalMatchingPursuit(n_nonzero_coefs=_LINEAR_WORDS)
@@ -53,7 +53,10 @@ def compare_descriptions(
     survey: Survey,
     scorer: WordScorer,
 ) -> Results:
-    """`held_out` are the keys of test photos."""
+    """Scores how well atoms, single labels and sparse linear fits predict channels' activations.
+
+    `held_out` are the keys of the test photos to score on. Probe photos among them are left out.
+    """
     seen = {image.key for image in index.images}
     probes = survey.run([survey.probe(key, -1) for key in held_out if key not in seen])
     if len(probes) < 10:
@@ -75,12 +78,17 @@ def compare_descriptions(
     rows, curves = [], {}
     for name, descriptions in methods.items():
         results = simulation_scores(descriptions, scores, activations, survey.numbering)
-        own, control = (np.array([r[key] for r in results]) for key in ("correlation", "control"))
-        lines = {name: own, f"{name}: control": control, f"{name}: beyond it": own - control}
+        correlation = np.array([result["correlation"] for result in results])
+        control = np.array([result["control"] for result in results])
+        lines = {
+            name: correlation,
+            f"{name}: control": control,
+            f"{name}: beyond it": correlation - control,
+        }
         for label, values in lines.items():
             by_layer = dict(zip(layers, values.tolist(), strict=True))
             rows.append({"Description": label, **by_layer, "Mean": float(values.mean())})
-        curves[name] = layers, own.tolist()
+        curves[name] = layers, correlation.tolist()
     note = (
         f"Mean correlation, over channels, of predicted and true activation on {len(probes)} "
         "held-out images. A control uses the descriptions of the layer's other channels."

@@ -1,4 +1,4 @@
-"""Judge scores for three ways of naming a circuit's nodes (CoE, S5.1)."""
+"""Has a judge score three ways of naming a circuit's nodes (CoE, S5.1)."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -32,7 +32,10 @@ class JudgedCase(NamedTuple):
 
 
 def seven_to_three(right: np.ndarray, count: int) -> list[int]:
-    """A seeded sample of right and wrong rows; smaller than `count` if either kind runs short."""
+    """Draws a seeded sample of rows, with seven right predictions for every three wrong ones.
+
+    The sample is smaller than `count` if either kind runs short.
+    """
     random = np.random.default_rng(0)
     kinds = [random.permutation(np.flatnonzero(kind)) for kind in (right, ~right)]
     size = min(
@@ -49,7 +52,7 @@ def seven_to_three(right: np.ndarray, count: int) -> list[int]:
 
 
 def sample_photos(dataset: PhotoSet, count: int, models: CachedModels) -> list[PhotoToExplain]:
-    """Labelled photos that the model gets right and wrong, at seven to three."""
+    """Samples labelled photos, of which the model gets seven right for every three wrong."""
     dataset = dataset.take(np.flatnonzero(dataset.labels != UNLABELLED))
     rows, keys = models.extract(dataset.paths)
     if not rows:
@@ -61,6 +64,7 @@ def sample_photos(dataset: PhotoSet, count: int, models: CachedModels) -> list[P
 
 
 def _random_atoms(narration: Narration, seed: int) -> list[str | None]:
+    """Picks a random atom for each node of a circuit, for the method without filtering."""
     random = np.random.default_rng(seed)
     atoms: list[str | None] = []
     for channel in narration.channels:
@@ -75,7 +79,10 @@ def judged_cases(
     classes: Classes,
     chains: ChainExplainer,
 ) -> list[JudgedCase]:
-    """`single_labels` holds the baseline's one word per channel."""
+    """Narrates each photo's circuit by each of `METHODS`, and has the judge score the texts.
+
+    `single_labels` holds the baseline's one word per channel.
+    """
     narrations = chains.begin(sample, len(METHODS))
     cases = []
     with progress("Judging", len(sample)) as bar:
@@ -91,7 +98,7 @@ def judged_cases(
                 chains.views.open(photo.key), prediction, classes.names[photo.label], {}, {}
             )
             for method, chosen in zip(METHODS, atoms, strict=True):
-                # Only the words under test are told, so that nothing else differs.
+                # The narrator gets only the words under test, so that nothing else differs.
                 facts = narration.facts(chosen, chosen, caption, classes.names, photo.label)
                 nodes = [dataclasses.replace(node, elsewhere=[]) for node in facts.nodes]
                 facts = facts._replace(nodes=nodes)
@@ -103,6 +110,10 @@ def judged_cases(
 
 
 def judge_results(cases: Sequence[JudgedCase], judge: str) -> Results:
+    """Tabulates and plots each method's mean score on each criterion.
+
+    `judge` is the judge's name, for the table's note.
+    """
     # Only images that were scored under every method, so that a failed call favours none.
     scored = [case for case in cases if all(case.verdicts.values())]
     if not scored:

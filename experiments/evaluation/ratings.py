@@ -1,4 +1,4 @@
-"""Blinded questions for people, and the scores from their answers (CoE, S4.4 and S5.1)."""
+"""Makes blinded questions for human raters, and scores their answers (CoE, S4.4 and S5.1)."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,7 +22,11 @@ FORMAT_VERSION = 1
 
 
 class RatingStudy(NamedTuple):
-    """`pairs` and `cases` are what raters see. `key` says what they must not."""
+    """The questions of a blinded rating study, and the key to them.
+
+    `pairs` and `cases` are what raters see. `key` holds what they must not see: each pair's CPEs,
+    and each text's method and judge's score.
+    """
 
     pairs: list[dict[str, Any]]
     cases: list[dict[str, Any]]
@@ -32,6 +36,7 @@ class RatingStudy(NamedTuple):
 def blinded_study(
     atlas: Atlas, channels: Sequence[Channel], cases: Sequence[JudgedCase], pairs: int
 ) -> RatingStudy:
+    """Makes a study of `pairs` random pairs of channels, and of the cases' shuffled texts."""
     random = np.random.default_rng(0)
     shown_pairs, shown_cases = [], []
     truth: dict[str, Any] = {}
@@ -62,14 +67,17 @@ def blinded_study(
 
 
 def _studies(key_path: Path) -> dict[str, dict[str, Any]]:
-    """The items of the present study and of each earlier one, whose keys are kept."""
+    """Reads the items of the present study and of each earlier one, by the study's digest.
+
+    The keys of earlier studies are kept in `earlier/`, beside the present key.
+    """
     paths = [key_path, *sorted(key_path.parent.glob("earlier/key*.json"))]
     keys = [read_stored(path, FORMAT_VERSION) for path in paths]
     return {key["study"]: key["items"] for key in keys}
 
 
 def _answers(studies: dict[str, dict[str, Any]], paths: Sequence[PathLike]) -> dict[str, list[int]]:
-    """By study and question."""
+    """Reads and validates raters' files, and returns all answers under "study/question"."""
     answers = defaultdict(list)
     for path in paths:
         stored = read_json(path)
@@ -89,6 +97,10 @@ def _answers(studies: dict[str, dict[str, Any]], paths: Sequence[PathLike]) -> d
 
 
 def _pair_table(items: dict[str, Any], answers: dict[str, list[int]]) -> list[ResultTable]:
+    """Tabulates how often raters agree with CPE on which of two channels is more polysemantic.
+
+    The list is empty if no pair was rated.
+    """
     pairs = [
         (item["cpe"], np.mean(answers[name])) for name, item in items.items() if name in answers
     ]
@@ -107,6 +119,10 @@ def _pair_table(items: dict[str, Any], answers: dict[str, list[int]]) -> list[Re
 
 
 def _case_table(items: dict[str, Any], answers: dict[str, list[int]]) -> list[ResultTable]:
+    """Tabulates the raters' mean scores for each method's explanations.
+
+    The list is empty if no explanation was rated on every criterion.
+    """
     rated = [
         (item, [float(np.mean(answers[f"{name}.{criterion}"])) for criterion in CRITERIA])
         for name, item in items.items()
@@ -114,12 +130,21 @@ def _case_table(items: dict[str, Any], answers: dict[str, list[int]]) -> list[Re
     ]
     rows = []
     for method in METHODS:
-        if own := [means for item, means in rated if item["method"] == method]:
+        if method_means := [means for item, means in rated if item["method"] == method]:
             means = dict(
-                zip(map(str.capitalize, CRITERIA), np.mean(own, axis=0).tolist(), strict=True)
+                zip(
+                    map(str.capitalize, CRITERIA),
+                    np.mean(method_means, axis=0).tolist(),
+                    strict=True,
+                )
             )
             rows.append(
-                {"Method": method, "Explanations": len(own), **means, "Total": sum(means.values())}
+                {
+                    "Method": method,
+                    "Explanations": len(method_means),
+                    **means,
+                    "Total": sum(means.values()),
+                }
             )
     totals = np.array(
         [(item["judge"], sum(means)) for item, means in rated if item["judge"] is not None]
@@ -131,9 +156,14 @@ def _case_table(items: dict[str, Any], answers: dict[str, list[int]]) -> list[Re
 
 
 def agreement(key_path: PathLike, paths: Sequence[PathLike]) -> Results:
+    """Scores the raters' files against a study's key: agreement with CPE, and scores by method."""
     studies = _studies(Path(key_path))
     answers = _answers(studies, paths)
-    items = {f"{study}/{name}": own[name] for study, own in studies.items() for name in own}
+    items = {
+        f"{study}/{name}": study_items[name]
+        for study, study_items in studies.items()
+        for name in study_items
+    }
     tables = _pair_table(items, answers) + _case_table(items, answers)
     if not tables:
         raise ValueError("The ratings files hold no complete answer.")

@@ -1,4 +1,4 @@
-"""What an experiment returns."""
+"""Defines what an experiment returns: its tables, plots, examples and needs."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -10,6 +10,8 @@ from bridge.progress import logger
 
 
 class ResultTable(NamedTuple):
+    """One table of an experiment's results, with its title and a note."""
+
     name: str  # for files
     title: str
     rows: list[dict[str, Any]]  # by column heading; None where a value does not apply
@@ -18,6 +20,8 @@ class ResultTable(NamedTuple):
 
 
 class Plot(NamedTuple):
+    """The data and axis labels of one line plot, or of a scatter plot if it is not `joined`."""
+
     name: str
     x_label: str
     y_label: str
@@ -27,6 +31,8 @@ class Plot(NamedTuple):
 
 
 class Illustration(NamedTuple):
+    """One example on a results page: any of some pictures, a text and a bar chart."""
+
     title: str
     pictures: Sequence[Image.Image] = ()
     text: str = ""

@@ -1,4 +1,4 @@
-"""Scoring descriptions by how well their words predict a channel's activation on new images."""
+"""Scores descriptions by how well their words predict a channel's activation on new images."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +13,10 @@ from ..workdir.numbering import Numbering
 def word_scores(
     scorer: WordScorer, images: Sequence[str], extra: Sequence[str] = ()
 ) -> dict[str, np.ndarray]:
-    """Each word on each whole image, from pixels where it can be and else by the encoder."""
+    """Scores each of the scorer's words, and each `extra` text, on each whole image.
+
+    A word is measured from the pixels where that is possible, and otherwise by the encoder.
+    """
     scores = dict(zip(scorer.columns, scorer.of_photos(images).T, strict=True))
     if others := [text for text in extra if text not in scores]:
         scores.update(zip(others, scorer.of_texts(images, others).T, strict=True))
@@ -26,7 +29,10 @@ def simulation_scores(
     activations: np.ndarray,
     numbering: Numbering,
 ) -> list[dict[str, float]]:
-    """Per layer, `simulate`'s scores. A channel's description maps its atoms to weights."""
+    """Returns, for each layer, `simulate`'s scores of how well descriptions predict activations.
+
+    `descriptions` are keyed by channel number, and each maps the channel's atoms to weights.
+    """
     columns = {word: column for column, word in enumerate(words)}
     scores = np.array(list(words.values())).T
     results = []

@@ -1,4 +1,7 @@
-"""CBM-zero under other settings. One streamed pass over the images serves every fit."""
+"""Fits and scores CBM-zero under other settings.
+
+One streamed pass over the images serves every fit.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -28,30 +31,36 @@ Sweep = Mapping[str, tuple[FitData, FitOptions]]  # by each setting's label
 
 
 class SweepScore(NamedTuple):
+    """The scores of one fit in a sweep."""
+
     factuality: float  # X-Factuality@10
     r2: float | None  # the median on the test images
     curve: Curve
 
 
 def _paper_options(data: FitData, power: float = PAPER_POWER, penalty: float = 2) -> FitOptions:
+    """Returns the options of the paper's own fit, with λ = `penalty`/d for d features."""
     width = data.head[0].shape[1]
     solver = paper_solver(len(data.concepts), width)
     return FitOptions("paper", power, penalty / width, solver=solver)
 
 
 def over_powers(data: FitData, label: str = "t = {}") -> Sweep:
-    """Sets up Figure A.2. Annotated targets have no power."""
+    """Sets up the sweep over the power t (Figure A.2).
+
+    It is empty for annotated targets, which have no power.
+    """
     powers = POWERS if data.texts is not None else ()
     return {label.format(power): (data, _paper_options(data, power)) for power in powers}
 
 
 def over_penalties(data: FitData) -> Sweep:
-    """Sets up Figure A.3."""
+    """Sets up the sweep over the penalty λ (Figure A.3)."""
     return {f"λ = {times:g}/d": (data, _paper_options(data, penalty=times)) for times in PENALTIES}
 
 
 def over_encoders(by_encoder: Mapping[str, FitData]) -> Sweep:
-    """Sets up Figure A.4."""
+    """Sets up the sweep over the encoder that scores the concepts (Figure A.4)."""
     return {name: (data, _paper_options(data)) for name, data in by_encoder.items()}
 
 
@@ -73,12 +82,14 @@ def run_sweeps(cache: Cache, sweeps: Mapping[str, Sweep]) -> Results:
 
     @functools.cache
     def targets_by_power(key: str) -> dict[float | None, Targets]:
+        """Makes one data set's targets for every power, which share one pass over the images."""
         powers = {options.power for data, options in settings if data.key == key}
         targets = {power: Targets(data_of[key], power) for power in powers}
         Targets.share_a_pass(list(targets.values()))
         return targets
 
     def score(key: str, options: FitOptions) -> SweepScore:
+        """Fits and scores the data set with this key under these options."""
         return swept(targets_by_power(key)[options.power], data_of[key], options)
 
     results, cached_score = Results(), cache.memoised(score, "sweeps", FIT_VERSION)

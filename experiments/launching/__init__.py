@@ -1,1 +1,1 @@
-"""What every command does around its own work."""
+"""Sets up what every command needs around its own work."""

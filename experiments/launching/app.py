@@ -1,4 +1,4 @@
-"""What every command does around its own work: flags, logging, compilation cache and errors."""
+"""Launches a command, and handles its flags, logging, compilation cache and errors."""
 
 import atexit
 import gc
@@ -26,11 +26,14 @@ _MISTAKES = (ValueError, OSError, ModuleNotFoundError, BackendError)
 
 
 class _Formatter(logging.Formatter):
+    """A log formatter that prints the bare message, after "warning: " for a warning or worse."""
+
     def format(self, record: logging.LogRecord) -> str:
         return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 
 
-def _report_progress() -> None:
+def _configure_logging() -> None:
+    """Sends our log messages to stderr, and quietens other libraries' unless verbose."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a finished run must not die printing a name
         sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
@@ -54,6 +57,7 @@ def _choose_hardware() -> None:
 
 
 def _cache_compilations() -> None:
+    """Turns on JAX's persistent compilation cache, unless it has a folder already."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         # JAX runs what it finds there, so it is the user's own folder, not a shared work folder.
         jax.config.update("jax_compilation_cache_dir", str(user_cache_folder() / "xla"))
@@ -64,13 +68,14 @@ def launch(command: Callable[[], None], stages: Mapping[str, float] | None = Non
     """Runs `command` as an absl app. `stages` are those of `command_progress`."""
 
     def main(arguments: list[str]) -> None:
+        """Sets up the process and runs the command, turning a user's mistake into one line."""
         if len(arguments) > 1:
             sys.exit(
                 f"error: unexpected argument {arguments[1]!r}; flags are written --name=value."
             )
         gc.set_threshold(100_000)  # or a quarter of the time to import torch goes to collections
         atexit.register(gc.freeze)  # or Python spends a second collecting, on its way out
-        _report_progress()
+        _configure_logging()
         _cache_compilations()
         try:
             shared.refuse_others(sys.argv[0])  # which is what absl calls the main module

@@ -1,4 +1,4 @@
-"""Joining a job that spans several hosts, which share the work folder."""
+"""Joins a job that spans several hosts, which share the work folder."""
 
 import jax
 from absl import flags
@@ -15,7 +15,7 @@ LOCAL_DEVICES = flags.DEFINE_list(
 
 
 def join() -> None:
-    """Before JAX starts."""
+    """Joins the multi-host job that the flags describe, if any. It must run before JAX starts."""
     by_hand = [flag.value is not None for flag in (COORDINATOR, PROCESSES, PROCESS)]
     if any(by_hand) and not all(by_hand):
         raise ValueError("Give all of --coordinator, --num_processes and --process_id, or none.")

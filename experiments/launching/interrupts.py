@@ -1,4 +1,4 @@
-"""Ctrl-C ends a command with status 130, wherever it lands."""
+"""Makes Ctrl-C end a command with status 130, whatever code it interrupts."""
 
 import _thread
 import contextlib
@@ -12,13 +12,16 @@ _RETRY_SECONDS = 0.02
 
 @contextlib.contextmanager
 def exit_on_interrupt() -> Iterator[None]:
-    """Python discards what is raised inside a finaliser or a garbage-collection callback, and JAX
+    """Exits with status 130 and a short message if Ctrl-C is pressed within the context.
+
+    Python discards what is raised inside a finaliser or a garbage-collection callback, and JAX
     installs such a callback. An interrupt that is lost there is raised again a moment later.
     """
     previous = sys.unraisablehook
     retries: list[threading.Timer] = []
 
     def raise_again(unraisable: Any) -> None:
+        """Schedules a discarded interrupt to be raised again, and passes other errors on."""
         if unraisable.exc_type is not KeyboardInterrupt:
             previous(unraisable)
             return

@@ -1,4 +1,4 @@
-"""One progress estimate for a whole command, in place of a bar for each step."""
+"""Shows one progress estimate for a whole command, in place of a bar for each step."""
 
 import contextlib
 import sys
@@ -12,9 +12,10 @@ _FORMAT = "{percentage:3.0f}%|{bar}| {elapsed} so far, about {remaining} left. {
 
 
 class CommandProgress:
-    """`stages` are steps' descriptions in their usual order, each with its usual cost.
+    """One progress bar over all the stages of a command.
 
-    A stage that is passed over, because its results are cached, leaves the estimate.
+    `stages` are steps' descriptions in their usual order, each with its usual cost. A stage that is
+    skipped, because its results are cached, is taken out of the estimate.
     """
 
     def __init__(self, stages: Mapping[str, float]):
@@ -24,6 +25,10 @@ class CommandProgress:
         )
 
     def _begin(self, description: str) -> float:
+        """Starts a stage and returns its cost, dropping skipped earlier stages from the total.
+
+        A step that is not among the waiting stages costs 0.
+        """
         if description not in self._waiting:
             return 0
         while (first := next(iter(self._waiting))) != description:
@@ -32,11 +37,14 @@ class CommandProgress:
 
     @contextlib.contextmanager
     def step(self, description: str, total: int) -> Iterator["_StageProgress"]:
+        """Starts a step of `total` items, and yields the object that counts them on the bar."""
         cost = self._begin(description) if total else 0
         yield _StageProgress(self, description, total, cost)
 
 
 class _StageProgress:
+    """The counter of one step's items, which advances the command's bar by the step's cost."""
+
     def __init__(self, overall: CommandProgress, description: str, total: int, cost: float):
         self._bar, self._description, self._total, self._cost = (
             overall.bar,
@@ -47,6 +55,7 @@ class _StageProgress:
         self._done = 0
 
     def update(self, count: int = 1) -> None:
+        """Counts `count` more items as done, and advances the bar by their share of the cost."""
         self._done += count
         self._bar.set_description_str(f"{self._description} {self._done}/{self._total}", False)
         share = self._cost * count / max(self._total, 1)
@@ -55,6 +64,7 @@ class _StageProgress:
 
 @contextlib.contextmanager
 def command_progress(stages: Mapping[str, float] | None) -> Iterator[None]:
+    """Reports all progress within the context on one bar, if the command has `stages`."""
     if not stages:
         yield
         return
@@ -62,7 +72,8 @@ def command_progress(stages: Mapping[str, float] | None) -> Iterator[None]:
     token = REPORTER.set(overall.step)
     try:
         on_screen = sys.stderr.isatty()  # where a message would run into the bar
-        with overall.bar, logging_redirect_tqdm([logger] * on_screen):
+        redirected = [logger] if on_screen else []
+        with overall.bar, logging_redirect_tqdm(redirected):
             yield
     finally:
         REPORTER.reset(token)

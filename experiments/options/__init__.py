@@ -1,1 +1,1 @@
-"""The flags that several commands share, and what their values stand for."""
+"""Defines the flags that several commands share, and turns their values into arguments."""

@@ -1,4 +1,4 @@
-"""The flags that several commands share. Each command says which of them it takes."""
+"""Defines the flags that several commands share. Each command says which of them it takes."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from ..language.endpoint.backend import Endpoint
 from ..pipelines.chain.circuits import RULES
 from ..workdir.settings import MASKS, RANKINGS
 
-# So that `takes` declares them for the command that calls it.
+# This makes `takes` declare key flags for the command that calls it, and not for this module.
 flags.disclaim_key_flags()
 
 # Where the work is done. Every command takes these.

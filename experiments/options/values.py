@@ -1,4 +1,4 @@
-"""Turning the shared flags into the arguments of `Run` and its methods."""
+"""Turns the shared flags into the arguments of `Run` and its methods."""
 
 import functools
 from collections.abc import Callable
@@ -23,10 +23,11 @@ def workdir() -> str:
 
 
 def in_turn(main: Callable[[], None]) -> Callable[[], None]:
-    """Keeps other runs out of the work folder for the whole of a command."""
+    """Wraps a command so that it keeps other runs out of the work folder until it ends."""
 
     @functools.wraps(main)
     def waiting() -> None:
+        """Waits for its turn in the work folder, and then runs the command."""
         with turn_in(workdir()):
             main()
 
@@ -41,6 +42,7 @@ def open_run(**changes: Any) -> Run:
 
 
 def shard() -> tuple[int, int]:
+    """Returns this job's shard index and the number of shards, from the flags."""
     return shared.SHARD_INDEX.value, shared.NUM_SHARDS.value
 
 
@@ -53,6 +55,7 @@ def chosen_classes() -> ClassChoice | None:
 
 
 def atlas_arguments() -> AtlasArguments:
+    """Makes the `AtlasArguments` that the flags describe."""
     return AtlasArguments(
         images=shared.IMAGES.value,
         layers=shared.LAYERS.value,

@@ -1,1 +1,1 @@
-"""Self-contained HTML pages."""
+"""Renders stored results as self-contained HTML pages."""

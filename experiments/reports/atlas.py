@@ -1,4 +1,4 @@
-"""The browsable atlas. The page holds the words, and loads patches as they come into view."""
+"""Draws the browsable atlas, whose page holds the words and loads patches as they are seen."""
 
 import json
 from pathlib import Path
@@ -37,6 +37,7 @@ def is_of_the_first_release(workdir: Path) -> bool:
 
 
 def _scripts_folder(patches: AtlasPatches) -> str:
+    """Names the site's folder for the scripts that hold these patches."""
     return f"site/patches-{patches.key[:8]}"
 
 

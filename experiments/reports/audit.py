@@ -1,4 +1,4 @@
-"""The page of an audit, and its parts of the site."""
+"""Draws the page of an audit, and its parts of the overview and the class pages."""
 
 import functools
 import math
@@ -24,13 +24,16 @@ from .stored import Stored
 
 PAGE = "audit.html"
 _MAX_MATRIX = 30  # classes
-# The page is one file that can be mailed. Beyond these, photos go by name, or are on class pages.
+# These limits keep the page small enough to mail as one file. Photos beyond them are only named,
+# or are shown on the class pages.
 _MAX_CLASSES, _MAX_SUSPECTS, _MAX_PHOTOS = 30, 30, 300
 _ON_OVERVIEW = 2  # findings
 _IN_HEADLINE = 4  # wrong photos
 
 
 class _FindingCard(NamedTuple):
+    """What a page shows of one finding: its texts, example pictures and trials."""
+
     number: int
     finding: Finding
     summary: str
@@ -43,6 +46,8 @@ class _FindingCard(NamedTuple):
 
 
 class _Confusion(NamedTuple):
+    """The photos of one label that the model takes for one other class: a count and examples."""
+
     label: str
     predicted: str
     wrong: int
@@ -60,17 +65,25 @@ class _Headline(NamedTuple):
 
 
 def _clearest_first(example: TrialExample) -> tuple[bool, bool]:
-    """Orders examples: those whose answer the edit changed, and of those, the control did not."""
+    """Returns a key that sorts the clearest examples of a trial first.
+
+    Those are the ones where the edit gave an answer that neither the original nor the control has,
+    and among them, those whose answer the control left unchanged.
+    """
     before, after, control = example.answers
     return after in (before, control), control != before
 
 
 def _address(label: str, predicted: str) -> str:
+    """Returns the page anchor of the errors with this label and this prediction."""
     return f"errors-{slug(label, predicted)}"
 
 
 class _PicturedAudit:
-    """An audit's entries with their pictures. `source` finds a view's."""
+    """Prepares an audit's findings and errors for the templates, with their pictures.
+
+    `source` gives the path or data URL of a cached view's picture, or `None` if it is gone.
+    """
 
     def __init__(self, audit: Audit, source: Callable[[str], str | None]):
         self._audit, self._source = audit, source
@@ -79,11 +92,13 @@ class _PicturedAudit:
             self.by_class[finding.class_name].append(number)
 
     def _trial(self, example: TrialExample) -> list[tuple]:
+        """Returns the captioned before, after and control pictures of one example of a trial."""
         sources = [self._source(picture) for picture in example.pictures]
         said = example.given, example.answers, example.probabilities, example.cropped
         return trial_shots(without_folders(example.image), sources, *said)
 
     def card(self, number: int, count: int, trials: int = 0) -> _FindingCard:
+        """Makes a finding's card, with up to `count` example photos and `trials` trial examples."""
         finding, shots = self._audit.findings[number], []
         for place in finding.places[:count]:
             name = without_folders(place.image)
@@ -106,6 +121,7 @@ class _PicturedAudit:
         )
 
     def _worst_confusion(self, counts: np.ndarray, split: str) -> _Confusion | None:
+        """Finds the wrong prediction that takes the largest share of a class's photos, if any."""
         shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
         np.fill_diagonal(shares, 0)
         if not shares.any():
@@ -123,9 +139,12 @@ class _PicturedAudit:
         return _Confusion(label, predicted, *figures, _address(label, predicted), shots)
 
     def headline(self) -> _Headline:
+        """Gathers the first suspect or open finding, the accuracy and the worst confusion."""
         findings, confusion = self._audit.findings, self._audit.confusion
         waiting = [
-            n for n, one in enumerate(findings) if one.suspect or one.undecided or one.unsettled
+            n
+            for n, finding in enumerate(findings)
+            if finding.suspect or finding.undecided or finding.unsettled
         ]
         card = self.card(waiting[0], 1, 1) if waiting else None
         if confusion is None:
@@ -136,11 +155,15 @@ class _PicturedAudit:
         return _Headline(card, accuracy, self._worst_confusion(counts, split))
 
     def photo(self, entry: dict[str, Any], shown: bool = True) -> Shot:
+        """Returns the `Shot` of one of the audit's photos, with only its name if not `shown`."""
         name = without_folders(entry["image"])
         return Shot(self._source(entry["view"]) if shown else None, name, name)
 
     def mistakes(self, room: float) -> list[dict[str, Any]]:
-        """The errors by label and prediction, and within that by cause. `room` is for pictures."""
+        """Groups the errors by label and prediction, and within that by cause.
+
+        At most `room` of the photos get a picture. The others are only named.
+        """
         pairs: dict[tuple[str, str], dict[int | None, list]] = defaultdict(
             lambda: defaultdict(list)
         )
@@ -170,8 +193,9 @@ def _page_values(canvas: Canvas, audit: Audit) -> dict[str, Any]:
     suspects = range(len(audit.suspects))
     judged = [
         number
-        for number, one in enumerate(audit.findings)
-        if not one.suspect and (one.undecided or one.unsettled or one.fair is not None)
+        for number, finding in enumerate(audit.findings)
+        if not finding.suspect
+        and (finding.undecided or finding.unsettled or finding.fair is not None)
     ]
 
     def cards(numbers: Sequence[int], trials: int) -> list[_FindingCard]:
@@ -226,12 +250,14 @@ def draw(canvas: Canvas, stored: Stored[Audit]) -> None:
 
 @page_of.register
 def _in_notebook(audit: Audit) -> str:
+    """Renders an audit's page as HTML, for display in a notebook."""
     canvas = Canvas(Path(audit.made_from.get("workdir", "")))
     stored = Stored("", audit, audit.made_from, None, "")
     return canvas.markup("audit.html", "", stored, **_page_values(canvas, audit))
 
 
 def _in_the_site(canvas: Canvas, audit: Audit) -> _PicturedAudit:
+    """Returns a `_PicturedAudit` whose pictures are files of the site, and not embedded."""
     return _PicturedAudit(audit, lambda view: canvas.view(view, audit.made_from.get("workdir")))
 
 

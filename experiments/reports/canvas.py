@@ -1,4 +1,4 @@
-"""What one part of a site is drawn on. It collects files, and touches none."""
+"""Collects the pages and pictures of one part of a site in memory, and writes no file."""
 
 import base64
 from collections.abc import Collection, Iterable
@@ -18,6 +18,7 @@ PICTURES = "site/pictures"
 
 
 def _published_name(*source: Any) -> str:
+    """Returns the path in the site of the picture that `source` identifies."""
     return f"{PICTURES}/{digest(*source)}.jpg"
 
 
@@ -45,6 +46,7 @@ class Canvas:
         """Renders a template. `root` leads from its page to the work folder."""
 
         def href(address: str) -> Markup:
+            """Returns a link's `href` attribute, or nothing if the site lacks that page."""
             has_page = self.has(address.partition("#")[0])
             return Markup(' href="{}{}" data-site').format(root, address) if has_page else Markup()
 
@@ -58,12 +60,13 @@ class Canvas:
         self.files[name] = text.encode(errors="replace")
 
     def _use(self, name: str) -> bool:
-        """Takes up a picture that is in the site already, if it is."""
+        """Says whether the site has a picture already, and if so records it as used."""
         if name in self.pictures or (self.workdir / name).is_file():
             self.pictures.add(name)
         return name in self.pictures
 
     def _add(self, name: str, content: bytes) -> str:
+        """Adds a new picture to the files, and returns its name."""
         self.files[name] = content
         self.pictures.add(name)
         return name

@@ -1,4 +1,4 @@
-"""Recovering what earlier releases kept only in their pages, before those are written anew."""
+"""Recovers what earlier releases kept only in their pages, before those are written anew."""
 
 import contextlib
 import html
@@ -25,6 +25,7 @@ _PUBLISHED = re.compile(
 
 
 def _text(path: Path) -> str:
+    """Reads a file as text, or returns "" if it cannot be read."""
     try:
         return path.read_text("utf-8", "replace")
     except OSError:
@@ -32,15 +33,17 @@ def _text(path: Path) -> str:
 
 
 def stale_mark(workdir: Path, result: str) -> str | None:
-    """Finds the mark on an earlier fit or atlas. Neither was marked in its own file for all causes.
+    """Finds the notice by which an earlier release marked a fit or an atlas as out of date.
 
-    A page's piece was also marked when the result itself was replaced, which says nothing of that.
+    Neither was marked in its own file for every cause, so its page's fragment in `site/` is read
+    too. A fragment was also marked when the result itself was replaced, which says nothing about
+    the present result, so only its mark about class names counts.
     """
-    piece = "site/fit.json" if result == MODEL_FILE else "site/atlas.json"
-    for name in (METRICS_FILE, piece) if result == MODEL_FILE else (piece,):
+    fragment = "site/fit.json" if result == MODEL_FILE else "site/atlas.json"
+    for name in (METRICS_FILE, fragment) if result == MODEL_FILE else (fragment,):
         with contextlib.suppress(ValueError):
             mark = json.loads(_text(workdir / name)).get("stale")
-            if mark and (name != piece or "class names" in mark):
+            if mark and (name != fragment or "class names" in mark):
                 return str(mark)
     return None
 
@@ -48,10 +51,10 @@ def stale_mark(workdir: Path, result: str) -> str | None:
 def atlas_patches(workdir: Path, atlas: StoredAtlas) -> AtlasPatches | None:
     """Reads the patches out of an earlier `atlas.html` and its scripts, if it is this atlas's."""
     page = _text(workdir / "atlas.html")
-    found = _ATLAS_DATA.search(page)
-    if found is None or _BANNER in page or "request" in atlas.index.provenance:
+    match = _ATLAS_DATA.search(page)
+    if match is None or _BANNER in page or "request" in atlas.index.provenance:
         return None
-    data = json.loads(found[1])
+    data = json.loads(match[1])
     counts = [len(images) for images in atlas.index.top]
     if not data.get("folder") or data["patches"] != counts:
         return None

@@ -1,4 +1,4 @@
-"""The page of an experiment or of a paper's items, and its tables as Markdown."""
+"""Draws the page of an experiment or of a paper's items, and writes its tables as Markdown."""
 
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from .stored import Json, Stored
 
 
 def page_of(stored: Stored[Json]) -> str:
+    """Returns the name of a stored experiment's page, which lies beside its JSON file."""
     return stored.name.removesuffix(".json") + ".html"
 
 
@@ -20,23 +21,29 @@ def grid(table: Json, columns: list[str] | None = None) -> list[list[Any]]:
 
 
 def _cell(value: Any) -> str:
+    """Formats a table's value: floats to three decimals, or two significant digits if tiny."""
     if isinstance(value, float):
         return f"{value:.2g}" if 0 < abs(value) < 0.01 else f"{value:.3f}"
     return "" if value is None else str(value)
 
 
 def _page_cell(value: Any) -> str:
-    """A failure's reason may name any of the user's folders, so it stays off the page."""
+    """Formats a value for the page, where a failure is shown without its reason.
+
+    The reason may name any of the user's folders, so it stays off the page.
+    """
     text = _cell(value)
     return "failed" if text.startswith("failed: ") else text
 
 
 def _page_grid(table: Json) -> list[tuple[str, ...]]:
+    """Formats a table's headings and rows for the page, with paths shortened but distinct."""
     by_column = zip(*grid(table, table.get("shown")), strict=True)
     return list(zip(*(told_apart([*map(_page_cell, column)]) for column in by_column), strict=True))
 
 
 def _markdown_table(table: Json) -> str:
+    """Writes one table as Markdown, with its title and its note."""
     cells = grid(table, table.get("shown"))
     header, *rows = ([_cell(value).replace("|", "\\|") for value in row] for row in cells)
     lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
@@ -49,7 +56,10 @@ def markdown(results: Json) -> str:
 
 
 def _plot(plot: Json, folder: Path) -> Json:
-    """An experiment's plot is a file beside its results, and an item's is stored within them."""
+    """Returns a stored plot with its picture as a data URL, or with `None` if that is missing.
+
+    An experiment's plot is a file beside its results, and an item's is stored within them.
+    """
     file = folder / f"{plot['name']}.png"
     if "picture" in plot:
         return plot
@@ -57,6 +67,7 @@ def _plot(plot: Json, folder: Path) -> Json:
 
 
 def _section(results: Json, folder: Path) -> Json:
+    """Prepares one experiment or item for the template: its tables' grids and plots' pictures."""
     tables = [table | {"grid": _page_grid(table)} for table in results["tables"]]
     return results | {"tables": tables, "plots": [_plot(plot, folder) for plot in results["plots"]]}
 
@@ -65,7 +76,7 @@ def draw(canvas: Canvas, stored: Stored[Json]) -> None:
     """Draws an experiment as one section, and a paper as one for each of its items."""
     results, folder = stored.value, stored.name.rpartition("/")[0]
     is_paper = "items" in results
-    sections = [_section(own, canvas.workdir / folder) for own in results.get("items", [results])]
+    sections = [_section(part, canvas.workdir / folder) for part in results.get("items", [results])]
     values = {"title": results["title"], "sections": sections, "is_paper": is_paper}
     canvas.page(page_of(stored), "evaluation.html", stored, **values)
     if not is_paper:

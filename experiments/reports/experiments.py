@@ -1,4 +1,4 @@
-"""Storing what an experiment returns, whether it ran by itself or as a paper's item."""
+"""Stores what an experiment returns, whether it ran by itself or as a paper's item."""
 
 import contextlib
 from collections.abc import Sequence
@@ -28,16 +28,19 @@ _PHOTO_SIDE, _PATCH_SIDE = 224, 96
 
 
 def _table(table: ResultTable) -> Json:
+    """Converts a table to JSON, without its fields that are `None`."""
     return {name: value for name, value in table._asdict().items() if value is not None}
 
 
 def _example(example: Illustration) -> Json:
+    """Converts an illustration to JSON, with its pictures as thumbnails in data URLs."""
     side = _PHOTO_SIDE if len(example.pictures) == 1 else _PATCH_SIDE
     pictures = [thumbnail(picture, side) for picture in example.pictures]
     return example._asdict() | {"pictures": pictures}
 
 
 def _section(results: Results) -> Json:
+    """Converts an experiment's results to JSON, with each departure listed once."""
     return {
         "title": results.title,
         "tables": [*map(_table, results.tables)],
@@ -49,7 +52,7 @@ def _section(results: Results) -> Json:
 
 
 def _store(owner: Owner, folder: str, contents: Json, made_from: dict[str, Any]) -> Path:
-    """Writes `results.json`, lets the site follow, and returns the page's path."""
+    """Writes `results.json`, updates the site, and returns the page's path."""
     assumed = sorted({*made_from.get("assumptions", ()), *assumptions()})
     made_from = {"digests": {}, **made_from, "assumptions": assumed}
     stored = {"format_version": EXPERIMENT_VERSION, **contents, "made_from": made_from}
@@ -109,8 +112,9 @@ def write_item(
     with contextlib.suppress(FileNotFoundError, DamagedFileError):
         stored = read_stored(workdir / folder / "results.json", EXPERIMENT_VERSION)
         earlier = upgrades.experiment(stored)
-    known = {own["number"]: own for own in earlier["items"]} | {item.number: _item(item, results)}
-    items = [known.get(own.number) or _item(own, None) for own in paper]
+    known = {entry["number"]: entry for entry in earlier["items"]}
+    known[item.number] = _item(item, results)
+    items = [known.get(listed.number) or _item(listed, None) for listed in paper]
     made_from = {"assumptions": earlier["made_from"].get("assumptions", ())}
     return _store(Owner(workdir), folder, {"title": title, "items": items}, made_from)
 
@@ -122,6 +126,7 @@ def write_study(study: RatingStudy, workdir: Path) -> list[Path]:
     owner.write_json("evaluation/ratings/key.json", study.key)
 
     def write(name: str, **questions: Any) -> Path:
+        """Renders and writes one page of questions for raters, and returns its path."""
         values = {"header": header, "criteria": CRITERIA, "rubric": RUBRIC, "notice": None}
         page = render("rating.html", "", **values, **questions)
         return owner.write(f"evaluation/ratings/rate-{name}.html", page.encode(errors="replace"))

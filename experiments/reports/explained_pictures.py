@@ -1,4 +1,4 @@
-"""The pictures of one explanation, as they are stored beside its JSON."""
+"""Draws the pictures of one explanation, and stores them beside its JSON."""
 
 import contextlib
 import dataclasses
@@ -23,18 +23,23 @@ _PATCHES = 4  # of a node
 
 
 class PatchPicture(NamedTuple):
+    """The picture of one patch that a channel responds to, with the shade that lies over it."""
+
     source: str
     photo: str  # its name
     shade: str | None
 
 
 class NodePictures(NamedTuple):
+    """The pictures of one node of a circuit: its heatmap in two sizes, and some patches."""
+
     heatmap: str
     icon: str
     patches: list[PatchPicture]
 
 
 def _patch(patch: PhotoPatch) -> PatchPicture:
+    """Crops a patch around the peak of its map, and makes its thumbnail and its shade."""
     box = peak_box(patch.map, CROP_SIDES).box
     values = np.asarray(cut(Image.fromarray(patch.map), box))
     source = thumbnail(cut(patch.picture(), box), 160)
@@ -42,6 +47,7 @@ def _patch(patch: PhotoPatch) -> PatchPicture:
 
 
 def _node(node: ChainNode, photo: Image.Image) -> NodePictures:
+    """Draws a node's heatmap over the photo, and the pictures of its first few patches."""
     drawn = overlay(photo, node.heatmap)
     patches = [*map(_patch, node.patches[:_PATCHES])]
     return NodePictures(thumbnail(drawn, 224), thumbnail(drawn, 64), patches)
@@ -54,7 +60,7 @@ def pictures_file(explanation_file: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class ExplainedPictures:
-    """Each picture is a data URL."""
+    """All the pictures on one explanation's page, each as a data URL."""
 
     photo: str
     small_photo: str
@@ -65,6 +71,7 @@ class ExplainedPictures:
 
     @classmethod
     def of(cls, explanation: Explanation) -> "ExplainedPictures":
+        """Draws all the pictures of an explanation."""
         photo, heatmap, chain = explanation.picture, explanation.heatmap, explanation.chain
         return cls(
             photo=thumbnail(photo, 448),
@@ -79,6 +86,7 @@ class ExplainedPictures:
         )
 
     def store(self, owner: Owner, explanation_file: str) -> None:
+        """Writes the pictures into the JSON file that belongs to `explanation_file`."""
         stored = {"format_version": FORMAT_VERSION, **to_plain(self)}
         owner.write_json(pictures_file(explanation_file), stored)
 

@@ -1,4 +1,4 @@
-"""The page of one explained photo, and the list of them all."""
+"""Draws the page of one explained photo, and the list of them all."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +22,7 @@ LIST = "explanations/index.html"
 
 
 def page_name(stored: Stored[Json]) -> str:
+    """Returns the name of a stored explanation's page, which lies beside its JSON file."""
     return stored.name.removesuffix(".json") + ".html"
 
 
@@ -32,11 +33,15 @@ def pictures_of(stored: Stored[Json], workdir: Path) -> ExplainedPictures | None
 
 
 def _nodes(explanation: Json) -> list[Json]:
+    """Returns the nodes of an explanation's circuit, or none if it has no chain."""
     return explanation["chain"]["nodes"] if explanation["chain"] else []
 
 
 def _own_reasons(explanation: Json) -> Json | None:
-    """Gives its reasons if they are the prediction's, and not the best fitted class's."""
+    """Returns an explanation's reasons if they are about the predicted class, and else `None`.
+
+    They may be about the best of the fitted classes instead.
+    """
     reasons = explanation["reasons"]
     return reasons if reasons and reasons["class_name"] == explanation["prediction"] else None
 
@@ -49,10 +54,11 @@ def classes_of(explanation: Json) -> list[str]:
 def concepts_of(explanation: Json) -> set[str]:
     """Lists the concepts that an explanation's page names."""
     sums = filter(None, (explanation[key] for key in ("reasons", "contrast", "decomposition")))
-    return {term["concept"] for own in sums for term in own["terms"]}
+    return {term["concept"] for total in sums for term in total["terms"]}
 
 
 def _node_card(node: Json, pictures: NodePictures, photo: str) -> dict[str, Any]:
+    """Gathers one node's captioned pictures: its heatmap, its box in the photo and its patches."""
     name = f"{node['layer']} channel {node['channel']}"
     part = f"The part of this photo that {name} fires on"
     return {
@@ -84,8 +90,8 @@ def _shots(explanation: Json, pictures: ExplainedPictures) -> dict[str, Any]:
         ),
         "heatmap": Shot(pictures.heatmap, speaks_for) if pictures.heatmap else None,
         "nodes": [
-            _node_card(node, own, small)
-            for node, own in zip(_nodes(explanation), pictures.nodes, strict=False)
+            _node_card(node, node_pictures, small)
+            for node, node_pictures in zip(_nodes(explanation), pictures.nodes, strict=False)
         ],
         "trials": trials,
         "lit": {
@@ -118,6 +124,7 @@ def draw(canvas: Canvas, stored: Stored[Json]) -> None:
 
 @page_of.register
 def _in_notebook(explanation: Explanation) -> str:
+    """Renders an explanation's page as HTML, for display in a notebook."""
     stored = Stored("", explanation.to_json(), explanation.made_from, None, "")
     values = _values(stored.value, ExplainedPictures.of(explanation))
     return Canvas(Path()).markup("explanation.html", "../", stored, **values)
@@ -151,7 +158,9 @@ def _entry(canvas: Canvas, stored: Stored[Json]) -> dict[str, Any]:
 def draw_list(canvas: Canvas, explanations: Sequence[Stored[Json]]) -> list[dict[str, Any]]:
     """Draws the list of explained photos. Returns the current ones, the wrong answers first."""
     current = [stored for stored in explanations if not stored.notice]
-    photos = sorted((_entry(canvas, own) for own in current), key=lambda own: -len(own["classes"]))
+    entries = [_entry(canvas, stored) for stored in current]
+    # A wrong answer has two classes: its prediction and its label.
+    photos = sorted(entries, key=lambda entry: -len(entry["classes"]))
     outdated = [(stored, page_name(stored)) for stored in explanations if stored.notice]
     if explanations:
         canvas.page(LIST, "photos.html", *current, photos=photos, outdated=outdated)

@@ -1,4 +1,4 @@
-"""The site as one zip file: its pages and the pictures that they use, and nothing else."""
+"""Exports the site as one zip file of its pages and the pictures that they use, and no more."""
 
 import dataclasses
 import zipfile
@@ -15,11 +15,15 @@ from .stored import StoredResults, current, read_results
 
 
 def _seal(archive: zipfile.ZipFile) -> bytes:
-    """Makes an archive's comment, which no longer fits once somebody has changed a file in it."""
+    """Returns the zip comment that marks an archive as our export, with a digest of its files.
+
+    The comment no longer matches once somebody has changed a file in the archive.
+    """
     return f"coe-jax export 1 {digest([(i.filename, i.CRC) for i in archive.infolist()])}".encode()
 
 
 def _is_earlier_export(path: Path) -> bool:
+    """Says whether a file is a zip file that `export_site` wrote and nobody has changed since."""
     if not (path.is_file() and zipfile.is_zipfile(path)):
         return False
     with zipfile.ZipFile(path) as archive:

@@ -1,4 +1,4 @@
-"""The report of a CBM-zero fit."""
+"""Draws the report of a CBM-zero fit, and the pages of its concepts."""
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,6 +30,7 @@ _CLASSES_PRINTED, _WORDS_PRINTED = 10, 3
 
 
 def summary(fit: ConceptFit) -> str:
+    """Sums a fit up for the terminal: its exactness, its scores and the first classes' words."""
     metrics = fit.metrics
     exactness, r2 = metrics["exactness"], metrics["r2"]
     lines = [
@@ -89,13 +90,14 @@ def shown_concepts(fit: ConceptFit) -> set[str]:
 
 
 class _PicturedFit:
-    """A fit's entries with their pictures."""
+    """Prepares a fit's classes, concepts and examples for the templates, with their pictures."""
 
     def __init__(self, fit: ConceptFit, canvas: Canvas):
         self._fit, self._canvas = fit, canvas
 
     @functools.cached_property
     def _earlier_pictures(self) -> dict[str, str]:
+        """Returns the pictures in an earlier release's pages of this fit, by photo name."""
         is_earlier = "request" not in self._fit.settings
         return earlier_pages.report_pictures(self._canvas.workdir) if is_earlier else {}
 
@@ -103,6 +105,7 @@ class _PicturedFit:
         """Puts a whole photo into the site, as it was when the fit's pages were first drawn."""
 
         def candidates() -> Iterator[Path]:
+            """Yields the files that may hold the photo: an earlier copy, then the original."""
             if earlier := self._earlier_pictures.get(name):
                 yield self._canvas.workdir / earlier
             yield Path(str(path))
@@ -112,6 +115,7 @@ class _PicturedFit:
         )
 
     def example(self, example: dict[str, Any]) -> dict[str, Any]:
+        """Returns a stored example with its photo, and its decomposition and reasons parsed."""
         name = without_folders(example["name"])
         source = self._photo(example["path"], name)
         return {
@@ -122,7 +126,11 @@ class _PicturedFit:
         }
 
     def _shots(self, concept: str, examples: Sequence[ScoredPhoto]) -> list[tuple[Shot, float]]:
-        """Those that can still be read. A low score has the others' scale, and so looks dark."""
+        """Returns a picture and a score for each of a concept's examples that can still be read.
+
+        A photo whose score is not positive is shaded on the scale of all the examples, and so looks
+        dark.
+        """
         peak = max((float(e.map.max()) for e in examples if e.map is not None), default=None)
         shots = []
         for photo, score, values, path, view, answer in examples:
@@ -137,6 +145,7 @@ class _PicturedFit:
         return shots
 
     def of_class(self, index: int) -> dict[str, Any]:
+        """Gathers what is shown of a class: its summary, example photos and largest weights."""
         fit, pictured = self._fit, []
         reasons, weights = fit.reasons(index), fit.importance[index]
         for reason in reasons:
@@ -157,6 +166,7 @@ class _PicturedFit:
         }
 
     def of_concept(self, name: str) -> dict[str, Any]:
+        """Gathers a concept's R², its highest and lowest photos, and the classes that use it."""
         fit = self._fit
         evidence, position = fit.evidence(name), fit.concept_index(name)
         shots = self._shots(name, evidence.highest + evidence.lowest)
@@ -173,17 +183,20 @@ class _PicturedFit:
 
 
 def _contrasts(fit: ConceptFit) -> list[tuple[str, str, list[Reason]]]:
-    """Of the pairs that are most alike, and never more than a third of all pairs."""
+    """Lists the most alike pairs of classes, each with the differences between their summaries.
+
+    It takes at most six pairs, and no more than a third of all pairs, but always one.
+    """
     firsts, seconds = np.triu_indices(len(fit.class_names), k=1)
     alike = np.asarray(coe_jax.cosine_similarity(fit.importance, fit.importance))[firsts, seconds]
-    found = []
+    contrasts = []
     for pair in np.argsort(-alike, kind="stable")[: min(_CONTRASTS, max(len(alike) // 3, 1))]:
         first, second = firsts[pair], seconds[pair]
         difference = np.asarray(fit.summary.weight[first] - fit.summary.weight[second])
         order = np.argsort(-difference, kind="stable")
         terms = [Reason(fit.concept_names[m], float(difference[m])) for m in order if difference[m]]
-        found.append((fit.class_names[first], fit.class_names[second], terms))
-    return found
+        contrasts.append((fit.class_names[first], fit.class_names[second], terms))
+    return contrasts
 
 
 def draw_concepts(canvas: Canvas, stored: Stored[ConceptFit], names: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""A circuit laid out as a graph: a column per layer, then the concepts and the class."""
+"""Lays a circuit out as a graph: a column per layer, then the concepts and the class."""
 
 import dataclasses
 import textwrap
@@ -9,19 +9,23 @@ from .pages import class_page, concept_page
 _WIDTH, _HEIGHT = 168, 46
 _COLUMN, _ROW, _TOP = 246, 56, 24
 _LETTERS = 17
-LEAST_SHARE = 0.01  # that gets a line
+LEAST_SHARE = 0.01  # a link with a smaller share is not drawn
 
 
 class GraphBox(NamedTuple):
+    """One card in the graph, which stands for a node, a concept or the predicted class."""
+
     x: int
     y: int
     title: str
     detail: str
     node: int | None  # its position in the chain
-    page: str | None = None  # that it leads to, if it is no node
+    page: str | None = None  # the page that it links to, if it is not a node
 
 
 class Link(NamedTuple):
+    """A curve between two cards: its SVG path, the share that it carries, and its description."""
+
     path: str
     share: float
     text: str
@@ -29,6 +33,8 @@ class Link(NamedTuple):
 
 @dataclasses.dataclass
 class Graph:
+    """The layout of a circuit's graph: its columns' headings, its cards and their links."""
+
     headings: list[str]
     cards: list[GraphBox] = dataclasses.field(default_factory=list)
     links: list[Link] = dataclasses.field(default_factory=list)
@@ -37,12 +43,14 @@ class Graph:
 
     @property
     def size(self) -> tuple[int, int]:
+        """Returns the width and the height that hold all the cards."""
         right, bottom = max(card.x for card in self.cards), max(card.y for card in self.cards)
         return right + _WIDTH + 2, bottom + _HEIGHT + 2
 
     def add(
         self, column: int, title: str, detail: str, node: int | None = None, page: str | None = None
     ) -> GraphBox:
+        """Adds a card at the bottom of a column, with its title cut to fit, and returns it."""
         x = 1 + column * _COLUMN
         y = _TOP + _ROW * sum(card.x == x for card in self.cards)
         letters = _LETTERS if node is not None else _LETTERS + 6
@@ -51,6 +59,7 @@ class Graph:
         return self.cards[-1]
 
     def link(self, source: GraphBox, target: GraphBox, share: float) -> None:
+        """Joins two cards by a curve, unless the size of the share is below `LEAST_SHARE`."""
         if abs(share) >= LEAST_SHARE:
             left, right = source.x + _WIDTH, target.x
             start, end, middle = source.y + _HEIGHT / 2, target.y + _HEIGHT / 2, (left + right) / 2

@@ -1,4 +1,4 @@
-"""Telling programs which of a work folder's files are out of date, as banners tell readers."""
+"""Marks a work folder's out-of-date files for programs, as banners mark pages for readers."""
 
 import contextlib
 import json
@@ -24,6 +24,7 @@ def _mark(owner: Owner, name: str, text: str | None) -> None:
 
 
 def _repair_notice(owner: Owner, remembered: Remembered) -> str | None:
+    """Returns the notice that the stored repair is out of date, or `None` if there is no need."""
     with contextlib.suppress(OSError, ValueError):
         stored = upgrades.result(json.loads((owner.root / REPAIR_FILE).read_bytes()))
         return notice(changed_inputs(stored["made_from"], remembered))

@@ -1,4 +1,4 @@
-"""The overview and the class pages, which join the results that are current."""
+"""Draws the overview and the class pages, which join the results that are current."""
 
 import json
 from typing import Any
@@ -13,6 +13,7 @@ INDEX = "index.html"
 
 
 def _current_explanations(results: StoredResults) -> list[Stored[Any]]:
+    """Lists the stored explanations that are not out of date."""
     return [stored for stored in results.explanations if not stored.notice]
 
 
@@ -52,8 +53,8 @@ def draw_class_pages(canvas: Canvas, results: StoredResults) -> None:
     if (surveyed := current(results.atlas)) and results.patches:
         parts["atlas"] = atlas.class_parts(canvas, surveyed.value, results.patches)
     for name in class_names(results):
-        own = {kind: by_class[name] for kind, by_class in parts.items() if name in by_class}
-        canvas.page(class_page(name), "class.html", *_sources(results), name=name, own=own)
+        class_parts = {kind: by_class[name] for kind, by_class in parts.items() if name in by_class}
+        canvas.page(class_page(name), "class.html", *_sources(results), name=name, own=class_parts)
 
 
 def _class_rows(results: StoredResults) -> list[dict[str, Any]]:

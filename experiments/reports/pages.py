@@ -1,4 +1,7 @@
-"""Rendering a template. Every name and reply is escaped, so it stays text."""
+"""Renders templates, and names the site's pages.
+
+Every name and reply is escaped, so it stays text.
+"""
 
 import re
 from collections.abc import Mapping
@@ -33,19 +36,25 @@ class ClassPart(NamedTuple):
 
 
 def slug(name: str, *more: Any) -> str:
-    """Safe on every file system, and different for names that only look alike."""
+    """Turns a name into a file stem that is safe on every file system.
+
+    It ends in a digest of the name and of `more`, so it differs for names that only look alike.
+    """
     return f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40].strip('_')}-{digest(name, *more)[:8]}"
 
 
 def class_page(name: str) -> str:
+    """Returns the path of a class's page within the work folder."""
     return f"site/class-{slug(name)}.html"
 
 
 def concept_page(name: str) -> str:
+    """Returns the path of a concept's page within the work folder."""
     return f"site/concept-{slug(name)}.html"
 
 
 def atlas_view(key: str, value: str) -> str:
+    """Returns the address of the atlas page with `key=value` as its URL fragment."""
     return f"atlas.html#{urlencode({key: value}, errors='replace')}"
 
 
@@ -69,17 +78,20 @@ _ENVIRONMENT.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 def origins(*sources: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    """What stands at the foot of a page that was made from these results."""
-    found = []
+    """Lists the model, photos and other inputs of some results, for the foot of their page."""
+    labelled = []
     for key, label in _ORIGINS.items():
         texts = (without_folders(source[key]) for source in sources if source.get(key))
         if names := dict.fromkeys(name for text in texts for name in text.split(", ")):
-            found.append((label, ", ".join(names)))
-    return found
+            labelled.append((label, ", ".join(names)))
+    return labelled
 
 
 def render(template: str, root: str, /, *made_from: Mapping[str, Any], **values: Any) -> str:
-    """`root` leads from the page to the work folder."""
+    """Renders a template, with the origins and assumptions of the results that it is made from.
+
+    `root` is the relative path from the page to the work folder.
+    """
     page = _ENVIRONMENT.get_template(template)
-    assumed = dict.fromkeys(text for one in made_from for text in one.get("assumptions", ()))
+    assumed = dict.fromkeys(text for source in made_from for text in source.get("assumptions", ()))
     return page.render(root=root, origins=origins(*made_from), assumed=list(assumed), **values)

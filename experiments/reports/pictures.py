@@ -1,4 +1,7 @@
-"""Maps drawn over photos. Everywhere, orange speaks for and blue against."""
+"""Makes the pages' pictures: thumbnails, and maps drawn over photos.
+
+Everywhere, orange is evidence for a class and blue is evidence against it.
+"""
 
 import base64
 import io
@@ -27,6 +30,7 @@ class Shot(NamedTuple):
 
 
 def _shrunk(picture: Image.Image, side: int) -> Image.Image:
+    """Returns a copy that fits a square of `side` pixels, without the photo's metadata."""
     small = picture.copy()
     small.thumbnail((side, side))
     small.info = {}  # a JPEG would keep the photo's comment
@@ -34,6 +38,7 @@ def _shrunk(picture: Image.Image, side: int) -> Image.Image:
 
 
 def thumbnail(picture: Image.Image, side: int) -> str:
+    """Shrinks a picture to fit a square of `side` pixels, and returns it as a data URL."""
     return data_url(_shrunk(picture, side))
 
 
@@ -43,12 +48,13 @@ def published_jpeg(picture: Image.Image) -> bytes:
 
 
 def _mask(values: np.ndarray, size: tuple[int, int]) -> Image.Image:
+    """Turns values from 0 to 1 into a greyscale mask of the given size."""
     levels = (values.astype(np.float32).clip(0, 1) * 255).astype(np.uint8)
     return Image.fromarray(levels).resize(size, Image.Resampling.BICUBIC)
 
 
 def overlay(picture: Image.Image, heatmap: np.ndarray) -> Image.Image:
-    """A dimmed grey picture under a signed map that runs from −1 to 1."""
+    """Draws a signed map, which runs from −1 to 1, over a dimmed grey copy of a picture."""
     shown = picture.convert("L").point(lambda value: 25 + int(value * 0.55)).convert("RGB")
     for colour, values in ((FOR, heatmap), (AGAINST, -heatmap)):
         shown.paste(colour, mask=_mask(0.92 * values, picture.size))
@@ -56,9 +62,10 @@ def overlay(picture: Image.Image, heatmap: np.ndarray) -> Image.Image:
 
 
 def shade(values: np.ndarray, peak: float | None = None) -> str:
-    """A small picture that, stretched over a photo, dims it except where the map nears `peak`.
+    """Returns the data URL of a small picture that dims a photo except where a map is high.
 
-    A word about colour or texture cannot be judged through a coloured overlay.
+    Stretched over the photo, it is clear where the map nears `peak`, by default its maximum. A word
+    about colour or texture cannot be judged through a coloured overlay.
     """
     shares = np.asarray(values, np.float32) / max(peak or values.max(), 1e-9)
     lit = ((shares - 0.15) / 0.35).clip(0, 1)
@@ -76,7 +83,11 @@ def trial_shots(
     chances: Sequence[float],
     cropped: bool = False,
 ) -> list[tuple[Shot, str, str, float]]:
-    """Before, after and control, each with its step, the model's answer and its probability."""
+    """Captions a trial's three pictures: before the edit, after it, and the control.
+
+    Each comes with its step's name, the model's answer and its probability. `given` says that the
+    cue was inserted, and not removed.
+    """
     steps = "Cropped" if cropped else "As it is", "With it" if given else "Without it", "Control"
     return [
         (Shot(source, f"{photo}. {step}: {answer}"), step, answer, chance)

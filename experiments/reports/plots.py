@@ -1,4 +1,4 @@
-"""An experiment's plot as a picture."""
+"""Draws an experiment's plot as a picture."""
 
 import base64
 import io
@@ -11,13 +11,16 @@ from ..workdir.paths import told_apart, without_folders
 
 
 def plot_png(plot: Plot, title: str = "") -> bytes:
-    """A spread is a band around a line, or a bar across a point."""
+    """Draws a plot with matplotlib, and returns the bytes of a PNG file.
+
+    A spread is a band around a line, or a bar across a point.
+    """
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7.5, 3.8), layout="constrained")
     axes, lines = figure.subplots(), []
     for (label, (x, values)), marker in zip(plot.series.items(), itertools.cycle("osD^vP*X")):
-        x = [without_folders(one, parts=2) if isinstance(one, str) else one for one in x]
+        x = [without_folders(tick, parts=2) if isinstance(tick, str) else tick for tick in x]
         y, spread = np.array(values, float), np.array((plot.spreads or {}).get(label, []))
         (line,) = axes.plot(x, y, marker=marker, linestyle="-" if plot.joined else "")
         lines.append(line)
@@ -38,4 +41,5 @@ def plot_png(plot: Plot, title: str = "") -> bytes:
 
 
 def png_url(content: bytes) -> str:
+    """Encodes the bytes of a PNG file as a data URL."""
     return f"data:image/png;base64,{base64.b64encode(content).decode()}"

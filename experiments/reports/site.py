@@ -1,7 +1,7 @@
-"""The site, as a function of a work folder's stored results.
+"""Keeps a work folder's site of pages up to date with its stored results.
 
-It has parts, such as the audit's page or one explanation's. A part is drawn again only if what it
-depends on has changed. A file that belongs to no part is removed.
+The site has parts, such as the audit's page or one explanation's. A part is drawn again only if
+what it depends on has changed. A file that belongs to no part is removed.
 """
 
 import dataclasses
@@ -40,6 +40,8 @@ class SitePart(NamedTuple):
 
 
 class Site(NamedTuple):
+    """The plan of a site: the parts to draw, and the names of its pages."""
+
     parts: list[SitePart]
     pages: set[str]  # all that may be linked to
 
@@ -58,12 +60,11 @@ def _other_concepts(results: StoredResults) -> list[str]:
 
 def plan_site(results: StoredResults) -> Site:
     """Lists the parts and the pages that some results give."""
-    parts, pages = (
-        list[SitePart](),
-        {overview.INDEX, *map(class_page, overview.class_names(results))},
-    )
+    parts: list[SitePart] = []
+    pages = {overview.INDEX, *map(class_page, overview.class_names(results))}
 
     def add(depends_on: Any, draw: Callable[..., None], *arguments: Any) -> None:
+        """Adds a part that is drawn by `draw(canvas, *arguments)`."""
         parts.append(
             SitePart(
                 [draw.__qualname__, draw.__module__, depends_on],
@@ -109,31 +110,34 @@ def _renderer() -> str:
 
 
 def _hash(content: bytes) -> str:
+    """Returns a short SHA-256 digest of a file's content."""
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _still_stands(drawn: dict[str, Any], workdir: Path, pages: Collection[str]) -> bool:
+def _is_up_to_date(drawn: dict[str, Any], workdir: Path, pages: Collection[str]) -> bool:
     """Says whether a part's files are as they were drawn, and would link to the same pages."""
     try:
         return (
             all((page in pages) == was_there for page, was_there in drawn["links"].items())
             and all((workdir / name).is_file() for name in drawn["pictures"])
-            and all(_hash((workdir / n).read_bytes()) == own for n, own in drawn["files"].items())
+            and all(
+                _hash((workdir / n).read_bytes()) == hashed for n, hashed in drawn["files"].items()
+            )
         )
     except FileNotFoundError:
         return False
 
 
 def _bring_up_to_date(part: SitePart, site: Site, owner: Owner, records: RecordStore) -> set[str]:
-    """Draws and writes a part, unless it stands as it should. Returns the names of its files."""
+    """Draws and writes a part, unless it is up to date. Returns the names of its files."""
     key = digest(part.depends_on)
     drawn = records.get(key)
-    if drawn is None or not _still_stands(drawn, owner.root, site.pages):
+    if drawn is None or not _is_up_to_date(drawn, owner.root, site.pages):
         canvas = Canvas(owner.root, site.pages)
         part.draw(canvas)
         for name, content in canvas.files.items():
             owner.write(name, content)
-        pages = {name: own for name, own in canvas.files.items() if name not in canvas.pictures}
+        pages = {name: data for name, data in canvas.files.items() if name not in canvas.pictures}
         drawn = {
             "files": {name: _hash(content) for name, content in pages.items()},
             "pictures": sorted(canvas.pictures),
@@ -157,7 +161,10 @@ def _keep_what_only_pages_hold(results: StoredResults, owner: Owner) -> None:
 
 
 def _remove_unused(owner: Owner, used: set[str], results: StoredResults) -> None:
-    """Removes the files of no part. Pictures leave with the last result that showed them."""
+    """Removes the site's files that belong to no part.
+
+    A picture is thus removed together with the last result that showed it.
+    """
     used = used | {pictures_file(stored.name) for stored in results.explanations}
     for pattern in (*_SUPPORTING, "explanations/pictures/*", *FRAGMENT_FILES, *_OF_RESULTS):
         for name in owner.files(pattern):
@@ -166,7 +173,7 @@ def _remove_unused(owner: Owner, used: set[str], results: StoredResults) -> None
 
 
 def update_site(folder: PathLike, **shown: Any) -> None:
-    """Makes a folder's pages those of its stored results.
+    """Brings a folder's pages up to date with its stored results.
 
     Args:
         shown: Fields of `StoredResults`, to show for now in place of the stored ones.

@@ -1,4 +1,4 @@
-"""Reading a work folder's results for its site, each with a notice if it is out of date."""
+"""Reads a work folder's results for its site, each with a notice if it is out of date."""
 
 import contextlib
 import dataclasses
@@ -39,12 +39,12 @@ class Stored(Generic[Value]):
 
     @property
     def key(self) -> tuple[str, str, str | None]:
-        """All that its own pages depend on."""
+        """Returns all that the result's own pages depend on."""
         return self.name, self.content, self.notice
 
 
 def current(result: Stored[Value] | None) -> Stored[Value] | None:
-    """Passes a result on, unless it is out of date."""
+    """Returns the result, or `None` if it is missing or out of date."""
     return None if result is None or result.notice else result
 
 
@@ -63,6 +63,7 @@ class StoredResults:
 
     @property
     def with_pages(self) -> list[Stored[Any]]:
+        """Lists the results that have a page of their own."""
         singles: list[Any] = [self.audit, self.fit, self.atlas]
         return [*filter(None, singles), *self.explanations, *self.experiments]
 
@@ -70,7 +71,7 @@ class StoredResults:
 def judged(
     name: str, value: Any, content: bytes, remembered: Remembered, kind: str = "result"
 ) -> Stored[Any]:
-    """Compares a result's inputs with the work folder's."""
+    """Wraps a result as `Stored`, with a notice if its inputs are no longer the work folder's."""
     if isinstance(value, dict):
         made_from = value["made_from"]
     else:
@@ -80,11 +81,12 @@ def judged(
 
 
 def _json_reader(latest: int, upgrade: Callable[[Json], Json]) -> Callable[[Path], Json]:
+    """Returns a function that reads a JSON file of a version up to `latest`, and upgrades it."""
     return lambda path: upgrade(read_stored(path, latest))
 
 
 def _with_earlier_mark(result: Stored[Any] | None, owner: Owner) -> Stored[Any] | None:
-    """Keeps a fit or an atlas out of date that an earlier release had marked so."""
+    """Gives a fit or an atlas any out-of-date notice that an earlier release left for it."""
     if result is None or result.notice or "digests" in result.made_from:
         return result
     return dataclasses.replace(result, notice=earlier_pages.stale_mark(owner.root, result.name))
@@ -98,6 +100,7 @@ def read_results(owner: Owner) -> StoredResults:
         remembered = Remembered()
 
     def read(name: str, load: Callable[[Path], Any], kind: str = "result") -> Stored[Any] | None:
+        """Loads one result, or returns `None` if it is missing, damaged or not ours."""
         if owner.wrote(name):
             with contextlib.suppress(OSError, ValueError, KeyError):
                 path = owner.root / name
@@ -128,5 +131,6 @@ def read_results(owner: Owner) -> StoredResults:
 
 
 def _patches_of(atlas: StoredAtlas, workdir: Path) -> AtlasPatches | None:
+    """Loads the stored patches, or recovers an earlier page's, if they are this atlas's."""
     patches = AtlasPatches.load(workdir) or earlier_pages.atlas_patches(workdir, atlas)
     return patches if patches and patches.of_index == atlas.index.content else None

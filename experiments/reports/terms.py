@@ -1,4 +1,4 @@
-"""The terms that pages define where they stand."""
+"""Holds the definitions that pages show for technical terms, where those are used."""
 
 TERMS = {
     "atom": "one of the three words that each patch gets; patches of a kind get the same",

@@ -1,4 +1,4 @@
-"""The public ways to get a result's page.
+"""Provides the public functions that write a result's page.
 
 A work folder's pages follow its stored results by themselves. These functions also serve another
 folder, which then stores the result; and a result that is not the folder's own, which is shown
@@ -32,6 +32,7 @@ from .stored import StoredResults, judged, read_results
 
 
 def _opened(folder: PathLike) -> tuple[Owner, StoredResults]:
+    """Returns a folder's owner and stored results, and raises if a user's file is in the way."""
     owner = Owner(folder)
     owner.check()
     return owner, read_results(owner)
@@ -40,7 +41,7 @@ def _opened(folder: PathLike) -> tuple[Owner, StoredResults]:
 def _unless_stored(
     field: str, name: str, value: Any, content: bytes, results: StoredResults
 ) -> dict[str, Any]:
-    """Gives `update_site` a result to show, unless it is the folder's own."""
+    """Returns the keyword that makes `update_site` show a result, or none if it is stored there."""
     shown, stored = judged(name, value, content, results.remembered), getattr(results, field)
     return {} if stored and stored.content == shown.content else {field: shown}
 

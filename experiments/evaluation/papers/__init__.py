@@ -1,1 +1,1 @@
-"""Each paper as a list of its tables and figures, for `coe reproduce`."""
+"""Lists each paper's tables and figures, for `coe reproduce` to run."""

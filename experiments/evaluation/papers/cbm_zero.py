@@ -1,4 +1,4 @@
-"""The tables and figures of the CBM-zero paper."""
+"""Reproduces the tables and figures of the CBM-zero paper."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -30,10 +30,12 @@ Step = Callable[[Results, CbmZeroSetup, DataSet], None]
 
 
 def _plus_minus(scores: Sequence[float]) -> str | None:
+    """Formats the X-Factuality of (accuracy, mean, spread) as "mean ± spread", if it is there."""
     return "{:.3f} ± {:.3f}".format(*scores[1:]) if len(scores) > 1 else None
 
 
 def _compared(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> Measured:
+    """Returns the methods' measurements on a data set, and notes their departures."""
     measured = setup.compared(data_set)
     rivals = [rival for rival in registry.registered() if rival.name in measured["methods"]]
     results.departures += [_OURS, *bottlenecks.departures(rivals)]
@@ -41,7 +43,10 @@ def _compared(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> Measu
 
 
 def _scores(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
-    """Adds rows to the one table that joins the data sets."""
+    """Adds a data set's accuracy and X-Factuality, ours beside the paper's (Tables 1 and 2).
+
+    The rows go into the one table that joins the data sets.
+    """
     measured, theirs = _compared(results, setup, data_set), printed.SCORES[data_set.name]
     ours = {"Black box": [measured["black_box"]]}
     ours |= {
@@ -63,27 +68,31 @@ def _scores(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
 
 
 def _join(results: Results, rows: list[dict[str, Any]], note: str = "") -> None:
+    """Appends rows and a note to the results' last table, which is started if there is none."""
     before = results.tables.pop() if results.tables else ResultTable("", "", [])
     results.tables.append(ResultTable("", "", before.rows + rows, f"{before.note} {note}".strip()))
 
 
 def _trade_off(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    """Plots accuracy against X-Factuality, as measured here and as in the paper (Figure 3)."""
     methods = _compared(results, setup, data_set)["methods"]
-    ours = {name: own["scores"] for name, own in methods.items()}
-    theirs = {name: own for name, own in printed.SCORES[data_set.name].items() if len(own) > 1}
+    ours = {name: method["scores"] for name, method in methods.items()}
+    theirs = {name: row for name, row in printed.SCORES[data_set.name].items() if len(row) > 1}
     results.plots.append(accuracy_plot(f"{data_set.title}, here", ours))
     results.plots.append(accuracy_plot(f"{data_set.title}, in the paper", theirs))  # type: ignore[arg-type]
 
 
 def _curves(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    """Plots each method's X-Factuality against k (Figure A.1)."""
     methods = _compared(results, setup, data_set)["methods"]
-    curves = {name: own["curve"] for name, own in methods.items()}
+    curves = {name: method["curve"] for name, method in methods.items()}
     results.plots.append(against_k(data_set.title, curves, spread=True))
 
 
 def _beside_the_papers(
     heading: str, ours: Mapping[str, dict[str, str]], theirs: Mapping[str, Sequence[str]]
 ) -> ResultTable:
+    """Tabulates how the top ten concepts were annotated: our rows, and then the paper's."""
     rows = [{heading: name, **shares} for name, shares in ours.items()]
     for name, shares in theirs.items():
         rows.append(
@@ -93,27 +102,33 @@ def _beside_the_papers(
 
 
 def _local_quality(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    """Tabulates how each method's top concepts for a photo were annotated (Table 3)."""
     methods = _compared(results, setup, data_set)["methods"]
-    ours = {name: own["local"] for name, own in methods.items()}
+    ours = {name: method["local"] for name, method in methods.items()}
     results.tables.append(_beside_the_papers("Method", ours, printed.LOCAL))
 
 
 def _present_encoders(results: Results, setup: CbmZeroSetup) -> list[str]:
+    """Returns the encoders that load, and records each wanted or used one as a need."""
     wanted = [need.what for need in setup.wanted_encoders]
     results.needs += map(setup.encoder_need, dict.fromkeys([*wanted, *setup.encoders]))
     return [name for name in setup.encoders if setup.encoder_need(name).present]
 
 
 def _encoder_quality(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    """Tabulates how each encoder's top concepts for a photo were annotated (Table A.1)."""
     ours = {}
     for name in _present_encoders(results, setup):
-        own = setup.encoded(data_set, name)
-        assert own.certainty is not None
-        ours[name] = bottlenecks.composition(own.task.cosines(own.test), own.certainty)
+        benchmark = setup.encoded(data_set, name)
+        assert benchmark.certainty is not None
+        ours[name] = bottlenecks.composition(
+            benchmark.task.cosines(benchmark.test), benchmark.certainty
+        )
     results.tables.append(_beside_the_papers("Encoder", ours, printed.ENCODERS))
 
 
 def _contrasts(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    """Shows two classes' leading concepts, and those that tell them apart (Figure 4)."""
     contrast = setup.compared(data_set)["contrast"]
     if not contrast["is_wanted"]:
         pair = " and ".join(printed.PAIRS[data_set.name])
@@ -124,13 +139,14 @@ def _contrasts(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None
 
 
 def _examples(kind: str, results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    """Shows the local explanations of a few test photos of one kind (Figures A.5 to A.13)."""
     photos = data_set.test_photos(setup.benchmark(data_set))
     results.departures.append(_OWN_PHOTOS)
-    for one in setup.compared(data_set)["examples"][kind]:
-        pictures = [open_photo(photos[one["row"]])] if one["row"] in photos else []
-        title = f"Predicted: {one['prediction']}"
-        text = f"Test image {one['row']}, labelled {one['label']}."
-        results.examples.append(Illustration(title, pictures, text, one["bars"]))
+    for example in setup.compared(data_set)["examples"][kind]:
+        pictures = [open_photo(photos[example["row"]])] if example["row"] in photos else []
+        title = f"Predicted: {example['prediction']}"
+        text = f"Test image {example['row']}, labelled {example['label']}."
+        results.examples.append(Illustration(title, pictures, text, example["bars"]))
 
 
 def _sweep(results: Results, setup: CbmZeroSetup, data_set: DataSet, sweep: sweeps.Sweep) -> None:
@@ -143,15 +159,18 @@ def _sweep(results: Results, setup: CbmZeroSetup, data_set: DataSet, sweep: swee
 
 
 def _powers(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    """Runs the sweep over the power t on a data set (Figure A.2)."""
     _sweep(results, setup, data_set, sweeps.over_powers(as_fit_data(setup.benchmark(data_set))))
 
 
 def _penalties(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    """Runs the sweep over the penalty λ on a data set (Figure A.3)."""
     results.departures.append("The values of λ around 2/d are ours.")
     _sweep(results, setup, data_set, sweeps.over_penalties(as_fit_data(setup.benchmark(data_set))))
 
 
 def _encoders(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
+    """Runs the sweep over the encoders that load, on a data set (Figure A.4)."""
     results.departures.append("The black box stays the same. Only the concepts' encoder changes.")
     names = _present_encoders(results, setup)
     by_encoder = {name: as_fit_data(setup.encoded(data_set, name)) for name in names}
@@ -159,56 +178,68 @@ def _encoders(results: Results, setup: CbmZeroSetup, data_set: DataSet) -> None:
 
 
 def _departures(setup: CbmZeroSetup, data_set: DataSet) -> list[str]:
-    """Those of everything that is measured on it."""
-    own, title = setup.benchmark(data_set), data_set.title
-    sizes = f"{len(own.task.train.labels):,} training and {len(own.test.labels):,} test images"
-    if own.task.classes != data_set.classes:
-        sizes += f", from {own.task.classes} of its {data_set.classes} classes"
-    found = [f"{title}: {sizes}."]
+    """Lists the departures from the paper that hold for every measurement on a data set."""
+    benchmark, title = setup.benchmark(data_set), data_set.title
+    train, test = benchmark.task.train, benchmark.test
+    sizes = f"{len(train.labels):,} training and {len(test.labels):,} test images"
+    if benchmark.task.classes != data_set.classes:
+        sizes += f", from {benchmark.task.classes} of its {data_set.classes} classes"
+    departures = [f"{title}: {sizes}."]
     if data_set.arrays:
-        found.append(f"{title}: the encoder and the black box are those that made its arrays.")
+        departures.append(f"{title}: the encoder and the black box are those that made its arrays.")
     elif (encoder := setup.encoders[0]) != next(iter(printed.ENCODERS)):
-        found.append(f"{title}: the encoder is {without_folders(encoder)}, and not CLIP ViT-L/14.")
-    if not bottlenecks.suits_the_paper(own):
-        found.append(
+        departures.append(
+            f"{title}: the encoder is {without_folders(encoder)}, and not CLIP ViT-L/14."
+        )
+    if not bottlenecks.suits_the_paper(benchmark):
+        departures.append(
             f"{title}: the encoder's cosines are often negative, unlike CLIP's. Their fifth power "
             "keeps the sign, and so stresses the worst matches too."
         )
     if data_set.is_annotated and not data_set.has_image_annotations and not data_set.arrays:
-        found.append(
+        departures.append(
             f"{title}: with no annotations by image, the targets are each class's attributes. "
             "Those are also the validity table, so X-Factuality shows only how much of that "
             "survives a method, and cannot be compared with the paper's."
         )
-    return found
+    return departures
 
 
 def items(data: Path, workdir: Path, encoders: Sequence[str] | None = None) -> list[PaperItem]:
+    """Lists the CBM-zero paper's tables and figures, each with its needs and how it is run."""
     setup, sets = CbmZeroSetup(workdir, encoders), data_sets(data)
     every, encoded = " ".join(sets), " ".join(name for name in sets if name != "cub")
 
     def item(number: str, title: str, claim: str, names: str, step: Step) -> PaperItem:
+        """Makes an item that runs `step` on each present data set among the words of `names`."""
         wanted = [sets[name] for name in names.split()]
         needs = {data_set: _need(data_set, step) for data_set in wanted}
 
         def run_on(results: Results, data_set: DataSet) -> None:
+            """Notes a data set's departures and its need of an encoder, and runs the step on it."""
             results.departures += _departures(setup, data_set)
             if not data_set.arrays:
                 results.needs.append(setup.encoder_need(setup.wanted_encoders[0].what))
             step(results, setup, data_set)
 
         def run(results: Results) -> None:
-            for data_set in (one for one in wanted if needs[one].present):
-                results.attempt(data_set.title, functools.partial(run_on, results, data_set))
+            """Runs the step on each data set that is present, and notes any failure."""
+            for data_set in wanted:
+                if needs[data_set].present:
+                    results.attempt(data_set.title, functools.partial(run_on, results, data_set))
 
-        models = setup.wanted_encoders[: None if step in (_encoders, _encoder_quality) else 1]
+        compares_encoders = step in (_encoders, _encoder_quality)
+        models = setup.wanted_encoders if compares_encoders else setup.wanted_encoders[:1]
         has_photos = any(not data_set.arrays for data_set in wanted)
         return PaperItem(
             number, title, claim, [*needs.values(), *(models if has_photos else ())], run
         )
 
     def local(number: str, name: str, kind: str = "any") -> PaperItem:
-        title = f"Local explanations on {sets[name].title}" + f", {kind}" * (kind != "any")
+        """Makes the item for a figure of local explanations on one data set."""
+        title = f"Local explanations on {sets[name].title}"
+        if kind != "any":
+            title += f", {kind}"
         claim = "It shows the ten largest contributions for a few photos."
         return item(f"Figure {number}", title, claim, name, functools.partial(_examples, kind))
 
@@ -286,7 +317,7 @@ def items(data: Path, workdir: Path, encoders: Sequence[str] | None = None) -> l
 
 
 def _need(data_set: DataSet, step: Step) -> Need:
-    """Some steps need more of a data set than others."""
+    """Returns what a step needs of a data set. Some also need its photos or their annotations."""
     need, folder = data_set.need, data_set.folders[0]
     if step in (_local_quality, _encoder_quality):
         return Need(

@@ -1,4 +1,4 @@
-"""What the CBM-zero paper prints."""
+"""Holds the numbers that the CBM-zero paper prints, to be shown beside ours."""
 
 # By data set and method: the accuracy, and the mean and the spread of X-Factuality@10.
 SCORES: dict[str, dict[str, tuple[float, ...]]] = {
@@ -56,7 +56,7 @@ ENCODERS = {
     "open_clip:ViT-B-16:openai": ("8.97 ± 13.0", "5.04 ± 9.74", "1.17 ± 4.41"),
     "open_clip:ViT-B-32:openai": ("8.45 ± 11.8", "5.43 ± 9.76", "1.54 ± 4.93"),
 }
-# Figure 4.
+# Figure 4: the pair of classes that is contrasted on each data set.
 PAIRS = {
     "food101": ("hamburger", "hot dog"),
     "imagenet": ("orange", "lemon"),

@@ -1,4 +1,4 @@
-"""The measurements behind the CBM-zero paper's items. Each is made once, and kept in the cache."""
+"""Makes the measurements behind the CBM-zero paper's items, each once, and caches them."""
 
 import functools
 import io
@@ -44,43 +44,59 @@ Measured = dict[str, Any]
 
 
 def _bars(values: np.ndarray, names: Sequence[str], both_ends: bool = False) -> list[Any]:
+    """Returns (name, value) for the ten highest values, or the five highest and five lowest."""
     order = np.argsort(-values, kind="stable")
     shown = [*order[: TOP // 2], *order[-TOP // 2 :]] if both_ends else order[:TOP]
     return [(names[concept], float(values[concept])) for concept in dict.fromkeys(shown)]
 
 
-def _contrast(model: Explainer, own: Benchmark, wanted: Sequence[str]) -> Measured:
-    """Of the wanted pair of classes, or else of the most alike."""
+def _contrast(model: Explainer, benchmark: Benchmark, wanted: Sequence[str]) -> Measured:
+    """Makes bar charts of two classes' leading concepts, and of the difference between them.
+
+    The classes are the `wanted` pair if the benchmark has both, and otherwise the most alike.
+    """
     importance = np.asarray(model.importance())
-    pair = [found[0] for name in wanted if (found := Classes.named(own.classes).by_name(name))]
+    pair = [
+        matches[0] for name in wanted if (matches := Classes.named(benchmark.classes).by_name(name))
+    ]
     is_wanted = len(pair) == 2
     if not is_wanted:
         alike = np.asarray(coe_jax.cosine_similarity(importance, importance))
         pair = list(np.unravel_index(np.triu(alike + 2, 1).argmax(), alike.shape))
-    names = [own.classes[index] for index in pair]
-    charts = {own.classes[index]: _bars(importance[index], own.concepts) for index in pair}
+    names = [benchmark.classes[index] for index in pair]
+    charts = {
+        benchmark.classes[index]: _bars(importance[index], benchmark.concepts) for index in pair
+    }
     difference = importance[pair[0]] - importance[pair[1]]
-    charts[" against ".join(names)] = _bars(difference, own.concepts, both_ends=True)
+    charts[" against ".join(names)] = _bars(difference, benchmark.concepts, both_ends=True)
     return {"is_wanted": is_wanted, "charts": charts}
 
 
-def _local(model: Explainer, own: Benchmark, row: int) -> Measured:
-    """The largest contributions, in percent of the logit's lead over the mean."""
-    image = own.test.take(np.array([row]))
+def _local(model: Explainer, benchmark: Benchmark, row: int) -> Measured:
+    """Explains one test image's prediction by its largest concept contributions.
+
+    They are in percent of the logit's lead over the mean logit.
+    """
+    image = benchmark.test.take(np.array([row]))
     logits = np.asarray(model.logits(image))[0]
     predicted = logits.argmax()
     scores = np.asarray(model.scores(image))[0]
     parts = np.asarray(model.importance())[predicted] * scores
     names = [
-        "not " * bool(score < 0) + name for name, score in zip(own.concepts, scores, strict=True)
+        f"not {name}" if score < 0 else name
+        for name, score in zip(benchmark.concepts, scores, strict=True)
     ]
     bars = _bars(100 * parts / ((logits.max() - logits.mean()) or 1), names)
-    label, prediction = own.classes[image.labels[0]], own.classes[predicted]
+    label, prediction = benchmark.classes[image.labels[0]], benchmark.classes[predicted]
     return {"row": row, "label": label, "prediction": prediction, "bars": bars}
 
 
-def _example_rows(own: Benchmark, rows: Sequence[int]) -> dict[str, list[int]]:
-    first = {own.classes[own.test.labels[row]]: row for row in reversed(rows)}
+def _example_rows(benchmark: Benchmark, rows: Sequence[int]) -> dict[str, list[int]]:
+    """Chooses test rows to show as examples, each the first of its class among `rows`.
+
+    Under "any" are a few evenly spaced ones, and under each of `KINDS` those of its classes.
+    """
+    first = {benchmark.classes[benchmark.test.labels[row]]: row for row in reversed(rows)}
     by_kind = {kind: [first[n] for n in names if n in first] for kind, names in KINDS.items()}
     return {"any": list(spread(sorted(first.values()), _EXAMPLES)), **by_kind}
 
@@ -96,64 +112,76 @@ class CbmZeroSetup:
 
     @property
     def wanted_encoders(self) -> list[Need]:
+        """Lists the given encoders, or else the paper's, as needs that have not been tried."""
         return [Need(name, None, _HOW) for name in self._given or printed.ENCODERS]
 
     def _encoder(self, name: str) -> LazyEncoder:
         return LazyEncoder(self.cache, name)
 
     def _encoder_need(self, name: str) -> Need:
+        """Tries to load an encoder, and returns a `Need` that says whether it is available."""
         return tried(name, _HOW, lambda: self._encoder(name).fingerprint)
 
     @functools.cached_property
     def encoders(self) -> Sequence[str]:
-        """The first is the black box's. If the paper's cannot be had, SigLIP stands in."""
+        """Returns the names of the encoders to use, of which the first is the black box's.
+
+        If none were given and the paper's first cannot be loaded, SigLIP models stand in.
+        """
         first = self.wanted_encoders[0].what
         return self._given or (
             [*printed.ENCODERS] if self.encoder_need(first).present else _STAND_INS
         )
 
     def _benchmark(self, data_set: DataSet) -> Benchmark:
-        name = DEFAULT_ENCODER if data_set.arrays else self.encoders[0]  # arrays load none
+        """Opens a data set as a benchmark, with the black box's encoder."""
+        name = DEFAULT_ENCODER if data_set.arrays else self.encoders[0]  # unused for arrays
         return data_set.opened(self._workdir, self._extractor, self._encoder(name))
 
     def _store_models(self, data_set: DataSet, model: Explainer) -> None:
-        own, stem = self.benchmark(data_set), f"evaluation/cbm-zero/{data_set.name}"
+        """Writes a data set's CBM-zero fit, and its black box if that was trained here."""
+        benchmark, stem = self.benchmark(data_set), f"evaluation/cbm-zero/{data_set.name}"
         assert model.bottleneck is not None
-        names = {"concepts": list(own.concepts), "classes": list(own.classes)}
+        names = {"concepts": list(benchmark.concepts), "classes": list(benchmark.classes)}
         self.cache.owner.write(f"{stem}-fit.npz", to_bytes(model.bottleneck, names))
-        if own.black_box is not None:
+        if benchmark.black_box is not None:
             file = io.BytesIO()
-            np.savez(file, format_version=FORMAT_VERSION, encoder=self.encoders[0], **own.black_box)
+            np.savez(
+                file, format_version=FORMAT_VERSION, encoder=self.encoders[0], **benchmark.black_box
+            )
             self.cache.owner.write(f"{stem}-black-box.npz", file.getvalue())
 
     def compared(self, data_set: DataSet) -> Measured:
-        """Each method's scores, and CBM-zero's explanations."""
+        """Returns each method's scores on a data set, and CBM-zero's explanations, cached."""
 
         def measure() -> Measured:
-            own = self.benchmark(data_set)
+            """Fits and scores the methods, stores CBM-zero's model, and explains examples by it."""
+            benchmark = self.benchmark(data_set)
             names = [
                 name for name in METHODS if name in (*printed.SCORES[data_set.name], "coe-jax")
             ]
-            fits = {fit.rival.name: fit for fit in bottlenecks.fit_rivals(own, names)}
+            fits = {fit.rival.name: fit for fit in bottlenecks.fit_rivals(benchmark, names)}
             methods = {
                 name: {
                     "scores": (fit.accuracy, fit.factuality.mean, fit.factuality.std),
-                    "curve": curve(fit.model.importance(), own.validity),
-                    "local": bottlenecks.local_composition(fit.model, own),
+                    "curve": curve(fit.model.importance(), benchmark.validity),
+                    "local": bottlenecks.local_composition(fit.model, benchmark),
                 }
                 for name, fit in fits.items()
             }
             paper = fits["CBM-zero"].model
             self._store_models(data_set, paper)
-            rows = [*data_set.test_photos(own)] or range(len(own.test.labels))
+            rows = [*data_set.test_photos(benchmark)] or range(len(benchmark.test.labels))
             return {
-                "black_box": float(np.mean(bottlenecks.black_box_answers(own) == own.test.labels)),
-                "note": bottlenecks.accuracy_note(fits["CBM-zero"].factuality, own),
+                "black_box": float(
+                    np.mean(bottlenecks.black_box_answers(benchmark) == benchmark.test.labels)
+                ),
+                "note": bottlenecks.accuracy_note(fits["CBM-zero"].factuality, benchmark),
                 "methods": methods,
-                "contrast": _contrast(paper, own, printed.PAIRS.get(data_set.name, ())),
+                "contrast": _contrast(paper, benchmark, printed.PAIRS.get(data_set.name, ())),
                 "examples": {
-                    kind: [_local(paper, own, row) for row in own_rows]
-                    for kind, own_rows in _example_rows(own, rows).items()
+                    kind: [_local(paper, benchmark, row) for row in example_rows]
+                    for kind, example_rows in _example_rows(benchmark, rows).items()
                 },
             }
 

@@ -1,4 +1,4 @@
-"""The tables and figures of the CoE paper's supplement, and those of the paper that it cites."""
+"""Reproduces the tables and figures of the CoE supplement, and those it cites from the paper."""
 
 import functools
 import itertools
@@ -42,7 +42,7 @@ WriteStudy = Callable[[ratings.RatingStudy], object]
 
 
 class _ItemRunner:
-    """Each public method fills in one item."""
+    """Runs the CoE paper's items. Each public method fills in the `Results` of one item."""
 
     def __init__(
         self, setup: CoeSetup, clip: str, rating_files: Sequence[str], write_study: WriteStudy
@@ -51,6 +51,7 @@ class _ItemRunner:
         self._write_study, self.hosted = write_study, getattr(setup.backend, "model", None)
 
     def _described(self, results: Results, model: str, ranking: str = "relevance") -> Described:
+        """Returns a model's described channels, and notes the departures from the paper."""
         setup = self._setup
         described, probes = setup.described(model, ranking)
         assert setup.probes is not None
@@ -77,6 +78,7 @@ class _ItemRunner:
         return described
 
     def _main(self, results: Results) -> str:
+        """Returns the deepest model that loads, and notes a departure if it is not ResNet-152."""
         model = self._setup.main_model
         if model is None:
             raise ValueError("None of the models can be loaded. Name others with --models.")
@@ -86,10 +88,12 @@ class _ItemRunner:
         return model
 
     def _present(self, results: Results, models: Sequence[str]) -> list[str]:
+        """Returns those of the models that load, and records each model as a need."""
         results.needs += map(self._setup.model_need, models)
         return [model for model in models if self._setup.model_need(model).present]
 
     def along_channels(self, version: str, results: Results) -> None:
+        """Plots one version of CPE along each layer's channels (Figures 3 and S3)."""
         described = self._described(results, self._main(results))
         columns = "Layer", "Channels", "Padded", "Clustered", "Naive"
         rows = [{name: row[name] for name in columns} for row in described.layer_rows()]
@@ -97,22 +101,28 @@ class _ItemRunner:
         results.plots.append(described.along_channels(version)._replace(name=""))
 
     def clustering(self, results: Results) -> None:
+        """Shows one channel's atoms before and after synonyms are clustered (Figure S1)."""
         by_layer = self._described(results, self._main(results)).by_layer()
         last = [*by_layer.values()][-1]
-        one = max(last, key=lambda own: sum(len(meaning.synonyms) for meaning in own.meanings))
+        channel = max(
+            last, key=lambda entry: sum(len(meaning.synonyms) for meaning in entry.meanings)
+        )
         results.departures.append("The channel is the last layer's with the most merged atoms.")
-        counts = Counter(itertools.chain(*one.patch_atoms))
+        counts = Counter(itertools.chain(*channel.patch_atoms))
         naive = [(atom, count / counts.total()) for atom, count in counts.most_common()]
         merged = [
-            (" = ".join([m.atom, *m.synonyms]), m.count / counts.total()) for m in one.meanings
+            (" = ".join([m.atom, *m.synonyms]), m.count / counts.total()) for m in channel.meanings
         ]
-        where = f"{one.layer}, channel {one.channel}"
+        where = f"{channel.layer}, channel {channel.channel}"
         results.examples += [
-            Illustration(f"{where}: naive", text=f"CPE {one.naive_cpe:.3f}", bars=naive),
-            Illustration(f"{where}: clustered", text=f"CPE {one.clustered_cpe:.3f}", bars=merged),
+            Illustration(f"{where}: naive", text=f"CPE {channel.naive_cpe:.3f}", bars=naive),
+            Illustration(
+                f"{where}: clustered", text=f"CPE {channel.clustered_cpe:.3f}", bars=merged
+            ),
         ]
 
     def atom_counts(self, results: Results) -> None:
+        """Reports each layer's atoms per channel, before and after clustering (Figure S2)."""
         rows = self._described(results, self._main(results)).layer_rows()
         columns, layers = ("Atoms", "After clustering"), [row["Layer"] for row in rows]
         table = [{name: row[name] for name in ("Layer", "Channels", *columns)} for row in rows]
@@ -123,38 +133,47 @@ class _ItemRunner:
     def _compare(
         self, results: Results, models: Sequence[str], rankings: Sequence[str]
     ) -> list[Plot]:
+        """Adds a table of CPE by model and ranking, and returns the plots by model and by layer."""
         wanted = itertools.product(self._present(results, models), rankings)
         compared = compare_entropies({pair: self._described(results, *pair) for pair in wanted})
         results.tables += [table for table in compared.tables[:1] if table.rows]
         return [plot._replace(name="") for plot in compared.plots if plot.series]
 
     def depths(self, results: Results) -> None:
+        """Plots mean CPE against the model's depth, for each ranking (Figure S4)."""
         rankings = ["relevance", "activation"]
-        rankings += ["mutual_information"] * self._setup.annotations.exists()
+        if self._setup.annotations.exists():
+            rankings.append("mutual_information")
         results.plots += self._compare(results, self._setup.models, rankings)[:1]
 
     def architectures(self, resnet: str, results: Results) -> None:
+        """Plots CPE by layer for a ResNet and for CLIP's image tower (Figure S5)."""
         results.plots += self._compare(results, [resnet, self._clip], ["relevance"])[1:]
 
     def channels(self, results: Results) -> None:
+        """Shows the patches and atoms of a few channels, from low CPE to high (Table S4)."""
         model = self._main(results)
-        ordered = sorted(self._described(results, model).channels, key=lambda one: one.cpe or 0)
+        ordered = sorted(self._described(results, model).channels, key=lambda entry: entry.cpe or 0)
         atlas = self._setup.study(model, "relevance").atlas
-        for one in (*spread(ordered[:-1], _SHOWN_CHANNELS - 1), ordered[-1]):
-            patches = [patch.masked() for patch in atlas.patches(one.layer, one.channel)]
-            likeliest = sorted(one.meanings, key=lambda meaning: -meaning.probability)
+        for entry in (*spread(ordered[:-1], _SHOWN_CHANNELS - 1), ordered[-1]):
+            patches = [patch.masked() for patch in atlas.patches(entry.layer, entry.channel)]
+            likeliest = sorted(entry.meanings, key=lambda meaning: -meaning.probability)
             bars = [(meaning.atom, meaning.probability) for meaning in likeliest[:_SHOWN_ATOMS]]
-            title = f"{one.layer}, channel {one.channel}: CPE {one.cpe:.3f}"
-            text = "" if one.name else "No word was shown to fit these patches."
+            title = f"{entry.layer}, channel {entry.channel}: CPE {entry.cpe:.3f}"
+            text = "" if entry.name else "No word was shown to fit these patches."
             results.examples.append(Illustration(title, patches, text, bars))
 
     def _cases(
         self, results: Results, model: str, count: int, paper: int = 0
     ) -> list[judging.JudgedCase]:
+        """Returns up to `count` explained and judged photos, and notes the departures.
+
+        `paper` is the number of photos that the paper uses.
+        """
         self._described(results, model)
         cases, source = self._setup.cases(model, count), self._setup.labelled
         assert source is not None
-        size = f"; the paper has {paper} of ImageNet's" * (len(cases) < paper)
+        size = f"; the paper has {paper} of ImageNet's" if len(cases) < paper else ""
         results.departures.append(f"{len(cases)} photos of {'/'.join(source.parts[-2:])}{size}.")
         if self.hosted is None:
             results.departures.append(
@@ -163,19 +182,24 @@ class _ItemRunner:
         return cases
 
     def explanations(self, methods: Sequence[str], results: Results) -> None:
-        results.departures += [_BASELINE] * (len(methods) > 1)
+        """Shows a few photos' explanations by each of `methods` (Tables S8 and S9)."""
+        if len(methods) > 1:
+            results.departures.append(_BASELINE)
         for case in self._cases(results, self._main(results), _SHOWN_PHOTOS):
             for method in methods:
                 title = f"{method}: {case.prediction}, labelled {case.label}"
                 results.examples.append(Illustration(title, [case.picture], case.texts[method]))
 
     def judged(self, model: str | None, results: Results) -> None:
+        """Tabulates the judge's scores on `model`, or else the main one (Tables S6 and S7)."""
         results.departures.append(_BASELINE)
-        for own in self._present(results, [model]) if model else [self._main(results)]:
-            cases = self._cases(results, own, self._setup.sizes.samples, FULL.samples)
+        models = self._present(results, [model]) if model else [self._main(results)]
+        for name in models:
+            cases = self._cases(results, name, self._setup.sizes.samples, FULL.samples)
             results.tables += judging.judge_results(cases, str(self.hosted)).tables
 
     def rating_page(self, page: str, results: Results) -> None:
+        """Writes the pages for raters, and shows the first question of one (Figures S6 and S7)."""
         model, sizes = self._main(results), self._setup.sizes
         cases = self._cases(results, model, sizes.rated, FULL.rated)
         channels = self._described(results, model).channels
@@ -195,14 +219,17 @@ class _ItemRunner:
             )
 
     def rated(self, table: str, results: Results) -> None:
+        """Adds the named table of scores from the raters' saved files (Tables 2 and 4)."""
         key = self._setup.workdir / "evaluation" / "ratings" / "key.json"
         agreed = ratings.agreement(key, self._rating_files)
         results.departures.append("The departures of Figures S6 and S7 hold here too.")
-        results.tables += [own for own in agreed.tables if own.name == table]
-        results.needs += [] if results.tables else [_RATERS]
+        results.tables += [candidate for candidate in agreed.tables if candidate.name == table]
+        if not results.tables:
+            results.needs.append(_RATERS)
 
 
 def _prompt(name: str, results: Results) -> None:
+    """Shows the text of one of our prompts, by its name in `prompts` (Tables S1 to S3)."""
     from ...language.endpoint import prompts
 
     results.departures.append(_OWN_WORDS)
@@ -210,6 +237,7 @@ def _prompt(name: str, results: Results) -> None:
 
 
 def _rubric(results: Results) -> None:
+    """Tabulates the criteria by which explanations are scored (Table S5)."""
     results.departures.append(_OWN_WORDS)
     rows = [{"Criterion": name.capitalize(), "Scores": text} for name, text in RUBRIC.items()]
     results.tables.append(ResultTable("", "", rows))
@@ -218,6 +246,7 @@ def _rubric(results: Results) -> None:
 def items(
     setup: CoeSetup, clip: str, rating_files: Sequence[str], write: WriteStudy
 ) -> list[PaperItem]:
+    """Lists the CoE paper's tables and figures, each with its needs and the step that runs it."""
     steps, bound = _ItemRunner(setup, clip, rating_files, write), functools.partial
     how = "Put ImageNet's validation photos, in class folders, in imagenet/val under --data."
     probes = Need("Probe photos", setup.probes is not None, how)
@@ -244,10 +273,12 @@ def items(
         required: Sequence[Need] = (probes,),
         others: Sequence[Need] = (main,),
     ) -> PaperItem:
+        """Makes an item that runs only if all its `required` needs are present."""
         can_run = all(need.present for need in required)
         return PaperItem(number, title, claim, [*required, *others], run if can_run else None)
 
     def prompt(number: str, task: str, name: str) -> PaperItem:
+        """Makes the item for a table that shows a prompt."""
         claim = "It gives the prompt's template."
         return PaperItem(
             f"Table {number}", f"The prompt for {task}", claim, (), bound(_prompt, name)

@@ -1,4 +1,4 @@
-"""The configurations of `ChainStudy` behind the CoE paper's items."""
+"""Configures the `ChainStudy` objects behind the CoE paper's items."""
 
 import functools
 from collections.abc import Sequence
@@ -28,7 +28,10 @@ _LABELLED = "imagenet/val", "imagenette/val"
 
 
 class Sizes(NamedTuple):
-    """By default a CPU gets through them in well under an hour."""
+    """How many photos, channels and pairs the items use, and how their patches are masked.
+
+    With the defaults, a CPU gets through them in well under an hour.
+    """
 
     probes: int | None = 300
     channels: int | None = 16  # of each layer
@@ -47,7 +50,7 @@ class CoeSetup:
     def __init__(
         self, data: Path, workdir: Path, models: Sequence[str], sizes: Sizes, backend: Backend
     ):
-        """`models` go from shallow to deep."""
+        """Finds the photos within `data`. `models` must be ordered from shallow to deep."""
         self.workdir, self.models, self.sizes, self.backend = workdir, models, sizes, backend
         self.probes, self.labelled = (
             next((data / name for name in names if (data / name).is_dir()), None)
@@ -65,15 +68,17 @@ class CoeSetup:
 
     @staticmethod
     def wanted(model: str) -> Need:
+        """Returns a model as a need that has not been tried."""
         return Need(model, None, "Let it download. --models and --clip_model name others.")
 
     def _model_need(self, model: str) -> Need:
+        """Tries to load a model, and returns a `Need` that says whether it is available."""
         what, _, how = self.wanted(model)
         return tried(what, how, lambda: self._model(model).classifier.fingerprint)
 
     @property
     def main_model(self) -> str | None:
-        """The deepest that can be had."""
+        """Returns the deepest of the models that can be loaded, or `None` if none can."""
         return next((name for name in self.models[::-1] if self.model_need(name).present), None)
 
     def _photos(self, model: str, folder: Path | None) -> tuple[OpenModel, PhotoSet]:
@@ -103,5 +108,6 @@ class CoeSetup:
         return study.described, len(study.index.images)
 
     def _cases(self, model: str, count: int) -> list[judging.JudgedCase]:
+        """Explains and judges up to `count` of the labelled photos with a model."""
         _, labelled = self._photos(model, self.labelled)
         return self.study(model, "relevance").cases(labelled, count)

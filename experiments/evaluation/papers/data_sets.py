@@ -1,4 +1,4 @@
-"""The CBM-zero paper's six data sets: where they lie in a folder, and each as a benchmark."""
+"""Finds the CBM-zero paper's six data sets in a folder, and opens each as a benchmark."""
 
 import dataclasses
 import functools
@@ -25,6 +25,8 @@ _ATTRIBUTES = {"cub": cub_bank, "awa2": awa_bank}
 
 
 class Tables(NamedTuple):
+    """The files of a data set's concept bank, validity table, annotations and test split."""
+
     concepts: Path
     validity: Path
     annotations: Path | None = None
@@ -33,11 +35,14 @@ class Tables(NamedTuple):
 
 
 def _existing(*paths: Path) -> Path | None:
+    """Returns the first of the paths that exists, or `None`."""
     return next(filter(Path.exists, paths), None)
 
 
 @dataclasses.dataclass(frozen=True)
 class DataSet:
+    """One of the paper's data sets, which may or may not be present in the folder `data`."""
+
     data: Path
     name: str  # of its preset
     title: str
@@ -46,27 +51,33 @@ class DataSet:
 
     @functools.cached_property
     def folder(self) -> Path:
+        """Returns the first of its possible folders that exists, or else the preferred one."""
         paths = [self.data / name for name in self.folders]
         return _existing(*paths) or paths[0]
 
     @property
     def arrays(self) -> Path | None:
+        """Returns the path of its `arrays.npz`, which replaces its photos, if there is one."""
         return _existing(self.folder / "arrays.npz")
 
     @property
     def is_annotated(self) -> bool:
+        """Says whether its preset takes the targets from annotations, and not from an encoder."""
         return "annotated" in preset_flags(self.name)
 
     @property
     def has_image_annotations(self) -> bool:
+        """Says whether it is present as photos that each have their own annotations."""
         return self.is_annotated and not self.arrays and (self.folder / "images.txt").exists()
 
     @property
     def _validity(self) -> Path | None:
+        """Finds its validity table in `banks/`: the first by name, if there are several."""
         return min(self.data.glob(f"banks/{self.name}_*.valid.csv"), default=None)
 
     @property
     def need(self) -> Need:
+        """Says whether the data set and its bank are present, and how to supply them."""
         how = f"Put its photos, in class folders, in {self.folders[0]}/ under --data"
         if self.name in _ATTRIBUTES:
             how += ", with the files of attributes that they come with"
@@ -78,6 +89,7 @@ class DataSet:
         return Need(self.title, present, f"{how}. Or give {self.folders[0]}/arrays.npz.")
 
     def _tables(self, workdir: Path) -> Tables:
+        """Finds the data set's tables, or writes them into `workdir` from its attribute files."""
         if self.name not in _ATTRIBUTES:
             assert self._validity is not None
             concepts = self._validity.with_suffix("").with_suffix(".txt")
@@ -91,6 +103,7 @@ class DataSet:
         return Tables(files["concepts"], files["validity"], annotations, *others)
 
     def _photos(self, test_list: Path | None) -> PhotoSet:
+        """Lists the data set's photos with their labels, divided into training and test photos."""
         root = _existing(self.folder / "images", self.folder / "JPEGImages") or self.folder
         train, test = benchmark.split_photos(root, None, test_list)
         classes, names = folder_classes(train), self.data / "banks" / f"{self.name}.classes.txt"
@@ -105,7 +118,10 @@ class DataSet:
     def opened(
         self, workdir: Path, extractor: Extractor, encoder: LazyEncoder
     ) -> benchmark.Benchmark:
-        """From photos, it trains the paper's black box on the frozen encoder."""
+        """Opens the data set as a benchmark, from its arrays or else from its photos.
+
+        From photos, it trains the paper's black box on the frozen encoder.
+        """
         preset = preset_flags(self.name)
         threshold = float(preset.get("validity_threshold", 0))
         if self.arrays:
@@ -126,17 +142,24 @@ class DataSet:
         )
         return benchmark.from_photos(inputs, extractor, encoder)
 
-    def test_photos(self, own: benchmark.Benchmark) -> dict[int, Path]:
-        """By row. Arrays may name some as `test_files`, within the folder's `test/`."""
+    def test_photos(self, opened: benchmark.Benchmark) -> dict[int, Path]:
+        """Returns the file of each of the benchmark's test images that has one, by row.
+
+        Arrays may name some as `test_files`, within the folder or its `test/`. Those are not used
+        if the benchmark is a sample of the arrays, since its rows then differ.
+        """
         if not self.arrays:
-            return {row: photo.path for row, photo in enumerate(own.photos[1])}
+            return {row: photo.path for row, photo in enumerate(opened.photos[1])}
         with np.load(self.arrays) as arrays:
-            names = arrays["test_files"].tolist() if "test_files" in arrays and not own.note else []
+            names = (
+                arrays["test_files"].tolist() if "test_files" in arrays and not opened.note else []
+            )
         paths = (_existing(self.folder / name, self.folder / "test" / name) for name in names)
         return {row: path for row, path in enumerate(paths) if path and path.is_file()}
 
 
 def data_sets(data: Path) -> dict[str, DataSet]:
+    """Returns the paper's six data sets within the folder `data`, by name."""
     rows = (
         ("cifar10", "CIFAR-10", 10, ("cifar10",)),
         ("cifar100", "CIFAR-100", 100, ("cifar100",)),

@@ -1,4 +1,4 @@
-"""A paper's table or figure: what it needs, and what came of running it."""
+"""Represents a paper's table or figure: what it needs, and what came of running it."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -41,25 +41,29 @@ class PaperItem(NamedTuple):
 
 
 def _spellings(number: str) -> set[str]:
-    kind, _, own = number.lower().replace(".", "").partition(" ")
-    return {own, kind + own, kind[:3] + own}
+    """Returns the short names that select an item: "4", "figure4" and "fig4" for "Figure 4"."""
+    kind, _, label = number.lower().replace(".", "").partition(" ")
+    return {label, kind + label, kind[:3] + label}
 
 
 def chosen(items: Sequence[PaperItem], names: Iterable[str] | None) -> list[PaperItem]:
-    """By names such as "Table A.1", "fig4" or "S8", in the paper's order."""
+    """Selects items by names such as "Table A.1", "fig4" or "S8", in the paper's order.
+
+    Without names, it returns all the items.
+    """
     wanted = set()
     for name in names or ():
         key = re.sub(r"[\W_]", "", name.lower())
-        found = [item.number for item in items if key in _spellings(item.number)]
-        if len(found) != 1:
-            options = ", ".join(found or (item.number for item in items))
+        matches = [item.number for item in items if key in _spellings(item.number)]
+        if len(matches) != 1:
+            options = ", ".join(matches or (item.number for item in items))
             raise ValueError(f"--only={name} must name one of {options}.")
-        wanted.update(found)
+        wanted.update(matches)
     return [item for item in items if item.number in wanted or not wanted]
 
 
 def tried(what: str, how: str, load: Callable[[], object]) -> Need:
-    """Whether a pretrained model can be had."""
+    """Tries to load a pretrained model, and returns a `Need` that says whether that worked."""
     try:
         load()
     except (OSError, ValueError) as error:
