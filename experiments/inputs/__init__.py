@@ -1,1 +1,1 @@
-"""Reading what users bring: photos, folders, lists, tables and arrays."""
+"""Reads what users bring: photos, folders, lists, tables and arrays."""

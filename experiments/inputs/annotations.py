@@ -1,4 +1,4 @@
-"""What people or models have said about concepts: per image, and per class."""
+"""Reads what people or models have said about concepts, per image and per class."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -40,7 +40,11 @@ class Annotations(NamedTuple):
     by_class: bool
 
     def of(self, photos: Sequence[Photo]) -> np.ndarray:
-        """(photos, concepts). An image's row is the longest ending of its path that is listed."""
+        """Returns the photos' annotations, as (photos, concepts).
+
+        A photo's row is that of its class folder, or of the longest ending of its path that is
+        listed.
+        """
         values = []
         for photo in photos:
             folder = class_key(photo.folder or "")
@@ -52,7 +56,10 @@ class Annotations(NamedTuple):
 
 
 def _value_columns(table: TextTable, keys: Collection[int | None]) -> list[int]:
-    """Those that hold numbers, other than ids and the like. The rest are reported."""
+    """Returns the columns that hold numbers, other than `keys`, ids and the like.
+
+    The columns that are left out are reported.
+    """
     named = [i for i, name in enumerate(table.header) if name and i not in keys]
     headings = [name_key(name) for name in table.header]
     ids = {i for i in named if headings[i] in _BOOKKEEPING or ID_COLUMN.fullmatch(headings[i])}
@@ -66,6 +73,7 @@ def _value_columns(table: TextTable, keys: Collection[int | None]) -> list[int]:
 
 
 def read_annotations(path: PathLike) -> Annotations:
+    """Reads a table with a column of images or of classes, and a column for each concept."""
     table = find_table(path, (*IMAGE_COLUMNS, *CLASS_COLUMNS), min_columns=2)
     if table is None:
         raise ValueError(f"{path} needs a header with 'image' or 'class', then the concepts.")
@@ -90,13 +98,14 @@ def read_annotations(path: PathLike) -> Annotations:
 
 
 class Validity(NamedTuple):
-    """Which concepts hold for which classes, and the classes that X-Factuality scores."""
+    """A record of which concepts hold for which classes, and which classes X-Factuality scores."""
 
     valid: np.ndarray  # (classes, concepts)
     scored: np.ndarray  # (classes,)
 
 
 def _validity_table(path: PathLike) -> TextTable:
+    """Reads a table of classes and concepts from CSV, or from JSON that maps one to the other."""
     if Path(path).suffix.lower() != ".json":
         table = find_table(path, CONCEPT_COLUMNS, min_columns=2)
         if table is None:
@@ -115,6 +124,7 @@ def _validity_table(path: PathLike) -> TextTable:
 
 
 def validity_entries(path: PathLike) -> Iterator[tuple[str, str, float]]:
+    """Yields each row's class, concept and weight. Without a column of weights, each is 1."""
     table = _validity_table(path)
     label, concept = table.column(CLASS_COLUMNS), table.column(CONCEPT_COLUMNS)
     if label is None or concept is None:

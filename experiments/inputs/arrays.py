@@ -1,4 +1,7 @@
-"""Named arrays in a file, in a folder of files or shards, or in memory. Large ones stay on disk."""
+"""Reads named arrays from a file, a folder of files or shards, or memory.
+
+Large arrays stay on disk.
+"""
 
 import dataclasses
 import os
@@ -44,10 +47,15 @@ class _ArrayShard:
             return archive[self.member]
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        """Reads some rows through a memory map, which lasts only for this call."""
         return np.memmap(self.path, self.dtype, "r", self.offset or 0, self.shape)[rows]
 
 
 def _part(file: IO[bytes], path: Path, member: str | None, start: int | None) -> _ArrayShard:
+    """Reads an array's .npy header from an open file, without loading its values.
+
+    `start` is where the array begins in the file at `path`, or `None` if it is compressed.
+    """
     reader = np.lib.format
     is_first = reader.read_magic(file) == (1, 0)
     header = reader.read_array_header_1_0 if is_first else reader.read_array_header_2_0
@@ -60,21 +68,24 @@ def _part(file: IO[bytes], path: Path, member: str | None, start: int | None) ->
 
 
 def _members(path: Path) -> dict[str, _ArrayShard]:
+    """Reads the header of each array in an .npz file, by the array's name."""
     parts = {}
     with zipfile.ZipFile(path) as archive, path.open("rb") as raw:
         for info in archive.infolist():
             raw.seek(info.header_offset + 26)  # to the lengths of its name and its extras
             start = info.header_offset + 30 + sum(struct.unpack("<HH", raw.read(4)))
-            key, plain = (
-                info.filename.removesuffix(".npy"),
-                info.compress_type == zipfile.ZIP_STORED,
-            )
+            key = info.filename.removesuffix(".npy")
+            is_uncompressed = info.compress_type == zipfile.ZIP_STORED
             with archive.open(info) as file:
-                parts[key] = _part(file, path, key, start if plain else None)
+                parts[key] = _part(file, path, key, start if is_uncompressed else None)
     return parts
 
 
 def _parts_of(path: Path) -> dict[str, _ArrayShard]:
+    """Lists the arrays in an .npz or .npy file, by name.
+
+    An .npy file's array is named after the file, without a shard's number.
+    """
     try:
         if path.suffix != ".npy":
             return _members(path)
@@ -98,11 +109,13 @@ class RowsOnDisk:
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         result = np.empty((len(rows), *self.shape[1:]), np.float32)
-        owners = np.searchsorted(self._starts, rows, "right") - 1
-        for owner in np.unique(owners):
-            own = np.flatnonzero(owners == owner)
-            for some in np.split(own, range(_ROWS_PER_MAPPING, len(own), _ROWS_PER_MAPPING)):
-                result[some] = self._parts[owner][rows[some] - self._starts[owner]]
+        shards = np.searchsorted(self._starts, rows, "right") - 1
+        for shard in np.unique(shards):
+            positions = np.flatnonzero(shards == shard)
+            for batch in np.split(
+                positions, range(_ROWS_PER_MAPPING, len(positions), _ROWS_PER_MAPPING)
+            ):
+                result[batch] = self._parts[shard][rows[batch] - self._starts[shard]]
         if not np.isfinite(result).all():
             row = rows[~np.isfinite(result).all(axis=1)][0]
             raise ValueError(f"{self._name} holds NaN or infinite values in row {row}.")
@@ -110,13 +123,18 @@ class RowsOnDisk:
 
     @property
     def key(self) -> str:
-        """From the files' sizes and times, and some rows: reading all would double the wait."""
+        """Returns a cache key, from the shape, the files' sizes and times, and a sample of rows.
+
+        Reading every row would double the wait.
+        """
         stats = [part.path.stat() for part in self._parts if isinstance(part, _ArrayShard)]
         rows = self[np.linspace(0, len(self) - 1, 64).astype(int)]
         return digest(self.shape, [(stat.st_size, stat.st_mtime_ns) for stat in stats], rows)
 
 
 class Arrays:
+    """The named arrays of a file, a folder or a mapping. Each is loaded when it is asked for."""
+
     def __init__(self, source: PathLike | Mapping[str, Any]):
         self._parts: dict[str, list[Any]] = defaultdict(list)
         if not isinstance(source, str | os.PathLike):
@@ -132,7 +150,8 @@ class Arrays:
     def __contains__(self, key: str) -> bool:
         return key in self._parts
 
-    def _found(self, key: str) -> list[Any]:
+    def _checked_parts(self, key: str) -> list[Any]:
+        """Returns an array's shards. Raises if they are missing, bfloat16 or unequally wide."""
         if key not in self:
             raise ValueError(f"{self.name}: {key!r} is missing; found {', '.join(self._parts)}.")
         parts = self._parts[key]
@@ -146,6 +165,7 @@ class Arrays:
         return parts
 
     def _loaded(self, key: str, part: Any) -> Any:
+        """Loads a shard from its file. An array that is already in memory is returned as it is."""
         if not isinstance(part, _ArrayShard):
             return part
         if part.nbytes > _MOST_UNPACKED:
@@ -161,14 +181,21 @@ class Arrays:
             ) from error
 
     def shared(self, key: str) -> Any:
-        """What is not by image, such as the head. Shards may repeat it."""
-        first, *others = (self._loaded(key, part) for part in self._found(key))
+        """Returns an array that has no row per image, such as the head.
+
+        Shards may repeat it, but their copies must be equal.
+        """
+        first, *others = (self._loaded(key, part) for part in self._checked_parts(key))
         if not all(np.array_equal(first, other) for other in others):
             raise ValueError(f"{self.name}: {key!r} differs between the files.")
         return first
 
     def numbers(self, key: str, by_image: bool) -> np.ndarray | RowsOnDisk:
-        parts = self._found(key)
+        """Returns an array as finite floats, with its shards joined if it is `by_image`.
+
+        A large, uncompressed matrix with a row per image stays on disk.
+        """
+        parts = self._checked_parts(key)
         on_disk = all(isinstance(part, _ArrayShard | np.memmap) for part in parts)
         if by_image and on_disk and sum(part.nbytes for part in parts) > LARGE:
             packed = [isinstance(part, _ArrayShard) and part.offset is None for part in parts]

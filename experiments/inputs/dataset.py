@@ -1,4 +1,4 @@
-"""A data set's photos, labels and splits. They are resolved once, and every pipeline gets this."""
+"""Holds a data set's photos, labels and splits, which are resolved once for every pipeline."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from .labels import Reading
 
 @dataclasses.dataclass(frozen=True)
 class PhotoSet:
-    """The training photos come first."""
+    """A data set's photos, each with its label and its split. The training photos come first."""
 
     source: str  # the folder or table that was given
     photos: list[Photo]
@@ -23,7 +23,7 @@ class PhotoSet:
     classes: Classes
     outputs: list[int]  # each class's output in the whole model
     labels: np.ndarray  # positions among `classes`, or UNLABELLED
-    test_source: str | None = None  # if the test photos were given apart
+    test_source: str | None = None  # if the test photos were given separately
 
     @classmethod
     def labelled(
@@ -34,7 +34,7 @@ class PhotoSet:
         reading: Reading,
         test_source: str | None = None,
     ) -> "PhotoSet":
-        """Among all of a model's classes."""
+        """Builds a set whose photos are labelled by `reading`, among all of a model's classes."""
         photos = train + test
         is_test = np.arange(len(photos)) >= len(train)
         classes, labels = reading.classes, reading.labels(photos)
@@ -44,7 +44,7 @@ class PhotoSet:
     def to_explain(
         cls, source: str, photos: list[Photo], classes: Classes, labels: np.ndarray
     ) -> "PhotoSet":
-        """All count as test photos."""
+        """Builds a set of photos to explain, which all count as test photos."""
         return cls(
             source, photos, np.ones(len(photos), bool), classes, [*range(len(classes))], labels
         )
@@ -57,6 +57,7 @@ class PhotoSet:
         return paths_of(self.photos)
 
     def take(self, rows: Sequence[int] | np.ndarray) -> "PhotoSet":
+        """Returns a set of only the photos at these positions."""
         rows = np.asarray(rows, int)
         photos = [self.photos[row] for row in rows]
         return dataclasses.replace(
@@ -72,14 +73,18 @@ class PhotoSet:
         return self.take(np.flatnonzero(self.is_test))
 
     def sample(self, limit: int | None) -> "PhotoSet":
-        """At most so many, evenly spread."""
+        """Returns at most `limit` of the photos, evenly spaced."""
         return self.take(spread(range(len(self)), limit))
 
     def shard(self, index: int, count: int) -> "PhotoSet":
+        """Returns shard `index` of `count`, which has every `count`th photo."""
         return self.take(shard_of(range(len(self)), index, count))
 
     def own_classes(self) -> list[int] | None:
-        """Those of the labels, if every training photo has one and the model has more."""
+        """Returns the classes that occur among the labels, if the model has more than those.
+
+        Returns `None` if a training photo has no label, or if fewer than two classes occur.
+        """
         seen = sorted(set(self.labels.tolist()) - {UNLABELLED})
         if UNLABELLED in self.train.labels or not 1 < len(seen) < len(self.classes):
             return None
@@ -88,7 +93,10 @@ class PhotoSet:
         return seen
 
     def among(self, wanted: ClassChoice | None, logits: int) -> "PhotoSet":
-        """With only some classes of a model with so many logits. Other photos lose their labels."""
+        """Restricts the set to the wanted classes. Photos of other classes lose their labels.
+
+        `logits` is how many logits the model has.
+        """
         classes, outputs = self.classes.chosen(wanted, logits)
         labels = positions_among(outputs, self.labels.tolist())
         return dataclasses.replace(self, classes=classes, outputs=outputs, labels=labels)

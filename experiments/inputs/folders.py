@@ -1,4 +1,4 @@
-"""Photos in folders or listed in a table: flat, by class, or split for training and test."""
+"""Lists the photos of a folder or a table, which may be flat, by class, or split for testing."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -22,6 +22,8 @@ _SPLIT = re.compile(
 
 
 class Photo(NamedTuple):
+    """One photo's file and name, with its label and split as the user gave them."""
+
     path: Path
     name: str  # the path within the folder that was given
     folder: str | None  # its class's name: the class folder, if it lies in one
@@ -35,12 +37,15 @@ class Photo(NamedTuple):
 
 
 class Splits(NamedTuple):
+    """A data set's photos, divided into those for training, those for testing and the rest."""
+
     train: list[Photo]
     test: list[Photo]
     unused: list[str]  # the names of the others
 
 
 def check_label(label: Label, photo: str) -> None:
+    """Raises if a photo's label could not be read as a class."""
     if label.unclear:
         raise ValueError(
             f"The label of photo {photo} is {label.unclear}, which is no class. Give a name, a "
@@ -49,7 +54,7 @@ def check_label(label: Label, photo: str) -> None:
 
 
 def in_number_order(name: str) -> str:
-    """A sort key that puts "part-2" before "part-10"."""
+    """Returns a sort key that puts "part-2" before "part-10"."""
     return re.sub(r"\d+", lambda number: number[0].zfill(20), name.lower())
 
 
@@ -58,18 +63,20 @@ def paths_of(photos: Iterable[Photo]) -> list[Path]:
 
 
 def shard_of(items: Sequence[Any], index: int, count: int) -> Sequence[Any]:
+    """Returns shard `index` of `count`, which has every `count`th item."""
     if not 0 <= index < count:
         raise ValueError(f"The shard index must lie from 0 to {count - 1}, not {index}.")
     return items[index::count]
 
 
 def _role(name: str) -> str | None:
-    found = _SPLIT.fullmatch(name)
-    return found and found.lastgroup
+    """Returns "train", "test" or "validation" if a name is that of such a split, or else `None`."""
+    match = _SPLIT.fullmatch(name)
+    return match and match.lastgroup
 
 
 def class_folders(names: Sequence[str]) -> list[str | None]:
-    """The class folder of each photo, from the photos' paths within their folder."""
+    """Returns the class folder of each photo, from the photos' paths within their folder."""
     paths = [name.split("/") for name in names]
     # An unpacked archive wraps the class folders in one more folder.
     depth = 0
@@ -79,7 +86,11 @@ def class_folders(names: Sequence[str]) -> list[str | None]:
 
 
 def _are_splits(folders: set[str]) -> bool:
-    """ "train" and "bullet train" are also vehicles: alone, or beside others, they are classes."""
+    """Says whether the folders of one level are splits rather than classes.
+
+    "train" and "bullet train" are also vehicles, so one such name among other folders is a class. A
+    "train" that is the only folder is a split.
+    """
     roles = {_role(name) for name in folders}
     if len(roles - {None}) < 2:
         return len(folders) == 1 and roles == {"train"}
@@ -87,7 +98,7 @@ def _are_splits(folders: set[str]) -> bool:
 
 
 def _split_depth(paths: Sequence[list[str]]) -> int | None:
-    """The level of the splits' folders, which may lie above or below the classes'."""
+    """Finds the level of the splits' folders, which may lie above or below the classes'."""
     for depth in range(max(map(len, paths)) - 1):
         folders = {parts[depth] for parts in paths if len(parts) > depth + 1}
         if _are_splits(folders):
@@ -95,11 +106,12 @@ def _split_depth(paths: Sequence[list[str]]) -> int | None:
     return None
 
 
-def _in_folders(found: Sequence[Item]) -> dict[str | None, list[Photo]]:
-    paths = [(item.name or "").split("/") for item in found]
+def _in_folders(listed: Sequence[Item]) -> dict[str | None, list[Photo]]:
+    """Groups a folder's photos by split, and gives each the class folder that it lies in."""
+    paths = [(item.name or "").split("/") for item in listed]
     depth, groups = _split_depth(paths), {}  # type: ignore[var-annotated]
     wrapped = depth is not None and len({tuple(parts[:depth]) for parts in paths}) == 1
-    for item, parts in zip(found, paths, strict=True):
+    for item, parts in zip(listed, paths, strict=True):
         split = None
         if depth is not None and len(parts) > depth + 1:
             split, parts = parts[depth], ([] if wrapped else parts[:depth]) + parts[depth + 1 :]
@@ -111,27 +123,31 @@ def _in_folders(found: Sequence[Item]) -> dict[str | None, list[Photo]]:
 
 
 def _items(path: PathLike) -> list[Item]:
-    """A folder may hold work folders, whose pictures are no input."""
+    """Lists the images of a table, a folder or a single file.
+
+    A folder may hold work folders, so the pictures that coe-jax wrote are left out.
+    """
     if is_table(path):
         return list(read_manifest(Path(absolute(path))))
     if not Path(absolute(path)).is_dir():
         return list(items(path))
-    found = [item for item in items(path) if not is_our_picture(item.picture)]
-    if not found:
+    images = [item for item in items(path) if not is_our_picture(item.picture)]
+    if not images:
         raise ValueError(f"{path} holds no images but those that coe-jax has written.")
-    return found
+    return images
 
 
-def _by_split(path: PathLike, found: Sequence[Item]) -> dict[str | None, list[Photo]]:
+def _by_split(path: PathLike, listed: Sequence[Item]) -> dict[str | None, list[Photo]]:
+    """Groups the images of a folder or a table by split, under `None` where they have none."""
     if not is_table(path):
-        return _in_folders(found)
-    if not any(item.picture.exists() for item in found):
+        return _in_folders(listed)
+    if not any(item.picture.exists() for item in listed):
         raise FileNotFoundError(
-            f"None of the photos in {path} exists, such as {found[0].picture}. A path there is "
+            f"None of the photos in {path} exists, such as {listed[0].picture}. A path there is "
             "absolute, or relative to that file."
         )
     groups: dict[str | None, list[Photo]] = {}
-    for item in found:
+    for item in listed:
         check_label(item.label, item.name or "")
         photo = Photo(item.picture, item.name or "", *item.label[:3])
         groups.setdefault(item.split, []).append(photo)
@@ -139,14 +155,17 @@ def _by_split(path: PathLike, found: Sequence[Item]) -> dict[str | None, list[Ph
 
 
 def list_photos(path: PathLike) -> list[Photo]:
-    """Every photo of a folder or a table, in order; `path` may also be one photo."""
-    found = _items(path)
-    photos = {photo.path: photo for group in _by_split(path, found).values() for photo in group}
-    return [photos[item.picture]._replace(name=item.name or "") for item in found]
+    """Lists every photo of a folder or a table, in order. `path` may also be one photo."""
+    listed = _items(path)
+    photos = {photo.path: photo for group in _by_split(path, listed).values() for photo in group}
+    return [photos[item.picture]._replace(name=item.name or "") for item in listed]
 
 
 def list_splits(path: PathLike, test_path: PathLike | None = None) -> Splits:
-    """Without splits, all are training photos. `test_path` takes the place of its test splits."""
+    """Divides the photos of a folder or a table into training and test photos.
+
+    Without splits, all are training photos. `test_path` takes the place of any test splits.
+    """
     groups = {
         split: [photo._replace(split=split) for photo in photos]
         for split, photos in _by_split(path, _items(path)).items()

@@ -1,4 +1,4 @@
-"""The one resolver of labels: from folders, tables and data sets to a model's outputs.
+"""Resolves labels from folders, tables and data sets to a model's outputs. No other module does.
 
 Where labels can be read in several ways, all are listed, for a test on the photos to choose from.
 """
@@ -17,11 +17,14 @@ _SHOWN = 5  # names, in a message
 
 
 class PhotoLabel(NamedTuple):
+    """A photo's label as the user gave it: a name, a number, or both."""
+
     name: str | None
     number: int | None  # as a data set returns it, or as a table has it
 
     @classmethod
     def of(cls, photo: Photo) -> "PhotoLabel | None":
+        """Returns a photo's label, or `None` if it has none."""
         return cls(photo.folder, photo.output) if photo.has_class else None
 
     def __str__(self) -> str:
@@ -29,6 +32,7 @@ class PhotoLabel(NamedTuple):
 
     @property
     def value(self) -> int | None:
+        """Returns the label's number, or else its name as a number if that is all digits."""
         if self.number is None and str(self).isdecimal():
             return int(str(self))
         return self.number
@@ -43,11 +47,12 @@ class Reading(NamedTuple):
     names_outputs: bool = False  # the classes have no names but these labels
 
     def labels(self, photos: Iterable[Photo]) -> np.ndarray:
-        found = (self.outputs.get(PhotoLabel.of(photo) or _NONE, UNLABELLED) for photo in photos)
-        return np.fromiter(found, np.int64)
+        """Returns the output of each photo's label, or UNLABELLED."""
+        outputs = (self.outputs.get(PhotoLabel.of(photo) or _NONE, UNLABELLED) for photo in photos)
+        return np.fromiter(outputs, np.int64)
 
     def moved(self, to: Mapping[int, int]) -> "Reading":
-        """With each output's labels at another output."""
+        """Returns the reading in which the labels of each output `o` belong to `to[o]` instead."""
         outputs = {label: to[output] for label, output in self.outputs.items()}
         if not self.names_outputs:
             return self._replace(outputs=outputs)
@@ -58,6 +63,7 @@ class Reading(NamedTuple):
 
     @property
     def text(self) -> str:
+        """Returns a sentence that tells the user how the labels were matched."""
         if self.names_outputs:
             order = _first(self.classes.names)
             return f"The outputs are named after the photos' classes, in the order {order}."
@@ -70,15 +76,20 @@ _NONE = PhotoLabel(None, None)
 
 
 def _first(names: Sequence[str]) -> str:
+    """Joins the first few names for a message, with "…" if there are more."""
     return ", ".join([*names[:_SHOWN], "…"] if len(names) > _SHOWN else names)
 
 
 def distinct_labels(photos: Iterable[Photo]) -> list[PhotoLabel]:
+    """Lists the different labels of the photos, sorted as text."""
     return sorted({label for photo in photos if (label := PhotoLabel.of(photo))}, key=str)
 
 
 def _flagged(photo: Photo, classes: int, chosen: int | None) -> int:
-    """The class that a vector of zeros and ones stands for."""
+    """Returns the class that a photo's vector of zeros and ones stands for.
+
+    If one label was `chosen` among several, the class is that label's flag.
+    """
     flags = photo.flags or ()
     if chosen is not None and chosen < len(flags):
         return flags[chosen]
@@ -91,7 +102,10 @@ def _flagged(photo: Photo, classes: int, chosen: int | None) -> int:
 
 
 def with_plain_numbers(photos: Sequence[Photo], classes: int, chosen: int | None) -> list[Photo]:
-    """Vectors become numbers, and a negative number no label. `chosen` is that of `multi_label`."""
+    """Turns each vector of flags into a class's number, and a negative number into no label.
+
+    `chosen` is the position of the label that `multi_label` names.
+    """
     if {photo.output for photo in photos} == {-1, 1}:
         raise ValueError(
             "The labels are -1 and 1, and -1 may be a class or mean that there is no label. Give "
@@ -107,7 +121,11 @@ def with_plain_numbers(photos: Sequence[Photo], classes: int, chosen: int | None
 
 
 def _by_number(classes: Classes, labels: Sequence[PhotoLabel]) -> list[dict[PhotoLabel, int]]:
-    """As they are; in their order; counted from 1; and sorted as text, as torchvision does."""
+    """Lists the ways in which numeric labels could map to outputs, the likeliest first.
+
+    The numbers may be the outputs themselves, give only their order, count from 1, or be sorted as
+    text, as torchvision does. Ways that lead outside the model's outputs are left out.
+    """
     values, count = {label: label.value or 0 for label in labels}, len(classes)
     numbers = sorted(set(values.values()))
     are_names = all(label.number is None for label in labels)
@@ -117,22 +135,31 @@ def _by_number(classes: Classes, labels: Sequence[PhotoLabel]) -> list[dict[Phot
     options.append({label: value - 1 for label, value in values.items()})
     if len(labels) == count and are_names:
         options.append({label: position for position, label in enumerate(labels)})
-    return [one for one in options if min(one.values()) >= 0 and max(one.values()) < count]
+    return [
+        option for option in options if min(option.values()) >= 0 and max(option.values()) < count
+    ]
 
 
 def _numbers_decide(classes: Classes, labels: Sequence[PhotoLabel]) -> bool:
-    """A data set of cats and dogs numbers them 0 and 1, which ImageNet gives to two fish."""
+    """Says whether the labels may be matched to outputs by their numbers.
+
+    They may not where their names suggest otherwise: a data set of cats and dogs numbers them 0 and
+    1, which ImageNet gives to two fish.
+    """
     if any(label.value is None for label in labels):
         return False
     worded = [label for label in labels if not str(label).isdecimal()]
-    matches = [(label, found) for label in worded if (found := classes.by_name(str(label)))]
-    if not all(label.number in found for label, found in matches):
+    matches = [(label, outputs) for label in worded if (outputs := classes.by_name(str(label)))]
+    if not all(label.number in outputs for label, outputs in matches):
         return False
     return bool(matches or not worded or not any(classes.aliases) or len(labels) == len(classes))
 
 
 def _by_name(classes: Classes, labels: Sequence[PhotoLabel]) -> dict[PhotoLabel, int]:
-    """Those that match none are reported and left out."""
+    """Matches labels to outputs by name, or by number where a label has no name.
+
+    Labels that match no output are reported and left out.
+    """
     known = {label: label.number if label.name is None else label.name for label in labels}
     outputs = {
         label: classes.index(name)
@@ -148,6 +175,7 @@ def _by_name(classes: Classes, labels: Sequence[PhotoLabel]) -> dict[PhotoLabel,
 def _report(
     unmatched: Sequence[PhotoLabel], labels: Sequence[PhotoLabel], classes: Classes
 ) -> None:
+    """Warns that some labels match no class, so that their photos count as unlabelled."""
     assume(
         f"{len(unmatched)} of {len(labels)} folders or labels match none of the model's "
         f"{len(classes)} classes ({_first([*map(str, unmatched)])}), so their images count as "
@@ -156,21 +184,25 @@ def _report(
 
 
 def _distinct(options: Iterable[dict[PhotoLabel, int]]) -> list[dict[PhotoLabel, int]]:
-    return list({tuple(one.items()): one for one in options}.values())
+    """Drops repeated ways to match the labels, and keeps the order of the rest."""
+    return list({tuple(option.items()): option for option in options}.values())
 
 
 def readings(
     classes: Classes, labels: Sequence[PhotoLabel], settled: Mapping[str, int] | None = None
 ) -> list[Reading]:
-    """The likeliest first. `settled` has the outputs that an earlier test found."""
+    """Lists the ways in which the labels could be matched to outputs, the likeliest first.
+
+    `settled` has the outputs that an earlier test found.
+    """
     named = {label: classes.by_name(label.name or "") for label in labels}
     strays = [label for label in labels if label.value is None and not named[label]]
     if strays and (others := [label for label in labels if label not in strays]):
         _report(strays, labels, classes)
         return readings(classes, others, settled)
     numbered = bool(labels) and all(label.number is not None for label in labels)
-    if all(len(found) == 1 for found in named.values()):
-        options = [{label: found[0] for label, found in named.items()}]
+    if all(len(matches) == 1 for matches in named.values()):
+        options = [{label: matches[0] for label, matches in named.items()}]
         if numbered and len(labels) == len(classes):
             options = _distinct(options + _by_number(classes, labels)[:1])
         is_assumed = len(options) > 1
@@ -194,7 +226,10 @@ def readings(
 def orders(
     count: int, labels: Sequence[PhotoLabel], known: Sequence[str] | None
 ) -> list[list[str]]:
-    """Names for outputs that have none, the likeliest first. `known` is the order used so far."""
+    """Lists the orders in which labels could name a model's unnamed outputs, the likeliest first.
+
+    `count` is the number of outputs, and `known` is the order used so far.
+    """
     known = list(known) if known and len(known) == count else None
     names = sorted({label.name for label in labels if label.name})
     if len(names) != count or (known and sorted(known) != names):
@@ -203,12 +238,12 @@ def orders(
         is_plain = all(str(label.number) == label.name for label in labels)
         in_order = sorted(labels, key=lambda label: label.number or 0)
         return [] if is_plain else [[*map(str, in_order)]]
-    found = [known or names, names, sorted(names, key=in_number_order)]
-    return [*map(list, dict.fromkeys(map(tuple, found)))]
+    candidates = [known or names, names, sorted(names, key=in_number_order)]
+    return [*map(list, dict.fromkeys(map(tuple, candidates)))]
 
 
 def is_numbered(labels: Sequence[PhotoLabel]) -> bool:
-    """Whether each has a number, and one of its own."""
+    """Says whether every label has a number that no other label has."""
     numbers = {label.number for label in labels}
     return None not in numbers and len(numbers) == len(labels) > 0
 
@@ -219,7 +254,11 @@ def given_labels(
     label: str | int | None,
     settled: Mapping[str, int] | None = None,
 ) -> np.ndarray:
-    """For photos to explain: `label`, or their own, or the folder that they all lie in."""
+    """Returns the label of each photo to explain, as an output or UNLABELLED.
+
+    That is `label` if it is given; or else the photo's own; or else the class that is named by the
+    folder that they all lie in.
+    """
     if label is not None:
         return np.full(len(photos), classes.index(label))
     folders = {photo.path.parent.name for photo in photos}
@@ -229,7 +268,7 @@ def given_labels(
             assume(reading.text)
         return reading.labels(photos)
     # A folder called "12" is more often a date or a batch than an output.
-    found = classes.by_name(folder := min(folders)) if len(folders) == 1 else []
-    if len(folders) == 1 and not found and folder in (settled or {}):
-        found = [(settled or {})[folder]]
-    return np.full(len(photos), found[0] if len(found) == 1 else UNLABELLED)
+    outputs = classes.by_name(folder := min(folders)) if len(folders) == 1 else []
+    if len(folders) == 1 and not outputs and folder in (settled or {}):
+        outputs = [(settled or {})[folder]]
+    return np.full(len(photos), outputs[0] if len(outputs) == 1 else UNLABELLED)

@@ -1,4 +1,4 @@
-"""Lists of concepts and of classes, from text, CSV or JSON."""
+"""Reads lists of concepts and of classes, from text, CSV or JSON."""
 
 import os
 import re
@@ -25,7 +25,7 @@ Names = PathLike | Sequence[str]
 MAX_CONCEPTS = 100_000
 MAX_NAME_LENGTH = 500
 CONCEPT_COLUMNS = ("concept", "concepts", "attribute", "attributes")
-# Over a single column, these are no names.
+# At the top of a single column, these words are a header and not the first name.
 _ANY_HEADING = (
     *("name", "names", "word", "words", "term", "terms", "phrase", "phrases", "keyword"),
     *("keywords", "category", "categories", "description", "descriptions"),
@@ -39,7 +39,10 @@ SYNSET = re.compile(r"n\d{8}")
 
 
 def _in_order(path: PathLike, numbers: Sequence[Any], names: list[Any]) -> list[Any]:
-    """Classes by their numbers, which may start at 0 or 1."""
+    """Sorts classes by their numbers, which may start at 0 or 1.
+
+    The order stays as it is unless all the numbers are whole. Gaps and repeats are errors.
+    """
     if not all(_WHOLE.fullmatch(str(number)) for number in numbers):
         return names
     positions = [int(re.split(r"[.,]", str(number))[0]) for number in numbers]
@@ -53,12 +56,16 @@ def _in_order(path: PathLike, numbers: Sequence[Any], names: list[Any]) -> list[
 
 
 def _with_synset(item: Any) -> Any:
-    """A WordNet id and a name, as ImageNet's lists pair them, in one text."""
+    """Joins a pair of a WordNet id and a name, as in ImageNet's lists, into one text.
+
+    Any other item is returned as it is.
+    """
     paired = isinstance(item, list) and len(item) == 2 and SYNSET.fullmatch(str(item[0]))
     return " ".join(map(str, item)) if paired else item
 
 
 def _from_records(path: PathLike, data: list, columns: Collection[str], ordered: bool) -> list[Any]:
+    """Takes the names from a list of JSON objects, sorted by their ids if `ordered`."""
     records = [{name_key(key): value for key, value in item.items()} for item in data]
     keys = [key for key in records[0] if all(key in record for record in records)]
     texts = [key for key in keys if key in (*columns, "name") and isinstance(records[0][key], str)]
@@ -74,6 +81,10 @@ def _from_records(path: PathLike, data: list, columns: Collection[str], ordered:
 
 
 def _from_json(path: PathLike, data: Any, columns: Collection[str], ordered: bool) -> list[Any]:
+    """Takes the names from parsed JSON: a list, a map of numbers and names, or a nest of these.
+
+    Unless `ordered`, a map to lists of names is also read, as one list.
+    """
     if isinstance(data, dict):
         for key, value in data.items():
             nest = name_key(key) in (*columns, "id2label", "categories", "names")
@@ -96,14 +107,18 @@ def _from_json(path: PathLike, data: Any, columns: Collection[str], ordered: boo
 def _from_headerless(
     path: PathLike, text: str, columns: Collection[str], ordered: bool
 ) -> list[str]:
-    """One name a row, beside at most a number and a WordNet id."""
+    """Reads a table that has no named column: one name a row, with at most a number and an id.
+
+    The id is a WordNet id.
+    """
     rows = split_rows(path, text, "\t" if "\t" in text else max(",;", key=text.count))
     if all(len(row.cells) == 1 for row in rows):
         cells = [row.cells[0] for row in rows]
         listed = _without_heading(cells, (*columns, *_ANY_HEADING))
-        if cells[:1] == ["0"] and not any(map(str.isdecimal, cells[1:])):  # as pandas heads it
+        if cells[:1] == ["0"] and not any(map(str.isdecimal, cells[1:])):  # pandas' default header
             return cells[1:]
-        if listed == cells and cells and not ordered:  # the model's outputs count the classes
+        # A header among class names shows when they are counted against the model's outputs.
+        if listed == cells and cells and not ordered:
             first = f"The first line of {Path(path).name}, {cells[0]!r}, is taken as a name."
             assume(f"{first} If it is a header, make it {next(iter(columns))!r}.")
         return listed
@@ -111,10 +126,11 @@ def _from_headerless(
     for row in rows:
         numbers.append(next((cell for cell in row.cells if cell.isdecimal()), ""))
         names.append(_with_synset([cell for cell in row.cells if not cell.isdecimal()]))
-        beside = ordered or row.cells[0].isdecimal()  # a number after a concept may be anything
+        # A number after a concept may be anything, so there only a leading one is an id.
+        number_is_id = ordered or row.cells[0].isdecimal()
         if (
             len(row.cells) < 2
-            or not beside
+            or not number_is_id
             or (isinstance(names[-1], list) and len(names[-1]) != 1)
         ):
             wide = next(other for other in rows if len(other.cells) > 1)
@@ -127,6 +143,7 @@ def _from_headerless(
 
 
 def _from_table(path: PathLike, text: str, columns: Collection[str], ordered: bool) -> list[str]:
+    """Reads the names in a table's column, sorted by a column of ids if `ordered`."""
     table = find_table(path, columns, min_columns=2) or find_table(path, ["name"], min_columns=2)
     if table is None:
         return _from_headerless(path, text, columns, ordered)
@@ -150,8 +167,9 @@ def _from_table(path: PathLike, text: str, columns: Collection[str], ordered: bo
 
 
 def _without_heading(lines: list[str], columns: Collection[str]) -> list[str]:
+    """Drops a header among the first four lines, with the title above it and any repeats of it."""
     for position, line in enumerate(lines[:4]):
-        # Under a title, only a word that is hardly a name itself counts as the header.
+        # Under a title only the first two of `columns` count, since the others could be names.
         if name_key(line.rstrip(":")) in list(columns)[: 2 if position else None]:
             return [name for name in lines[position + 1 :] if name != line]
     return lines
@@ -159,11 +177,11 @@ def _without_heading(lines: list[str], columns: Collection[str]) -> list[str]:
 
 def _without_numbers(path: PathLike, lines: list[str], ordered: bool) -> list[str]:
     """Takes off a list's numbering, but not the numbers in "1 wheel" and "2 wheels"."""
-    found = [re.fullmatch(r"(\d+)([.):]?) (.+)", line) for line in lines]
-    if len(lines) < 3 or not all(found):
+    matches = [re.fullmatch(r"(\d+)([.):]?) (.+)", line) for line in lines]
+    if len(lines) < 3 or not all(matches):
         return lines
     numbers, marks, names = (
-        list(part) for part in zip(*(m.groups() for m in found if m), strict=True)
+        list(part) for part in zip(*(m.groups() for m in matches if m), strict=True)
     )
     counts = sorted(map(int, numbers))
     if counts[0] > 1 or counts != list(range(counts[0], counts[0] + len(lines))):
@@ -176,6 +194,7 @@ def _without_numbers(path: PathLike, lines: list[str], ordered: bool) -> list[st
 
 
 def _from_lines(path: PathLike, text: str, columns: Collection[str], ordered: bool) -> list[str]:
+    """Reads one name a line, without Markdown headings, a header, bullets or numbering."""
     lines = [line for line in map(tidy, text.split("\n")) if line]
     lines = [line for line in lines if not re.match(r"#+ |-{3,}$", line)]
     lines = _without_heading(lines, columns)
@@ -185,6 +204,7 @@ def _from_lines(path: PathLike, text: str, columns: Collection[str], ordered: bo
 
 
 def _from_file(path: PathLike, columns: Collection[str], ordered: bool) -> list[Any]:
+    """Reads the names in a file as JSON, a table or plain lines, by its suffix and its tabs."""
     suffix = Path(path).suffix.lower()
     if suffix == ".json":
         return _from_json(path, read_json(path), columns, ordered)
@@ -198,13 +218,20 @@ def _from_file(path: PathLike, columns: Collection[str], ordered: bool) -> list[
 
 
 def _check_count(where: str, names: Sequence[Any]) -> None:
-    """Before the slow work on each name. A header and a title may add a few lines."""
+    """Refuses far too many names, before the slow work on each of them.
+
+    A few more than the limit pass, since a header and a title may add lines.
+    """
     if len(names) > MAX_CONCEPTS and (count := len(set(map(str, names)))) > MAX_CONCEPTS + 10:
         raise ValueError(f"{where} has {count:,} names; the limit is {MAX_CONCEPTS:,}.")
 
 
 def read_names(source: Names, columns: Collection[str], ordered: bool = True) -> list[str]:
-    """The names in a list or a file; in a table, those under a header among `columns`."""
+    """Returns the tidied names in a list or a file.
+
+    In a table, they are those under a header among `columns`. With `ordered`, a name's position is
+    a model's output, so any numbers beside the names decide their order.
+    """
     if isinstance(source, str | os.PathLike):
         where, names = str(source), _from_file(source, columns, ordered)
     else:
@@ -224,7 +251,7 @@ def read_names(source: Names, columns: Collection[str], ordered: bool = True) ->
 
 
 def read_concepts(source: Names) -> list[str]:
-    """A concept bank in its own order, without blanks and repeats."""
+    """Reads a concept bank in its own order, without blanks and repeats."""
     unique: dict[str, str] = {}
     for name in filter(None, read_names(source, CONCEPT_COLUMNS, ordered=False)):
         unique.setdefault(name.casefold(), name)
@@ -234,22 +261,25 @@ def read_concepts(source: Names) -> list[str]:
 
 
 def read_classes(source: Names) -> list[str]:
-    """Class names in their own order. Repeats stay, since a position is an output."""
+    """Reads class names in output order. Repeats stay, since each position is an output."""
     return read_names(source, CLASS_COLUMNS)
 
 
 class NameList(NamedTuple):
+    """A list of names, and the file that it can be read from again."""
+
     names: tuple[str, ...]
     file: str | None  # if they came from one
 
 
 def name_list(source: Names, read: Callable[[Names], list[str]]) -> NameList:
+    """Reads names with `read`, and notes the file that they came from."""
     file = absolute(source) if isinstance(source, str | os.PathLike) else None
     return NameList(tuple(read(source)), file)
 
 
 def reread(remembered: NameList, read: Callable[[Names], list[str]]) -> NameList:
-    """A remembered list as its file has it now."""
+    """Reads a remembered list from its file again, or keeps its names if there is no file."""
     if remembered.file is None:
         return remembered
     if not os.path.exists(remembered.file):

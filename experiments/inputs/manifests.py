@@ -1,4 +1,4 @@
-"""Tables of photos' paths, with their labels and splits."""
+"""Reads manifests: tables of photos' paths, with their labels and splits."""
 
 import os
 import re
@@ -20,37 +20,46 @@ _TRUTHS = {"false": 0, "true": 1}
 
 
 def is_table(path: PathLike) -> bool:
+    """Says whether a path has the suffix of a CSV or TSV file."""
     return Path(path).suffix.lower() in (".csv", ".tsv")
 
 
-def _whole(cell: str) -> int | None:
+def _whole_number(cell: str) -> int | None:
+    """Returns a cell's value if it is a whole number, "true" or "false", and otherwise `None`."""
     if _NUMBER.fullmatch(cell) and (value := plain_number(cell)).is_integer():
         return int(value)
     return _TRUTHS.get(cell.lower())
 
 
 def _label(name: str, number: str) -> Label:
-    """A number in the column of names is both, since classes may be called by numbers."""
+    """Builds a row's label from its cells for the class's name and the class's number.
+
+    A number in the column of names counts as both, since classes may be called by numbers.
+    """
     if _FLAGS.fullmatch(number or name):
         return Label(flags=tuple(map(int, re.findall(r"(?<![.\d])[01]", number or name))))
-    if _whole(number) is None and _NUMBER.fullmatch(number):
+    if _whole_number(number) is None and _NUMBER.fullmatch(number):
         return Label(unclear=number)
-    if _whole(number) is not None:
-        return Label(name or None, _whole(number))
+    if _whole_number(number) is not None:
+        return Label(name or None, _whole_number(number))
     name = name or number
-    if _whole(name) is not None and _NUMBER.fullmatch(name) and not name.isdecimal():
-        name = str(_whole(name))  # "2.0" is the class "2"
-    return Label(name or None, _whole(name))
+    if _whole_number(name) is not None and _NUMBER.fullmatch(name) and not name.isdecimal():
+        name = str(_whole_number(name))  # "2.0" is the class "2"
+    return Label(name or None, _whole_number(name))
 
 
 def _one_hot(table: TextTable, others: list[int]) -> list[int]:
-    """The columns of zeros and ones, if each row marks one of them."""
-    marks = [i for i in others if all(_whole(row.cells[i]) in (0, 1) for row in table.rows)]
-    sums = {sum(_whole(row.cells[i]) or 0 for i in marks) for row in table.rows}
+    """Returns the columns of zeros and ones among `others`, if each row marks exactly one."""
+    marks = [i for i in others if all(_whole_number(row.cells[i]) in (0, 1) for row in table.rows)]
+    sums = {sum(_whole_number(row.cells[i]) or 0 for i in marks) for row in table.rows}
     return marks if len(marks) > 1 and sums == {1} else []
 
 
 def read_manifest(path: Path) -> Iterator[Item]:
+    """Yields each row's photo, with its name, label and split.
+
+    A relative path starts from the table's folder.
+    """
     table = find_table(path, IMAGE_COLUMNS)
     if table is None or not table.rows:
         raise ValueError(
@@ -69,6 +78,7 @@ def read_manifest(path: Path) -> Iterator[Item]:
         assume(f"{path.name} has no column 'split'; {unread} are not read.")
 
     def cells(row: Row) -> list[str]:
+        """Returns a row's cell in each of `columns`, or "" where the table lacks that one."""
         return ["" if column is None else row.cells[column] for column in columns]
 
     for row in table.rows:
@@ -76,5 +86,5 @@ def read_manifest(path: Path) -> Iterator[Item]:
         if not name:
             raise ValueError(f"{path}, line {row.line}: the photo's path is missing.")
         file = path.parent / os.path.expanduser(row.exact[columns[0] or 0].replace("\\", "/"))
-        label = next((table.header[i] for i in marks if _whole(row.cells[i])), label)
+        label = next((table.header[i] for i in marks if _whole_number(row.cells[i])), label)
         yield Item(file, shown or name, _label(label, number), split or None)

@@ -1,4 +1,4 @@
-"""Photos that are held in memory become files and a table, which later commands can find."""
+"""Stores photos that are held in memory as files and a table, which later commands can find."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -23,6 +23,10 @@ from .tables import csv_bytes
 
 
 def _stored(picture: Image.Image | Deep, owner: Owner) -> str:
+    """Writes a picture into `photos/`, and returns its name, which is a digest of its pixels.
+
+    A picture of more than 8 bits becomes a TIFF, and any other a PNG.
+    """
     file = io.BytesIO()
     if isinstance(picture, Deep):
         import tifffile
@@ -42,9 +46,10 @@ def _stored(picture: Image.Image | Deep, owner: Owner) -> str:
 
 
 def _rows(
-    found: Iterator[Item], owner: Owner, preprocessing: Callable[[], Preprocessing]
+    items: Iterator[Item], owner: Owner, preprocessing: Callable[[], Preprocessing]
 ) -> Iterator[list[Any]]:
-    for position, item in enumerate(on_one_scale(found, preprocessing)):
+    """Yields a row of the table for each readable image, and stores those that have no file."""
+    for position, item in enumerate(on_one_scale(items, preprocessing)):
         path, name, label = item.picture, item.name or str(position), item.label
         check_label(label, name)
         if isinstance(picture := item.picture, np.ndarray):
@@ -60,8 +65,11 @@ def _rows(
 
 
 def as_table(images: Images, owner: Owner, preprocessing: Callable[[], Preprocessing]) -> Path:
-    """`preprocessing` is asked for only to read arrays."""
-    found = peeked(with_files(images, is_our_picture))
-    if not (rows := list(_rows(found, owner, preprocessing))):
+    """Writes a table of the images into the work folder, and returns its path.
+
+    Images that have no file are stored beside it. `preprocessing` is called only to read arrays.
+    """
+    items = peeked(with_files(images, is_our_picture))
+    if not (rows := list(_rows(items, owner, preprocessing))):
         raise ValueError("None of the images can be read.")
     return owner.write(f"photos/{digest(rows)[:16]}.csv", csv_bytes([PHOTO_COLUMNS, *rows]))

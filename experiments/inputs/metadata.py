@@ -1,4 +1,4 @@
-"""What is known of each photo besides its class, such as its site, device and date."""
+"""Reads what is known of each photo besides its class, such as its site, device and date."""
 
 import math
 import re
@@ -22,7 +22,7 @@ _GROUPS = re.compile(r"[-−+]?\d{1,3}([,.])\d{3}(?:[,.]\d+)+")
 
 
 def _spelt_alike(values: list[str | None]) -> list[str | None]:
-    """As the first of those that differ only in their case, such as "Oslo" and "OSLO"."""
+    """Spells values that differ only in case, such as "Oslo" and "OSLO", like the first of them."""
     first: dict[str, str] = {}
     return [value and first.setdefault(value.casefold(), value) for value in values]
 
@@ -32,7 +32,8 @@ def _numbers(table: TextTable, column: int) -> dict[str, float]:
     rows = {row.cells[column]: row for row in table.rows}
     digits = {cell: _SPACING.sub("", cell) for cell in rows}
     # A separator that another follows can only be grouping thousands.
-    grouping = next((found[1] for own in digits.values() if (found := _GROUPS.fullmatch(own))), "")
+    matches = map(_GROUPS.fullmatch, digits.values())
+    grouping = next((match[1] for match in matches if match), "")
     numbers = {}
     for cell, row in rows.items():
         if not grouping and math.isfinite(plain_number(cell)):
@@ -75,7 +76,10 @@ def _sliced(table: TextTable, column: int, values: list[str | None]) -> list[str
 
 
 def read_metadata(path: PathLike, photos: Sequence[Photo]) -> dict[str, list[str | None]]:
-    """By column, each photo's slice; `None` where the table does not say."""
+    """Returns each photo's slice for each column, or `None` where the table does not say.
+
+    A slice is the cell's value or, in a column of many numbers or dates, a range of them.
+    """
     table = find_table(path, IMAGE_COLUMNS, min_columns=2)
     if table is None:
         raise ValueError(f"{path} needs a header with 'image', then columns such as 'site'.")

@@ -1,4 +1,4 @@
-"""Where each photo's subject is: a table of boxes, or a folder of masks."""
+"""Reads where each photo's subject is, from a table of boxes or a folder of masks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -25,15 +25,20 @@ _CORNERS = [
 _CORNER_AND_SIZE = [("x", "left"), ("y", "top"), ("width", "w"), ("height", "h")]
 _CHECKED = 200  # photos whose size is compared with their boxes
 _OVERSHOOT = 0.05  # of a side, by which a box may be drawn beyond the photo
-_ODD_BOXES = 0.1  # the share of the boxes that shows another scale
-_FEWEST_COMPARED, _HUDDLED, _FAR_SIDE = 8, 0.45, 0.8  # different boxes; then shares of the photo
+_ODD_BOXES = 0.1  # the share of odd boxes above which their scale is taken to be wrong
+_FEWEST_COMPARED = 8  # different boxes, below which their extent proves nothing
+_UPPER_LEFT = 0.45  # of a side: boxes that all end before this were drawn on smaller copies
+_FAR_SIDE = 0.8  # the same, where many of the boxes end on one line
 
 
 class Boxes(NamedTuple):
+    """The boxes around one photo's subject."""
+
     corners: list[np.ndarray]  # left, top, right and bottom
     as_shares: bool  # of the photo; if not, in its pixels
 
     def drawn(self, size: tuple[int, int]) -> Image.Image:
+        """Draws the boxes as a mask of this size, white inside them."""
         mask = Image.new("L", size)
         for box in self.corners:
             ImageDraw.Draw(mask).rectangle(
@@ -43,10 +48,15 @@ class Boxes(NamedTuple):
 
 
 class Mask(NamedTuple):
+    """An image file that marks one photo's subject."""
+
     path: Path
 
     def drawn(self, size: tuple[int, int]) -> Image.Image:
-        """Whatever is not black is the subject. A JPEG's black is only nearly so."""
+        """Reads the mask at this size. Whatever is not black is the subject.
+
+        A JPEG's black is only nearly black, so there the threshold is half the brightest level.
+        """
         levels = np.asarray(open_photo(self.path)).max(axis=2)
         lossy = self.path.suffix.lower() in (".jpg", ".jpeg")
         inside = levels > (levels.max() // 2 if lossy else 0)
@@ -57,9 +67,12 @@ Outline = Boxes | Mask
 
 
 def _corners(table: TextTable) -> np.ndarray:
-    """(rows, 4)."""
+    """Returns each row's left, top, right and bottom, as (rows, 4).
+
+    The table may give a corner and a size instead.
+    """
     for names in (_CORNERS, _CORNER_AND_SIZE):
-        columns = [column for own in names if (column := table.column(own)) is not None]
+        columns = [column for spellings in names if (column := table.column(spellings)) is not None]
         if len(columns) == len(names):
             values = np.array([[table.number(row, c) for c in columns] for row in table.rows])
             values = values.reshape(-1, 4)
@@ -72,6 +85,7 @@ def _corners(table: TextTable) -> np.ndarray:
 
 
 def _read_boxes(path: PathLike) -> dict[str, Outline]:
+    """Reads a table of boxes, by photo's name. They are shares if every number is below 2."""
     table = find_table(path, IMAGE_COLUMNS, min_columns=2)
     if table is None:
         raise ValueError(f"{path} needs a header with 'image', then left, top, right and bottom.")
@@ -80,10 +94,11 @@ def _read_boxes(path: PathLike) -> dict[str, Outline]:
         if (box[2:] <= box[:2]).any():
             raise ValueError(f"{path}, line {row.line}: this box has no area.")
         boxes[listed_name(row.cells[image])].append(box)
-    return {name: Boxes(own, bool(corners.max() < 2)) for name, own in boxes.items()}
+    return {name: Boxes(of_photo, bool(corners.max() < 2)) for name, of_photo in boxes.items()}
 
 
 def _read_masks(folder: Path) -> dict[str, Outline]:
+    """Lists the masks in a folder, by their paths within it, without the suffix."""
     files = (p for p in folder.rglob("*") if p.suffix.lower() in Image.registered_extensions())
     return {
         tidy(path.relative_to(folder).with_suffix("").as_posix()): Mask(path)
@@ -93,13 +108,16 @@ def _read_masks(folder: Path) -> dict[str, Outline]:
 
 
 def read_subjects(path: PathLike, photos: Sequence[Photo]) -> list[Outline | None]:
-    """For each photo. A mask has its photo's name, with any suffix."""
+    """Returns each photo's boxes or mask, or `None` where it has neither.
+
+    A mask has its photo's name, with any suffix.
+    """
     outlines = _read_masks(Path(path)) if Path(path).is_dir() else _read_boxes(path)
     return [outlines[name] if name else None for name in matched(path, outlines, photos)]
 
 
 def _fit_a_smaller_picture(ends: np.ndarray, shares: np.ndarray) -> bool:
-    """Says whether boxes all huddle in the upper left, or many stop at one line inside the photos.
+    """Says whether boxes all lie in the upper left, or many stop at one line inside the photos.
 
     Args:
         ends: (boxes, 2): the right and bottom edges of different boxes, in pixels.
@@ -108,7 +126,7 @@ def _fit_a_smaller_picture(ends: np.ndarray, shares: np.ndarray) -> bool:
     if len(ends) < _FEWEST_COMPARED:
         return False
     at_one_line = np.sum(ends == ends.max(axis=0), axis=0) > max(_ODD_BOXES * len(ends), 2)
-    return bool(shares.max() < _HUDDLED or (at_one_line.all() and shares.max() < _FAR_SIDE))
+    return bool(shares.max() < _UPPER_LEFT or (at_one_line.all() and shares.max() < _FAR_SIDE))
 
 
 def check_scale(
@@ -119,7 +137,9 @@ def check_scale(
     The subject would lie outside them, and a sound model would be accused of relying on that.
 
     Args:
-        boxes: By photo; and so are `size_of`, its width and height, and `names`.
+        boxes: Each photo's boxes, by the photo's key.
+        size_of: Gives a photo's width and height, from its key.
+        names: Each photo's name for messages, by its key.
     """
     advice = "Give them in these photos' pixels, or as shares of each photo, from 0 to 1."
     off, count, in_pixels = [], 0, {}
@@ -127,7 +147,8 @@ def check_scale(
         corners, as_shares = boxes[key]
         size = size_of(key)
         for box in corners:
-            shares, count = box if as_shares else box / (size * 2), count + 1
+            shares = box if as_shares else box / (size * 2)
+            count += 1
             where = f"{names[key]} is {size[0]} × {size[1]}, and has the box {box.tolist()}"
             if shares[:2].max() >= 1 or shares[2:].min() <= 0:
                 raise ValueError(f"A subject's box lies off its photo: {where}. {advice}")
@@ -139,7 +160,8 @@ def check_scale(
         raise ValueError(
             f"{len(off)} of {count} subjects' boxes reach off their photos: {off[0]}. {advice}"
         )
-    pixels, shares = (np.reshape(own, (-1, 4)) for own in ([*in_pixels], [*in_pixels.values()]))
+    pixels = np.reshape(list(in_pixels), (-1, 4))
+    shares = np.reshape(list(in_pixels.values()), (-1, 4))
     if _fit_a_smaller_picture(pixels[:, 2:], shares[:, 2:]):
         raise ValueError(
             f"No subject's box reaches beyond {shares.max():.0%} of its photo, so they seem to "

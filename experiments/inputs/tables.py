@@ -1,4 +1,4 @@
-"""Text files as people and spreadsheets save them."""
+"""Reads text files and tables as people and spreadsheets save them, and writes CSV."""
 
 import csv
 import dataclasses
@@ -33,16 +33,17 @@ FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
 
 
 def tidy(text: str) -> str:
-    """One Unicode form, single spaces, and no terminal codes or invisible marks."""
+    """Returns text in one Unicode form, with single spaces and no terminal or invisible codes."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
 def name_key(text: str) -> str:
-    """What two spellings of one name share: `Blue+Whale`, `blue_whale` and `blue whale`."""
+    """Returns the key that spellings of a name share: `Blue+Whale`, `blue_whale`, `blue whale`."""
     return tidy(re.sub(r"(?<=\w)[_+-](?=\w)", " ", text.replace("’", "'"))).casefold()
 
 
 def read_text(path: PathLike) -> str:
+    """Reads a file in UTF-8, UTF-16 or Windows-1252, with uniform line ends and no code fences."""
     file = Path(path).expanduser()
     if file.suffix.lower() in _WORKBOOKS:
         raise ValueError(f"{path} is an {file.suffix} document, not text. Save it as CSV.")
@@ -50,10 +51,10 @@ def read_text(path: PathLike) -> str:
         raise ValueError(f"{path} is over the limit of {_MAX_BYTES >> 20} MB for a text file.")
     encodings = ["utf_8", "utf_16", "cp1252"]
     matches = charset_normalizer.from_path(file, cp_isolation=encodings, threshold=1)
-    found = min(matches, key=lambda match: encodings.index(match.encoding), default=None)
-    if found is None or "\0" in str(found):
+    best = min(matches, key=lambda match: encodings.index(match.encoding), default=None)
+    if best is None or "\0" in str(best):
         raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    text = io.StringIO(str(found), newline=None).read().removeprefix("\ufeff")
+    text = io.StringIO(str(best), newline=None).read().removeprefix("\ufeff")
     return _FENCE.sub("", text)
 
 
@@ -65,6 +66,7 @@ def read_json(path: PathLike) -> Any:
 
 
 def plain_number(cell: str) -> float:
+    """Returns a cell's number, or NaN. Decimal commas, yes/no and true/false are understood."""
     words = {"true": "1", "yes": "1", "false": "0", "no": "0"}
     try:
         return float(words.get(cell.lower(), cell.replace(",", ".").replace("−", "-")))
@@ -73,6 +75,8 @@ def plain_number(cell: str) -> float:
 
 
 class Row(NamedTuple):
+    """One row of a table, with the number of its line in the file."""
+
     line: int
     cells: list[str]
     exact: Sequence[str] = ()  # the cells before tidying, which would change a file's name
@@ -80,28 +84,38 @@ class Row(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class TextTable:
+    """A table of text cells, in which every row is as wide as the header."""
+
     path: PathLike
     header: list[str]
     rows: list[Row]
 
     def column(self, names: Collection[str]) -> int | None:
-        """The position of the first column with one of these names."""
+        """Returns the position of the first column with one of these names, or `None`."""
         return next((i for i, cell in enumerate(self.header) if name_key(cell) in names), None)
 
     def has_numbers(self, column: int) -> bool:
-        """Those with separators count, so that they are reported rather than left out."""
+        """Says whether any cell of a column is a number.
+
+        Numbers with thousands separators or a percent sign count, so that their column is reported
+        rather than left out.
+        """
         cells = (re.sub(r"(?<=\d)[,. '](?=\d)|%$", "", row.cells[column]) for row in self.rows)
         return any(math.isfinite(plain_number(cell)) for cell in cells)
 
     @functools.cached_property
     def _has_decimal_commas(self) -> bool:
+        """Says whether some number in the table has a comma that cannot be grouping thousands."""
         cells = (cell for row in self.rows for cell in row.cells if "," in cell)
         return any(
             math.isfinite(plain_number(cell)) and not _GROUPED.fullmatch(cell) for cell in cells
         )
 
     def number(self, row: Row, column: int) -> float:
-        """A cell's value. Decimal commas and yes/no are read; anything else is an error."""
+        """Returns a cell's value. Decimal commas and yes/no are read; other text is an error.
+
+        So is a number like "1,200", unless other cells show that commas are decimal.
+        """
         cell = row.cells[column]
         value = plain_number(cell)
         if _GROUPED.fullmatch(cell) and not self._has_decimal_commas:
@@ -118,11 +132,12 @@ class TextTable:
 
 
 def _is_guarded(cell: str) -> bool:
+    """Says whether a cell starts with an apostrophe that keeps it from running as a formula."""
     return cell.startswith("'") and FORMULA_START.match(cell) is not None
 
 
 def split_rows(path: PathLike, text: str, delimiter: str) -> list[Row]:
-    """The rows that are not blank, without their trailing empty cells."""
+    """Splits CSV text into its rows that are not blank, without their trailing empty cells."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = []
     try:
@@ -141,7 +156,10 @@ def split_rows(path: PathLike, text: str, delimiter: str) -> list[Row]:
 
 
 def find_table(path: PathLike, key: Collection[str], min_columns: int = 1) -> TextTable | None:
-    """The table under the first row that has a column named in `key`, whatever stands above."""
+    """Reads the table whose header is the first row with a column named in `key`.
+
+    A few lines of title may stand above it. Returns `None` if there is no such header.
+    """
     text = read_text(path)
     lines = text.split("\n")
     for start in [i for i, line in enumerate(lines) if line.strip()][:_MAX_TITLE_ROWS]:
@@ -156,6 +174,7 @@ def find_table(path: PathLike, key: Collection[str], min_columns: int = 1) -> Te
 
 
 def _rectangular(path: PathLike, header: list[str], rows: list[Row]) -> TextTable:
+    """Builds a table whose rows are padded to the header's width. A wider row is an error."""
     for row in rows:
         if len(row.cells) > len(header):
             raise ValueError(
@@ -174,11 +193,12 @@ def _rectangular(path: PathLike, header: list[str], rows: list[Row]) -> TextTabl
 
 
 def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
-    """Marked as UTF-8, and with no text that a spreadsheet would run as a formula."""
+    """Encodes rows as CSV, marked as UTF-8, with no text that a spreadsheet would run."""
     text = io.StringIO()
     csv.writer(text).writerows([_guarded(cell) for cell in row] for row in rows)
     return text.getvalue().encode("utf-8-sig", errors="replace")
 
 
 def _guarded(cell: Any) -> Any:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and FORMULA_START.match(cell) else cell

@@ -1,1 +1,1 @@
-"""The steps that produce or read words, locally or through an endpoint."""
+"""Holds the steps that produce or read words, locally or through an endpoint."""

@@ -1,4 +1,4 @@
-"""Atoms: the short descriptions of a patch, in the paper's 13 semantic directions."""
+"""Defines atoms, the short descriptions of a patch, in the paper's 13 semantic directions."""
 
 import re
 from typing import NamedTuple
@@ -30,27 +30,37 @@ class ChannelDescription(NamedTuple):
     """A channel's atoms, from a describer that can also hold patches out."""
 
     atoms: Atoms
-    # Per patch, the words that it shows of those that patches share when its fold is left out.
+    # A cross-validation. Per patch: the words that it shows, among those that several patches
+    # share when its own fold is left out.
     foreseen: Atoms | None = None
 
 
 def folds(patches: int) -> list[int]:
-    """The fold of each. Every fold has strong and weak patches, and follows no short cycle."""
+    """Assigns each patch to a fold, for cross-validation.
+
+    Patches come strongest first, so every fold gets strong and weak ones, in no short cycle.
+    """
     return [(patch + patch // _FOLDS) % _FOLDS for patch in range(patches)]
 
 
 def normalize_atom(text: str) -> str:
-    """One spelling per atom. Quotes go, because narratives mark atoms with them."""
+    """Returns an atom's one spelling: lower case, with single spaces and no closing punctuation.
+
+    Quotes are removed, because narratives mark atoms with them.
+    """
     return " ".join(text.translate(dict.fromkeys(map(ord, '"“”'))).split()).strip(" .,;").casefold()
 
 
 def stems(text: str) -> list[str]:
-    """The words of a phrase that carry its meaning, roughly in the singular."""
+    """Returns the words of a phrase that carry its meaning, roughly in the singular."""
     words = re.findall(r"[^\W_]+", text.casefold())
     return [re.sub(r"(?<=ch)es$|(?<!s)s$", "", word) for word in words if word not in _FILLERS]
 
 
 def names_class(word: str, class_name: str) -> bool:
-    """Whether it ends in the same noun, as "rubbish truck" and "garbage truck" do."""
+    """Says whether a word names a class, or ends in the same noun as the class's name.
+
+    "Rubbish truck" names the class "garbage truck".
+    """
     ours, theirs = stems(word), stems(re.sub(r" \(\d+\)$", "", class_name))
     return bool(ours and theirs) and (ours[-1] == theirs[-1] or "".join(ours) == "".join(theirs))

@@ -1,4 +1,4 @@
-"""A back end: a choice of the five language steps."""
+"""Defines a back end, which is a choice of the five language steps."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -8,19 +8,21 @@ from .protocols import Captioner, Describer, Filter, Judge, Narrator
 
 
 class Knowledge(Protocol):
-    """Whether the encoder knows the user's kind of photo."""
+    """A test of whether the encoder knows the user's kind of photo."""
 
     key: str
 
     @property
-    def doubt(self) -> str | None: ...
+    def doubt(self) -> str | None:
+        """Returns why the encoder's built-in words are not used, or `None` if they are."""
 
     @property
-    def knows(self) -> bool: ...
+    def knows(self) -> bool:
+        """Says whether the built-in words may be used on these photos."""
 
 
 class Context(NamedTuple):
-    """What a back end may use of the work folder."""
+    """The parts of the work folder that a back end may use."""
 
     models: CachedModels
     reference: Sequence[str]  # a fixed sample of the probe images
@@ -28,6 +30,8 @@ class Context(NamedTuple):
 
 
 class Steps(NamedTuple):
+    """The five language steps of an opened back end."""
+
     describer: Describer
     captioner: Captioner
     filter: Filter
@@ -37,6 +41,7 @@ class Steps(NamedTuple):
 
 
 class Backend(Protocol):
-    """A back end's settings, before they meet a work folder."""
+    """A back end's settings, which do not yet depend on a work folder."""
 
-    def open(self, context: Context) -> Steps: ...
+    def open(self, context: Context) -> Steps:
+        """Builds the five steps for one work folder."""

@@ -1,4 +1,7 @@
-"""From maps to boxes, crops and places. A box is left, top, right and bottom, as shares."""
+"""Turns maps into boxes, crops, and words for a place.
+
+A box is left, top, right and bottom, as shares of the picture.
+"""
 
 from typing import NamedTuple
 
@@ -8,26 +11,33 @@ from PIL import Image
 
 Box = tuple[float, float, float, float]
 WHOLE: Box = (0, 0, 1, 1)
-_HEART = 0.5
-_LARGEST_CORNER = 0.42
-_STAYS_PUT = 0.6  # the share of a mask that lies where most of the others do
-_LINES_THE_RIM, _RIM_OVER_MIDDLE = 0.3, 4
+_STRONG = 0.5  # of a map's maximum, from which a cell is in its strong part
+_LARGEST_CORNER = 0.42  # the width from which a box is too large to be called a corner
+_IN_USUAL_PLACE = 0.6  # the share of a mask that lies where most of the others do
+_RIM_COVERED, _RIM_OVER_MIDDLE = 0.3, 4
 _QUARTER, _MOST_OF_A_PHOTO = 0.25, 0.7
 
 
 def mask_box(mask: np.ndarray) -> Box:
+    """Returns the bounding box of a mask, which must not be empty."""
     (rows, columns), (height, width) = np.nonzero(mask), mask.shape
     left, top = int(columns.min()) / width, int(rows.min()) / height
     return left, top, int(columns.max() + 1) / width, int(rows.max() + 1) / height
 
 
 class Peak(NamedTuple):
+    """The square in which a map is strongest."""
+
     box: Box
     holds_most: bool  # if not, the map is strong in no one place
 
 
 def peak_box(strength: np.ndarray, sides: tuple[float, ...] = (0.3, 0.45, 0.6)) -> Peak:
-    """The smallest of a few squares that holds half of a square map's energy; else the largest."""
+    """Finds the smallest of a few squares that holds half of a square map's energy.
+
+    If none does, it returns the best square of the largest size. A flat map gives the whole
+    picture.
+    """
     energy, size = strength.astype(float) ** 2, len(strength)
     if np.ptp(energy) == 0:
         return Peak(WHOLE, False)
@@ -42,19 +52,20 @@ def peak_box(strength: np.ndarray, sides: tuple[float, ...] = (0.3, 0.45, 0.6)) 
 
 
 def cut(picture: Image.Image, box: Box) -> Image.Image:
+    """Crops a picture to a box, and keeps at least one pixel."""
     left, top, right, bottom = np.multiply(box, picture.size * 2).round().astype(int).tolist()
     return picture.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
 
 
 def within(box: Box, window: Box) -> Box:
-    """A box of the model's view as one of the whole photo, of which the view shows `window`."""
+    """Converts a box of the model's view to one of the whole photo. The view shows `window`."""
     start, end = np.array(window[:2]), np.array(window[2:])
     corners = start + np.reshape(box, (2, 2)) * (end - start)
     return tuple(corners.clip(0, 1).round(4).ravel().tolist())
 
 
 def _direction(x: float, y: float) -> str | None:
-    """`None` for the middle."""
+    """Puts a point's place into words, such as "at the top". Returns `None` for the middle."""
     vertical = "upper" if y < 0.36 else "lower" if y > 0.64 else ""
     horizontal = "left" if x < 0.36 else "right" if x > 0.64 else ""
     if vertical and horizontal:
@@ -65,6 +76,7 @@ def _direction(x: float, y: float) -> str | None:
 
 
 def box_whereabouts(box: Box) -> str:
+    """Puts a box's place into words, such as "in the upper left corner"."""
     left, top, right, bottom = box
     where = _direction((left + right) / 2, (top + bottom) / 2) or "in the centre"
     return where if right - left < _LARGEST_CORNER else where.removesuffix(" corner")
@@ -75,15 +87,15 @@ def _keeps_to_the_rim(frequency: np.ndarray) -> bool:
     height, width = frequency.shape
     rim = np.concatenate([frequency[[0, -1]].ravel(), frequency[:, [0, -1]].ravel()]).mean()
     middle = frequency[height // 4 : -(height // 4), width // 4 : -(width // 4)].mean()
-    return bool(rim >= _LINES_THE_RIM and rim >= _RIM_OVER_MIDDLE * middle)
+    return bool(rim >= _RIM_COVERED and rim >= _RIM_OVER_MIDDLE * middle)
 
 
 def whereabouts(masks: list[np.ndarray]) -> str | None:
     """Says where a thing usually is. Returns `None` if much of it is elsewhere in most photos."""
     inside = np.array(masks) > 0
     usual = inside.mean(axis=0) >= 0.5
-    at_home = (inside & usual).sum(axis=(1, 2)) / inside.sum(axis=(1, 2)).clip(1)
-    if np.median(at_home) < _STAYS_PUT:
+    in_usual_place = (inside & usual).sum(axis=(1, 2)) / inside.sum(axis=(1, 2)).clip(1)
+    if np.median(in_usual_place) < _IN_USUAL_PLACE:
         return "around the edges" if _keeps_to_the_rim(inside.mean(axis=0)) else None
     if usual.mean() >= _MOST_OF_A_PHOTO and usual[usual.shape[0] // 2, usual.shape[1] // 2]:
         return "over most of the photo"
@@ -97,8 +109,8 @@ def whereabouts(masks: list[np.ndarray]) -> str | None:
 
 
 def share_inside(strength: np.ndarray, box: Box, outside: bool = False) -> float:
-    """How much of a map's strong part lies in a box, or else outside it."""
-    rows, columns = np.nonzero(strength >= _HEART * strength.max())
+    """Returns the share of a map's strong part that lies in a box, or else `outside` it."""
+    rows, columns = np.nonzero(strength >= _STRONG * strength.max())
     y, x = (rows + 0.5) / strength.shape[0], (columns + 0.5) / strength.shape[1]
     inside = (box[0] <= x) & (x <= box[2]) & (box[1] <= y) & (y <= box[3])
     return float(np.mean(inside != outside))

@@ -1,4 +1,4 @@
-"""A back end with some steps of the user's own."""
+"""Defines a back end in which some steps are the user's own."""
 
 import dataclasses
 
@@ -36,18 +36,19 @@ class CustomBackend:
     base: Backend = dataclasses.field(default_factory=LocalBackend)
 
     def __post_init__(self) -> None:
-        for step, own in self._own().items():
+        for step, given in self._given_steps().items():
             for attribute in _NEEDS[step]:
-                if not hasattr(own, attribute):
+                if not hasattr(given, attribute):
                     raise ValueError(
-                        f"A {step} needs `{attribute}`; {type(own).__name__} has none."
+                        f"A {step} needs `{attribute}`; {type(given).__name__} has none."
                     )
 
-    def _own(self) -> dict:
+    def _given_steps(self) -> dict:
+        """Returns the steps that the user gave, by name."""
         return {step: getattr(self, step) for step in _NEEDS if getattr(self, step) is not None}
 
     def open(self, context: Context) -> Steps:
-        steps = self.base.open(context)._replace(**self._own())
+        steps = self.base.open(context)._replace(**self._given_steps())
         if self.captioner or self.filter or self.narrator:
             return steps._replace(wants_caption=True)
         return steps

@@ -1,4 +1,4 @@
-"""Which atoms mean the same."""
+"""Finds which atoms mean the same."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -18,13 +18,16 @@ Pair = tuple[str, str]
 
 
 class Entailment(NamedTuple):
-    """`embed` maps texts to unit vectors, and `entails` pairs to booleans."""
+    """A test for synonyms, made of two models.
+
+    `embed` maps texts to unit vectors, and `entails` maps pairs to booleans.
+    """
 
     embed: Callable[[Sequence[str]], np.ndarray]
     entails: Callable[[Sequence[Pair]], np.ndarray]
 
     def synonyms(self, groups: Sequence[Sequence[str]]) -> set[Pair]:
-        """The pairs within a group that entail each other, in both orders."""
+        """Returns the pairs within a group that entail each other, each in both orders."""
         texts = sorted({text for group in groups if len(group) > 1 for text in group})
         if not texts:
             return set()
@@ -38,9 +41,11 @@ class Entailment(NamedTuple):
         return {*both, *((b, a) for a, b in both)}
 
     def _holding(self, pairs: Sequence[Pair]) -> list[Pair]:
+        """Returns the pairs whose first text entails their second."""
         return list(itertools.compress(pairs, self.entails(pairs)))
 
 
 def pretrained_entailment(cache: Cache) -> Entailment:
+    """Builds the test for synonyms from the default pretrained models."""
     shortlist = SentenceEncoder(cache, SHORTLIST_MODEL)
     return Entailment(shortlist, EntailmentModel(cache, ENTAILMENT_MODEL))

@@ -1,4 +1,4 @@
-"""How a language step fails."""
+"""Defines the two ways in which a language step fails."""
 
 
 class BackendError(RuntimeError):

@@ -1,4 +1,4 @@
-"""All that a narrative may say."""
+"""Defines the facts of one explanation, which are all that a narrative may say."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class Node:
 
 
 class Ablation(NamedTuple):
-    """How far the predicted logit falls when channels are set to zero."""
+    """The fall of the predicted logit when channels are ablated, that is, set to zero."""
 
     drop: float  # for the circuit
     random_drop: float  # the mean for as many other channels of the same layers
@@ -32,7 +32,7 @@ class Ablation(NamedTuple):
 
 
 class Strength(NamedTuple):
-    """What setting the circuit's channels to zero does to the prediction's lead.
+    """The effect on the prediction's lead of ablating the circuit's channels.
 
     The lead is over the label where the model is wrong, and otherwise over the mean class.
     """
@@ -44,7 +44,7 @@ class Strength(NamedTuple):
 
 
 class Edge(NamedTuple):
-    """Between two nodes, by their positions."""
+    """A link between two nodes, which are given by their positions."""
 
     source: int
     target: int
@@ -52,18 +52,20 @@ class Edge(NamedTuple):
 
 
 class Focus(NamedTuple):
-    """The part of the photo without which the prediction's lead falls most."""
+    """The part of the photo whose occlusion lowers the prediction's lead most."""
 
     name: str | None
     where: str | None  # in words; None for a cue without a place, such as a colour cast
     box: Box
-    share: float  # of the lead, that is lost when it is covered
-    control_share: float  # how far covering a typical part moves the lead
+    share: float  # of the lead, that is lost when it is occluded
+    control_share: float  # how far occluding a typical part moves the lead
     decisive: bool
-    then: str  # the prediction with it covered
+    then: str  # the prediction with it occluded
 
 
 class Facts(NamedTuple):
+    """Everything that was measured about one prediction, for a narrator to tell."""
+
     prediction: str
     label: str | None
     caption: str | None
@@ -76,29 +78,30 @@ class Facts(NamedTuple):
 
     @property
     def here(self) -> list[str | None]:
-        """Each node's `here`."""
+        """Returns for each node a word for what it fires on in this photo, or `None`."""
         return [node.here for node in self.nodes]
 
     @property
     def elsewhere(self) -> list[list[str]]:
-        """Each node's `elsewhere`."""
+        """Returns for each node the words of its name, which other photos gave it."""
         return [node.elsewhere for node in self.nodes]
 
     @property
     def places(self) -> list[str | None]:
-        """Each node's `place`."""
+        """Returns for each node where in the photo it acts, in words, or `None`."""
         return [node.place for node in self.nodes]
 
     @property
     def shares(self) -> list[float]:
-        """Each node's `share`."""
+        """Returns each node's share of its layer's positive score."""
         return [node.share for node in self.nodes]
 
     @property
     def correct(self) -> bool | None:
+        """Says whether the prediction equals the label. Returns `None` if there is no label."""
         return None if self.label is None else self.label == self.prediction
 
     @property
     def chain_matters(self) -> bool:
-        """Whether the circuit may be called a cause."""
+        """Says whether the circuit may be called a cause of the prediction."""
         return self.strength.matters and self.measure != "activation"

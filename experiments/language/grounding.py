@@ -1,4 +1,4 @@
-"""Checking a narrative against the facts."""
+"""Checks a narrative against the facts."""
 
 import re
 from collections import Counter
@@ -14,6 +14,7 @@ _CAUSE = re.compile(r"\b(because|due to|caus(e[sd]?|ing)|misle(d|ads?)|fool(s|ed
 
 
 def _is_given(number: str, facts: Facts) -> bool:
+    """Says whether a number in a narrative is among the facts. A percentage may be off by one."""
     strength, focus = facts.strength, facts.focus
     if number.endswith("%"):
         shares = [strength.share, strength.random_share, focus.share, focus.control_share]
@@ -28,7 +29,10 @@ def _is_given(number: str, facts: Facts) -> bool:
 
 
 def _without_units(text: str, facts: Facts) -> str:
-    """The paper's narrator is given the layers and channels, and so may name them."""
+    """Removes the names of the circuit's own layers and channels from a text.
+
+    The paper's narrator is given those, and so may name them.
+    """
     layers = sorted({node.layer for node in facts.nodes}, key=len, reverse=True)
     for unit in [*(f"channel {node.channel}" for node in facts.nodes), *layers]:
         text = re.sub(rf"(?<![\w.]){re.escape(unit)}(?!\.?\w)", "", text, flags=re.IGNORECASE)
@@ -36,6 +40,7 @@ def _without_units(text: str, facts: Facts) -> str:
 
 
 def _repeats(narrative: str, facts: Facts) -> list[str]:
+    """Returns an objection for each word of the steps that the narrative quotes more than once."""
     quoted = Counter(normalize_atom(quote[1:-1]) for quote in _QUOTE.findall(narrative))
     words = {normalize_atom(step.word) for step in steps_of(facts) if step.word}
     words -= {normalize_atom(name or "") for name in (facts.label, facts.focus.then)}
@@ -43,9 +48,11 @@ def _repeats(narrative: str, facts: Facts) -> list[str]:
 
 
 def objections(narrative: str, facts: Facts) -> list[str]:
-    """Each quoted name, numeral or claim of a cause that the facts do not back, and each repeat.
+    """Lists what is wrong with a narrative, as sentences for the narrator.
 
-    Other claims in plain words, such as how two names relate, are not checked.
+    It objects to each quoted name, numeral or claim of a cause that the facts do not back, to each
+    repeat, and to using no name of the circuit. Other claims in plain words, such as how two names
+    relate, are not checked.
     """
     by_channel, atoms = facts.preset == "paper", [node.atom for node in facts.nodes]
     told = atoms if by_channel else [step.word for step in steps_of(facts)]
@@ -53,26 +60,26 @@ def objections(narrative: str, facts: Facts) -> list[str]:
     names = [*classes, facts.caption, facts.focus.name, *atoms, *facts.here]
     names += [word for words in facts.elsewhere for word in words]
     given = sorted(filter(None, names), key=len, reverse=True)
-    text, found = narrative, []
+    text, faults = narrative, []
     for name in given:  # names may hold digits and quotes of their own
         if re.search(r"""[\d"'“”]""", name) and not name.isdigit():
             text = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "", text, flags=re.IGNORECASE)
     for quote in _QUOTE.findall(text):
         if normalize_atom(quote[1:-1]) not in ("", *map(normalize_atom, given)):
-            found.append(f"{quote} is not a name in the facts.")
+            faults.append(f"{quote} is not a name in the facts.")
     text = _QUOTE.sub("", text)
     if by_channel:
         text = _without_units(text, facts)
     else:
-        found += _repeats(narrative, facts)
-    found += [f"{unit} is not in the facts; use names." for unit in _UNIT.findall(text)]
+        faults += _repeats(narrative, facts)
+    faults += [f"{unit} is not in the facts; use names." for unit in _UNIT.findall(text)]
     for number in _NUMBER.findall(_UNIT.sub("", text)):
         if not _is_given(number, facts):
-            found.append(f"The number {number} is not in the facts.")
+            faults.append(f"The number {number} is not in the facts.")
     proved = facts.focus.decisive or facts.chain_matters
     if not proved and (claim := _CAUSE.search(text)):
-        found.append(f'No test found a cause, so "{claim[0]}" claims too much.')
+        faults.append(f'No test found a cause, so "{claim[0]}" claims too much.')
     words = filter(None, [*atoms, *facts.here])
     if any(told) and not any(word in narrative.casefold() for word in words):
-        found.append("No name of the circuit is used.")
-    return list(dict.fromkeys(found))
+        faults.append("No name of the circuit is used.")
+    return list(dict.fromkeys(faults))

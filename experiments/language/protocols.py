@@ -1,4 +1,4 @@
-"""The five language steps. Any may raise `ItemError`, which costs only that one item."""
+"""Defines the five language steps. Any may raise `ItemError`, which costs only that one item."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -26,7 +26,7 @@ Answer = Atoms | ChannelDescription | ItemError
 
 
 class Candidates(NamedTuple):
-    """All of a node's meanings, commonest first, and where in the photo it acts."""
+    """A node's meanings to choose from, commonest first, and where in the photo it acts."""
 
     atoms: list[str]
     probabilities: list[float]
@@ -52,6 +52,7 @@ class Verdict:
 
     @property
     def total(self) -> int:
+        """Returns the sum of the three scores, from 0 to 6."""
         return self.accuracy + self.completeness + self.interpretability
 
 
@@ -69,7 +70,7 @@ class Describer(Protocol):
     def key(self) -> str: ...
 
     def describe(self, channels: Sequence[ChannelPatches]) -> Iterable[Answer]:
-        """Per channel, three short texts for each of its patches, or an `ItemError`.
+        """Gives each channel three short texts for each of its patches, or an `ItemError`.
 
         Args:
             channels: Each has its `layer`, and `patches` with `picture()` and `masked()`.
@@ -80,7 +81,7 @@ class Captioner(Protocol):
     """Says what a photo shows."""
 
     def caption(self, picture: Image.Image) -> str:
-        """At most 40 words.
+        """Returns a caption of at most 40 words.
 
         Args:
             picture: The photo as the model saw it.
@@ -91,7 +92,7 @@ class Filter(Protocol):
     """Picks the meaning that a channel has in one photo (the paper's CPDF)."""
 
     def choose(self, caption: str, nodes: Sequence[Candidates]) -> Sequence[str | None]:
-        """Per node, exactly one of its atoms, or `None` if none fits.
+        """Returns for each node exactly one of its atoms, or `None` if none fits.
 
         Args:
             caption: The photo's caption.
@@ -109,7 +110,7 @@ class Narrator(Protocol):
     name: str
 
     def narrate(self, facts: Facts, objections: Sequence[str]) -> str:
-        """One paragraph, which is then checked against the facts.
+        """Writes one paragraph, which is then checked against the facts.
 
         Args:
             facts: The `prediction`, `label`, `caption`, `focus`, `nodes`, `edges` and `strength`;
@@ -122,7 +123,7 @@ class Judge(Protocol):
     """Scores a narrative."""
 
     def judge(self, photo: PhotoPatch, label: str | None, prediction: str, text: str) -> Verdict:
-        """The three scores.
+        """Scores a narrative for accuracy, completeness and interpretability.
 
         Args:
             photo: The explained photo; see its `picture()`.
@@ -136,7 +137,8 @@ class Judge(Protocol):
 class Preparer(Protocol):
     """A describer with per-photo work that shards can do ahead of time."""
 
-    def prepare(self, images: Sequence[str]) -> None: ...
+    def prepare(self, images: Sequence[str]) -> None:
+        """Does and caches the work for the photos with these keys."""
 
 
 @runtime_checkable

@@ -1,4 +1,4 @@
-"""A circuit as the few steps that a narrative tells, from simple to complex."""
+"""Reduces a circuit to the few steps that a narrative tells, from simple to complex."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ _WORDS_PER_STAGE, _ELSEWHERE = 2, 2
 
 
 class Step(NamedTuple):
-    """What some nodes of one layer respond to in this photo."""
+    """One step of a narrative: what some nodes of one layer respond to in this photo."""
 
     stage: int  # from 1
     word: str | None  # None if they have no word that is new
@@ -19,35 +19,40 @@ class Step(NamedTuple):
 
 
 def _key(word: str) -> frozenset[str]:
+    """Returns a word's stems as a set, so that variants of one word compare equal."""
     return frozenset(stems(word))
 
 
 def _opening(facts: Facts) -> set[frozenset[str]]:
-    """The word that the first sentence has used."""
+    """Returns a set with the key of the focus's name, if the first sentence uses that name."""
     return {_key(facts.focus.name)} if facts.focus.decisive and facts.focus.name else set()
 
 
 def _stage(facts: Facts, stage: int, nodes: list[Node], told: set[frozenset[str]]) -> list[Step]:
-    """Up to two new words. A stage without any still says where it acts, and how much."""
+    """Returns one layer's steps: up to two words that are new, which it adds to `told`.
+
+    A stage without a new word gets one step, which still says where it acts, and how much.
+    """
     by_word: dict[str | None, list[Node]] = {}
     for node in nodes:
         by_word.setdefault(node.here, []).append(node)
 
     def step(word: str | None, without_word: str | None = None) -> Step:
+        """Merges the nodes that have this word into one step."""
         places = {node.place for node in by_word[word]}
         share = sum(node.share for node in by_word[word])
         place = places.pop() if len(places) == 1 else None
         return Step(stage, None if without_word else word, place, share, without_word)
 
     heaviest = sorted(by_word, key=lambda word: -step(word).share)
-    found: list[Step] = []
+    steps: list[Step] = []
     for word in filter(None, heaviest):
         is_new = _key(word) not in told and not names_class(word, facts.prediction)
-        if is_new and len(found) < _WORDS_PER_STAGE:
+        if is_new and len(steps) < _WORDS_PER_STAGE:
             told.add(_key(word))
-            found.append(step(word))
-    if found:
-        return found
+            steps.append(step(word))
+    if steps:
+        return steps
     leading = next(filter(None, heaviest), None)
     if leading is None:
         return [step(None, "unnamed")]
@@ -66,9 +71,10 @@ def _by_layer(facts: Facts) -> list[list[Node]]:
 
 
 def steps_of(facts: Facts) -> list[Step]:
-    """No word comes twice, and the predicted class's own name is not among them.
+    """Returns the steps that a narrative tells, from the first layer to the last.
 
-    A stage that has no new word is passed over, unless it is the last.
+    No word comes twice, and the predicted class's own name is not among them. A stage that has no
+    new word is passed over, unless it is the last.
     """
     told, layers = _opening(facts), enumerate(_by_layer(facts), 1)
     steps = [step for stage, nodes in layers for step in _stage(facts, stage, nodes, told)]
@@ -76,9 +82,10 @@ def steps_of(facts: Facts) -> list[Step]:
 
 
 def elsewhere(facts: Facts) -> list[str] | None:
-    """The words not yet told of a last channel's name, which other photos gave it.
+    """Returns up to two untold words from the name that the probe photos gave a last-layer node.
 
-    `None` if no such name suits this photo, since the probe photos then say little about it.
+    Returns `None` if no such name suits this photo, since the probe photos then say little about
+    it.
     """
     layers = _by_layer(facts)
     last = layers[-1] if layers else []

@@ -1,4 +1,4 @@
-"""A narrative composed from the facts alone."""
+"""Composes a narrative from the facts alone, with no language model."""
 
 import itertools
 from collections.abc import Sequence
@@ -15,15 +15,17 @@ _WITHOUT_WORD = {
 
 
 def listed(texts: Sequence[str]) -> str:
-    """ "a, b and c"."""
+    """Joins texts as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
 def _amount(share: float) -> str:
+    """Puts a share into words: "all", "none" or a percentage."""
     return "all" if share >= 0.995 else "none" if share < 0.005 else f"{share:.0%}"
 
 
 def _reason(facts: Facts) -> str:
+    """Writes the opening: the prediction, the part that decides it, and the effect of occlusion."""
     focus, said = facts.focus, f'It said "{facts.prediction}"'
     if facts.correct is False:
         said += f', not "{facts.label}",'
@@ -43,6 +45,7 @@ def _reason(facts: Facts) -> str:
 
 
 def _step(step: Step, facts: Facts, is_first: bool) -> str:
+    """Writes the phrase for one step: what is seen, where, and its share of the stage."""
     seen = f'"{step.word}"' if step.word else _WITHOUT_WORD[step.without_word or ""]
     place = None if step.without_word == "focus" else step.place
     amount = "under 1%" if step.share < 0.005 else _amount(step.share)
@@ -52,6 +55,7 @@ def _step(step: Step, facts: Facts, is_first: bool) -> str:
 
 
 def _chain(facts: Facts) -> list[str]:
+    """Writes the sentences that go through the circuit, stage by stage."""
     stages: dict[int, list[str]] = {}
     for position, step in enumerate(steps_of(facts)):
         stages.setdefault(step.stage, []).append(_step(step, facts, position == 0))
@@ -72,16 +76,19 @@ def _chain(facts: Facts) -> list[str]:
 
 
 def _channels(facts: Facts) -> list[str]:
-    """As the paper tells it: every node, with the meaning that the filter chose for it."""
+    """Writes a sentence per layer as the paper does: every node, with the filter's meaning."""
     layers: dict[str, list[str]] = {}
     for node in facts.nodes:
         meaning = f'"{node.atom}"' if node.atom else "no meaning that fits"
         text = f"channel {node.channel} ({meaning}, relevance {node.weight:.2f})"
         layers.setdefault(node.layer, []).append(text)
-    return [f"In {layer}, the path runs through {listed(own)}." for layer, own in layers.items()]
+    return [
+        f"In {layer}, the path runs through {listed(texts)}." for layer, texts in layers.items()
+    ]
 
 
 def _support(facts: Facts) -> str:
+    """Writes the sentence on whether ablating the channels shows them to be a reason."""
     strength = facts.strength
     if not facts.nodes:
         return "No channel of the chosen layers supports this prediction."
@@ -101,6 +108,7 @@ def _support(facts: Facts) -> str:
 
 
 def compose(facts: Facts) -> str:
+    """Writes the whole narrative: the reason, the circuit, and the result of its ablation."""
     outcome = {True: ["That is right."], False: [], None: ["There is no label to compare with."]}
     chain = _channels(facts) if facts.preset == "paper" else _chain(facts)
     sentences = [_reason(facts), *outcome[facts.correct], *chain, _support(facts)]

@@ -1,4 +1,4 @@
-"""The small pretrained models behind entailment and sentence similarity."""
+"""Runs the small pretrained models behind entailment and sentence similarity."""
 
 import functools
 import math
@@ -28,10 +28,12 @@ class Pretrained:
 
     @functools.cached_property
     def key(self) -> str:
+        """Returns the model's cache key, from its name and, if it is a path, its files."""
         return digest(self.name, path_key(self._cache, self.name))
 
     @functools.cached_property
     def _loaded(self) -> tuple[Any, Any]:
+        """Loads the model onto the device, and returns it with its tokenizer or processor."""
         require_bridge()
         import transformers
 
@@ -46,11 +48,13 @@ class Pretrained:
         return model.eval().requires_grad_(False).to(device()), reader
 
     def _run(self, *texts: Sequence[str]) -> tuple[Any, Any]:
+        """Runs the model on texts or pairs of texts, and returns its output and attention mask."""
         model, tokenizer = self._loaded
         tokens = tokenizer(*map(list, texts), padding=True, truncation=True, return_tensors="pt")
         return model(**tokens.to(model.device)), tokens["attention_mask"]
 
     def _rows(self, kind: str, items: Sequence[Any], compute: Any) -> np.ndarray:
+        """Returns a cached row for each item, and calls `compute` on batches of new ones."""
         store = self._cache.arrays(kind, self.key)
         keys = [digest(item) for item in items]
         by_key = dict(zip(keys, items, strict=True))
@@ -68,7 +72,7 @@ class SentenceEncoder(Pretrained):
     _classes = "AutoModel", "AutoTokenizer"
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        """(texts, width), of unit length."""
+        """Returns the texts' embeddings, as (texts, width), each of unit length."""
 
         def embed(batch: Sequence[str]) -> Any:
             output, mask = self._run(batch)
@@ -84,7 +88,7 @@ class EntailmentModel(Pretrained):
     _classes = "AutoModelForSequenceClassification", "AutoTokenizer"
 
     def __call__(self, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
-        """Whether seeing each pair's first atom means seeing its second."""
+        """Says for each pair whether seeing its first atom means seeing its second."""
 
         def decide(batch: Sequence[tuple[str, str]]) -> Any:
             labels = {v.lower(): k for k, v in self._loaded[0].config.id2label.items()}

@@ -1,1 +1,1 @@
-"""Making concept banks, and the tables that come with them."""
+"""Makes concept banks, and the tables that come with them."""

@@ -1,4 +1,4 @@
-"""Banks from the attribute files of Animals with Attributes and of CUB-200-2011."""
+"""Makes banks from the attribute files of Animals with Attributes and of CUB-200-2011."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +15,7 @@ _CUB_VALID_PERCENT = 50
 
 
 def _numbers(path: Path, shape: tuple[int, int]) -> np.ndarray:
+    """Reads a matrix of numbers from a text file, and checks its shape."""
     try:
         matrix = np.loadtxt(read_text(path).splitlines(), ndmin=2)
     except ValueError as error:
@@ -27,6 +28,7 @@ def _numbers(path: Path, shape: tuple[int, int]) -> np.ndarray:
 
 
 def _wide(key: str, names: Sequence[str], concepts: Sequence[str], values: np.ndarray) -> Rows:
+    """Builds a table with a row per name and a column per concept. `key` heads the names."""
     rows = zip(names, values.astype(int).tolist(), strict=True)
     return [[key, *concepts], *([name, *row] for name, row in rows)]
 
@@ -34,7 +36,10 @@ def _wide(key: str, names: Sequence[str], concepts: Sequence[str], values: np.nd
 def _class_tables(
     classes: Sequence[str], concepts: Sequence[str], weights: np.ndarray
 ) -> dict[str, Rows]:
-    """A weight is zero where the concept is not valid."""
+    """Builds the tables of validity and annotations from (classes, concepts) weights.
+
+    A weight is zero where the concept is not valid for the class.
+    """
     long = [[classes[k], concepts[m], float(value)] for (k, m), value in np.ndenumerate(weights)]
     return {
         "validity.csv": [["class", "concept", "weight"], *long],
@@ -43,6 +48,7 @@ def _class_tables(
 
 
 def awa_bank(folder: PathLike) -> Bank:
+    """Makes a bank from the predicates in a folder of Animals with Attributes."""
     root = Path(folder)
     classes, concepts = (read_classes(root / name) for name in ("classes.txt", "predicates.txt"))
     valid = _numbers(root / "predicate-matrix-binary.txt", (len(classes), len(concepts))) > 0
@@ -51,12 +57,17 @@ def awa_bank(folder: PathLike) -> Bank:
 
 
 def _cub_phrase(attribute: str) -> str:
+    """Turns an attribute such as "has_wing_color::blue" into "wing color is blue"."""
     part, _, value = attribute.removeprefix("has_").replace("_", " ").partition("::")
     return f"{part} is {value}"
 
 
 def read_certainty(path: Path, images: int, concepts: int) -> np.ndarray:
-    """(images, concepts): certainty from 1 (not visible) to 4 (definitely), negative if absent."""
+    """Reads how certain CUB's annotators were of each attribute, as (images, concepts).
+
+    Certainty runs from 1 (not visible) to 4 (definitely), and is negative if the attribute is
+    absent.
+    """
     try:
         # Some published rows have a sixth column; the first four are still right.
         rows = np.loadtxt(read_text(path).splitlines(), int, usecols=range(4), ndmin=2)
@@ -70,7 +81,10 @@ def read_certainty(path: Path, images: int, concepts: int) -> np.ndarray:
 
 
 def cub_bank(folder: PathLike) -> Bank:
-    """With `images.txt` beside them, annotations are per image; otherwise per class."""
+    """Makes a bank from the attributes in a folder of CUB-200-2011.
+
+    If the folder has `images.txt`, annotations are per image; otherwise they are per class.
+    """
     root = Path(folder)
     places = [
         place / "attributes.txt" for place in (root, root / "attributes", root.absolute().parent)

@@ -1,4 +1,4 @@
-"""A concept bank and its files."""
+"""Holds a concept bank, writes its files, and drops concepts that are near-duplicates."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -22,13 +22,15 @@ Rows = list[list[Any]]
 
 @dataclasses.dataclass(frozen=True)
 class Bank:
+    """A list of concepts, with where it came from and the tables that go with it."""
+
     concepts: list[str]
     source: str
     labelled_by: str | None = None  # who or what the validity table comes from
     tables: Mapping[str, Rows] = dataclasses.field(default_factory=dict)  # by file name
 
     def write(self, workdir: Path, made_from: Mapping[str, Any] | None = None) -> list[Path]:
-        """Into `bank/`. Returns the files written, the bank first."""
+        """Writes the bank into `bank/`, and returns the CSV files, that of the concepts first."""
         owner = Owner(workdir)
         tables = {"concepts.csv": [["concept"], *([name] for name in self.concepts)], **self.tables}
         for name in _TABLES:  # an earlier bank's must not be taken for this one's

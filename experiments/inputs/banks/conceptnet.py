@@ -1,4 +1,4 @@
-"""A bank from ConceptNet's dump of assertions (CC BY-SA), with the paper's filters."""
+"""Makes a bank from ConceptNet's dump of assertions (CC BY-SA), with the paper's filters."""
 
 import gzip
 import json
@@ -21,6 +21,8 @@ PER_CLASS = 10
 
 
 class Relation(NamedTuple):
+    """One edge of ConceptNet, between a class and a concept."""
+
     class_name: str
     concept: str
     relation: str
@@ -28,11 +30,12 @@ class Relation(NamedTuple):
 
 
 def _term(uri: str) -> str:
+    """Returns the words of a ConceptNet URI such as "/c/en/a_dog/n", without an article."""
     return re.sub(r"^(?:a|an|the) ", "", class_key(uri.split("/")[3]))
 
 
 def read_edges(path: PathLike, classes: Sequence[str]) -> Iterator[Relation]:
-    """The valid English edges that touch a class, in either direction, line by line."""
+    """Yields the valid English edges that touch a class, in either direction, line by line."""
     names = {class_key(name): name for name in classes}
     opener = gzip.open if Path(path).suffix == ".gz" else open
     try:
@@ -46,9 +49,9 @@ def read_edges(path: PathLike, classes: Sequence[str]) -> Iterator[Relation]:
                 relation, ends = cells[1].removeprefix("/r/"), (_term(cells[2]), _term(cells[3]))
                 if relation in _INVALID or relation.startswith("Not") or ends[0] == ends[1]:
                     continue
-                for own, other in (ends, ends[::-1]):
-                    if own in names:
-                        yield Relation(names[own], other, relation, json.loads(cells[4])["weight"])
+                for term, other in (ends, ends[::-1]):
+                    if term in names:
+                        yield Relation(names[term], other, relation, json.loads(cells[4])["weight"])
     except (EOFError, gzip.BadGzipFile, KeyError, ValueError) as error:
         raise ValueError(f"{path} is not a whole ConceptNet dump: {error}") from error
 
@@ -56,7 +59,10 @@ def read_edges(path: PathLike, classes: Sequence[str]) -> Iterator[Relation]:
 def conceptnet_bank(
     path: PathLike, classes: Sequence[str], embed: Callable[[Sequence[str]], np.ndarray]
 ) -> Bank:
-    """Every edge is valid; each class's ten strongest short neighbours are candidates."""
+    """Makes a bank from each class's ten strongest short neighbours, less near-duplicates.
+
+    Every edge goes into the validity table, whether or not its concept is in the bank.
+    """
     edges = sorted(set(read_edges(path, classes)), key=lambda edge: (-edge.weight, edge))
     candidates: list[str] = []
     taken: dict[str, set[str]] = {name: set() for name in classes}

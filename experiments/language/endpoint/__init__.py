@@ -1,1 +1,1 @@
-"""The language steps through an OpenAI-compatible server."""
+"""Runs the language steps through an OpenAI-compatible server."""

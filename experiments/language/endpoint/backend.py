@@ -1,4 +1,4 @@
-"""The back end that asks a language model's server."""
+"""Defines the back end that asks a language model's server."""
 
 from bridge.errors import require_bridge
 

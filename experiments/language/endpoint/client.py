@@ -1,4 +1,7 @@
-"""Structured requests to an OpenAI-compatible endpoint: cached, capped, and fault by fault."""
+"""Sends structured requests to an OpenAI-compatible endpoint, with a cache and caps on cost.
+
+A request that fails costs only its own item, unless several fail in a row.
+"""
 
 import json
 import math
@@ -27,6 +30,8 @@ _LONGEST_TOKEN = 5  # characters, on average over a prompt
 
 
 class ChatRequest(NamedTuple):
+    """One question for the language model, with how to read its reply."""
+
     instruction: str
     data: Any  # sent as JSON
     schema: Any  # a pydantic model
@@ -37,19 +42,22 @@ class ChatRequest(NamedTuple):
 
 
 def _parsed(text: str, schema: Any) -> Any:
-    """The first JSON object of the right shape, whatever fences or prose surround it."""
+    """Returns a reply's first JSON object that fits the schema, whatever text surrounds it."""
     answer, faults = answer_of(text), []
     for opening in list(re.finditer(r"\{", answer))[:_OPENINGS]:
         try:
-            found, _ = json.JSONDecoder(strict=False).raw_decode(answer, opening.start())
-            return schema.model_validate(found)
+            candidate, _ = json.JSONDecoder(strict=False).raw_decode(answer, opening.start())
+            return schema.model_validate(candidate)
         except (ValueError, RecursionError) as error:
             faults.append(error)
     raise ValueError(faults[0] if faults else f"it holds no JSON: {answer}")
 
 
 def _messages(request: ChatRequest) -> list[Any]:
-    """Some servers ignore `response_format`, so the instruction asks for the shape as well."""
+    """Builds a request's chat messages: the instruction, then the data and the pictures.
+
+    Some servers ignore `response_format`, so the instruction asks for the shape as well.
+    """
     shape = json.dumps(request.schema.model_json_schema())
     instruction = (
         f"{request.instruction}\nReply with one JSON object that fits this schema: {shape}"
@@ -63,7 +71,10 @@ def _messages(request: ChatRequest) -> list[Any]:
 
 
 def _check_read_whole(messages: list[Any], read: Any) -> None:
-    """Ollama cuts a prompt to its context, a power of two, and answers as if it had read it all."""
+    """Raises if `read`, the server's count of the prompt's tokens, shows that it cut the prompt.
+
+    Ollama cuts a prompt to its context, a power of two, and answers as if it had read it all.
+    """
     characters = len(messages[0]["content"]) + len(messages[1]["content"][0]["text"])
     if not isinstance(read, int) or read < 250 or characters < _LONGEST_TOKEN * read:
         return
@@ -75,6 +86,8 @@ def _check_read_whole(messages: list[Any], read: Any) -> None:
 
 
 class Client:
+    """Asks one endpoint, caches its replies, and stops at the caps on calls and tokens."""
+
     def __init__(self, endpoint: EndpointSettings, cache: Cache):
         self.endpoint = endpoint
         self.key = digest(endpoint.model, endpoint.url, endpoint.contact_sheet)
@@ -85,11 +98,13 @@ class Client:
         self._stopped: BackendError | None = None
 
     def _key(self, request: ChatRequest) -> str:
+        """Returns the key under which a request's reply is cached."""
         return digest(
             request.instruction, request.data, request.schema.__name__, request.pictures_key
         )
 
     def _estimate(self, characters: int, images: int) -> int:
+        """Estimates the tokens of one call, with its reply."""
         per_image = _MINI_IMAGE_TOKENS if "4o-mini" in self.endpoint.model else _IMAGE_TOKENS
         return characters // 4 + images * per_image + _REPLY_TOKENS
 
@@ -110,13 +125,17 @@ class Client:
             logger.info("This needs %s.", estimate)
 
     def _caps(self) -> str:
+        """Returns the part of a message that states the caps, and how to raise them."""
         return (
             f"The caps are {self.endpoint.max_calls:,} calls and {self.endpoint.max_tokens:,} "
             "tokens; raise max_calls or max_tokens to go on. Replies so far are kept."
         )
 
     def ask(self, request: ChatRequest) -> Any:
-        """The result, from the cache if possible. Only replies that could be read are cached."""
+        """Returns a request's result, from the cache if possible.
+
+        Only replies that could be read are cached.
+        """
         key = self._key(request)
         if (cached := self._replies.get(key)) is not None:
             return self._read(request, cached)
@@ -134,6 +153,7 @@ class Client:
         return result
 
     def _read(self, request: ChatRequest, text: str) -> Any:
+        """Turns a reply's text into the request's result, or raises `ItemError`."""
         try:
             return request.read(_parsed(text, request.schema))
         except ValueError as error:
@@ -141,6 +161,7 @@ class Client:
             raise ItemError(f"The reply is malformed: {cause}") from None
 
     def _count_failure(self, request: ChatRequest, error: ItemError) -> None:
+        """Counts a failed request, and stops the client once too many have failed in a row."""
         with self._lock:
             self._failures_in_a_row += 1
             if self._failures_in_a_row < _FAILURES_BEFORE_STOPPING:
@@ -153,7 +174,7 @@ class Client:
         raise self._stopped from None
 
     def ask_all(self, requests: Sequence[ChatRequest]) -> Iterator[Any]:
-        """Each request's result or `ItemError`, in order."""
+        """Yields each request's result or `ItemError`, in order. Several are sent at once."""
 
         def attempt(request: ChatRequest) -> Any:
             try:
@@ -172,6 +193,7 @@ class Client:
             pool.shutdown(cancel_futures=True)
 
     def _complete(self, request: ChatRequest) -> Any:
+        """Makes one call within the caps, counts its tokens, and returns the completion."""
         with self._lock:
             if self._stopped is not None:
                 raise self._stopped
@@ -187,6 +209,10 @@ class Client:
         return completion
 
     def _send(self, request: ChatRequest) -> str:
+        """Sends a request, and returns the reply's text.
+
+        If the model spent the whole limit on thinking, it is asked once more with a higher limit.
+        """
         connection = self._connection
         was_allowed, completion = connection.allows_thinking, self._complete(request)
         if not was_allowed and connection.ran_out_thinking(completion):

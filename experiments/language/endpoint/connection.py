@@ -1,4 +1,4 @@
-"""One chat request over HTTP, in the dialect that the server turns out to speak."""
+"""Sends one chat request over HTTP, with the options that the server turns out to accept."""
 
 import functools
 import os
@@ -19,14 +19,18 @@ _TOO_LONG = re.compile(r"context|max_(completion_)?tokens|max_model_len", re.I)
 
 
 class Dialect(NamedTuple):
-    """What a request may hold. It changes when the server objects."""
+    """The options that a request may hold. They change when the server objects."""
 
     temperature: bool = True  # reasoning models take none
     schema: bool = True
-    limit_name: str | None = "max_tokens"  # Ollama knows only this name, and OpenAI's o1 not
+    limit_name: str | None = "max_tokens"  # Ollama knows only this name; OpenAI's o1 refuses it
     limit: int = _REPLY_TOKENS
 
     def after(self, complaint: str) -> "Dialect":
+        """Returns the dialect with the option that the server complained of dropped or renamed.
+
+        It is unchanged if the complaint is about none of them.
+        """
         if self.temperature and "temperature" in complaint:
             return self._replace(temperature=False)
         if self.schema and re.search("response_format|json_schema", complaint):
@@ -38,6 +42,7 @@ class Dialect(NamedTuple):
         return self
 
     def options(self, schema: Any) -> dict[str, Any]:
+        """Returns the keyword arguments of a chat completion whose reply should fit `schema`."""
         options: dict[str, Any] = {self.limit_name: self.limit} if self.limit_name else {}
         if self.temperature:
             options["temperature"] = 0.1
@@ -48,7 +53,7 @@ class Dialect(NamedTuple):
 
 
 def _message(body: Any) -> str:
-    """Services wrap an error's text in lists and objects, each in its own way."""
+    """Extracts an error's text, which each service wraps in its own lists and objects."""
     if isinstance(body, list):
         return " ".join(map(_message, body))
     if isinstance(body, dict):
@@ -58,14 +63,20 @@ def _message(body: Any) -> str:
 
 
 class Connection:
-    """A `BackendError` from it means that no further request can succeed."""
+    """The HTTP link to one endpoint.
+
+    A `BackendError` from it means that no further request can succeed.
+    """
 
     def __init__(self, endpoint: EndpointSettings):
         self._endpoint, self._dialect, self._answered = endpoint, Dialect(), False
         self._secret = os.environ.get(endpoint.key_variable or "", "").strip()
 
     def _withheld(self) -> dict[str, Any]:
-        """The library fills these headers from the environment, for the default service."""
+        """Returns headers that keep the default service's credentials from any other server.
+
+        The `openai` library would otherwise fill them in from the environment.
+        """
         import openai
 
         if self._endpoint.is_default_service:
@@ -78,6 +89,7 @@ class Connection:
 
     @functools.cached_property
     def _openai(self) -> Any:
+        """Builds the `openai` library's client for this endpoint."""
         import openai
 
         address = urlsplit(self._endpoint.url or "")
@@ -98,13 +110,19 @@ class Connection:
         )
 
     def _scrubbed(self, text: str) -> str:
+        """Replaces the API key in a text by "[key]"."""
         # Servers echo keys. The short placeholders of local servers are ordinary words.
         return text.replace(self._secret, "[key]") if len(self._secret) >= 8 else text
 
     def printable(self, cause: object) -> str:
+        """Returns an error's text as one short line, without the API key."""
         return " ".join(self._scrubbed(str(cause)).split())[:300]
 
     def complete(self, messages: list[Any], schema: Any) -> Any:
+        """Sends the messages and returns the completion, adapting the dialect if it is refused.
+
+        Raises `ItemError` if this request failed, and `BackendError` if all would.
+        """
         import openai
 
         dialect = self._dialect
@@ -128,6 +146,7 @@ class Connection:
         return completion
 
     def _failure(self, error: Any, detail: str) -> Exception:
+        """Turns an HTTP error into a `BackendError` if it ends the run, or else an `ItemError`."""
         status = error.status_code
         if status == 401 or (status in (400, 403) and _BAD_KEY.search(detail)):
             # The server's message may quote part of the key, so it is left out.
@@ -149,13 +168,14 @@ class Connection:
         return ItemError(f"HTTP {status}: {detail}")
 
     def ran_out_thinking(self, completion: Any) -> bool:
-        """Whether the limit was spent before the answer began."""
+        """Says whether the model spent its limit of tokens before its answer began."""
         choices = getattr(completion, "choices", None)
         if not choices or choices[0].finish_reason != "length":
             return False
         return "{" not in answer_of(str(getattr(choices[0].message, "content", None) or ""))
 
     def allow_thinking(self) -> None:
+        """Raises the limit on a reply's tokens, for a model that thinks before it answers."""
         self._dialect = self._dialect._replace(limit=_THINKING_TOKENS)
 
     @property
@@ -163,6 +183,7 @@ class Connection:
         return self._dialect.limit == _THINKING_TOKENS
 
     def text(self, completion: Any) -> str:
+        """Returns a completion's text. Raises `ItemError` if it is refused, cut off or missing."""
         if error := getattr(completion, "error", None):
             raise ItemError(f"The endpoint reports: {self.printable(_message(error))}")
         try:
@@ -180,7 +201,7 @@ class Connection:
 
 
 def answer_of(text: str) -> str:
-    """Without the thinking, whose opening tag some servers keep to themselves."""
+    """Returns a reply without the model's thinking, whose opening tag some servers leave out."""
     if text.lstrip().startswith("{"):
         return text
     return text.rpartition("</think>")[2].partition("<think>")[0]

@@ -1,4 +1,4 @@
-"""The endpoint's instructions, and the shapes of its replies.
+"""Holds the endpoint's instructions, and the shapes of its replies.
 
 Names, captions and atoms never go into an instruction. They travel beside it, as JSON.
 """

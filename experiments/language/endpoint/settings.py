@@ -1,4 +1,4 @@
-"""An endpoint's settings."""
+"""Holds and checks an endpoint's settings."""
 
 import dataclasses
 import functools
@@ -16,7 +16,7 @@ _PROMPT_FILES = ("describe.txt", "caption.txt", "filter.txt", "narrate.txt", "ju
 
 
 def service_of(url: str) -> tuple[str, str, str]:
-    """Its scheme, host and path, however the address was written."""
+    """Returns an address's scheme, host and base path, however it was written."""
     address = urlsplit(url)
     path = address.path.rstrip("/").removesuffix("/chat/completions")
     return address.scheme, address.netloc.lower(), path
@@ -50,7 +50,7 @@ class EndpointSettings:
 
     @functools.cached_property
     def own_prompts(self) -> dict[str, str]:
-        """The instructions in `prompts`, by step."""
+        """Reads the user's instructions in the folder `prompts`, by step."""
         if self.prompts is None:
             return {}
         files = [p for p in Path(absolute(self.prompts)).iterdir() if not is_clutter(p.name)]
@@ -67,11 +67,12 @@ class EndpointSettings:
 
     @property
     def url(self) -> str | None:
+        """Returns the server's base URL, or `None` for OpenAI's own."""
         return self.base_url or os.environ.get("OPENAI_BASE_URL") or None
 
     @property
     def is_default_service(self) -> bool:
-        """Whether it is the one that the `OPENAI_` variables are for."""
+        """Says whether the server is the one that the `OPENAI_` variables are meant for."""
         if not self.base_url:
             return True
         service, configured = service_of(self.base_url), os.environ.get("OPENAI_BASE_URL")
@@ -80,5 +81,5 @@ class EndpointSettings:
 
     @property
     def key_variable(self) -> str | None:
-        """The variable whose key is sent, if any is."""
+        """Returns the environment variable whose key is sent, or `None` if no key is."""
         return self.api_key_env or (_DEFAULT_VARIABLE if self.is_default_service else None)

@@ -1,4 +1,4 @@
-"""The language steps through an endpoint."""
+"""Implements the five language steps as requests to an endpoint."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,10 @@ _TILE = 128
 
 
 def contact_sheet(pictures: Sequence[Image.Image]) -> Image.Image:
-    """Numbered tiles; fifteen fill the 512 pixels that a low-detail image is shown at."""
+    """Lays pictures out as the numbered tiles of one picture.
+
+    Fifteen tiles fill the 512 pixels that a low-detail image is shown at.
+    """
     columns = math.ceil(len(pictures) ** 0.5)
     sheet = Image.new("RGB", (columns * _TILE, -(-len(pictures) // columns) * _TILE), "white")
     for index, picture in enumerate(pictures):
@@ -37,6 +40,7 @@ def contact_sheet(pictures: Sequence[Image.Image]) -> Image.Image:
 
 
 def in_order(items: Sequence[Any], count: int) -> list[Any]:
+    """Sorts a reply's items by `number`, and raises unless those are exactly 1 to `count`."""
     ordered = sorted(items, key=lambda item: item.number)
     if [item.number for item in ordered] != list(range(1, count + 1)):
         raise ValueError(f"it does not answer each of the numbers 1 to {count} once")
@@ -44,7 +48,10 @@ def in_order(items: Sequence[Any], count: int) -> list[Any]:
 
 
 def _read_atoms(reply: prompts.Description, count: int) -> Atoms:
-    """Atoms beyond three are dropped, and a patch with fewer repeats its own."""
+    """Returns three normalised atoms for each patch of a reply.
+
+    Atoms beyond three are dropped, and a patch with fewer repeats its own.
+    """
     rows = []
     for patch in in_order(reply.patches, count):
         atoms = [a for a in map(normalize_atom, patch.atoms) if 0 < len(a) <= _MAX_ATOM_LENGTH]
@@ -55,12 +62,14 @@ def _read_atoms(reply: prompts.Description, count: int) -> Atoms:
 
 
 def _text(text: str, words: int | None = None) -> str:
+    """Returns a reply's text on one line, cut to at most `words` words. Raises if it is empty."""
     if not text.strip():
         raise ValueError("its text is empty")
     return " ".join(text.split()[:words])
 
 
 def _by_step(facts: Facts) -> dict[str, Any]:
+    """Returns the narrator's data by default: the focus, the steps and the words from elsewhere."""
     focus = facts.focus
     return {
         "focus": {
@@ -78,6 +87,7 @@ def _by_step(facts: Facts) -> dict[str, Any]:
 
 
 def _by_channel(facts: Facts) -> dict[str, Any]:
+    """Returns the narrator's data for the paper's preset: every node, with its relevance."""
     links = [
         {
             "layer": node.layer,
@@ -91,20 +101,21 @@ def _by_channel(facts: Facts) -> dict[str, Any]:
 
 
 class RemoteSteps:
-    """All five steps. They share one client, and so its caps.
+    """All five language steps, through one client whose caps they share.
 
-    Replies cost money, and are found by what was asked. Whatever changes a request's
-    instruction, data or `pictures_key` makes users pay for it again.
+    Replies cost money, and are cached by what was asked. Whatever changes a request's instruction,
+    data or `pictures_key` makes users pay for it again.
     """
 
     def __init__(self, client: Client, view_key: str):
         self._client, self._view_key = client, view_key
         self.name = client.endpoint.model
-        self._own = client.endpoint.own_prompts
-        self._describe = self._own.get("describe", prompts.DESCRIBE)
+        self._own_prompts = client.endpoint.own_prompts
+        self._describe = self._own_prompts.get("describe", prompts.DESCRIBE)
         self.key = digest(client.key, self._describe)
 
     def _description(self, channel: ChannelPatches) -> ChatRequest:
+        """Builds the request for the atoms of one channel's patches."""
         count, sheet = len(channel.patches), self._client.endpoint.contact_sheet
 
         def pictures() -> list[Image.Image]:
@@ -128,7 +139,8 @@ class RemoteSteps:
     def describe(self, channels: Sequence[ChannelPatches]) -> Iterator[Atoms | ItemError]:
         return self._client.ask_all([*map(self._description, channels)])
 
-    def _about(self, picture: Image.Image, request: ChatRequest) -> Any:
+    def _ask_about(self, picture: Image.Image, request: ChatRequest) -> Any:
+        """Sends a request together with one picture, and returns its result."""
         shown = request._replace(
             images=1, pictures=lambda: [picture], pictures_key=digest(np.asarray(picture))
         )
@@ -138,8 +150,8 @@ class RemoteSteps:
         def read(reply: prompts.Caption) -> str:
             return _text(reply.caption, _CAPTION_WORDS)
 
-        instruction = self._own.get("caption", prompts.CAPTION)
-        return self._about(picture, ChatRequest(instruction, {}, prompts.Caption, read))
+        instruction = self._own_prompts.get("caption", prompts.CAPTION)
+        return self._ask_about(picture, ChatRequest(instruction, {}, prompts.Caption, read))
 
     def choose(self, caption: str, nodes: Sequence[Candidates]) -> list[str]:
         listed = [{"number": i, "meanings": node.atoms} for i, node in enumerate(nodes, 1)]
@@ -147,7 +159,7 @@ class RemoteSteps:
         def read(reply: prompts.Choices) -> list[str]:
             return [normalize_atom(choice.atom) for choice in in_order(reply.choices, len(nodes))]
 
-        instruction = self._own.get("filter", prompts.CHOOSE)
+        instruction = self._own_prompts.get("filter", prompts.CHOOSE)
         return self._client.ask(
             ChatRequest(instruction, {"caption": caption, "nodes": listed}, prompts.Choices, read)
         )
@@ -163,7 +175,7 @@ class RemoteSteps:
             "objections": list(objections),
         }
         ours = prompts.NARRATE_BY_CHANNEL if by_channel else prompts.NARRATE
-        instruction = self._own.get("narrate", ours)
+        instruction = self._own_prompts.get("narrate", ours)
         return self._client.ask(
             ChatRequest(instruction, data, prompts.Narrative, lambda reply: _text(reply.narrative))
         )
@@ -175,5 +187,7 @@ class RemoteSteps:
             return Verdict(**scores, evidence={name: g.evidence for name, g in grades.items()})
 
         data = {"label": label, "prediction": prediction, "explanation": text}
-        instruction = self._own.get("judge", prompts.JUDGE)
-        return self._about(photo.picture(), ChatRequest(instruction, data, prompts.Grades, read))
+        instruction = self._own_prompts.get("judge", prompts.JUDGE)
+        return self._ask_about(
+            photo.picture(), ChatRequest(instruction, data, prompts.Grades, read)
+        )

@@ -1,1 +1,1 @@
-"""The language steps on this machine, with no key."""
+"""Runs the language steps with local models, which need no key."""

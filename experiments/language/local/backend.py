@@ -1,4 +1,4 @@
-"""The default back end's settings."""
+"""Defines the default back end, which uses only local models."""
 
 import dataclasses
 
@@ -45,6 +45,6 @@ class LocalBackend:
 
 
 def word_scorer(context: Context, backend: object) -> WordScorer:
-    """With the back end's further words, if it has any."""
-    own = getattr(getattr(backend, "base", backend), "vocabulary", None)
-    return WordScorer(context, own or ())
+    """Builds a `WordScorer` that includes the back end's further words, if it has any."""
+    further_words = getattr(getattr(backend, "base", backend), "vocabulary", None)
+    return WordScorer(context, further_words or ())

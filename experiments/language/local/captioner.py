@@ -1,4 +1,4 @@
-"""Captions from a small vision-language chat model."""
+"""Captions photos with a small vision-language chat model."""
 
 from PIL import Image
 
@@ -6,6 +6,8 @@ from ..text_models import Pretrained
 
 
 class CaptionModel(Pretrained):
+    """The local captioner, which caches each picture's caption."""
+
     _classes = "AutoModelForImageTextToText", "AutoProcessor"
     _reducible = True
 
@@ -13,6 +15,7 @@ class CaptionModel(Pretrained):
         return self._cache.memoised(self._write, "captions", self.key)(picture)
 
     def _write(self, picture: Image.Image) -> str:
+        """Asks the model to describe a picture, and returns the first sentence of its reply."""
         model, processor = self._loaded
         request = [
             {"type": "image"},

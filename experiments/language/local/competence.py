@@ -1,4 +1,4 @@
-"""Whether the encoder knows the user's kind of photo, by whether it can tell their classes apart.
+"""Tests whether the encoder knows the user's kind of photo, by telling their classes apart.
 
 An encoder always has a best word. On X-rays or steel that word is a guess, and a believable one.
 """
@@ -24,8 +24,8 @@ from .regions import Regions
 
 _PHOTOS, _MOST_CLASSES = 72, 12
 _FIRST_LOOK = 3  # one photo in so many is shown first
-_KNOWS = 0.4  # how far from chance to perfect the encoder's recall must get
-_PLAINLY_KNOWS = 0.85  # the recall on a first few photos that spares the rest
+_NEEDED_GAIN = 0.4  # how far from chance to perfect the encoder's recall must get
+_CLEAR_RECALL = 0.85  # the recall on a first few photos that spares the rest
 _SURE_ANSWER = 0.6  # the probability at which the model's answer can stand for a label
 _LABELLED_ENOUGH = 0.6  # the share of photos with a class that allows the test
 _MOSTLY_EVERYDAY = 0.6  # the share of everyday photos that stands in for the test
@@ -34,15 +34,17 @@ _NOT_EVERYDAY = "medicine", "industry", "aerial", "general"  # topics
 
 
 def sure_answers(logits: np.ndarray) -> np.ndarray:
-    """The model's answers, where they can stand for labels, and UNLABELLED where it is unsure."""
+    """Returns the model's answers, to stand for labels, and UNLABELLED where it is unsure."""
     shares = probabilities(logits)
     return np.where(shares.max(axis=1) > _SURE_ANSWER, shares.argmax(axis=1), UNLABELLED)
 
 
 class Competence:
-    """`classes` gives some photos' classes, by their position among `names`, when first needed.
+    """A zero-shot test of the encoder, which decides whether its built-in words may be used.
 
-    Where the encoder differs from a model's guess, either may be wrong, so guesses are UNLABELLED.
+    `classes` is called when first needed, and gives some photos' classes by their position among
+    `names`. A photo that has only the model's unsure guess should be UNLABELLED there, since either
+    of the two may be wrong where the encoder differs from it.
     """
 
     def __init__(
@@ -56,23 +58,33 @@ class Competence:
 
     @property
     def _store(self) -> tuple[str, str, str]:
-        """The kind and the settings under which its measurements are cached."""
+        """Returns the kind and the settings under which its measurements are cached."""
         return "competence", self._views.key, self._encoder.fingerprint
 
     def _measure(self, photos: list[list[str]], names: list[str]) -> list[float]:
-        """A third of the photos is enough, if nearly all of those are recognised."""
-        first = self._recall([own[::_FIRST_LOOK] for own in photos], names)
-        return first if first[0] >= _PLAINLY_KNOWS else self._recall(photos, names)
+        """Returns what `_recall` does, but spares photos where it can.
+
+        A third of the photos is enough, if nearly all of those are recognised.
+        """
+        first = self._recall([group[::_FIRST_LOOK] for group in photos], names)
+        return first if first[0] >= _CLEAR_RECALL else self._recall(photos, names)
 
     def _recall(self, photos: list[list[str]], names: list[str]) -> list[float]:
-        """The mean recall of the first names, whose photos these are, and that of chance."""
+        """Returns the encoder's mean zero-shot recall over the classes, and that of chance.
+
+        `photos` has a group for each of the first `names`. The other names are only wrong answers.
+        """
         texts = self._extractor.texts(self._encoder, names)
-        embeddings = self._regions.wholes([key for own in photos for key in own])
+        embeddings = self._regions.wholes([key for group in photos for key in group])
         answers = np.asarray(coe_jax.cosine_similarity(embeddings, texts)).argmax(axis=1)
-        parts = np.split(answers, np.cumsum([len(own) for own in photos])[:-1])
-        return [float(np.mean([np.mean(own == k) for k, own in enumerate(parts)])), 1 / len(names)]
+        parts = np.split(answers, np.cumsum([len(group) for group in photos])[:-1])
+        return [
+            float(np.mean([np.mean(part == k) for k, part in enumerate(parts)])),
+            1 / len(names),
+        ]
 
     def _score(self, classes: Mapping[str, int]) -> list[float]:
+        """Returns the recall on a sample of the commonest classes' photos, and that of chance."""
         photos = defaultdict(list)
         for key, index in classes.items():
             photos[index].append(key)
@@ -88,11 +100,11 @@ class Competence:
         """Picks a few photos of a class. For the commonest classes, the test has encoded these."""
         classes = self._classes()
         tested = min(len(set(classes.values()) - {UNLABELLED}), _MOST_CLASSES)
-        own = [key for key, label in classes.items() if label == index]
-        return spread(own, _PHOTOS // tested)[::_FIRST_LOOK]
+        keys = [key for key, label in classes.items() if label == index]
+        return spread(keys, _PHOTOS // tested)[::_FIRST_LOOK]
 
     def _share_of_everyday(self, keys: list[str]) -> float:
-        """Of these photos, those whose best word is for an everyday thing or one of its parts."""
+        """Returns the share of photos whose best word is for an everyday thing or a part of one."""
         words = vocabulary_embeddings(self._extractor, self._encoder)
         cosines = np.asarray(coe_jax.cosine_similarity(self._regions.wholes(keys), words))
         of_content = [entry.kind not in ("colour", "artefact") for entry in entries()]
@@ -100,6 +112,10 @@ class Competence:
         return float(np.mean([entries()[word].topic not in _NOT_EVERYDAY for word in best]))
 
     def _reason(self) -> str | None:
+        """Returns why the encoder seems not to know the photos, or `None` if it does know them.
+
+        Without class names or enough labels, it goes by whether they show everyday things.
+        """
         classes = self._classes()
         known = {key: index for key, index in classes.items() if index != UNLABELLED}
         if not self.has_names or len(known) <= _LABELLED_ENOUGH * len(classes):
@@ -110,7 +126,7 @@ class Competence:
             lacking = "photos without labels" if self.has_names else "classes without names"
             return f"it cannot be tested on {lacking}, and sees few everyday things"
         recall, chance = self._score(known)
-        if recall - chance >= _KNOWS * (1 - chance):
+        if recall - chance >= _NEEDED_GAIN * (1 - chance):
             return None
         return (
             f"from the class names alone it recognises {recall:.0%} of them, where chance is "
@@ -119,7 +135,7 @@ class Competence:
 
     @functools.cached_property
     def doubt(self) -> str | None:
-        """Why the encoder's own words are not used, and what to do about it."""
+        """Returns a warning of why the built-in words are not used and what to do, or `None`."""
         if self._encoder.trusted or (reason := self._reason()) is None:
             return None
         text = (
@@ -133,6 +149,6 @@ class Competence:
 
     @property
     def knows(self) -> bool:
-        """If not, the result that is being made says so."""
+        """Says whether the built-in words may be used. If not, the current result notes why."""
         note(filter(None, [self.doubt]))
         return self.doubt is None

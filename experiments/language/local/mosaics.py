@@ -1,4 +1,4 @@
-"""Embedding crops of photos, several to a pass.
+"""Embeds crops of photos, several to a pass.
 
 A region that is pooled from a whole photo's tokens carries much of that photo, so a logo beside
 a tulip reads as "floral". A crop shows only itself. Crops of one thing are laid side by side,
@@ -21,7 +21,7 @@ _SIDE = 224
 
 
 def mosaic(crops: Sequence[Image.Image], across: int) -> Image.Image:
-    """`across`² tiles; crops repeat if there are fewer."""
+    """Lays crops out as one square picture of `across`² tiles. They repeat if there are fewer."""
     side = math.ceil(_SIDE / across)
     sheet = Image.new("RGB", (side * across,) * 2)
     for tile in range(across**2):
@@ -31,11 +31,16 @@ def mosaic(crops: Sequence[Image.Image], across: int) -> Image.Image:
 
 
 class Mosaics:
+    """Embeds groups of crops as mosaics, and caches the result."""
+
     def __init__(self, models: CachedModels):
         self._cache, self._extractor, self._encoder = models.cache, models.extractor, models.encoder
 
     def embed(self, groups: Sequence[Sequence[Image.Image]], across: int = 2) -> np.ndarray:
-        """(groups, tiles, width). An encoder that cannot pool gives each tile the whole's."""
+        """Returns the embedding of each tile of each group's mosaic, as (groups, tiles, width).
+
+        An encoder that cannot pool regions gives each tile the embedding of the whole mosaic.
+        """
         sheets = [mosaic(crops, across) for crops in groups]
         keys = [digest(np.asarray(sheet)) for sheet in sheets]
         store = self._cache.arrays("mosaics", self._encoder.fingerprint, across)
@@ -49,6 +54,7 @@ class Mosaics:
         return store.read(keys, "rows").astype(np.float32)
 
     def _tiles(self, sheets: Sequence[Image.Image], across: int) -> np.ndarray:
+        """Encodes a batch of mosaics, and returns their tiles' embeddings."""
         model = self._encoder.loaded
         batch = np.stack([*map(model.inputs, sheets)])
         if model.pooling is None:

@@ -1,4 +1,4 @@
-"""Naming a region of a photo: a mark, a thing, a place, or a colour or texture."""
+"""Names a region of a photo as a mark, a thing, a place, or a colour or texture."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,16 +18,19 @@ from .scoring import WordScorer
 # Scores are in standard deviations among all words.
 # A crop of one photo has no other patches to agree with, so a word must stand out further.
 _SEEN = 3.0
-# And further still if it goes against the photo: another object than its main one, a scene in a
-# mere crop, or a word that is to stand for a part of the class's own subject.
+# A less likely word must stand out further still: an object other than the photo's main one, a
+# scene in a mere crop, or a word that is to be preferred to the class's own name.
 _SURE = 3.6
-_NAMES_A_MARK = 3  # for one of the few kinds of mark
-_NAMES_A_CUTOUT = 4
-_SHAPE_ALLOWANCE = 1  # by which a thing's word may lead: a piece of sky on grey looks like a map
+_NAMES_A_MARK = 3  # the least score for one of the few kinds of mark
+_NAMES_A_CUTOUT = 4  # the least score for a cutout's name
+# A cutout is still scenery if a thing's word leads by this much: sky on grey looks like a map.
+_SHAPE_ALLOWANCE = 1
 _MARGIN = 0.03  # of the photo, round a mark that is to be named
 
 
 class CutoutName(NamedTuple):
+    """A name for some cutouts, and whether they show scenery."""
+
     name: str | None  # if a word stands out
     is_scenery: bool
 
@@ -81,45 +84,54 @@ class RegionNamer:
         return CutoutName(vocabulary.texts[best] if is_named else None, is_scenery)
 
     def _embeddings(self, region: PhotoPatch) -> np.ndarray:
-        """Of its crop, of itself within its photo, and of that photo."""
+        """Returns three embeddings: the region's crop, the region in its photo, and the photo."""
         crop, regions = cut(region.picture(), peak_box(region.map).box), self._scorer.regions
         alone = self._scorer.mosaics.embed([[crop]], across=1)[:, 0]
         within, photo = regions.kept(region.patch), regions.wholes([region.patch.image])
         return np.concatenate([alone, within, photo])
 
-    def _things(self, region: PhotoPatch) -> tuple[np.ndarray, np.ndarray]:
-        """The encoded words' scores in the region, and in its whole photo."""
+    def _encoded_scores(self, region: PhotoPatch) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the encoded words' scores in the region, and in its whole photo.
+
+        A score in the region is the lower of those for its crop and for it within the photo.
+        """
         embeddings = self._embeddings(region)
         alone, within, photo = self._scorer.of_regions(embeddings, embeddings[[2, 2, 2]])
         return np.minimum(alone, within), photo
 
-    def _looks(self, region: PhotoPatch) -> dict[str, float]:
-        """The measured words that it shows."""
+    def _measured_scores(self, region: PhotoPatch) -> dict[str, float]:
+        """Returns the measured words that a region shows, with their scores."""
         scores = zip(MEASURED, self._scorer.of_pixels([region.patch])[0].tolist(), strict=True)
         return {word: score for word, score in scores if score >= SHOWN}
 
     def seen(self, region: PhotoPatch, words: Sequence[str]) -> list[str]:
-        """Those of the words that it shows, in their order. They may be any describer's."""
-        found, columns = set(self._looks(region)), self._scorer.columns
+        """Returns those of the words that a region shows, in their order.
+
+        The words may come from any describer, and need not be in the vocabulary.
+        """
+        shown, columns = set(self._measured_scores(region)), self._scorer.columns
         if known := [word for word in words if word in columns and word not in MEASURED]:
-            things, _ = self._things(region)
-            found |= {word for word in known if things[columns[word]] >= _SEEN}
+            things, _ = self._encoded_scores(region)
+            shown |= {word for word in known if things[columns[word]] >= _SEEN}
         if others := [word for word in words if word not in columns]:
             texts = self._scorer.embed_texts(others)
             scores = self._scorer.z_scores(self._embeddings(region)[:2], texts).min(axis=0)
-            found |= {word for word, score in zip(others, scores, strict=True) if score >= _SEEN}
-        return [word for word in words if word in found]
+            shown |= {word for word, score in zip(others, scores, strict=True) if score >= _SEEN}
+        return [word for word in words if word in shown]
 
     def own_word(self, region: PhotoPatch) -> str | None:
-        """The user's word that stands out most."""
+        """Returns the user's word that stands out most in a region, or `None` if none does."""
         if not self._scorer.own:
             return None
-        scores = np.where(self._scorer.kinds == "own", self._things(region)[0], -np.inf)
+        scores = np.where(self._scorer.kinds == "own", self._encoded_scores(region)[0], -np.inf)
         return self._scorer.encoded[scores.argmax()].text if scores.max() >= _SEEN else None
 
     def thing(self, region: PhotoPatch, class_name: str) -> str | None:
-        """The word that stands out most. The class's own name says least, so another may do."""
-        (scores, in_photo), kinds = self._things(region), self._scorer.kinds
+        """Returns the encoded word that stands out most in a region, or `None` if none does.
+
+        The class's own name says least, so any other word that is sure enough is preferred.
+        """
+        (scores, in_photo), kinds = self._encoded_scores(region), self._scorer.kinds
         # A part shows one object, and the others that score are its look-alikes.
         best, main = np.where(kinds == "object", [scores, in_photo], -np.inf).argmax(axis=1)
         needed = np.select([kinds == "object", kinds == "scene"], [np.inf, _SURE], _SEEN)
@@ -131,10 +143,12 @@ class RegionNamer:
         return next(others, next(iter(words), None))
 
     def look(self, region: PhotoPatch, meanings: Sequence[str] = ()) -> str | None:
-        """A colour, edge or texture: one of these meanings if it is there, or else one that sets
-        the region apart from the rest of its photo. A mast against the sky is not "blue".
+        """Returns a measured word for a region, such as a colour, an edge or a texture.
+
+        It is the first of `meanings` that the region shows, or else the word that best sets the
+        region apart from the rest of its photo. A mast against the sky is not "blue".
         """
-        looks = self._looks(region)
+        looks = self._measured_scores(region)
         in_photo = dict(zip(MEASURED, self._scorer.of_pixels_in_photo(region.patch), strict=True))
         apart = {word: min(score, in_photo[word]) for word, score in looks.items()}
         clearest = max((w for w in apart if apart[w] >= SHOWN), key=apart.__getitem__, default=None)

@@ -1,4 +1,7 @@
-"""Words that are measured from pixels. Encoders are poor at them on small regions."""
+"""Measures words for colours, edges and textures from pixels.
+
+Encoders are poor at these words on small regions.
+"""
 
 import colorsys
 
@@ -40,16 +43,17 @@ MEASURED = {
 
 
 def _hues(angles: np.ndarray | float) -> np.ndarray:
-    """Positions among `HUES`."""
+    """Returns the position among `HUES` of each hue angle, which is in degrees."""
     return np.asarray(np.digitize(angles, list(HUES.values())) % len(HUES))
 
 
 def hue_name(tint: np.ndarray) -> str:
-    """Of red, green and blue, whatever their common level."""
+    """Names the hue of a red, green and blue tint, whatever level the three have in common."""
     return COLOURS[_hues(360 * colorsys.rgb_to_hsv(*(tint - tint.min()))[0])]
 
 
 def _cells(values: np.ndarray) -> np.ndarray:
+    """Averages a map of pixels over each cell, to (MAP_SIZE, MAP_SIZE)."""
     return _MEANS @ values.astype(np.float32, copy=False) @ _MEANS.T
 
 
@@ -72,6 +76,7 @@ def colours_of(picture: Image.Image) -> np.ndarray:
 
 
 def _colours(view: Image.Image) -> list[np.ndarray]:
+    """Returns a map for each of `COLOURS` and `RANGES`: the share of each cell that has it."""
     names = colours_of(view)
     shares = {name: _cells(names == index) for index, name in enumerate(COLOURS)}
     ranges = [np.sum([shares[name] for name in members], axis=0) for members in RANGES.values()]
@@ -79,13 +84,20 @@ def _colours(view: Image.Image) -> list[np.ndarray]:
 
 
 def _structure(grey: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Per cell: the gradient's energy, and its preference for the axes and for the diagonals."""
+    """Returns the structure tensor of each cell, as three maps.
+
+    They are the gradient's energy, and its preference for the axes and for the diagonals.
+    """
     across = ndimage.gaussian_filter(grey, scale, order=(0, 1)) * scale
     down = ndimage.gaussian_filter(grey, scale, order=(1, 0)) * scale
     return _cells(across**2 + down**2), _cells(across**2 - down**2), _cells(2 * across * down)
 
 
 def _shapes(grey: np.ndarray, rgb: np.ndarray) -> list[np.ndarray]:
+    """Returns a map for each word for edges and textures, in the order of `MEASURED`.
+
+    These are the words from "horizontal edges" to "fine vertical lines".
+    """
     energy, axial, slanted = _structure(grey, 1.2)
     fine, fine_axial, fine_slanted = _structure(grey - ndimage.gaussian_filter(grey, 1.2), 0.6)
     coarse = _structure(grey, 2.5)[0]
@@ -120,7 +132,7 @@ def _shapes(grey: np.ndarray, rgb: np.ndarray) -> list[np.ndarray]:
 
 
 def _curvatures(grey: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Per pixel: the Hessian's lesser and greater eigenvalue, and the gradient's length."""
+    """Returns each pixel's lesser and greater Hessian eigenvalue, and its gradient's length."""
     down, across = np.gradient(ndimage.gaussian_filter(grey, scale), 1 / scale)
     (yy, xy), xx = np.gradient(down, 1 / scale), np.gradient(across, 1 / scale, axis=1)
     middle, gap = (xx + yy) / 2, np.hypot((xx - yy) / 2, xy)
@@ -128,8 +140,10 @@ def _curvatures(grey: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray,
 
 
 def _lines_and_spots(grey: np.ndarray) -> list[np.ndarray]:
-    """Brightness curves one way across a line, and both ways in a spot. An edge's flank curves
-    too, but lies on a slope.
+    """Returns the maps of dark lines, bright lines, dark spots and bright spots.
+
+    Brightness curves one way across a line, and both ways in a spot. An edge's flank curves too,
+    but lies on a slope.
     """
     lesser, greater, slope = _curvatures(grey, 1.2)
     lines = [greater - abs(lesser) - 2 * slope, -lesser - abs(greater) - 2 * slope]
@@ -139,7 +153,7 @@ def _lines_and_spots(grey: np.ndarray) -> list[np.ndarray]:
 
 
 def measure(view: Image.Image) -> np.ndarray:
-    """(words, MAP_SIZE, MAP_SIZE): how strongly each of `MEASURED` holds in each cell."""
+    """Returns how strongly each of `MEASURED` holds in each cell: (words, MAP_SIZE, MAP_SIZE)."""
     view = view.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
     rgb = np.asarray(view, np.float32) / 255
     _, saturation, value = np.moveaxis(np.asarray(view.convert("HSV"), np.float32) / 255, 2, 0)

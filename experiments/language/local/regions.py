@@ -1,4 +1,4 @@
-"""Embedding and measuring regions of photos, as the classifier sees them."""
+"""Embeds and measures regions of photos, as the classifier sees them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -25,9 +25,10 @@ _BATCH = 32
 
 
 def cell_weights(side: int, grid: Grid) -> np.ndarray:
-    """(cells, side²): how much of each of the encoder's patches lies in each cell."""
+    """Returns how much of each of the encoder's patches lies in each cell, as (cells, side²)."""
 
     def overlaps(cells: int) -> np.ndarray:
+        """Returns the overlap of each cell with each patch, along one axis."""
         edges, patches = np.linspace(0, side, cells + 1)[:, None], np.arange(side)
         return np.maximum(np.minimum(edges[1:], patches + 1) - np.maximum(edges[:-1], patches), 0)
 
@@ -35,13 +36,16 @@ def cell_weights(side: int, grid: Grid) -> np.ndarray:
 
 
 def embed_cells(model: "Encoder", tokens: np.ndarray, grid: Grid) -> np.ndarray:
-    """(images, cells, width), from the images' tokens."""
+    """Pools images' tokens into an embedding for each cell, as (images, cells, width)."""
     weights = cell_weights(round(tokens.shape[1] ** 0.5), grid)
-    return np.array([model.embed_regions(own, weights) for own in tokens], np.float16)
+    return np.array([model.embed_regions(of_image, weights) for of_image in tokens], np.float16)
 
 
 def _nearest_crop(patch: Patch) -> Box:
-    """One of nine squares of half the photo's side, or the whole photo."""
+    """Returns the nearest to a patch of nine squares of half the photo's side.
+
+    Returns the whole photo if the patch is not concentrated in one place.
+    """
     (left, top, right, bottom), holds_most = peak_box(patch.map)
     x, y = (min(max(round(2 * ends - 1), 0), 2) / 4 for ends in (left + right, top + bottom))
     return (x, y, x + 0.5, y + 0.5) if holds_most else WHOLE
@@ -50,17 +54,19 @@ def _nearest_crop(patch: Patch) -> Box:
 def _photo_by_photo(
     patches: Sequence[Patch], compute: Callable[[str, Sequence[Patch]], np.ndarray]
 ) -> np.ndarray:
-    """A row per patch, from one call for each photo."""
+    """Returns a row for each patch, in order, by calling `compute` once for each photo."""
     rows = defaultdict(list)
     for row, patch in enumerate(patches):
         rows[patch.image].append(row)
-    parts = [compute(image, [patches[i] for i in own]) for image, own in rows.items()]
+    parts = [compute(image, [patches[i] for i in positions]) for image, positions in rows.items()]
     return np.concatenate(parts)[np.argsort(np.concatenate(list(rows.values())))]
 
 
 class Regions:
-    """With SigLIP, a photo is encoded once, and a cell is its attention-pooling head run over the
-    tokens inside.
+    """Embeds and measures whole photos, their cells and their patches, through the cache.
+
+    With SigLIP, a photo is encoded once, and a cell's embedding is the attention-pooling head run
+    over the tokens inside it.
     """
 
     def __init__(self, models: CachedModels):
@@ -68,6 +74,7 @@ class Regions:
         self._views, self._encoder = models.views, models.encoder
 
     def _store(self) -> ArrayStore:
+        """Returns the store of each photo's tokens."""
         return self._cache.arrays("regions", self._views.key, self._encoder.fingerprint)
 
     def prepare(self, images: Sequence[str]) -> None:
@@ -85,7 +92,7 @@ class Regions:
                 add(keys, {"tokens": model.image_tokens(batch).astype(np.float16)})
 
     def measurements(self, images: Sequence[str]) -> ArrayStore:
-        """A store with `rows` for these photos, from `pixels.measure`."""
+        """Returns a store whose `rows` hold the result of `pixels.measure` for these photos."""
         store = self._cache.arrays("pixels", self._views.key, pixels.VERSION)
         if todo := store.missing(images):
             with store.writer() as add, ThreadPoolExecutor() as pool:
@@ -95,10 +102,14 @@ class Regions:
         return store
 
     def wholes(self, images: Sequence[str]) -> np.ndarray:
-        """(images, width)."""
+        """Returns the embeddings of whole photos, as (images, width)."""
         return self.cells(images, (1, 1)).read(images, "rows")[:, 0].astype(np.float32)
 
     def _cell_rows(self, images: Sequence[str], grid: Grid) -> np.ndarray:
+        """Computes the embeddings of the photos' cells, as (images, cells, width).
+
+        An encoder that cannot pool regions allows only a grid of one cell.
+        """
         model = self._encoder.loaded
         if model.pooling is None:
             assert grid == (1, 1)
@@ -107,7 +118,7 @@ class Regions:
         return embed_cells(model, self._store().read(images, "tokens"), grid)
 
     def cells(self, images: Sequence[str], grid: Grid) -> ArrayStore:
-        """A store with `rows` for these readable photos: the embeddings of the grid's cells."""
+        """Returns a store whose `rows` hold the cells' embeddings for these readable photos."""
         store = self._cache.arrays("cells", self._views.key, self._encoder.fingerprint, grid)
         if todo := store.missing(images):
             self.prepare(todo)
@@ -117,12 +128,16 @@ class Regions:
         return store
 
     def _pooled(self, image: str, patches: Sequence[Patch]) -> np.ndarray:
+        """Embeds patches of one photo by pooling its tokens, weighted by each patch's map."""
         tokens = self._store().read([image], "tokens")[0]
         weights = np.array([patch.weights(round(len(tokens) ** 0.5)).ravel() for patch in patches])
         return self._encoder.loaded.embed_regions(tokens, weights)
 
     def _cropped(self, image: str, patches: Sequence[Patch]) -> np.ndarray:
-        """Patches share a few crops of each photo, since each crop takes a pass."""
+        """Embeds patches of one photo as crops, for an encoder that cannot pool regions.
+
+        Patches share a few crops of each photo, since each crop takes a pass.
+        """
         model, view = self._encoder.loaded, self._views.open(image)
         boxes = [_nearest_crop(patch) for patch in patches]
         store = self._cache.arrays("mosaics", self._views.key, self._encoder.fingerprint)
@@ -133,25 +148,26 @@ class Regions:
         return store.read(keys, "rows")
 
     def embed(self, patches: Sequence[Patch]) -> np.ndarray:
-        """(patches, width)."""
+        """Returns the patches' embeddings, as (patches, width)."""
         self.prepare([patch.image for patch in patches])
         return _photo_by_photo(patches, self._pooled if self._encoder.pools else self._cropped)
 
     def kept(self, patch: Patch) -> np.ndarray:
-        """As `embed` for one patch, but cached, so that a repeat loads no encoder."""
+        """Does what `embed` does for one patch, but cached, so that a repeat loads no encoder."""
         store = self._cache.arrays("cells", self._views.key, self._encoder.fingerprint, "patches")
         if todo := store.missing(keys := [digest(patch)]):
             store.add(todo, {"rows": self.embed([patch])})
         return store.read(keys, "rows")
 
     def measure(self, patches: Sequence[Patch]) -> np.ndarray:
-        """(patches, the words of `pixels.MEASURED`)."""
+        """Returns how strongly each patch shows each of `pixels.MEASURED`, as (patches, words)."""
         store = self.measurements([patch.image for patch in patches])
 
-        def of_photo(image: str, own: Sequence[Patch]) -> np.ndarray:
-            weights = np.array([patch.weights(MAP_SIZE) for patch in own])
+        def of_photo(image: str, in_photo: Sequence[Patch]) -> np.ndarray:
+            weights = np.array([patch.weights(MAP_SIZE) for patch in in_photo])
             cells = store.read([image], "rows")[0].astype(np.float32)
-            # Most regions hold none of a colour or an edge; the root tames the few full of it.
+            # Most regions hold none of a colour or an edge. The square root keeps the few that
+            # are full of it from being outliers.
             return np.tensordot(weights, cells, axes=([1, 2], [1, 2])) ** 0.5
 
         return _photo_by_photo(patches, of_photo)

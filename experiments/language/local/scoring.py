@@ -1,6 +1,7 @@
-"""Scoring photos and their patches against the vocabulary.
+"""Scores photos and their patches against the vocabulary.
 
-Encoded and measured words share one scale, on which a patch shows a word from `SHOWN`.
+Encoded words, which the encoder scores, and measured words, which come from pixels, share one
+scale. On it, a patch shows a word from a score of `SHOWN`.
 """
 
 import functools
@@ -26,12 +27,12 @@ from .regions import Regions
 _BASELINE_PHOTOS, _REGIONS_PER_PHOTO, _REGIONS_OF_ONE_PHOTO = 96, 8, 64
 _LEAST_COLOUR_SPREAD = 0.15
 # A measured word that is three deviations above its usual level counts as much as a clear thing.
-_MEASURED_SCALE, _PLAIN = 1.5, 3
+_MEASURED_SCALE, _MOST_DEVIATIONS = 1.5, 3
 _NEVER = -100  # the score of a built-in word, where the encoder could only guess
 
 
 def _random_regions(images: Sequence[str], per_image: int) -> list[Patch]:
-    """Blobs of all sizes: what a region looks like when no channel has chosen it."""
+    """Draws blobs of all sizes, as a baseline of regions that no channel has chosen."""
     random = np.random.RandomState(0)
     steps = np.linspace(0, 1, MAP_SIZE)
     regions = []
@@ -44,13 +45,20 @@ def _random_regions(images: Sequence[str], per_image: int) -> list[Patch]:
 
 
 def _is_usable(entry: Entry) -> bool:
-    """An enlarged crop is all blur and blocks, and colours are measured."""
+    """Says whether the encoder should score a word in regions. A user's word always is.
+
+    Rare words are left out. So are artefacts, since an enlarged crop is all blur and blocks, and
+    colours and other words that are measured from pixels.
+    """
     unusable = entry.kind in ("colour", "artefact") or entry.rare or entry.text in MEASURED
     return entry.kind == "own" or not unusable
 
 
 class WordScorer:
-    """Its words are the `encoded` ones, which the encoder scores, then those of `MEASURED`."""
+    """Scores words in photos, regions and crops.
+
+    Its words are the `encoded` ones, which the encoder scores, and then those of `MEASURED`.
+    """
 
     def __init__(self, context: Context, own: Sequence[str] = (), classes: Sequence[str] = ()):
         self._context, self._classes = context, classes
@@ -61,12 +69,13 @@ class WordScorer:
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
-        own = list(dict.fromkeys(self.own))
-        return open_vocabulary(self._extractor, self._encoder, self._classes, own)
+        """Returns the built-in words together with the user's own."""
+        unique = list(dict.fromkeys(self.own))
+        return open_vocabulary(self._extractor, self._encoder, self._classes, unique)
 
     @property
     def knows_the_photos(self) -> bool:
-        """Whether the built-in words may be used."""
+        """Says whether the encoder knows these photos, so that the built-in words may be used."""
         return self._context.competence.knows
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
@@ -74,38 +83,48 @@ class WordScorer:
 
     @functools.cached_property
     def _usable(self) -> np.ndarray:
+        """Marks the entries of the vocabulary that are `encoded`."""
         return np.array([*map(_is_usable, self.vocabulary.entries)])
 
     @functools.cached_property
     def encoded(self) -> list[Entry]:
+        """Returns the entries of the vocabulary that the encoder scores."""
         return [*filter(_is_usable, self.vocabulary.entries)]
 
     @functools.cached_property
     def kinds(self) -> np.ndarray:
-        """Of the encoded words."""
+        """Returns the kind of each encoded word, such as "object" or "texture"."""
         return np.array([entry.kind for entry in self.encoded])
 
     @functools.cached_property
     def columns(self) -> dict[str, int]:
+        """Maps each encoded or measured word to its column in the scores."""
         texts = [*(entry.text for entry in self.encoded), *MEASURED]
         return {text: column for column, text in enumerate(texts)}
 
     def of_photos(self, images: Sequence[str]) -> np.ndarray:
-        """(photos, words): cosines, then measurements, each in its own unit."""
+        """Scores every word in whole photos, as (photos, words).
+
+        The encoded words' cosines come first, then the measurements, each in its own unit.
+        """
         words = self.vocabulary.lexicon.embeddings[self._usable]
         cosines = coe_jax.cosine_similarity(self.regions.wholes(images), words)
         return np.hstack([cosines, self.regions.measure([whole(image) for image in images])])
 
     def of_texts(self, images: Sequence[str], texts: Sequence[str]) -> np.ndarray:
-        """(photos, texts): the encoder's cosines for any texts."""
+        """Returns the encoder's cosines between photos and any texts, as (photos, texts)."""
         words = self.embed_texts(texts)
         return np.asarray(coe_jax.cosine_similarity(self.regions.wholes(images), words))
 
     def of_regions(self, regions: np.ndarray, photos: np.ndarray) -> np.ndarray:
-        """(regions, encoded words), from the embeddings of regions and of each one's photo."""
+        """Scores the encoded words in regions, as (regions, words).
+
+        It takes the embeddings of the regions, and of each one's photo. If the encoder does not
+        know the photos, only the user's words can score.
+        """
         scores = np.asarray(word_z_scores_in_photos(regions, photos, self.vocabulary.lexicon))
-        may_speak = self.knows_the_photos | (self.kinds == "own")
-        return np.where(may_speak, scores[:, self._usable], _NEVER)
+        is_allowed = self.knows_the_photos | (self.kinds == "own")
+        return np.where(is_allowed, scores[:, self._usable], _NEVER)
 
     def z_scores(self, embeddings: np.ndarray, texts: np.ndarray) -> np.ndarray:
         """Scores embedded texts on embedded pictures, in standard deviations among all words."""
@@ -117,7 +136,7 @@ class WordScorer:
         return self.z_scores(tiles, texts)
 
     def _baseline(self, regions: Sequence[Patch]) -> tuple[np.ndarray, np.ndarray]:
-        """Each measured word's mean and spread."""
+        """Returns each measured word's mean and standard deviation over these regions."""
         values = self.regions.measure(regions)
         colours = np.isin([*MEASURED.values()], ("colour", "colours"))
         # A colour that these regions lack must still cover a good part of a patch to be named.
@@ -126,22 +145,24 @@ class WordScorer:
 
     @functools.cached_property
     def _usual(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the `_baseline` of random regions of the probe photos."""
         photos = self._context.reference[:_BASELINE_PHOTOS]
         return self._baseline(_random_regions(photos, _REGIONS_PER_PHOTO))
 
     def _measured(
         self, patches: Sequence[Patch], mean: np.ndarray, spread: np.ndarray
     ) -> np.ndarray:
+        """Scores the measured words in patches, by their capped deviations from a baseline."""
         deviations = (self.regions.measure(patches) - mean) / spread
-        # Where several are plain, a word for brightness yields to a more telling one.
-        most = _PLAIN - 0.01 * np.isin([*MEASURED.values()], "brightness")
+        # Where several words reach the cap, one for brightness yields to a more telling one.
+        most = _MOST_DEVIATIONS - 0.01 * np.isin([*MEASURED.values()], "brightness")
         return _MEASURED_SCALE * np.minimum(deviations, most)
 
     def of_pixels(self, patches: Sequence[Patch]) -> np.ndarray:
-        """(patches, measured words), beside regions of the probe photos."""
+        """Scores the measured words against regions of the probe photos, as (patches, words)."""
         return self._measured(patches, *self._usual)
 
     def of_pixels_in_photo(self, patch: Patch) -> np.ndarray:
-        """(measured words,), beside other regions of its own photo."""
+        """Scores the measured words in one patch, against other regions of its own photo."""
         others = _random_regions([patch.image], _REGIONS_OF_ONE_PHOTO)
         return self._measured([patch], *self._baseline(others))[0]

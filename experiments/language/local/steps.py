@@ -1,4 +1,4 @@
-"""The local filter and judge."""
+"""Implements the local filter and judge."""
 
 import re
 from collections.abc import Sequence
@@ -17,22 +17,24 @@ _EXAMPLES, _SAME_SHARE = 3, 0.4
 
 
 def _same_pixels(node: Candidates) -> bool:
-    """Whether the node acts on the very pixels that it was named by, as it does on a logo."""
-    own, *examples = marks.small([p.picture() for p in (node.region, *node.examples[:_EXAMPLES])])
+    """Says whether a node acts on the very pixels that its examples have, as it does on a logo."""
+    photo, *examples = marks.small([p.picture() for p in (node.region, *node.examples[:_EXAMPLES])])
     place = marks.strong_part(node.region.map)
-    shares = [alike(own, example)[place].mean() for example in examples]
+    shares = [alike(photo, example)[place].mean() for example in examples]
     return len(shares) == _EXAMPLES and min(shares) > _SAME_SHARE
 
 
 class LocalFilter:
-    """Takes a node's commonest meaning that is to be seen where it acts. That says more than a
-    caption does.
+    """Picks a node's commonest meaning that can be seen where the node acts.
+
+    It ignores the caption, which says less than that region does.
     """
 
     def __init__(self, namer: RegionNamer):
         self._namer = namer
 
     def _choice(self, node: Candidates) -> str | None:
+        """Returns the first of a node's atoms that its region shows, or `None`."""
         if node.atoms[0] in marks.NAMES and _same_pixels(node):
             return node.atoms[0]
         return next(iter(self._namer.seen(node.region, node.atoms)), None)
@@ -42,7 +44,10 @@ class LocalFilter:
 
 
 class LocalJudge:
-    """The three criteria as countable rules. Unlike a language model, it follows no argument."""
+    """Scores the three criteria by counting rules.
+
+    Unlike a language model, it cannot follow an argument.
+    """
 
     def __init__(self, namer: RegionNamer):
         self._namer = namer

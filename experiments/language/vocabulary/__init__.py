@@ -1,1 +1,1 @@
-"""The built-in visual words, and their embeddings."""
+"""Holds the built-in visual words, and their embeddings."""

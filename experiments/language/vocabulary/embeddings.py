@@ -1,4 +1,4 @@
-"""The built-in words' embeddings, which take minutes to compute on a CPU.
+"""Provides the built-in words' embeddings, which take minutes to compute on a CPU.
 
 Those of the default encoder ship with the package. Any other's are computed once for each user.
 """
@@ -23,6 +23,7 @@ _PROBES = 4
 
 @functools.cache
 def _shipped() -> np.ndarray:
+    """Loads the default encoder's embeddings from the package, in the order of `entries`."""
     with (importlib.resources.files(__package__) / SHIPPED_FILE).open("rb") as file:
         stored = np.load(file)
         rows = dict(zip(stored["words"].tolist(), stored["embeddings"], strict=True))
@@ -30,16 +31,22 @@ def _shipped() -> np.ndarray:
 
 
 def are_shipped(extractor: Extractor, encoder: LazyEncoder) -> bool:
-    """Judged by what the encoder does with a few words, so a copy under any name counts."""
-    own = extractor.texts(encoder, [entry.text for entry in entries()[:_PROBES]])
+    """Says whether the embeddings that ship with the package are this encoder's.
+
+    It compares the embeddings of a few words, so a copy of the encoder under any name counts.
+    """
+    computed = extractor.texts(encoder, [entry.text for entry in entries()[:_PROBES]])
     shipped = _shipped()[:_PROBES]
-    if own.shape != shipped.shape:
+    if computed.shape != shipped.shape:
         return False
-    return bool(np.diag(coe_jax.cosine_similarity(own, shipped)).min() > 0.99)
+    return bool(np.diag(coe_jax.cosine_similarity(computed, shipped)).min() > 0.99)
 
 
 def vocabulary_embeddings(extractor: Extractor, encoder: LazyEncoder, every: int = 1) -> np.ndarray:
-    """(words, width), of `entries`, or every nth of them; their lengths mean nothing."""
+    """Returns the embeddings of `entries`, or of every nth of them, as (words, width).
+
+    Their lengths mean nothing.
+    """
     if are_shipped(extractor, encoder):
         return _shipped()[::every]
     texts = [entry.text for entry in entries()[::every]]

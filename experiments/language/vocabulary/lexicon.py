@@ -1,4 +1,4 @@
-"""The built-in words and a user's own, set up to compete for regions."""
+"""Joins the built-in words and a user's own into a lexicon, in which they compete for regions."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,6 +24,8 @@ _LOOKS_ALIKE = 3.6  # standard deviations by which a word is nearer a class's na
 
 
 class Vocabulary(NamedTuple):
+    """The words that may name a region, with the arrays by which they are scored."""
+
     entries: list[Entry]
     lexicon: Lexicon
     names_a_class: np.ndarray  # per word; such a word would explain nothing about the class
@@ -33,11 +35,15 @@ class Vocabulary(NamedTuple):
         return [entry.text for entry in self.entries]
 
     def positions(self, texts: Sequence[str]) -> list[int]:
+        """Returns the position of each of these words among the entries."""
         by_text = {text: position for position, text in enumerate(self.texts)}
         return [by_text[text] for text in texts]
 
     def look_alikes(self, index: int) -> np.ndarray:
-        """Marks the objects whose names are close to a class's: half a horn passes for a tuba."""
+        """Marks the objects whose names are close to that of class `index`, but name no class.
+
+        A part of the subject is easily taken for one of these: half a horn passes for a tuba.
+        """
         words, name = unit_rows(self.lexicon.embeddings), unit_rows(self.lexicon.subjects)[index]
         usual = words.mean(axis=0)
         (closeness,) = np.asarray(word_z_scores((name - usual)[None], words - usual, words - usual))
@@ -45,6 +51,7 @@ class Vocabulary(NamedTuple):
 
 
 def _topics(words: Sequence[Entry]) -> np.ndarray:
+    """Returns a (words, topics) matrix, with 1 where a word belongs to a topic."""
     names = sorted({word.topic for word in words} - set(_WITHIN) - set(_FLOORS))
     held = [_WITHIN.get(word.topic, (word.topic,)) for word in words]
     return np.array([[name in topics for name in names] for topics in held], np.float32)
@@ -53,7 +60,11 @@ def _topics(words: Sequence[Entry]) -> np.ndarray:
 def open_vocabulary(
     extractor: Extractor, encoder: LazyEncoder, classes: Sequence[str], own: Sequence[str] = ()
 ) -> Vocabulary:
-    """The user's `own` words come last, take the place of equal ones, and always compete."""
+    """Builds the vocabulary of the built-in words and the user's `own`, for these classes.
+
+    The user's words come last, take the place of equal built-in ones, and compete in every photo
+    whatever its topic.
+    """
     taken = {text.casefold() for text in own}
     kept = [position for position, entry in enumerate(entries()) if entry.text not in taken]
     words = [entries()[position] for position in kept] + [Entry(t, "own", "own") for t in own]

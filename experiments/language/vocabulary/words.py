@@ -1,4 +1,4 @@
-"""The built-in words, each with its topic and its kind."""
+"""Reads the built-in words, each with its topic and its kind."""
 
 import functools
 import importlib.resources
@@ -8,6 +8,8 @@ from ..atoms import stems
 
 
 class Entry(NamedTuple):
+    """One word of the vocabulary."""
+
     text: str
     topic: str  # such as "birds" or "industry"
     kind: str  # such as "object", "part" or "texture"
@@ -16,18 +18,19 @@ class Entry(NamedTuple):
 
 @functools.cache
 def entries() -> tuple[Entry, ...]:
-    found: list[Entry] = []
+    """Returns the built-in words, in the order of words.txt."""
+    words: list[Entry] = []
     topic = kind = ""
     source = importlib.resources.files(__package__) / "words.txt"
     for line in source.read_text(encoding="utf-8").splitlines():
         if line.startswith("["):
             topic, kind = line.strip("[]").split(": ")
         elif line and not line.startswith("#"):
-            found += [
+            words += [
                 Entry(text.rstrip("*"), topic, kind, text.endswith("*"))
                 for text in line.split(", ")
             ]
-    return tuple(found)
+    return tuple(words)
 
 
 def is_place_or_material(name: str) -> bool:

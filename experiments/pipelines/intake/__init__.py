@@ -1,1 +1,1 @@
-"""Before any long step: how the model and its photos are read, tested on a sample and stated."""
+"""Tests on a sample how the model and its photos are read, and says so before any long step."""

@@ -1,4 +1,4 @@
-"""What had to be assumed of a model and its labels, tried against its alternatives."""
+"""Tests what had to be assumed of a model and its labels against the alternatives."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +29,7 @@ _SUBJECTS = {
 
 
 class Change(NamedTuple):
-    """One setting, with which the model is clearly better."""
+    """A new value for one setting, with which the model is clearly more accurate."""
 
     setting: str
     value: Any
@@ -39,6 +39,7 @@ class Change(NamedTuple):
 
     @property
     def text(self) -> str:
+        """Returns a sentence that tells the user what was changed, and why."""
         return (
             f"What was assumed is replaced by {_SUBJECTS[self.setting].format(self.value)}: the "
             f"model is then right on {self.right} of {self.photos} photos, and not {self.before}."
@@ -46,7 +47,7 @@ class Change(NamedTuple):
 
 
 class FirstSample:
-    """The readable ones of a `first_sample`, with the model's answers."""
+    """The readable photos of a `first_sample`, with the model's answers."""
 
     def __init__(self, photos: Sequence[Photo], models: CachedModels):
         self._models = models
@@ -55,23 +56,28 @@ class FirstSample:
         self.answers = models.logits(self.keys).argmax(axis=1) if rows else np.zeros(0, int)
 
     def right(self, reading: Reading) -> np.ndarray:
+        """Marks the photos that the model gets right, if their labels are read this way."""
         return self.answers == reading.labels(self.photos)
 
     def best_reading(self, readings: Sequence[Reading]) -> Reading:
-        """The first, unless another is clearly better. It raises if only an unknown one is."""
+        """Returns the first reading, unless another is clearly better.
+
+        That may be an order of the outputs that is not among the readings. Raises if some such
+        order is clearly better, but the photos do not show which.
+        """
         first, labels = readings[0], readings[0].labels(self.photos)
         if not (first.is_assumed and self.keys):
             return first
         best, count = first, len(readings)
-        rival = max(readings, key=lambda one: self.right(one).sum())
+        rival = max(readings, key=lambda reading: self.right(reading).sum())
         if samples.is_clearly_better(self.right(rival), self.right(first), count):
             best, labels = rival, rival.labels(self.photos)
         possible = samples.right_if_reordered(labels, self.answers, len(first.classes))
         is_better = samples.is_clearly_better(possible, self.right(best), count)
         if not (is_better and samples.beats_chance(possible, labels)):
             return best
-        if found := samples.reordered(best, labels, self.answers):
-            return found
+        if reordered := samples.reordered(best, labels, self.answers):
+            return reordered
         raise ValueError(
             f"{best.text} That is wrong: the model is right on {self.right(best).sum()} of "
             f"{len(labels)} photos, and would be on {possible.sum()} in another order. List the "
@@ -81,12 +87,13 @@ class FirstSample:
     def _answers(
         self, model: Classifier, inputs: Callable[[str], np.ndarray], rows: np.ndarray
     ) -> np.ndarray:
+        """Returns the classes that `model` predicts for the photos at `rows`, from `inputs`."""
         batches = batched([self.keys[row] for row in rows], model.batch_size)
         features = [model.features(np.stack([*map(inputs, batch)])) for batch in batches]
         return class_logits(np.concatenate(features), model.head).argmax(axis=1)
 
     def _alternative(self, setting: str, value: Any) -> tuple[Classifier, Callable]:
-        """The model, and its inputs by a photo's key."""
+        """Returns the model with one setting changed, and a function from photo key to input."""
         classifier, opened = self._models.classifier, self._models.extractor.require
         model = classifier.loaded
         if setting == "preprocess":
@@ -119,10 +126,13 @@ class FirstSample:
         return changes
 
     def best_change(self, reading: Reading, levels: Sequence[str]) -> Change | None:
-        """Among the model's alternatives, and these other `levels`."""
+        """Returns the change that helps most, or `None` if none is clearly better.
+
+        It tries the model's variants, its other preprocessing recipes, and these other `levels`.
+        """
         account = self._models.classifier.account
         options = [pair for variant in account.variants for pair in variant.items()]
-        options += [("levels", one) for one in levels]
+        options += [("levels", candidate) for candidate in levels]
         options += [("preprocess", recipe) for recipe in account.recipes]
         if not (options and samples.could_be_better(np.sum(~self.right(reading)), len(options))):
             return None
@@ -134,7 +144,7 @@ class FirstSample:
         return max(changes, key=lambda change: change.right, default=None)
 
     def check_preprocessing(self, reading: Reading) -> None:
-        """Raises if it is a blind guess that the photos speak against."""
+        """Raises if the preprocessing is a blind guess, with which the model is at chance."""
         classifier, right = self._models.classifier, self.right(reading)
         if not (self.keys and classifier.account.is_blind_guess and classifier.account.recipes):
             return
@@ -148,6 +158,7 @@ class FirstSample:
 
 
 def _with_progress(options: Sequence[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Yields the options, while a progress bar counts them."""
     with progress("Trying other ways to read the model", len(options)) as bar:
         for option in options:
             yield option
@@ -155,6 +166,7 @@ def _with_progress(options: Sequence[tuple[str, Any]]) -> Iterator[tuple[str, An
 
 
 def _at_levels(preprocessing: Preprocessing, photo: Image.Image, levels: str) -> np.ndarray:
+    """Preprocesses a photo, after scaling it by `levels` if it has more than 8 bits."""
     if hasattr(photo, "deep") and not preprocessing.scales_itself(photo):
         photo = photo.deep.picture(levels)
     return preprocessing(photo)

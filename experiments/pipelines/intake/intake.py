@@ -1,4 +1,4 @@
-"""From a path to a data set whose labels, levels and model have been tested on a sample."""
+"""Turns a path into a data set whose labels, levels and model have been tested on a sample."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -102,31 +102,46 @@ class _Reader:
             logger.warning("%s The photos show that.", self._reading.text)
         self._keep_reading()
         note(self._settled())
-        self._check_shown()
+        self._check_deep_scaling()
 
     def _possible_levels(self, photos: Sequence[Photo]) -> list[str]:
-        """Settles on the likeliest levels, unless earlier ones still do. Returns the others."""
+        """Chooses the levels of photos with more than 8 bits, and returns the other candidates.
+
+        It takes the likeliest levels, unless those of an earlier command still cover the photos.
+        """
         ranges = self.model.extractor.ranges(paths_of(spread(photos, _MEASURED)))
         if not ranges or self.model.settings.levels:
             return []
         options = possible_levels(ranges, self.model.classifier.account.is_users_function)
         earlier = self.model.settings.settled.levels
-        if earlier is None or not all(covers(earlier, own) for own in ranges):
+        if earlier is None or not all(covers(earlier, values) for values in ranges):
             self.model = self.model.settling({"levels": options[0]})
         return [levels for levels in options if levels != self.model.settings.settled.levels]
 
     def _possible_readings(self, photos: Sequence[Photo]) -> list[Reading]:
+        """Lists the ways to match the labels to the outputs, the likeliest first.
+
+        If the outputs have no names, these are the orders in which the labels could name them.
+        """
         settings, classes = self.model.settings, self._classes
         labels, trained = distinct_labels(photos), distinct_labels(self._train)
-        found = [] if any(classes.aliases) else orders(len(classes), trained, settings.folder_names)
-        if not found:
+        name_orders = (
+            [] if any(classes.aliases) else orders(len(classes), trained, settings.folder_names)
+        )
+        if not name_orders:
             return readings(classes, labels, settings.label_outputs)
-        is_assumed = sorted(map(str, trained)) == sorted(found[0]) and not is_numbered(trained)
-        named = (readings(Classes.named(names), labels)[0] for names in found)
-        return [one._replace(is_assumed=is_assumed, names_outputs=True) for one in named]
+        is_assumed = sorted(map(str, trained)) == sorted(name_orders[0]) and not is_numbered(
+            trained
+        )
+        named = (readings(Classes.named(names), labels)[0] for names in name_orders)
+        return [reading._replace(is_assumed=is_assumed, names_outputs=True) for reading in named]
 
     def _tested(self) -> tuple[FirstSample, Reading]:
-        """One change may show that another is needed."""
+        """Tests the reading and the model's settings on a sample, and adopts any clearly better.
+
+        It repeats, since one change may show that another is needed. Returns the last sample and
+        the best reading.
+        """
         first = self._readings[0]
         photos = first_sample(self._train, first) or first_sample(self._test, first)
         while True:
@@ -155,16 +170,20 @@ class _Reader:
             notes.append(self._reading.text)
         return notes
 
-    def _check_shown(self) -> None:
-        """A function that scales deep photos itself may give inputs that no picture stands for."""
+    def _check_deep_scaling(self) -> None:
+        """Raises if the user's preprocessing scales deep photos into inputs that no picture gives.
+
+        Deep photos have more than 8 bits. Edits are made to RGB pictures, so they could not be
+        tried on such a model.
+        """
         models = self.model.cached
         if not (models.classifier.account.is_users_function and self._deep_levels()):
             return
         preprocessing, extractor = models.classifier.loaded.preprocessing, models.extractor
         for key in extractor.identify(paths_of(spread(self._train, 8))):
             photo = extractor.open(key)
-            is_own = photo is not None and preprocessing.scales_itself(photo)
-            if photo and is_own and not preprocessing.can_show(preprocessing(photo)):
+            scales_itself = photo is not None and preprocessing.scales_itself(photo)
+            if photo and scales_itself and not preprocessing.can_show(preprocessing(photo)):
                 raise ValueError(
                     "preprocess scales photos of more than 8 bits otherwise than it scales RGB "
                     "pictures, so edited photos could not be tried. Give one that takes RGB, and "
@@ -172,6 +191,7 @@ class _Reader:
                 )
 
     def _deep_levels(self) -> str | None:
+        """Returns the levels in use, or `None` if no sampled photo has more than 8 bits."""
         settings, extractor = self.model.settings, self.model.cached.extractor
         has_deep = extractor.ranges(paths_of(spread(self._train + self._test, _MEASURED)))
         return (settings.levels or settings.settled.levels) if has_deep else None
@@ -183,7 +203,7 @@ class _Reader:
         )
 
     def receipt(self, remembered: list[str]) -> Receipt:
-        """This looks at every file."""
+        """Builds the receipt, for which it checks that every photo's file can be read."""
         dataset, models = self.dataset, self.model.cached
         readable = np.array(models.extractor.readable(dataset.paths), bool)
         unread = [dataset.photos[row].name for row in np.flatnonzero(~readable)]

@@ -1,4 +1,4 @@
-"""A few lines on what was read: the weights, the preprocessing, the photos and a first accuracy."""
+"""Sums up what was read: the weights, the preprocessing, the photos and a first accuracy."""
 
 import collections
 import dataclasses
@@ -19,32 +19,35 @@ _NO_LABEL = "(no label)"
 
 
 def _some(names: Sequence[str]) -> str:
+    """Joins the first few names for a line, and says how many more there are."""
     more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
     return ", ".join(names[:_SHOWN]) + more
 
 
 def _stems(names: Sequence[str]) -> Sequence[str]:
-    """Of many tensors, those that begin alike go by that beginning."""
+    """Shortens a long list of tensors' names, by giving those that begin alike as "stem.*"."""
     if len(names) <= _SHOWN:
         return names
     groups = collections.defaultdict(list)
     for name in names:
         groups[".".join(name.split(".")[:2])].append(name)
-    return [f"{stem}.*" if len(own) > 1 else own[0] for stem, own in groups.items()]
+    return [f"{stem}.*" if len(group) > 1 else group[0] for stem, group in groups.items()]
 
 
 def counted(dataset: PhotoSet, readable: np.ndarray) -> dict[str, dict[str, int]]:
-    """By split, and then by class."""
+    """Counts the readable photos by split, and then by class."""
     counts: dict[str, collections.Counter] = collections.defaultdict(collections.Counter)
     rows = zip(dataset.photos, dataset.labels.tolist(), dataset.is_test, readable, strict=True)
     for photo, label, is_test, is_read in rows:
         name = _NO_LABEL if label == UNLABELLED else dataset.classes.names[label]
         counts[photo.split or ("test" if is_test else "train")][name] += bool(is_read)
-    return {split: dict(own) for split, own in counts.items()}
+    return {split: dict(by_class) for split, by_class in counts.items()}
 
 
 @dataclasses.dataclass(frozen=True)
 class Receipt:
+    """A record of how the model and the photos were read, and of how a first sample fared."""
+
     account: Account
     levels: str | None  # if some photos have more than 8 bits
     photos: dict[str, dict[str, int]]
@@ -57,6 +60,7 @@ class Receipt:
 
     @property
     def lines(self) -> list[str]:
+        """Returns the receipt as sentences for the user, one a line."""
         account = self.account
         lines = [*self.remembered, f"Weights: {account.weights}."]
         for reason, names in account.left_out.items():

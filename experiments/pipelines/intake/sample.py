@@ -1,4 +1,4 @@
-"""A first sample of labelled photos, and whether one way to read them is clearly better."""
+"""Draws a first sample of labelled photos, and tests whether one way to read them is better."""
 
 import collections
 import itertools
@@ -15,59 +15,75 @@ from ...inputs.folders import Photo
 from ...inputs.labels import Reading
 
 _FEWEST, _PER_CLASS, _MOST = 64, 4, 256  # photos
-_BY_CHANCE = 0.01  # that any of the candidates is taken though it is no better
+_SIGNIFICANCE = 0.01  # the chance that any of the candidates is taken though it is no better
 
 
 def first_sample(photos: Sequence[Photo], reading: Reading) -> list[Photo]:
-    """Of each class in turn."""
+    """Draws a small sample of the labelled photos, taking one from each class in turn."""
     groups = collections.defaultdict(list)
     for photo, label in zip(photos, reading.labels(photos).tolist(), strict=True):
         if label != UNLABELLED:
             groups[label].append(photo)
     size = min(max(_FEWEST, _PER_CLASS * len(groups)), _MOST)
-    spreads = [spread(own, -(-size // len(groups))) for own in groups.values()]
+    spreads = [spread(group, -(-size // len(groups))) for group in groups.values()]
     return [photo for turn in itertools.zip_longest(*spreads) for photo in turn if photo][:size]
 
 
 def _at_least(count: int, among: int, chance: float) -> float:
+    """Returns the binomial probability of at least `count` successes in `among` tries."""
     return float(bdtrc(count - 1, among, chance)) if count else 1.0
 
 
 def _chance(labels: np.ndarray) -> float:
+    """Returns the accuracy of always answering with the commonest label."""
     return float(np.bincount(labels).max() / len(labels))
 
 
 def could_be_better(mended: int, candidates: int) -> bool:
-    """Than what is used now, if it spoils no answer."""
-    return _at_least(mended, mended, 0.5) * candidates <= _BY_CHANCE
+    """Says whether correcting `mended` answers, and spoiling none, would pass the sign test.
+
+    The test is that of `is_clearly_better`.
+    """
+    return _at_least(mended, mended, 0.5) * candidates <= _SIGNIFICANCE
 
 
 def is_clearly_better(right: np.ndarray, than: np.ndarray, candidates: int) -> bool:
-    """By a sign test on the photos where they differ."""
+    """Says whether `right` marks significantly more correct answers than `than` does.
+
+    This is a sign test on the photos where they differ, with a Bonferroni correction for the number
+    of `candidates`.
+    """
     mended, spoilt = int(np.sum(right & ~than)), int(np.sum(than & ~right))
-    return _at_least(mended, mended + spoilt, 0.5) * candidates <= _BY_CHANCE
+    return _at_least(mended, mended + spoilt, 0.5) * candidates <= _SIGNIFICANCE
 
 
 def beats_chance(right: np.ndarray, labels: np.ndarray, candidates: int = 1) -> bool:
-    """That of a constant answer."""
-    return _at_least(int(right.sum()), len(right), _chance(labels)) * candidates <= _BY_CHANCE
+    """Says whether the accuracy is significantly above that of the best constant answer."""
+    return _at_least(int(right.sum()), len(right), _chance(labels)) * candidates <= _SIGNIFICANCE
 
 
 def is_at_chance(right: np.ndarray, labels: np.ndarray) -> bool:
-    """Not clearly above a constant answer, and clearly short of half way from there to perfect."""
-    is_poor = bdtr(int(right.sum()), len(right), (1 + _chance(labels)) / 2) <= _BY_CHANCE
+    """Says whether the accuracy is about that of the best constant answer, or worse.
+
+    It must not be clearly above that, and must be clearly short of half way from there to perfect.
+    """
+    is_poor = bdtr(int(right.sum()), len(right), (1 + _chance(labels)) / 2) <= _SIGNIFICANCE
     return bool(is_poor) and not beats_chance(right, labels)
 
 
 def _assignment(labels: np.ndarray, answers: np.ndarray, outputs: int) -> np.ndarray:
-    """For each output, the one at which its labels would be right most often."""
-    counts = np.eye(outputs) / 2  # what the photos do not speak against stays
+    """Returns for each output the one to move its labels to, so that most answers are right."""
+    counts = np.eye(outputs) / 2  # a tie leaves an output where it is
     np.add.at(counts, (labels, answers), 1)
     return linear_sum_assignment(counts, maximize=True)[1]
 
 
 def right_if_reordered(labels: np.ndarray, answers: np.ndarray, outputs: int) -> np.ndarray:
-    """Each half of a class's photos is judged in the order that suits the other halves best."""
+    """Marks the photos that would be right if the outputs were matched in the best order.
+
+    This is cross-validated: each class's photos are halved, and each half is judged in the order
+    that suits the other halves best.
+    """
     turns = np.array([np.sum(labels[:row] == label) for row, label in enumerate(labels)])
     right = np.zeros(len(labels), bool)
     for half in (turns % 2 == 0, turns % 2 == 1):
@@ -77,7 +93,10 @@ def right_if_reordered(labels: np.ndarray, answers: np.ndarray, outputs: int) ->
 
 
 def reordered(reading: Reading, labels: np.ndarray, answers: np.ndarray) -> Reading | None:
-    """In the order that suits the answers, if most of every class's photos vouch for its place."""
+    """Returns the reading in the order that suits the model's answers best.
+
+    Returns `None` unless every class has a few photos, and most of them agree with its new place.
+    """
     moved = _assignment(labels, answers, len(reading.classes))
     for label in set(reading.outputs.values()):
         votes = answers[labels == label] == moved[label]
