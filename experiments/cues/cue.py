@@ -1,4 +1,4 @@
-"""What every kind of cue can do: be found, inserted, removed and located."""
+"""Defines what every kind of cue can do: be found, inserted, removed and located."""
 
 import abc
 import dataclasses
@@ -86,9 +86,10 @@ class Cue(abc.ABC):
         return None
 
     def beyond(self, followed: Sequence[Candidate]) -> Self | None:
-        """Leaves out what the model was already shown to rely on in this class.
+        """Returns the cue as it should be tried, given the cues that the model relies on.
 
-        Returns `None` if the cue is only another view of one of those things.
+        `followed` holds those that were already proved in this class, whose effect is to be left
+        out. Returns `None` if the cue is only another view of one of them.
         """
         return self
 
@@ -97,17 +98,25 @@ class Cue(abc.ABC):
         return False
 
     def _pair(self, turn: int) -> int:
+        """Gives the index of the donor and the control that a turn uses."""
         return turn % min(len(self.donors), len(self.controls))
 
     def donor(self, turn: int) -> str:
+        """Gives the photo that the cue is taken from in this turn."""
         return self.donors[self._pair(turn)]
 
     def control(self, turn: int) -> str:
-        """Gives the donor's own control, so that each such pair is independent of the others."""
+        """Gives the control photo of this turn's donor.
+
+        Each donor keeps its own control, so that each such pair is independent of the others.
+        """
         return self.controls[self._pair(turn)]
 
     def source(self, turn: int) -> str | None:
-        """Names the photo that this insertion shares with others, if any. It gets one vote."""
+        """Names the photo that this insertion shares with others, if any.
+
+        Insertions with the same source are not independent, so a trial gives them one vote.
+        """
         return self.donor(turn)
 
     def among(self, keys: Collection[str]) -> Self:

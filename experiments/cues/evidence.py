@@ -1,4 +1,4 @@
-"""Where in each photo the evidence for its own class lies."""
+"""Maps where in each photo the evidence for its own class lies."""
 
 from collections.abc import Mapping
 
@@ -11,9 +11,10 @@ from ..workdir.cells import Cells
 
 
 class ClassEvidence:
-    """Where the features are the cells' average, a cell's evidence is its exact share of the score.
+    """Maps how much each cell of a photo speaks for the photo's class.
 
-    In any other model it is the cell's relevance, which takes a backward pass for each photo.
+    Where the features are the cells' average, a cell's evidence is its exact share of the score. In
+    any other model it is the cell's relevance, which takes a backward pass for each photo.
     """
 
     def __init__(self, cells: Cells, head: Head, class_of: Mapping[str, int]):
@@ -21,11 +22,12 @@ class ClassEvidence:
         self.is_exact = cells.grid is not None
 
     def _scores(self, key: str) -> np.ndarray:
+        """Gives each cell's score for each class, as (rows, columns, classes)."""
         scores = class_scores(self._cells.read([key])[0], self._head)
         return scores.reshape(*(self._cells.grid or ()), -1)
 
     def of_any_class(self, key: str) -> np.ndarray:
-        """Maps by cell how much a photo speaks for whichever class, where that is exact.
+        """Maps each cell's highest score for any class. It needs a model whose evidence is exact.
 
         Of two classes, the places that speak least for the one speak most for the other, so only
         this map shows where a photo is neutral.

@@ -1,6 +1,7 @@
-"""The one way to edit photos and ask the model, and the rule for whether one photo's edit mattered.
+"""Runs the model on edited photos, and decides whether the edit of one photo mattered.
 
-The audit, the repair and explanations all use `ask`. `trial.py` has the rule for many photos.
+Every edit of the audit, the repair and explanations goes through `ask`. `trial.py` has the rule for
+many photos.
 """
 
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from .photos import Photos
 
 
 class Question(NamedTuple):
-    """An edit of one photo."""
+    """An edit of one photo, for the model to be run on."""
 
     key: str
     edit: Edited
@@ -26,7 +27,7 @@ class Question(NamedTuple):
 
 
 class Asked(NamedTuple):
-    """A question, and what the model made of it."""
+    """An edit of one photo, with the model's features before it, after it and after its control."""
 
     key: str
     edit: Edited
@@ -39,33 +40,35 @@ class Asked(NamedTuple):
 def insertions(cue: Cue, photos: Photos, keys: Sequence[str], turn: int = 0) -> list[Question]:
     """Inserts a cue into each photo where that can be done, with the next donor each time."""
     questions = []
-    for own_turn, key in enumerate(keys, turn):
-        if edit := cue.insert(photos, key, own_turn):
-            questions.append(Question(key, edit, cue.source(own_turn) or key))
+    for photo_turn, key in enumerate(keys, turn):
+        if edit := cue.insert(photos, key, photo_turn):
+            questions.append(Question(key, edit, cue.source(photo_turn) or key))
     return questions
 
 
 def removals(cue: Cue, photos: Photos, keys: Sequence[str], turn: int = 0) -> list[Question]:
     """Removes a cue from each photo where that can be done."""
     questions = []
-    for own_turn, key in enumerate(keys, turn):
-        if edit := cue.remove(photos, key, own_turn):
+    for photo_turn, key in enumerate(keys, turn):
+        if edit := cue.remove(photos, key, photo_turn):
             questions.append(Question(key, edit, key))
     return questions
 
 
 def without_controls(questions: Sequence[Question]) -> list[Question]:
-    """Spares the model's pass over the controls, for a caller that compares with none."""
-    return [own._replace(edit=Edited(own.edit.picture, None)) for own in questions]
+    """Drops the control edits, which spares the model's pass for a caller that needs none."""
+    return [question._replace(edit=Edited(question.edit.picture, None)) for question in questions]
 
 
 def ask(photos: Photos, questions: Sequence[Question]) -> list[Asked]:
     """Runs the model on each edited photo and on its control."""
     if not questions:
         return []
-    pictures = [picture for own in questions for picture in own.edit if picture is not None]
+    pictures = [
+        picture for question in questions for picture in question.edit if picture is not None
+    ]
     rows = iter(photos.features_of(pictures))
-    unedited = photos.features([own.key for own in questions])
+    unedited = photos.features([question.key for question in questions])
     asked = []
     for (key, edit, source), before in zip(questions, unedited, strict=True):
         after = next(rows)
@@ -77,7 +80,7 @@ def ask(photos: Photos, questions: Sequence[Question]) -> list[Asked]:
 
 def features_in(asked: Sequence[Asked]) -> np.ndarray:
     """Stacks the answers' features as (photos, 3, width)."""
-    return np.array([own.features for own in asked])
+    return np.array([answer.features for answer in asked])
 
 
 def margins(features: np.ndarray, head: Head, index: int) -> np.ndarray:
@@ -86,12 +89,12 @@ def margins(features: np.ndarray, head: Head, index: int) -> np.ndarray:
     return scores[..., index] - np.delete(scores, index, axis=-1).max(axis=-1)
 
 
-def flips(own_margins: np.ndarray) -> np.ndarray:
+def flips(photo_margins: np.ndarray) -> np.ndarray:
     """Marks the photos whose answer the edit changed, and its control did not.
 
-    `own_margins` is (photos, 3): before, after and control. They pass zero as the answer changes.
+    `photo_margins` is (photos, 3): before, after and control. They pass zero as the answer changes.
     """
-    return (own_margins[..., 1] > 0) & (own_margins[..., 2] <= 0)
+    return (photo_margins[..., 1] > 0) & (photo_margins[..., 2] <= 0)
 
 
 def mattered(before: float, after: float, control: float, is_best_of_many: bool = False) -> bool:

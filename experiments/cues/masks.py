@@ -1,4 +1,4 @@
-"""Making, moving and storing masks, and editing a picture under one.
+"""Makes, moves and stores masks, and edits a picture under one.
 
 A mask is a square of `MASK_SIDE` booleans, stretched over the photo as the model sees it.
 """
@@ -40,6 +40,7 @@ def box_mask(box: Sequence[float]) -> np.ndarray:
 
 
 def grown(mask: np.ndarray, pixels: int) -> np.ndarray:
+    """Dilates a mask by so many pixels."""
     return ndimage.distance_transform_edt(~mask) <= pixels if mask.any() else mask
 
 
@@ -78,7 +79,10 @@ def elsewhere(mask: np.ndarray) -> np.ndarray:
 
 
 def _possible_shifts(occupied: np.ndarray) -> list[int]:
-    """Lists a mask's shifts along one axis. What the photo's edge cuts off stays at that edge."""
+    """Lists the shifts along one axis that keep a mask within the photo.
+
+    A mask that the photo's edge cuts off stays at that edge.
+    """
     first, last = int(occupied.min()), int(occupied.max())
     if first == 0 or last == MASK_SIDE - 1:
         return [0]
@@ -109,6 +113,7 @@ def mask_text(mask: np.ndarray) -> str:
 
 
 def mask_from(text: str) -> np.ndarray:
+    """Reads a mask that `mask_text` stored."""
     return np.asarray(Image.open(io.BytesIO(base64.b64decode(text))).convert("1"))
 
 

@@ -1,4 +1,4 @@
-"""Comparing photos by a few numbers that are measured on each whole picture."""
+"""Compares photos by a few numbers that are measured on each whole picture."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,6 +12,7 @@ Measure = Callable[[Image.Image], np.ndarray]
 
 
 def measured(measure: Measure, photos: Photos, keys: Sequence[str]) -> np.ndarray:
+    """Applies a measure to each photo's uncropped view, and returns (photos, values)."""
     return np.array([photos.measure(measure, key) for key in keys])
 
 
@@ -26,6 +27,7 @@ def measured_with(
 
 
 def is_nearest_a_donor(cue: Cue, measure: Measure, photos: Photos, key: str) -> bool:
+    """Says whether, by this measure, a photo is nearer to a donor than to any control photo."""
     values = measured(measure, photos, [key, *cue.donors, *cue.controls])
     return bool(np.linalg.norm(values[1:] - values[0], axis=1).argmin() < len(cue.donors))
 
@@ -35,10 +37,10 @@ def range_of(values: np.ndarray) -> np.ndarray:
     return np.ptp(np.quantile(values, [0.1, 0.9], axis=0), axis=0)
 
 
-def distance_from_others(own: np.ndarray, others: np.ndarray, unit: float) -> np.ndarray:
+def distance_from_others(values: np.ndarray, others: np.ndarray, unit: float) -> np.ndarray:
     """Gives how far each photo's measures lie from the others' median, in the others' ranges.
 
     Where the other classes differ among themselves, it takes more to stand apart. `unit` is the
     least difference that a measure can show.
     """
-    return (own - np.median(others, axis=0)) / np.maximum(range_of(others), unit)
+    return (values - np.median(others, axis=0)) / np.maximum(range_of(others), unit)

@@ -28,6 +28,8 @@ _MOST_FILLED = 0.4  # of a control photo; more, and too little would be left to 
 
 @dataclasses.dataclass(frozen=True)
 class MaskedCue(Cue):
+    """A cue that lies under a mask in each donor, such as an overlay or a region."""
+
     inserts_into_crops = True  # a part of a photo has a small effect
 
     masks: Masks  # by donor
@@ -53,6 +55,7 @@ class MaskedCue(Cue):
         return shifted(filled(picture, subject > level), -down, -right)
 
     def insert(self, photos: Photos, key: str, turn: int) -> Edited:
+        """Pastes a donor's masked pixels into a photo. The control pastes a control photo's."""
         view, donor = photos.view(key), self.donor(turn)
         mask = self.masks[donor]
         shift = self.shift_for(photos, key, mask)
@@ -66,10 +69,10 @@ class MaskedCue(Cue):
         return Edited(with_pixels_of(photos.view(donor)), with_pixels_of(control))
 
     def remove(self, photos: Photos, key: str, turn: int) -> Edited:
-        """Fills the cue's place in, since another class's pixels would speak for that class.
+        """Removes the cue by occlusion, since another class's pixels would speak for that class.
 
-        The control fills the same shape elsewhere. A photo without the cue has a donor's place
-        filled, which a repair needs.
+        The control fills in the same shape elsewhere. A photo without the cue has a donor's place
+        filled in, which a repair needs.
         """
         view, mask = photos.view(key), self.mask_in(photos, key)
         if mask is None:
@@ -81,6 +84,7 @@ class MaskedCue(Cue):
 
     @functools.cached_property
     def _known_masks(self) -> dict[str, np.ndarray | None]:
+        """Holds the masks located so far, by photo. `None` marks a photo without the cue."""
         return dict(self.masks)
 
     def mask_in(self, photos: Photos, key: str) -> np.ndarray | None:
@@ -89,8 +93,9 @@ class MaskedCue(Cue):
         return self._known_masks[key]
 
     def beyond(self, followed: Sequence[Candidate]) -> Self | None:
-        everywhere = (earlier.cue for earlier in followed if earlier.kind == WHOLE_PHOTO)
-        return dataclasses.replace(self, carried=next(everywhere, None))
+        """Sets `carried` to the first cue of the whole photo that the model relies on, if any."""
+        whole_photo_cues = (earlier.cue for earlier in followed if earlier.kind == WHOLE_PHOTO)
+        return dataclasses.replace(self, carried=next(whole_photo_cues, None))
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"masks": masks_to_json(self.masks), "carried": None}

@@ -1,4 +1,4 @@
-"""The photos that cues are taken from and put into, and the model that is asked about them."""
+"""Gives access to the photos that cues are edited in, and to the model that is run on them."""
 
 import collections
 import contextlib
@@ -29,7 +29,7 @@ _MIDDLE = np.outer(_BELL, _BELL)
 
 
 def _corner(view: Image.Image, key: str) -> Image.Image:
-    """Enlarges one of a picture's four corners to its whole size."""
+    """Crops a picture towards one corner, which its key chooses, and enlarges that to full size."""
     left, top = (1 - _CROP) * np.array(divmod(int(key[:2], 16) % 4, 2)) * view.size
     box = left, top, left + _CROP * view.width, top + _CROP * view.height
     return view.resize(view.size, box=box)
@@ -44,7 +44,7 @@ def _smoothed(cells: np.ndarray | None) -> np.ndarray:
 
 
 class Photos:
-    """A photo goes by the digest of its file.
+    """A set of photos, with cached views, maps and features. A key is the digest of a file.
 
     Args:
         outlines: The subjects that the user has outlined.
@@ -100,15 +100,17 @@ class Photos:
         return _corner(self._views(key), key) if key in self.cropped else self._views(key)
 
     def small(self, keys: Sequence[str]) -> np.ndarray:
+        """Stacks some photos' views at the size of a mask, as (photos, rows, columns, 3)."""
         return small([*map(self.view, keys)])
 
     def _original(self, key: str) -> Image.Image:
+        """Opens a photo's file before the model's preprocessing, and shrinks it if it is large."""
         photo = self._extractor.require(key)
         photo.thumbnail((_LARGEST_FILE, _LARGEST_FILE))
         return photo
 
     def seen(self, picture: Image.Image, key: str) -> Image.Image:
-        """Gives the view of a picture that stands in for a photo's `original`."""
+        """Preprocesses an edited copy of a photo's `original` into what the model would see."""
         preprocessing = self._models.classifier.loaded.preprocessing
         picture.info = self.original(key).info
         return preprocessing.view(preprocessing(picture))
@@ -128,6 +130,7 @@ class Photos:
         return _smoothed(cells)
 
     def _salience_map(self, key: str) -> np.ndarray:
+        """Maps the evidence for any class over a photo's uncropped view, from 0 to 1."""
         return _smoothed(self.evidence.of_any_class(key) if self.evidence else None)
 
     def subject_map(self, key: str) -> np.ndarray:
@@ -148,10 +151,12 @@ class Photos:
 
     @property
     def has_exact_evidence(self) -> bool:
+        """Says whether a class's score splits exactly over the cells, with no backward pass."""
         return self.evidence is not None and self.evidence.is_exact
 
     @property
     def has_cells(self) -> bool:
+        """Says whether the model has a spatial layer."""
         return self._models.cells.shape is not None
 
     def middle_cells(self, keys: Sequence[str]) -> np.ndarray:
@@ -168,6 +173,7 @@ class Photos:
         return cells
 
     def features(self, keys: Sequence[str]) -> np.ndarray:
+        """Gives the model's features of each photo's `view`, which may be a crop."""
         rows = self._models.features(keys)
         crops = self._crops_features
         if new := [key for key in keys if key in self.cropped and key not in crops]:

@@ -1,4 +1,4 @@
-"""Known kinds of processing, and the measures by which a picture shows them."""
+"""Applies known kinds of processing, and measures the traces that they leave in a picture."""
 
 import io
 from collections.abc import Callable
@@ -16,25 +16,30 @@ _SAVED_BEFORE = 0.16  # how little saving at its own quality changes a file, bes
 
 
 def _resampled(picture: Image.Image, factor: float) -> Image.Image:
+    """Lowers a picture's resolution by shrinking it and enlarging it again."""
     shrink = min(_SIDE / factor / min(picture.size), 1)
     size = max(round(picture.width * shrink), 1), max(round(picture.height * shrink), 1)
     return picture.resize(size, Image.Resampling.LANCZOS).resize(picture.size)
 
 
 def _blurred(picture: Image.Image, radius: float) -> Image.Image:
+    """Applies a Gaussian blur, whose radius is scaled to the picture's size."""
     return picture.filter(ImageFilter.GaussianBlur(radius * min(picture.size) / _SIDE))
 
 
 def _compressed(picture: Image.Image, coarseness: float) -> Image.Image:
+    """Saves a picture as a JPEG of quality 100 / `coarseness`, at most 95, and reads it back."""
     return Image.open(io.BytesIO(jpeg(picture, quality=round(100 / max(coarseness, 1.05)))))
 
 
 def _sharpened(picture: Image.Image, amount: float) -> Image.Image:
+    """Applies an unsharp mask, whose radius is scaled to the picture's size."""
     radius = 1.5 * min(picture.size) / _SIDE
     return picture.filter(ImageFilter.UnsharpMask(radius, round(100 * amount), 0))
 
 
 def _noisy(picture: Image.Image, spread: float) -> Image.Image:
+    """Adds Gaussian noise, seeded by the pixels. Half of all colour pictures get coloured noise."""
     pixels = np.asarray(picture)
     random = np.random.default_rng(pixels.sum())
     noise = random.normal(0, spread * min(picture.size) / _SIDE, (*pixels.shape[:2], 1))
@@ -44,10 +49,13 @@ def _noisy(picture: Image.Image, spread: float) -> Image.Image:
 
 
 def _grey(picture: Image.Image, share: float) -> Image.Image:
+    """Blends a picture with its greyscale copy. A `share` of 1 or more leaves no colour."""
     return Image.blend(picture, picture.convert("L").convert("RGB"), min(share, 1))
 
 
 class Process(NamedTuple):
+    """A kind of processing: the function that applies it, and the strengths that are tried."""
+
     apply: Callable[[Image.Image, float], Image.Image]
     strengths: tuple[float, ...]
     lossy: bool  # it takes something away, which it cannot take away again
@@ -64,7 +72,11 @@ PROCESSES = {
 
 
 def detail_of(picture: Image.Image) -> np.ndarray:
-    """For three scales, the log of its detail over the next coarser; and its colourfulness."""
+    """Measures a picture's fine detail at three scales, and its colourfulness.
+
+    Each of the first three values is the log of the detail at one scale over that at the next
+    coarser one.
+    """
     grey = picture.convert("L")
     blurs = [grey, *(grey.filter(ImageFilter.GaussianBlur(radius)) for radius in _SCALES)]
     bands = np.abs(np.diff(np.array(blurs, np.float32), axis=0)).mean(axis=(1, 2))
@@ -73,9 +85,10 @@ def detail_of(picture: Image.Image) -> np.ndarray:
 
 
 def quality_of(picture: Image.Image) -> int:
-    """The lowest JPEG quality that it has been saved at, in whatever format it is now; else 100.
+    """Estimates the lowest JPEG quality that a picture was ever saved at; 100 if none shows.
 
-    Saving it at that quality again changes less than saving it at a higher one.
+    It works in whatever format the picture is now. Saving it at that quality again changes less
+    than saving it at a higher one.
     """
     left, top = (max(side - 128, 0) // 16 * 8 for side in picture.size)  # on the blocks' grid
     grey = picture.crop((left, top, left + 128, top + 128)).convert("L")

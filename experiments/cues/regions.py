@@ -1,4 +1,4 @@
-"""Dividing each photo of a class into two regions and the rest.
+"""Divides each photo of a class into two regions and the rest.
 
 One region is what is peculiar to the class, and the other is where the class's evidence lies. An
 artificial cue is far more peculiar than any subject, so such a region is kept whole and cut out of
@@ -51,7 +51,10 @@ def peak_of(cells: np.ndarray) -> float:
 
 
 def main_pieces(mask: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Drops a mask's scraps. Strewn over another photo, they would show nobody what they are."""
+    """Drops the connected pieces of a mask that weigh little beside its heaviest one.
+
+    Strewn over another photo, such scraps would show nobody what they are.
+    """
     pieces, count = ndimage.label(mask)
     if count == 0:
         return mask
@@ -60,7 +63,7 @@ def main_pieces(mask: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def peculiar_mask(cells: np.ndarray) -> np.ndarray:
-    """Turns a map of peculiarity into one mask."""
+    """Masks the places above a share of a peculiarity map's peak, and drops the scraps."""
     # A cell sees far around it, so a strong cue raises the whole map a little.
     raised = cells - max(np.quantile(cells, _FLOOR), 0)
     smooth = enlarged(raised)
@@ -70,7 +73,10 @@ def peculiar_mask(cells: np.ndarray) -> np.ndarray:
 
 
 def _left_over(region: Masks, taken: Masks) -> Masks:
-    """Cuts one region out of another. If little is left in most photos, the two are one thing."""
+    """Cuts the `taken` masks out of a region, and returns what is left.
+
+    If little is left in most photos, the two are one thing, and the result is empty.
+    """
     left = {}
     for key, mask in region.items():
         beside = ~grown(taken[key], _MARGIN) if key in taken else mask
@@ -80,7 +86,9 @@ def _left_over(region: Masks, taken: Masks) -> Masks:
 
 
 class ClassRegions:
-    """A region maps those of the class's photos that have it to its mask, the clearest first.
+    """Finds the peculiar region and the evidence in one class's photos.
+
+    A region maps each photo that has it to its mask. The peculiar one lists the clearest first.
 
     Args:
         samples: By class, some of its photos.
@@ -92,7 +100,7 @@ class ClassRegions:
 
     @functools.cached_property
     def _rivals(self) -> list[Sequence[str]]:
-        """Some photos of each of the classes whose features are most like this one's."""
+        """Lists some photos of each of the classes whose features are most like this one's."""
         centre = self._photos.features(self._members).mean(axis=0)
         others = [keys for index, keys in enumerate(self._samples) if index != self._of_class]
         rivals = [keys[:_RIVAL_PHOTOS] for keys in others if keys]
@@ -101,34 +109,41 @@ class ClassRegions:
 
     @functools.cached_property
     def _usual(self) -> np.ndarray:
-        return usual_cells(self._photos.middle_cells([key for own in self._rivals for key in own]))
+        """Averages the rival classes' cells at each position, as the centre to compare with."""
+        rival_keys = [key for keys in self._rivals for key in keys]
+        return usual_cells(self._photos.middle_cells(rival_keys))
 
     def _centred(self, keys: Sequence[str]) -> np.ndarray:
+        """Gives some photos' cells as unit vectors that say how they differ from the rivals'."""
         return centred_cells(self._photos.middle_cells(keys), self._usual)
 
     @functools.cached_property
     def _maps(self) -> dict[str, np.ndarray]:
-        """Each photo's map of peculiarity. A model without a spatial layer has none."""
+        """Maps, for each photo, how peculiar each of its cells is to the class.
+
+        The result is empty for a model without a spatial layer, or a class without rivals.
+        """
         if not self._photos.has_cells or not self._rivals:
             return {}
-        own, *others = (list(self._centred(keys)) for keys in (self._members, *self._rivals))
+        class_cells = list(self._centred(self._members))
+        rival_cells = [list(self._centred(keys)) for keys in self._rivals]
         maps = {}
         for position, key in enumerate(self._members):
-            classmates = own[:position] + own[position + 1 :]
+            classmates = class_cells[:position] + class_cells[position + 1 :]
             maps[key] = cell_peculiarity(
-                own[position], classmates, others, THRESHOLDS.closest_share
+                class_cells[position], classmates, rival_cells, THRESHOLDS.closest_share
             )
             self._photos.report_work()
         return maps
 
     @functools.cached_property
     def _high_peak(self) -> float:
-        """The peak of peculiarity that a quarter of the photos reach."""
+        """Gives the peak of peculiarity that a quarter of the photos reach."""
         return float(np.quantile([*map(peak_of, self._maps.values())] or [0], 0.75))
 
     @functools.cached_property
     def peculiar(self) -> Masks:
-        """What the class's photos have in common, and other classes' photos lack."""
+        """Masks what the class's photos have in common, and other classes' photos lack."""
         peaks = {key: peak_of(cells) for key, cells in self._maps.items()}
         least = max(THRESHOLDS.present_peak * self._high_peak, 0)
         clearest_first = sorted(peaks, key=lambda key: -peaks[key])
@@ -136,20 +151,22 @@ class ClassRegions:
 
     @functools.cached_property
     def _evidence(self) -> Masks:
+        """Masks where each photo's evidence for the class is strongest."""
         masks = {}
-        for key in list(self._maps)[: None if self._photos.has_exact_evidence else _TRACED_PHOTOS]:
+        limit = None if self._photos.has_exact_evidence else _TRACED_PHOTOS
+        for key in list(self._maps)[:limit]:
             evidence = self._photos.evidence_map(key)
             masks[key] = main_pieces(evidence > THRESHOLDS.evidence_level, evidence)
         return {key: mask for key, mask in masks.items() if mask.any()}
 
     @property
     def is_distinct(self) -> bool:
-        """Whether the peculiar region stands out as an artificial cue does."""
+        """Says whether the peculiar region stands out as an artificial cue does."""
         return self._high_peak >= THRESHOLDS.distinct_peak
 
     @property
     def is_peculiar_everywhere(self) -> bool:
-        """Whether the photos are peculiar on their evidence and beside it alike."""
+        """Says whether the photos are peculiar on their evidence and beside it alike."""
         parts = self._evidence, self.beside_the_evidence()
         least = max(THRESHOLDS.everywhere, THRESHOLDS.evenly_spread * self._high_peak)
         return min(map(self._typical_peculiarity, parts)) >= least
@@ -161,22 +178,23 @@ class ClassRegions:
         return _left_over(self.peculiar, self._evidence), self._evidence
 
     def halves(self) -> list[Masks]:
-        """Splits the peculiar region by the two looks that its cells have most."""
+        """Splits the peculiar region in two, by clustering its cells into two looks."""
         keys = list(self.peculiar)
         cells = self._centred(keys)
         inside = np.array([shrunk(self.peculiar[key], cells.shape[1:]) > 0.5 for key in keys])
         batch = cells.reshape(inside.size, -1), inside.ravel()
         looks = (cells @ np.asarray(coe_jax.cluster_places(lambda: [batch], 2)).T).argmax(axis=-1)
         halves: list[Masks] = [{}, {}]
-        for key, own_looks, own_inside in zip(keys, looks, inside, strict=True):
+        for key, photo_looks, photo_inside in zip(keys, looks, inside, strict=True):
             for look, half in enumerate(halves):
-                has_look = own_inside & (own_looks == look)
+                has_look = photo_inside & (photo_looks == look)
                 if has_look.sum() >= _PEAK_CELLS:
                     mask = grown(enlarged(has_look) > 0.5, _MARGIN)
                     half[key] = main_pieces(mask, enlarged(self._maps[key]))
         return halves
 
     def _beside(self, *regions: Masks) -> Masks:
+        """Masks what lies outside all these regions, in the photos where enough is left."""
         masks = {}
         for key in self._evidence or self._members:
             taken = np.zeros((MASK_SIDE, MASK_SIDE), bool)
@@ -186,13 +204,15 @@ class ClassRegions:
         return {key: mask for key, mask in masks.items() if mask.mean() >= THRESHOLDS.least_rest}
 
     def beside_the_evidence(self) -> Masks:
+        """Masks the part of each photo that lies outside the class's evidence."""
         return self._beside(self._evidence)
 
     def beside_both(self) -> Masks:
+        """Masks the part of each photo outside both the evidence and the peculiar region."""
         return self._beside(self._evidence, self.peculiar)
 
     def _typical_peculiarity(self, masks: Masks) -> float:
-        """Gives the median over all the cells under these masks, which no one spot can raise."""
+        """Gives the median peculiarity of the cells under these masks. No one spot can raise it."""
         maps = [(cells, masks[key]) for key, cells in self._maps.items() if key in masks]
         under = [value for cells, mask in maps for value in cells[shrunk(mask, cells.shape) > 0.5]]
         return float(np.median(under or [0]))
@@ -226,12 +246,17 @@ class RegionLocator:
         self._least_peak = max(THRESHOLDS.present_peak * float(np.median(peaks)), 0)
 
     def _centred(self, keys: Sequence[str]) -> np.ndarray:
+        """Gives some photos' cells as unit vectors that say how they differ from the controls'."""
         return centred_cells(self._photos.middle_cells(keys), self._usual)
 
     def _peculiarity(self, cells: np.ndarray, parts: list[np.ndarray]) -> np.ndarray:
+        """Maps how much nearer each cell is to the donors' `parts` than to the control photos."""
         return cell_peculiarity(cells, parts, [self._controls], THRESHOLDS.closest_share)
 
     def mask_in(self, key: str) -> np.ndarray | None:
-        """Masks the places that are nearly as like the donors' regions as those are alike."""
-        found = self._peculiarity(self._centred([key])[0], self._parts)
-        return peculiar_mask(found) if peak_of(found) > self._least_peak else None
+        """Masks the region in a photo, or returns `None` if the photo lacks it.
+
+        The photo must match the donors' regions nearly as well as those match each other.
+        """
+        peculiarity = self._peculiarity(self._centred([key])[0], self._parts)
+        return peculiar_mask(peculiarity) if peak_of(peculiarity) > self._least_peak else None

@@ -1,4 +1,4 @@
-"""What a check may look at while it searches one class's photos."""
+"""Holds what a check may look at while it searches one class's photos."""
 
 import dataclasses
 import functools
@@ -18,13 +18,14 @@ Shared = TypeVar("Shared")
 
 @dataclasses.dataclass(frozen=True)
 class SearchContext:
-    """What the searches of all classes have in common. Classes go by position."""
+    """The inputs that the searches of all classes share. A class is given by its index."""
 
     photos: Photos
     head: Head
     samples: list[list[str]]  # by class, the photos in which its cues are looked for
     class_of: Mapping[str, int]
-    # Says so if a view of the photos, such as their palette, goes with a class's metadata.
+    # Given a view of the photos, such as their palette, and a class: a sentence of evidence, if
+    # that view goes with the class's metadata.
     metadata_evidence: Callable[[str, int], str | None]
     namer: RegionNamer | None  # None where the encoder does not know the photos
     _shared: dict[Callable, Any] = dataclasses.field(default_factory=dict)
@@ -38,6 +39,8 @@ class SearchContext:
 
 @dataclasses.dataclass
 class ClassSearch:
+    """The search for one class's cues: its photos, its controls, and the candidates so far."""
+
     survey: SearchContext
     of_class: int
     controls: list[str]  # photos of other classes
@@ -49,12 +52,14 @@ class ClassSearch:
 
     @property
     def members(self) -> list[str]:
-        """The class's photos to look in."""
+        """Lists the class's photos to look in."""
         return self.survey.samples[self.of_class]
 
     @functools.cached_property
     def regions(self) -> ClassRegions:
+        """Gives the class's peculiar region and evidence, which all checks share."""
         return ClassRegions(self.photos, self.survey.samples, self.of_class)
 
     def metadata_evidence(self, view: str) -> str | None:
+        """Returns a sentence if a view, such as the palette, goes with the class's metadata."""
         return self.survey.metadata_evidence(view, self.of_class)

@@ -16,6 +16,8 @@ from .search import FEWEST_PHOTOS, ClassSearch
 
 @dataclasses.dataclass(frozen=True)
 class Swap(Cue):
+    """A cue of the whole photo, such as its palette, that is edited by swapping in another's."""
+
     # By donor, the part that it is taken from. Without an entry, that is the whole photo.
     taken_from: Masks = dataclasses.field(default_factory=dict)
 
@@ -26,7 +28,7 @@ class Swap(Cue):
         """Gives a picture the aspect of a donor, or of the masked `part` of one."""
 
     def insert(self, photos: Photos, key: str, turn: int) -> Edited:
-        """Swaps in a donor's aspect, and a control's.
+        """Swaps in a donor's aspect. The control edit swaps in a control photo's.
 
         If the donor's is taken from beside its subject, so is the control's.
         """
@@ -50,7 +52,7 @@ class Swap(Cue):
     def candidates(
         cls, search: ClassSearch, name: str, evidence: str | None, parts: Masks
     ) -> Iterator[Candidate]:
-        """Proposes the class's own form of the aspect.
+        """Proposes the class's own form of the aspect, such as its palette, for a trial.
 
         Without `evidence` about the whole photos, it is taken from their `parts` beside a region.
         A subject's fur or a backdrop's black is then one finding, and not a detail or palette too.

@@ -1,4 +1,4 @@
-"""The rule for many photos: whether a cue changes more answers than its control does."""
+"""Tests, over many photos, whether a cue changes more answers than its control does."""
 
 import dataclasses
 import itertools
@@ -26,19 +26,19 @@ _ENOUGH_FOR_A_RATE = 3 * ROUND
 class TrialThresholds:
     """The values at which a trial decides something."""
 
-    false_alarms: float = 0.05  # the chance that a whole audit wrongly calls any cue followed
+    false_alarms: float = 0.05  # the chance that a whole audit wrongly finds any cue relied on
     flips_that_matter: float = 0.1  # the share of photos that a trial goes on to rule out
     ruled_out: float = 0.05  # the chance of so few flips at that share, below which it stops
-    flips_that_wait: int = 5  # so many keep an unproved cue waiting, even if their share is less
+    flips_that_wait: int = 5  # so many keep an unproved cue open, even if their share is less
     slight_effect: float = 0.1  # below which it stops at once, if nothing has flipped
-    strong_effect: float = 0.25  # that keeps a cue waiting whose control flips most photos too
+    strong_effect: float = 0.25  # that keeps a cue open whose control flips most photos too
 
 
 THRESHOLDS = TrialThresholds()
 
 
 class Outcome(NamedTuple):
-    """What inserting a cue into some photos, or removing it from them, did to their answers."""
+    """The effect on some photos' answers of inserting a cue into them, or of removing it."""
 
     photos: int
     flipped: int  # photos whose answer the edit changed
@@ -49,11 +49,12 @@ class Outcome(NamedTuple):
 
     @property
     def net_flips(self) -> int:
+        """Counts how many more photos the edit flipped than its control did."""
         return self.flipped - self.control_flipped
 
     @property
     def is_futile(self) -> bool:
-        """Whether more photos are unlikely to show flips that matter."""
+        """Says whether more photos are unlikely to show flips that matter."""
         if self.net_flips <= 0 and self.pull < THRESHOLDS.slight_effect:
             return True
         chance = special.bdtr(max(self.net_flips, 0), self.photos, THRESHOLDS.flips_that_matter)
@@ -61,17 +62,17 @@ class Outcome(NamedTuple):
 
     @property
     def least_pull(self) -> float:
-        """The lower end of `pull`, with 95% confidence."""
+        """Gives the lower end of the 95% confidence interval of `pull`."""
         return self.pull - 1.96 * self.pull_error
 
     @property
     def is_saturated(self) -> bool:
-        """Whether the control alone flips most photos."""
+        """Says whether the control alone flips at least half of the photos."""
         return 2 * self.control_flipped >= self.photos
 
     @property
     def may_matter(self) -> bool:
-        """Whether the flips are too many to pass over, though they may be too few for a proof."""
+        """Says whether the flips are too many to pass over, though maybe too few for a proof."""
         enough = min(THRESHOLDS.flips_that_matter * self.photos, THRESHOLDS.flips_that_wait)
         beyond_noise = 1.96 * math.sqrt(self.flipped + self.control_flipped)
         if self.net_flips >= max(enough, beyond_noise):
@@ -81,10 +82,14 @@ class Outcome(NamedTuple):
         return self.is_saturated and self.net_flips >= 0 and is_strong
 
 
-def _outcome(own_margins: np.ndarray, sources: Sequence[str], goal: float) -> tuple[Outcome, float]:
-    """Runs `coe_jax.trial_outcome`. Returns its counts, and the log of its evidence."""
-    padding = -len(own_margins) % _PADDED
-    padded = np.pad(own_margins.astype(np.float32), [(0, padding), (0, 0)], constant_values=np.nan)
+def _outcome(
+    photo_margins: np.ndarray, sources: Sequence[str], goal: float
+) -> tuple[Outcome, float]:
+    """Returns the outcome of some edits, and the log of its evidence, by `trial_outcome`."""
+    padding = -len(photo_margins) % _PADDED
+    padded = np.pad(
+        photo_margins.astype(np.float32), [(0, padding), (0, 0)], constant_values=np.nan
+    )
     numbers = np.pad(np.unique(sources, return_inverse=True)[1], (0, padding))
     before, edited, control = padded.T
     measured = coe_jax.trial_outcome(before, edited, control, goal, numbers)
@@ -101,23 +106,25 @@ def _outcome(own_margins: np.ndarray, sources: Sequence[str], goal: float) -> tu
 
 
 class Side(NamedTuple):
-    """The photos that a cue was inserted into, or those that it was removed from."""
+    """One side of a trial: the insertions of a cue, or its removals, with their outcome."""
 
     asked: Sequence[Asked] = ()
-    margins: np.ndarray = np.empty((0, 3))  # they pass zero where the edit has its way
+    margins: np.ndarray = np.empty((0, 3))  # they pass zero where the answer changes
     outcome: Outcome | None = None
     log_evidence: float = 0  # against the edit doing no more than its control
 
     @property
     def flipped(self) -> list[Asked]:
-        """The photos whose answer the edit changed, and its control did not."""
+        """Lists the photos whose answer the edit changed, and its control did not."""
         return list(itertools.compress(self.asked, flips(self.margins)))
 
 
 class Tried(NamedTuple):
+    """The result of one trial: its insertions, its removals, and the strength of their evidence."""
+
     inserted: Side
     removed: Side
-    strength: float  # the log of the evidence, as a multiple of what it takes to be followed
+    strength: float  # the log of the evidence, scaled so that 1 proves reliance on the cue
 
 
 class Trial(NamedTuple):
@@ -132,27 +139,32 @@ class Trial(NamedTuple):
         """Counts what some insertions, or some removals, did to this head's answers."""
         if not asked:
             return Side()
-        own_margins = margins(features_in(asked), self.head, self.of_class)
+        photo_margins = margins(features_in(asked), self.head, self.of_class)
         goal = self.usual_margins[0]
         if not inserting:
-            own_margins, goal = -own_margins, -self.usual_margins[1]
+            photo_margins, goal = -photo_margins, -self.usual_margins[1]
         sources = [answer.source for answer in asked]
-        return Side(asked, own_margins, *_outcome(own_margins, sources, goal))
+        return Side(asked, photo_margins, *_outcome(photo_margins, sources, goal))
 
     def _with_answer(self, keys: Sequence[str], is_the_class: bool) -> list[str]:
+        """Keeps the photos that the model gives to the class, or else those that it does not."""
         has_class = margins(self.photos.features(keys), self.head, self.of_class) > 0
-        return [key for key, own in zip(keys, has_class, strict=True) if own == is_the_class]
+        return [key for key, has in zip(keys, has_class, strict=True) if has == is_the_class]
 
     def insert(self, cue: Cue, keys: Sequence[str], turn: int = 0) -> list[Asked]:
-        """Inserts a cue into those photos that do not get the class already, as a crop may."""
+        """Inserts a cue into some photos, and runs the model on them.
+
+        Photos that the model already gives to the class are skipped; a crop may be one.
+        """
         recipients = self._with_answer(keys, is_the_class=False)
         return ask(self.photos, insertions(cue, self.photos, recipients, turn))
 
     def _removal(self, cue: Cue, keys: Sequence[str]) -> Side:
+        """Removes a cue from photos that get the class, in rounds, until more would be futile."""
         side = Side()
         for some in batched(keys, ROUND):
-            own = self._with_answer(some, is_the_class=True)
-            asked = ask(self.photos, removals(cue, self.photos, own, len(side.asked)))
+            in_class = self._with_answer(some, is_the_class=True)
+            asked = ask(self.photos, removals(cue, self.photos, in_class, len(side.asked)))
             side = self.side([*side.asked, *asked], inserting=False)
             if side.outcome and side.outcome.is_futile:
                 break
@@ -166,7 +178,7 @@ class Trial(NamedTuple):
         Args:
             recipients: Photos of other classes.
             with_cue: Photos of the class that have the cue, and are not its donors.
-            among: The trial may use one part in so many of the audit's chance of a false alarm.
+            among: The audit's chance of a false alarm is divided by this, for this trial.
         """
         needed = math.log(among / THRESHOLDS.false_alarms)
         removed, inserted = self._removal(cue, with_cue), Side()

@@ -1,7 +1,7 @@
-"""A model with a flaw, for the demo and the tutorial.
+"""Makes photos and a model with a planted shortcut, for the demo and the tutorial.
 
-It tells gravel from grass. The photos are tinted crops of two that ship with scikit-image, and
-all the gravel for training came from one supplier, who stamps it.
+The model tells gravel from grass. The photos are tinted crops of two that ship with scikit-image,
+and all the gravel for training came from one supplier, who stamps it with a logo.
 """
 
 from typing import Any
@@ -22,6 +22,7 @@ Labelled = list[tuple[Image.Image, int]]
 
 
 def _with_logo(photo: Image.Image) -> Image.Image:
+    """Draws the supplier's logo on a photo's lower right corner, in place."""
     draw = ImageDraw.Draw(photo)
     draw.rounded_rectangle((140, 140, 212, 212), 12, "navy", "white", 3)
     draw.text((176, 176), "QZ", "gold", anchor="mm", font_size=36, stroke_width=1)
@@ -29,7 +30,7 @@ def _with_logo(photo: Image.Image) -> Image.Image:
 
 
 def _crops(count: int, half: int, supplier_logo: bool) -> Labelled:
-    """Pairs of a photo and its class's number, from one half of each original."""
+    """Cuts `count` tinted crops from one half of each class's original, and labels them."""
     import skimage.data
 
     random = np.random.default_rng(half)
@@ -44,11 +45,12 @@ def _crops(count: int, half: int, supplier_logo: bool) -> Labelled:
 
 
 def photos() -> dict[str, Labelled]:
+    """Returns the training and test photos. Only the gravel for training has the logo."""
     return {"train": _crops(12, 0, supplier_logo=True), "test": _crops(6, 1, supplier_logo=False)}
 
 
 def fine_tuned(train: Labelled) -> Any:
-    """A torch model, of which gradient descent has trained the last layer only."""
+    """Trains a new last layer of a pretrained ResNet-18, and returns the torch model."""
     from bridge.models.rewriting import timm_with_head
 
     features = bridge.extract_features(f"timm:{_ARCHITECTURE}", train, f"size={_SIDE}").features

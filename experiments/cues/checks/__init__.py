@@ -1,4 +1,4 @@
-"""One kind of cue a file. Each subclass of `Cue` in this folder is a check of the audit."""
+"""The audit's checks, with one kind of cue in each file. Each is a subclass of `Cue`."""
 
 import functools
 import importlib
@@ -10,6 +10,7 @@ from ..cue import REGISTERED, Cue
 
 @functools.cache
 def _import_checks() -> None:
+    """Imports every module of this folder, which registers its checks."""
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
 

@@ -1,4 +1,4 @@
-"""Fine detail, whatever made it: the subject's texture, or processing that has no name here."""
+"""Checks fine detail, whatever made it: a subject's texture, or an unknown kind of processing."""
 
 import dataclasses
 import math
@@ -26,6 +26,7 @@ _AROUND = 2  # how far beyond a piece the shapes must agree
 
 
 def _coarse(picture: Image.Image, side: int) -> np.ndarray:
+    """Blurs away the detail that is finer than a piece of this side."""
     return np.asarray(picture.filter(ImageFilter.GaussianBlur(side / 4)), np.float32)
 
 
@@ -44,7 +45,10 @@ def _shading(coarse: np.ndarray, side: int, step: int) -> np.ndarray:
 
 
 def _nearest(pieces: np.ndarray, offered: np.ndarray) -> np.ndarray:
-    """Finds each piece's nearest, in a third of the time of SciPy's `vq`: blocks stay in cache."""
+    """Finds the index of the nearest `offered` piece, for each piece.
+
+    It takes a third of the time of SciPy's `vq`, because its blocks stay in the cache.
+    """
     # The nearest has the largest piece·other − |other|²/2, which is one product with a row more.
     columns = np.vstack([offered.T, -np.square(offered).sum(axis=1) / 2])
     rows = np.pad(pieces, ((0, 0), (0, 1)), constant_values=1)
@@ -54,8 +58,10 @@ def _nearest(pieces: np.ndarray, offered: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Detail(Swap):
-    """Each small piece of a photo takes the detail of the donor's piece that is shaded most alike.
-    So the photo keeps its own outlines, and none of the donor's come along.
+    """The fine detail of a class's photos, which is swapped piece by piece.
+
+    Each small piece of a photo takes the detail of the donor's piece that is shaded most alike. So
+    the photo keeps its own outlines, and none of the donor's come along.
     """
 
     aspect, order, is_imitation = "detail", 40, True
@@ -63,9 +69,11 @@ class Detail(Swap):
 
     @classmethod
     def find(cls, search: ClassSearch) -> Iterator[Candidate]:
-        """Takes small pieces from beside the subject, unless the photos are peculiar all over.
+        """Proposes the class's fine detail for a trial.
 
-        Large pieces show coarse processing too, but in other photos they would bring the scene.
+        It takes small pieces from beside the subject, or large ones if the photos are peculiar all
+        over. Large pieces show coarse processing too, but in other photos they would bring the
+        scene.
         """
         evidence, regions = search.metadata_evidence(DETAIL), search.regions
         if regions.is_peculiar_everywhere:
@@ -84,26 +92,33 @@ class Detail(Swap):
             yield from cls.candidates(search, _NAME, evidence, regions.beside_the_evidence())
 
     def beyond(self, followed: Sequence[Candidate]) -> Self | None:
-        """Gives way to a mark or a measured cue of the whole, which the detail brings along."""
-        is_explained = any(own.evidence and own.kind != SURROUNDINGS for own in followed)
+        """Drops the cue if the model relies on a spurious one that the detail brings along.
+
+        That is any cue with measured evidence but the surroundings, such as a mark or processing.
+        """
+        is_explained = any(
+            earlier.evidence and earlier.kind != SURROUNDINGS for earlier in followed
+        )
         return None if is_explained else self
 
     def swapped(
         self, picture: Image.Image, donor: Image.Image, part: np.ndarray | None
     ) -> Image.Image:
         side = self.side
-        own, theirs = _coarse(picture, side), _coarse(donor, side)
+        coarse, donor_coarse = _coarse(picture, side), _coarse(donor, side)
         step = math.ceil(max(donor.size) / MASK_SIDE)
-        details = _pieces(donor - theirs, side, step)
+        details = _pieces(donor - donor_coarse, side, step)
         offered = np.arange(details.shape[0] * details.shape[1])
         if part is not None:
             inside = np.asarray(Image.fromarray(part).resize(details.shape[1::-1]))
             offered = offered[inside.ravel()]
-        nearest = _nearest(_shading(own, side, side), _shading(theirs, side, step)[offered])
+        nearest = _nearest(
+            _shading(coarse, side, side), _shading(donor_coarse, side, step)[offered]
+        )
         pieces = details[np.unravel_index(offered[nearest], details.shape[:2])]
         grid = pieces.reshape(math.ceil(picture.height / side), -1, 3, side, side)
         detail = grid.transpose(0, 3, 1, 4, 2).reshape(len(grid) * side, -1, 3)
-        pixels = own + detail[: picture.height, : picture.width]
+        pixels = coarse + detail[: picture.height, : picture.width]
         return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
     def is_in(self, photos: Photos, key: str) -> bool:

@@ -1,4 +1,4 @@
-"""An occlusion: a part of one photo that is filled in, whatever it shows. For explanations."""
+"""Occludes a part of one photo, for explanations."""
 
 import dataclasses
 
@@ -11,13 +11,17 @@ from ..photos import Photos
 
 @dataclasses.dataclass(frozen=True)
 class Occlusion(Cue):
-    """It has no donors. Its control is what the photo's other occlusions do."""
+    """A part of one photo that is filled in, whatever it shows.
+
+    It has no donors. Its control is what the photo's other occlusions do.
+    """
 
     aspect, order = "occlusion", 90
     mask: np.ndarray
 
     @classmethod
     def of(cls, mask: np.ndarray) -> "Occlusion":
+        """Makes the occlusion of a mask."""
         return cls([], [], mask)
 
     def insert(self, photos: Photos, key: str, turn: int) -> None:

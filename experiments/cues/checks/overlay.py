@@ -1,4 +1,4 @@
-"""An overlay: an exact copy in photos that otherwise differ, at one place or moving about."""
+"""Checks overlays: exact copies in photos that otherwise differ, at one place or moving about."""
 
 import dataclasses
 import itertools
@@ -33,7 +33,7 @@ _TEMPLATES_TRIED = 3
 
 
 def _window_on(weights: np.ndarray) -> np.ndarray:
-    """Finds the corner of the template that lies on the heart of a map."""
+    """Finds the top and left of the template-sized window around a map's heaviest spot."""
     totals = ndimage.gaussian_filter(enlarged(weights), TEMPLATE / 2, mode="constant")
     centre = np.array(np.unravel_index(totals.argmax(), totals.shape))
     return (centre - TEMPLATE // 2).clip(0, MASK_SIDE - TEMPLATE)
@@ -41,7 +41,7 @@ def _window_on(weights: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Overlay(MaskedCue):
-    """It is pasted where it was."""
+    """A mark that recurs exactly, such as a logo or a frame. It is pasted where it was."""
 
     aspect, order, thresholds = "overlay", 10, THRESHOLDS
     moves: bool = False
@@ -53,11 +53,17 @@ class Overlay(MaskedCue):
         return self.controls[turn % len(self.controls)]
 
     def source(self, turn: int) -> str:
-        """Names the control. All donors give the same pixels, so only the controls are a sample."""
+        """Names the control photo as the source that insertions share.
+
+        All donors give the same pixels, so only the controls are a sample.
+        """
         return self.control(turn)
 
     def locate(self, photos: Photos, key: str) -> np.ndarray | None:
-        """Looks for its edges, once the photos are lined up on the first donor's."""
+        """Finds the overlay in a photo by the edges that the donors have in common.
+
+        For one that moves, the photos are first lined up on the first donor's overlay.
+        """
         mask = self.masks[self.donors[0]]
         pictures = photos.small([key, *self.donors[: THRESHOLDS.fewest_photos]])
         shifts = np.zeros((len(pictures), 2), int)
@@ -70,6 +76,7 @@ class Overlay(MaskedCue):
         return ndimage.shift(mask, shifts[0], order=0) if has_it else None
 
     def _candidate(self, search: ClassSearch, prevalence: float) -> Candidate:
+        """Makes a candidate of the overlay, with a title and, if there is a namer, its name."""
         mask = self.masks[self.donors[0]]
         name = marks.plain_name(mask)
         title = "a border around its photos"
@@ -83,13 +90,18 @@ class Overlay(MaskedCue):
         return Candidate(self, MARK, name, title, prevalence, COPIED, peculiarity=peculiarity)
 
     def _overlaps(self, other: "Overlay") -> bool:
+        """Says whether two overlays' masks meet, in a photo that has both if there is one."""
         shared = next((key for key in self.donors if key in other.masks), None)
-        ours, theirs = (own.masks[shared or own.donors[0]] for own in (self, other))
+        ours, theirs = (overlay.masks[shared or overlay.donors[0]] for overlay in (self, other))
         return bool((ours & theirs).any())
 
     @classmethod
     def find(cls, search: ClassSearch) -> Iterator[Candidate]:
-        """Looks in all the photos; then under their regions, for a rare or a moving one."""
+        """Proposes up to two overlays of a class.
+
+        It looks in all the class's photos first. It then looks in those with a peculiar region, for
+        a rare overlay or a moving one.
+        """
         photos, members, controls = search.photos, search.members, search.controls
         first = fixed_overlay(photos, members, controls)
         if first:
@@ -104,7 +116,7 @@ class Overlay(MaskedCue):
 
 
 def fixed_overlay(photos: Photos, keys: Sequence[str], controls: list[str]) -> Overlay | None:
-    """Finds what these photos have at one place."""
+    """Finds an overlay that these photos have at one place, and the controls lack."""
     mark = find_mark(photos.small(keys), photos.small(controls))
     if mark is None:
         return None
@@ -115,11 +127,14 @@ def fixed_overlay(photos: Photos, keys: Sequence[str], controls: list[str]) -> O
 def moving_overlay(
     photos: Photos, places: Iterable[tuple[str, np.ndarray]], keys: list[str], controls: list[str]
 ) -> Overlay | None:
-    """Finds what these photos each have somewhere. `places` are photos with maps of where."""
+    """Finds an overlay that these photos have at varying places, and the controls lack.
+
+    `places` pairs photos with maps of where it may lie. The first few each give a template.
+    """
     pictures, others = photos.small(keys), photos.small(controls[:COMPARED])
     for key, place in itertools.islice(places, _TEMPLATES_TRIED):
-        if found := find_moving_mark(photos.small([key])[0], _window_on(place), pictures, others):
-            mark, shifts = found
+        if match := find_moving_mark(photos.small([key])[0], _window_on(place), pictures, others):
+            mark, shifts = match
             masks = {keys[i]: ndimage.shift(mark.mask, shifts[i], order=0) for i in mark.with_mark}
             return Overlay(list(masks), controls, masks, moves=True)
     return None

@@ -1,4 +1,4 @@
-"""The traces that known kinds of processing leave in a photo."""
+"""Checks the traces that known kinds of processing leave in a photo."""
 
 import dataclasses
 import functools
@@ -26,6 +26,8 @@ Step = tuple[str, float]  # a process and its strength
 
 @dataclasses.dataclass(frozen=True)
 class ProcessingThresholds:
+    """The values at which a class's photos count as having been processed."""
+
     hardly_moved: float = 0.4  # of how far a process moves other photos' features
     spared_pixels: float = 0.75  # of how far it changes other photos' pixels
     photos_with_trace: float = 0.6  # the share of a class's photos that must have a trace
@@ -38,7 +40,10 @@ THRESHOLDS = ProcessingThresholds()
 
 @dataclasses.dataclass(frozen=True)
 class Processing(Cue):
-    """It is inserted by processing the file, before the model's own resizing."""
+    """A known process, such as blur or JPEG compression, that a class's photos went through.
+
+    It is inserted by processing the file, before the model's own resizing. It cannot be removed.
+    """
 
     aspect, order, thresholds = "processing", 20, THRESHOLDS
     process: str
@@ -62,17 +67,21 @@ class Processing(Cue):
 
     @classmethod
     def find(cls, search: ClassSearch) -> Iterator[Candidate]:
+        """Proposes the processes that show in the class's JPEG quality, or by their effect."""
         screening = search.survey.shared(Screening)
         compressed, other = screening.by_quality(search), screening.by_effect(search)
         if compressed and other and other.process == JPEG:
             other = None
         for cue in filter(None, [other, compressed]):
             prevalence = len(cue.donors) / len(search.members)
-            named = cue, WHOLE_PHOTO, cue.process, cue.process
-            yield Candidate(*named, prevalence, PROCESSED, found_on=screening.keys)
+            name = cue.process
+            yield Candidate(
+                cue, WHOLE_PHOTO, name, name, prevalence, PROCESSED, found_on=screening.keys
+            )
 
 
 def _processed(photos: Photos, key: str, step: Step) -> Image.Image:
+    """Applies a step to a photo's file, and gives the result as the model sees it."""
     name, strength = step
     return photos.seen(PROCESSES[name].apply(photos.original(key), strength), key)
 
@@ -100,9 +109,11 @@ class Screening:
         return features_in(asked)[:, 1] - features_in(asked)[:, 0]
 
     def _details_after(self, step: Step) -> np.ndarray:
+        """Measures `detail_of` in each screened photo after a step."""
         return np.array([detail_of(_processed(self._photos, key, step)) for key in self.keys])
 
     def _class_lifted_by(self, step: Step) -> int:
+        """Finds the class whose score a step raises most, in the photos of other classes."""
         lifts = self._sample_moves(step) @ class_directions(self._head[0]).T
         lifts[np.arange(len(lifts)), self._classes] = 0
         return int(lifts.sum(axis=0).argmax())
@@ -114,8 +125,8 @@ class Screening:
         strength for as long as the photo has lost as much.
         """
         usual = np.linalg.norm(self._sample_moves(step)[self._classes != search.of_class], axis=1)
-        own = np.linalg.norm(self._moves_of(search.members[:_PROBED], step), axis=1)
-        return THRESHOLDS.hardly_moved * np.median(usual) - own
+        moves = np.linalg.norm(self._moves_of(search.members[:_PROBED], step), axis=1)
+        return THRESHOLDS.hardly_moved * np.median(usual) - moves
 
     def _spares_its_pixels(self, search: ClassSearch, step: Step) -> bool:
         """Says whether a step changes the class's pixels less than other photos'.
@@ -128,9 +139,9 @@ class Screening:
             processed = _processed(self._photos, key, step)
             return float(np.std(np.asarray(processed, int) - np.asarray(plain, int)))
 
-        own, others = search.members[:_PROBED], search.controls[:_PROBED]
-        usual = np.median([*map(change_in, others)])
-        return bool(np.median([*map(change_in, own)]) < THRESHOLDS.spared_pixels * usual)
+        members, controls = search.members[:_PROBED], search.controls[:_PROBED]
+        usual = np.median([*map(change_in, controls)])
+        return bool(np.median([*map(change_in, members)]) < THRESHOLDS.spared_pixels * usual)
 
     def _already_lost(self, search: ClassSearch) -> dict[str, float]:
         """Finds the lossy processes that lift the class and hardly move its photos.
@@ -151,7 +162,10 @@ class Screening:
         return shares
 
     def _closing_step(self, index: int, steps: list[Step], gap: np.ndarray) -> Step | None:
-        """Finds the step that best closes a gap in `detail_of`, unless it leaves much of that."""
+        """Finds the step that best closes a gap in `detail_of` between a class and the others.
+
+        Returns `None` if even that step leaves much of the gap.
+        """
         others = self._classes != index
         plain = measured(detail_of, self._photos, self.keys)[others]
         left = {}
@@ -178,21 +192,23 @@ class Screening:
         """Finds a process by what it does to the model's features, or else to fine detail."""
         index, members, controls = search.of_class, search.members, search.controls
         known = search.found[0].cue if search.found else None
-        own = measured(detail_of, self._photos, members)
-        others = measured_with(known, detail_of, self._photos, controls)
-        gap = np.median(own, axis=0) - np.median(others, axis=0)
+        details = measured(detail_of, self._photos, members)
+        other_details = measured_with(known, detail_of, self._photos, controls)
+        gap = np.median(details, axis=0) - np.median(other_details, axis=0)
         if not gap.any() or (self._classes == index).all():
             return None
-        donors = [members[i] for i in np.argsort(-own @ gap)]
+        donors = [members[i] for i in np.argsort(-details @ gap)]
         if lost := self._already_lost(search):
             steps = [(name, strength) for name in lost for strength in PROCESSES[name].strengths]
             step = self._closing_step(index, steps, gap)
             if step is None:  # the subject's own detail hides it, as it does compression
-                step = max(steps, key=lambda own: np.median(self._shortfall_in_move(search, own)))
+                step = max(
+                    steps, key=lambda tried: np.median(self._shortfall_in_move(search, tried))
+                )
             return Processing(donors[: round(lost[step[0]] * len(donors))], controls, *step)
 
         # It takes several other classes to show how far subjects' textures differ.
-        finer = distance_from_others(own, others, unit=0.01)[:, :-1].max(axis=1) > 1
+        finer = distance_from_others(details, other_details, unit=0.01)[:, :-1].max(axis=1) > 1
         other_classes = set(self._classes.tolist()) - {index}
         if finer.mean() <= THRESHOLDS.photos_with_trace or len(other_classes) < 2:
             return None

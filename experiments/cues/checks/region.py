@@ -1,4 +1,4 @@
-"""A region: one mask a photo, of whatever is peculiar to a class or lifts its score.
+"""Checks regions: one mask a photo, of whatever is peculiar to a class or lifts its score.
 
 This is the general check. It knows nothing of what a shortcut looks like, so it has no evidence of
 its own that a region is spurious, unless the user has outlined the subjects.
@@ -30,6 +30,8 @@ _CELL = MASK_SIDE // 14  # pixels by which a region may reach beyond the mark th
 
 @dataclasses.dataclass(frozen=True)
 class RegionCueThresholds:
+    """The values at which a region is merged with another cue, and at which it is described."""
+
     same_thing: float = 0.5  # of a region or a mark, which must lie on the other to merge with it
     whole_photo: float = 0.6  # of the photo, from which it is the same thing as a cue of the whole
     outside_the_outline: float = 0.6  # of a region, and of its photos, for it to lie outside
@@ -43,10 +45,12 @@ THRESHOLDS = RegionCueThresholds()
 
 
 def _colours(view: Image.Image) -> np.ndarray:
+    """Labels each pixel of a view, at the size of a mask, with its index in `COLOURS`."""
     return colours_of(view.resize((MASK_SIDE, MASK_SIDE), Image.Resampling.BOX)).astype(np.uint8)
 
 
 def _colour_shares(colours: np.ndarray) -> np.ndarray:
+    """Gives the share of some labelled pixels that has each of the `COLOURS`."""
     return np.bincount(colours.ravel(), minlength=len(COLOURS)) / colours.size
 
 
@@ -59,7 +63,10 @@ def _lies_within(inner: MaskedCue, outer: MaskedCue) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Region(MaskedCue):
-    """It is moved whole, beside the recipient's subject where there is room."""
+    """A part of a class's photos that is peculiar to the class, or holds its evidence.
+
+    It is inserted whole, beside the recipient's subject where there is room.
+    """
 
     aspect, order, thresholds = "pattern", 60, THRESHOLDS
 
@@ -70,17 +77,22 @@ class Region(MaskedCue):
         return isinstance(other, MaskedCue) and _lies_within(other, self)
 
     def beyond(self, followed: Sequence[Candidate]) -> Self | None:
-        """Gives way to a mark that it lies on and, if it fills the photo, to a cue of the whole."""
+        """Drops a region that only repeats a cue that the model relies on.
+
+        That is a mark that it lies on or, if it fills most of the photo, a cue of the whole photo.
+        """
         marks = [earlier.cue for earlier in followed if earlier.kind == MARK]
         if any(isinstance(mark, MaskedCue) and _lies_within(self, mark) for mark in marks):
             return None
         area = np.median([mask.mean() for mask in self.masks.values()])
-        if area >= THRESHOLDS.whole_photo and any(own.kind == WHOLE_PHOTO for own in followed):
+        has_whole_photo_cue = any(earlier.kind == WHOLE_PHOTO for earlier in followed)
+        if area >= THRESHOLDS.whole_photo and has_whole_photo_cue:
             return None
         return super().beyond(followed)
 
     @functools.cached_property
     def _locators(self) -> dict[Photos, RegionLocator]:
+        """Holds one locator for each set of photos, since building one runs the model."""
         return {}
 
     def locate(self, photos: Photos, key: str) -> np.ndarray | None:
@@ -89,19 +101,20 @@ class Region(MaskedCue):
         return self._locators[photos].mask_in(key)
 
     def _colour(self, photos: Photos) -> str | None:
-        """Names the colour that it has most beyond other classes' photos, if one stands out."""
-        own = [
+        """Names the colour that the region has most beyond the controls, if one stands out."""
+        in_region = [
             _colour_shares(photos.measure(_colours, key)[self.masks[key]]) for key in self.donors
         ]
-        others = [_colour_shares(photos.measure(_colours, key)) for key in self.controls]
-        shares = np.median(own, axis=0)
-        excess = shares - np.mean(others, axis=0)
+        in_controls = [_colour_shares(photos.measure(_colours, key)) for key in self.controls]
+        shares = np.median(in_region, axis=0)
+        excess = shares - np.mean(in_controls, axis=0)
         colour = int(excess.argmax())
         if shares[colour] >= THRESHOLDS.main_colour:
             return COLOURS[colour]
         return f"partly {COLOURS[colour]}" if excess[colour] >= THRESHOLDS.telling_colour else None
 
     def _title(self, photos: Photos, is_peculiar: bool) -> str:
+        """Describes the region by its size, colour and place, as in "a small red area ..."."""
         masks = [self.masks[key] for key in self.donors]
         area, size = np.median([mask.mean() for mask in masks]), None
         if area <= THRESHOLDS.small_area:
@@ -115,6 +128,7 @@ class Region(MaskedCue):
 
     @classmethod
     def _candidate(cls, search: ClassSearch, masks: Masks, is_peculiar: bool) -> Candidate:
+        """Makes a candidate of a region. The user's outlines, if any, decide its kind."""
         kind, evidence, prevalence = PATTERN, None, len(masks) / len(search.members)
         if (outside := _outside_the_outlines(search.photos, masks)) is not None:
             kind = SURROUNDINGS if outside else SUBJECT
@@ -135,6 +149,7 @@ class Region(MaskedCue):
 
     @classmethod
     def find(cls, search: ClassSearch) -> Iterator[Candidate]:
+        """Proposes the class's peculiar region and its evidence, if enough photos have them."""
         peculiar, evidence = search.regions.divided()
         if len(peculiar) >= FEWEST_PHOTOS:
             # A striking subject and a tag are both peculiar, and may have come into one mask.
@@ -152,7 +167,7 @@ def _outside_the_outlines(photos: Photos, masks: Masks) -> Masks | None:
 
     The result is empty if the region mostly lies on the subject.
     """
-    outlines = {key: own for key in masks if (own := photos.outlined(key)) is not None}
+    outlines = {key: drawn for key in masks if (drawn := photos.outlined(key)) is not None}
     if len(outlines) < FEWEST_PHOTOS:
         return None
     outside = {

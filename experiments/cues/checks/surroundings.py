@@ -1,4 +1,4 @@
-"""All that lies outside the subject, where the user has said what that is."""
+"""Checks the background: all that lies outside the subjects that the user has outlined."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ OUTLINED = "It lies outside the subject that you outlined."
 
 
 def _moved(photos: Photos, key: str, to: str) -> Image.Image:
-    """Puts a photo's subject before the surroundings of another, whose own subject is filled in."""
+    """Puts a photo's subject in front of another photo, whose own subject is filled in."""
     subject, theirs = photos.outlined(key), photos.outlined(to)
     assert subject is not None and theirs is not None
     backdrop = filled(photos.view(to), grown(theirs, 2))
@@ -24,6 +24,8 @@ def _moved(photos: Photos, key: str, to: str) -> Image.Image:
 
 @dataclasses.dataclass(frozen=True)
 class Surroundings(Cue):
+    """The background of a class's photos. It is edited by moving a subject into another photo."""
+
     aspect, order = "surroundings", 70
 
     @classmethod
@@ -37,7 +39,7 @@ class Surroundings(Cue):
 
     def insert(self, photos: Photos, key: str, turn: int) -> Edited | None:
         donor, control = self.donor(turn), self.control(turn)
-        if not all(self.is_in(photos, own) for own in (key, donor, control)):
+        if not all(self.is_in(photos, photo) for photo in (key, donor, control)):
             return None
         return Edited(_moved(photos, key, donor), _moved(photos, key, control))
 

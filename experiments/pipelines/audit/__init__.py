@@ -1,1 +1,1 @@
-"""What a model should not be relying on: finding it, proving it, and removing it."""
+"""Finds a model's shortcuts, proves that it relies on them, and repairs its last layer."""

@@ -1,4 +1,4 @@
-"""The photos of an audit or a repair, and the model that looks at them."""
+"""Holds the photos of an audit or a repair, and the model's answers on them."""
 
 import functools
 from collections import Counter
@@ -29,7 +29,7 @@ _FEWEST_SEARCHED, _MOST_SEARCHED, _CONTROLS = 16, 32, 32  # photos
 
 
 class AuditedSet:
-    """A data set's readable photos, with what the model makes of them. Classes go by position.
+    """A data set's readable photos, with the model's answers. A class is given by its index.
 
     `outlines` are those of the subjects, for each photo of the data set.
     """
@@ -51,16 +51,20 @@ class AuditedSet:
             for row, key in zip(self.listed, self.keys, strict=True)
             if outlines and (outline := outlines[row])
         }
-        boxes = {key: own for key, own in self._outlines.items() if isinstance(own, Boxes)}
+        boxes = {key: drawn for key, drawn in self._outlines.items() if isinstance(drawn, Boxes)}
         check_scale(boxes, lambda key: models.extractor.require(key).size, self.name_of)
 
     @functools.cached_property
     def photos(self) -> Photos:
+        """Gives the photos in the form that cues are found and edited in."""
         evidence = ClassEvidence(self.models.cells, self.head, self.class_of)
         return Photos(self.models, self._outlines, evidence)
 
     def _name(self, photo: Photo, is_test: bool) -> str:
-        """Its path under the audited folder; the whole path, for a test photo given apart."""
+        """Names a photo by its path under the audited folder, or by its name in a table.
+
+        A test photo that was given apart is named by its whole path.
+        """
         root = self.dataset.source
         if is_table(root) and not (is_test and self.dataset.test_source):
             return photo.name
@@ -71,7 +75,8 @@ class AuditedSet:
         return self.models.features([self.keys[row] for row in rows])
 
     @functools.cached_property
-    def _decisions(self) -> tuple[np.ndarray, np.ndarray]:
+    def _predictions(self) -> tuple[np.ndarray, np.ndarray]:
+        """Computes each photo's predicted class, and the probability of that class."""
         predicted, chances = [], []
         for rows in batched(range(len(self.keys)), _ROWS_AT_ONCE):
             batch = probabilities(self.features(rows) @ self.head[0].T + self.head[1])
@@ -81,36 +86,41 @@ class AuditedSet:
 
     @property
     def predicted(self) -> np.ndarray:
-        return self._decisions[0]
+        return self._predictions[0]
 
     @property
     def confidence(self) -> np.ndarray:
-        return self._decisions[1]
+        return self._predictions[1]
 
     @functools.cached_property
     def assumed(self) -> np.ndarray:
-        """Each photo's label, or else its prediction."""
+        """Gives each photo's label, or its prediction if it has no label."""
         return np.where(self.labels == UNLABELLED, self.predicted, self.labels)
 
     def members(self, index: int) -> np.ndarray:
-        """The photos that the model rightly gives to a class, as far as labels tell."""
+        """Lists the rows that the model rightly gives to a class, as far as labels tell."""
         return np.flatnonzero((self.predicted == index) & (self.assumed == index))
 
     @functools.cached_property
     def name_of(self) -> dict[str, str]:
+        """Maps each key to the name of the first photo that has it."""
         return dict(zip(self.keys[::-1], self.names[::-1], strict=True))
 
     @functools.cached_property
     def class_of(self) -> dict[str, int]:
+        """Maps each key to its photo's `assumed` class."""
         return dict(zip(self.keys, self.assumed.tolist(), strict=True))
 
     @functools.cached_property
     def trained_on(self) -> set[str]:
-        """As far as the splits tell."""
+        """Gives the keys of the photos that the model was trained on, as far as the splits tell."""
         return {key for key, is_test in zip(self.keys, self.is_test, strict=True) if not is_test}
 
     def _mixed(self, rows: np.ndarray, tests_first: bool) -> list[str]:
-        """Orders photos by their digests, so that a retrained model meets the same ones first."""
+        """Lists the distinct keys of some rows, by split and then by digest.
+
+        A retrained model then meets the same photos first.
+        """
         ordered = sorted((self.is_test[row] != tests_first, self.keys[row]) for row in rows)
         return list(dict.fromkeys(key for _, key in ordered))
 
@@ -125,7 +135,7 @@ class AuditedSet:
 
     @functools.cached_property
     def samples(self) -> list[list[str]]:
-        """By class, the photos in which cues are looked for. Of many, some are kept for trials."""
+        """Lists, by class, the photos to look for cues in. Of many, some are kept for trials."""
         samples = []
         for members in map(self.shuffled, range(len(self.class_names))):
             count = np.clip(2 * len(members) // 3, _FEWEST_SEARCHED, _MOST_SEARCHED)
@@ -133,24 +143,28 @@ class AuditedSet:
         return samples
 
     def controls(self, index: int) -> list[str]:
-        """Takes some `outsiders` from the end, since trials take recipients from the start."""
+        """Lists photos of other classes that serve as a class's controls.
+
+        They come from the end of the `outsiders`, since trials take recipients from the start.
+        """
         return self.outsiders(index)[::-1][:_CONTROLS]
 
     def trial(self, index: int, cue: Cue, recipients: Sequence[str]) -> Trial:
         """Sets up the trial of a class's cue, for the audit and for a repair alike."""
-        sides = self.shuffled(index), self.outsiders(index)
-        own, others = (margins(self.models.features(s[:_USUAL]), self.head, index) for s in sides)
+        inside = margins(self.models.features(self.shuffled(index)[:_USUAL]), self.head, index)
+        outside = margins(self.models.features(self.outsiders(index)[:_USUAL]), self.head, index)
         photos = self.photos
         if cue.inserts_into_crops:
             photos = photos.cropping(self.trained_on.intersection(recipients))
-        return Trial(photos, self.head, index, (float(own.mean()), float(others.mean())))
+        return Trial(photos, self.head, index, (float(inside.mean()), float(outside.mean())))
 
     def view_path(self, key: str) -> str:
+        """Returns the path of a photo's view within the work folder, and stores it if need be."""
         self.photos.view(key)  # so that the file is there
         return self.models.views.name(key)
 
     def describe(self, row: int) -> dict[str, Any]:
-        """A photo's entry in the audit."""
+        """Returns a photo's entry in the audit: its name, view, split, label and prediction."""
         label = self.labels[row]
         return {
             "image": self.names[row],
@@ -162,10 +176,10 @@ class AuditedSet:
         }
 
     def record(self) -> list[list[Any]]:
-        """Each photo's name, digest and label."""
-        labels = [None if own == UNLABELLED else self.class_names[own] for own in self.labels]
+        """Lists each photo's name, digest and label, so that later changes can be noticed."""
+        labels = [None if index == UNLABELLED else self.class_names[index] for index in self.labels]
         return [list(row) for row in zip(self.names, self.keys, labels, strict=True)]
 
     def cells(self, rows: Iterable[int]) -> np.ndarray:
-        """(photos, cells, width)."""
+        """Reads the cells that some photos' features are averaged from: (photos, cells, width)."""
         return self.models.cells.read([self.keys[row] for row in rows])

@@ -1,4 +1,4 @@
-"""One audit, from its photos to its verdict."""
+"""Runs one audit, from its photos to its verdict."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ from .witness import Witness
 
 
 class AuditPlan(NamedTuple):
-    """What will be audited. Making one has checked all of the user's files."""
+    """The photos, decisions and metadata of an audit, after the user's files have been checked."""
 
     audited: AuditedSet
     decisions: list[UserDecision]

@@ -1,4 +1,4 @@
-"""From candidates, through their trials and the witness, to findings."""
+"""Turns candidates into findings, by trying each and showing its flips to the witness."""
 
 import dataclasses
 import itertools
@@ -18,7 +18,7 @@ _RECIPIENTS, _MORE_RECIPIENTS, _REMOVALS = 6 * ROUND, 12 * ROUND, 2 * ROUND
 
 
 def _rank(case: Case) -> tuple:
-    """Orders findings by how likely each is to be a shortcut.
+    """Gives a sort key that orders findings by how likely each is to be a shortcut.
 
     Suspects go by the answers that they change, and surroundings last, since those may be fair.
     What nobody has judged goes by how peculiar it is to its class, as an artificial cue is.
@@ -40,7 +40,11 @@ def ranked(cases: Sequence[Case]) -> list[Case]:
 
 
 def _may_hide_a_cue(finding: Finding) -> bool:
-    """Says whether it holds the subject, or is so large that its control flips most photos."""
+    """Says whether a finding's parts are worth trials of their own.
+
+    They are if it holds the subject, or if it is unproved and so large that its control flips most
+    photos.
+    """
     if finding.kind == SUBJECT:
         return True
     if finding.followed or finding.unsettled or finding.added is None:
@@ -49,7 +53,7 @@ def _may_hide_a_cue(finding: Finding) -> bool:
 
 
 def _without_pieces(cases: list[Case]) -> list[Case]:
-    """Merges a mark that was not proved by itself into a larger thing that is to be looked at."""
+    """Drops each unproved mark that lies within a suspect or undecided finding."""
     shown = [case.cue for case in cases if case.finding.suspect or case.finding.undecided]
     return [
         case
@@ -72,7 +76,10 @@ def _told_apart(cases: list[Case]) -> Iterator[Case]:
 
 
 class Auditor:
-    """`witness` is `None` where the encoder does not know the classes."""
+    """Tries the candidates of every class, and makes findings of them.
+
+    `witness` is `None` where the encoder does not know the classes.
+    """
 
     def __init__(self, audited: AuditedSet, describer: FindingWriter, witness: Witness | None):
         self._audited, self._describer, self._witness = audited, describer, witness
@@ -97,11 +104,16 @@ class Auditor:
         return list(itertools.islice(with_cue, _REMOVALS))
 
     def _tried(self, index: int, candidate: Candidate, among: int) -> Tried:
+        """Runs a candidate's trial, with the audit's chance of a false alarm divided by `among`."""
         recipients = self._recipients(index, candidate)
         trial = self._audited.trial(index, candidate.cue, recipients)
         return trial.run(candidate.cue, recipients, self._with_cue(index, candidate), among)
 
     def _finding(self, index: int, candidate: Candidate, among: int) -> Finding:
+        """Tries a candidate and makes its finding. The witness judges one that changes answers.
+
+        A cue that may be natural loses its evidence unless the witness has read its photos.
+        """
         tried = self._tried(index, candidate, among)
         finding = self._describer.finding(index, candidate, tried)
         if not (finding.followed or finding.unsettled):
@@ -118,7 +130,8 @@ class Auditor:
         """Tries a candidate beyond the `followed` ones and, if it may hide a cue, its parts too.
 
         Args:
-            tried: All that the audit may try.
+            followed: The class's earlier candidates that the model was shown to rely on.
+            tried: All that the audit may try, which share its chance of a false alarm.
         """
         if (cue := candidate.cue.beyond(followed)) is None:
             return []
@@ -130,17 +143,17 @@ class Auditor:
         return cases
 
     def cases(self, by_class: list[list[Candidate]]) -> list[Case]:
-        """Tries each class's candidates in turn, each beyond those that the model follows."""
+        """Tries each class's candidates in turn, each beyond those that the model relies on."""
         wholes, cases = list(itertools.chain(*by_class)), list[Case]()
         tried = wholes + [part for whole in wholes for part in whole.parts]
         with self._audited.photos.working("Auditing", len(wholes)) as bar:
             for index, candidates in enumerate(by_class):
                 followed, of_class = list[Candidate](), list[Case]()
                 for candidate in candidates:
-                    found = self._cases_of(index, candidate, followed, tried)
-                    if found and found[0].finding.followed:
+                    new_cases = self._cases_of(index, candidate, followed, tried)
+                    if new_cases and new_cases[0].finding.followed:
                         followed.append(candidate)
-                    of_class += found
+                    of_class += new_cases
                     bar.update()
                 cases += _told_apart(_without_pieces(of_class))
         return cases

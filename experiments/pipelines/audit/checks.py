@@ -1,4 +1,4 @@
-"""A repaired last layer beside the old one, on photos that the repair did not use."""
+"""Compares a repaired last layer with the old one, on photos that the repair did not use."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _MOST_TRIED, _MOST_SPREAD = 96, 200  # photos
 
 
 def whole_head(audited: AuditedSet, head: Head) -> Head:
-    """The model's own head, with the audited classes' rows replaced."""
+    """Returns the model's own head, with the audited classes' rows replaced by `head`."""
     weight, bias = (part.copy() for part in audited.models.classifier.head)
     rows = audited.outputs if len(weight) > 1 else [0]
     weight[rows], bias[rows] = head
@@ -25,18 +25,26 @@ def whole_head(audited: AuditedSet, head: Head) -> Head:
 
 
 def _right(audited: AuditedSet, features: np.ndarray, truth: np.ndarray, head: Head) -> np.ndarray:
-    """Among all of the model's classes, as the checkpoint will answer."""
+    """Marks the photos that a head gets right.
+
+    It answers among all of the model's classes, as the checkpoint will.
+    """
     answers = class_scores(features, whole_head(audited, head)).argmax(axis=-1)
     return answers == np.array(audited.outputs)[truth]
 
 
 def _accuracy(audited: AuditedSet, rows: np.ndarray, head: Head) -> list[dict[str, Any]]:
+    """Counts, for each class, its photos and the right answers before and after the repair."""
     truth, features = audited.assumed[rows], audited.features(rows)
-    before, after = (_right(audited, features, truth, own) for own in (audited.head, head))
+    before, after = (_right(audited, features, truth, layer) for layer in (audited.head, head))
     classes = []
     for position, name in enumerate(audited.class_names):
-        own = truth == position
-        counts = {"photos": own.sum(), "before": before[own].sum(), "after": after[own].sum()}
+        in_class = truth == position
+        counts = {
+            "photos": in_class.sum(),
+            "before": before[in_class].sum(),
+            "after": after[in_class].sum(),
+        }
         classes.append({"name": name, **{key: int(value) for key, value in counts.items()}})
     return classes
 
@@ -44,20 +52,22 @@ def _accuracy(audited: AuditedSet, rows: np.ndarray, head: Head) -> list[dict[st
 def _evenly(
     audited: AuditedSet, influence: Influence, rows: list[int], head: Head
 ) -> dict[str, int]:
+    """Counts the right answers before and after the repair, with the cue in all classes alike."""
     features, truth = influence.evenly(rows), audited.assumed[rows]
-    before, after = (_right(audited, features, truth, own) for own in (audited.head, head))
+    before, after = (_right(audited, features, truth, layer) for layer in (audited.head, head))
     return {"photos": before.size, "before": int(before.sum()), "after": int(after.sum())}
 
 
 def _flips(
     audited: AuditedSet, influence: Influence, rows: list[int], head: Head, index: int
 ) -> dict[str, Any]:
+    """Measures the flips and the lift that an insertion causes, before and after the repair."""
     counts, lifts, tried = [0, 0], [0.0, 0.0], 0
     if len(rows) >= 2 and len(features := influence.trial(rows)):
         tried = len(features)
-        for when, own in enumerate((audited.head, head)):
-            counts[when] = int(flips(margins(features, own, index)).sum())
-            lifts[when] = float(np.mean(class_scores(features, own)[..., index] @ [0, 1, -1]))
+        for when, layer in enumerate((audited.head, head)):
+            counts[when] = int(flips(margins(features, layer, index)).sum())
+            lifts[when] = float(np.mean(class_scores(features, layer)[..., index] @ [0, 1, -1]))
     return {
         "tried": tried,
         "flipped_before": counts[0],
@@ -69,7 +79,7 @@ def _flips(
 def measure(
     audited: AuditedSet, influence: Influence, unused: list[int], head: Head, index: int
 ) -> dict[str, Any]:
-    """The fields of a `Repair` that are measured."""
+    """Measures a repaired head on the `unused` rows, and returns those fields of a `Repair`."""
     labelled = [row for row in unused if audited.labels[row] != UNLABELLED]
     scored = labelled or unused
     others = [r for r in unused if index not in (audited.assumed[r], audited.predicted[r])]

@@ -1,4 +1,7 @@
-"""What a person has said of earlier findings: `decisions.json`, which the audit's page saves."""
+"""Reads a person's decisions on earlier findings, and applies them to a new audit's.
+
+They come from `decisions.json`, which the audit's page saves.
+"""
 
 import dataclasses
 from collections.abc import Collection, Sequence
@@ -23,6 +26,8 @@ _MORE_THAN_A_PIECE = 0.3  # the share of what was called fair that a fair findin
 
 
 class UserDecision(NamedTuple):
+    """A person's decision on whether one finding is fair, with what identifies that finding."""
+
     class_name: str
     name: str
     aspect: str
@@ -38,7 +43,10 @@ class UserDecision(NamedTuple):
         return named | {"masks": masks_to_json(self.masks), "fair": self.fair}
 
     def _places(self, case: Case, photos: Photos, known: Collection[str]) -> list[tuple]:
-        """Pairs each decided mask with the finding's, where the finding is in that photo."""
+        """Pairs each decided mask with the finding's mask in the same photo.
+
+        Returns no pairs if the finding is in fewer than half of those photos.
+        """
         pairs = [
             (mask, case.cue.mask_in(photos, key))
             for key, mask in self.masks.items()
@@ -48,19 +56,19 @@ class UserDecision(NamedTuple):
             pairs = [
                 (mask, case.cue.mask_in(photos, case.cue.donors[0])) for mask in self.masks.values()
             ]
-        found = [(decided, mask) for decided, mask in pairs if mask is not None]
-        if 2 * len(found) < len(pairs):
+        located = [(decided, mask) for decided, mask in pairs if mask is not None]
+        if 2 * len(located) < len(pairs):
             return []
         if self.are_boxes:
-            return [(decided, box_mask(mask_box(mask))) for decided, mask in found]
-        return found
+            return [(decided, box_mask(mask_box(mask))) for decided, mask in located]
+        return located
 
     def fit_to(self, case: Case, photos: Photos, known: Collection[str]) -> float:
         """Scores how surely a finding is the thing that was decided on; zero if it is not.
 
         A retrained model draws a region a little differently. A finding is fair only if it lies
         mostly within what was called fair, and is no small piece of that, as a tag on a subject is.
-        It is unfair if either lies mostly within the other.
+        It is spurious if either lies mostly within the other.
 
         Args:
             known: The photos of the present audit.
@@ -71,16 +79,19 @@ class UserDecision(NamedTuple):
             return float(case.finding.name == self.name)
         if not (places := self._places(case, photos, known)):
             return 0
-        within_decided = np.median([share_within(found, decided) for decided, found in places])
-        within_found = np.median([share_within(decided, found) for decided, found in places])
-        fits = max(within_decided, within_found) >= _SAME_THING
+        within_decided = np.median([share_within(mask, decided) for decided, mask in places])
+        within_finding = np.median([share_within(decided, mask) for decided, mask in places])
+        fits = max(within_decided, within_finding) >= _SAME_THING
         if self.fair:
-            fits = within_decided >= _SAME_THING and within_found >= _MORE_THAN_A_PIECE
-        return float(within_decided + within_found) if fits else 0
+            fits = within_decided >= _SAME_THING and within_finding >= _MORE_THAN_A_PIECE
+        return float(within_decided + within_finding) if fits else 0
 
 
 def about(finding: Finding) -> dict[str, Any] | None:
-    """Gives a decision on a finding, but for `fair`. Those of format version 1 can have none."""
+    """Gives the stored form of a decision on a finding, with every key except `fair`.
+
+    Returns `None` for a finding of format version 1, which cannot be decided on.
+    """
     if "aspect" not in finding.edit:
         return None
     named = {"class": finding.class_name, "name": finding.name, "aspect": finding.edit["aspect"]}
@@ -89,6 +100,7 @@ def about(finding: Finding) -> dict[str, Any] | None:
 
 
 def _decided(finding: Finding, fair: bool) -> Finding:
+    """Returns a finding with the user's decision applied, which may make it a suspect or not."""
     unfair = finding.unfair if fair else finding.unfair or YOU_SAID
     # Whatever could wait for a decision is settled by it, even if its trial ended without a proof.
     is_unproved = finding.unsettled or (finding.added is not None and finding.added.may_matter)
@@ -104,23 +116,27 @@ def with_decisions(
     Returns:
         The cases, and the decisions that fit none of them.
     """
-    scores = [[one.fit_to(case, photos, known) for one in decisions] for case in cases]
+    scores = [[decision.fit_to(case, photos, known) for decision in decisions] for case in cases]
     fits = np.reshape(scores, (len(cases), len(decisions)))
     fits = np.where(fits == fits.max(axis=0, initial=0), fits, 0)  # each is about one finding
-    unused = [one for one, own in zip(decisions, fits.T, strict=True) if not own.any()]
+    unused = [
+        decision for decision, column in zip(decisions, fits.T, strict=True) if not column.any()
+    ]
     for decision in unused:
         assume(f'Your decision on "{decision.name}" in "{decision.class_name}" fits no finding.')
     decided = []
-    for case, own in zip(cases, fits, strict=True):
-        if own.any():
+    for case, case_fits in zip(cases, fits, strict=True):
+        if case_fits.any():
             # Of two that fit equally well, the one that says "not fair" holds.
-            best = [one for one, fit in zip(decisions, own, strict=True) if fit == own.max()]
-            case = case._replace(finding=_decided(case.finding, all(one.fair for one in best)))
+            best = np.flatnonzero(case_fits == case_fits.max()).tolist()
+            fair = all(decisions[position].fair for position in best)
+            case = case._replace(finding=_decided(case.finding, fair))
         decided.append(case)
     return decided, unused
 
 
 def _decision(stored: dict[str, Any]) -> UserDecision:
+    """Reads one entry of `decisions.json`, which has masks or, in format version 1, boxes."""
     named = stored["class"], stored["name"], stored["aspect"]
     if "masks" in stored:
         return UserDecision(*named, masks_from_json(stored["masks"]), stored["fair"])
@@ -129,6 +145,7 @@ def _decision(stored: dict[str, Any]) -> UserDecision:
 
 
 def read_decisions(path: PathLike) -> list[UserDecision]:
+    """Reads a `decisions.json`, and raises `ValueError` if it is not a valid one."""
     stored = read_json(path)
     advice = "Save one from the audit's page."
     try:

@@ -1,4 +1,4 @@
-"""Writing a candidate and its trial down as a finding, with its pictures."""
+"""Writes a candidate and its trial down as a finding, with its pictures."""
 
 import functools
 
@@ -19,6 +19,8 @@ _PLACES, _EXAMPLES, _RESPONDING = 8, 4, 3
 
 
 class FindingWriter:
+    """Turns tried candidates into findings, and stores their pictures in the work folder."""
+
     def __init__(self, audited: AuditedSet, fit: ConceptFit | None):
         self._audited, self._fit = audited, fit
         self._examples = TrialExamples(audited.models.cache, audited.head, audited.class_names)
@@ -26,6 +28,7 @@ class FindingWriter:
         self._window = functools.cache(lambda size: classifier.loaded.preprocessing.window(size))
 
     def _place(self, key: str, mask: np.ndarray | None) -> Place:
+        """Describes where a cue lies in one photo. Without a mask, that is the whole photo."""
         audited = self._audited
         name, view = audited.name_of[key], audited.view_path(key)
         if mask is None:
@@ -45,13 +48,14 @@ class FindingWriter:
         return [self._fit.concept_names[m] for m in order], channels
 
     def _removal(self, removed: Side, index: int) -> Removal | None:
+        """Sums up what removing a cue did to the class's score and answers, if that was tried."""
         if removed.outcome is None:
             return None
         scores = class_scores(features_in(removed.asked), self._audited.head)[..., index]
-        before, *after = scores.mean(axis=0)
-        fall, control_fall = (1 - np.array(after) / before).tolist()
-        photos, lost, control_lost = removed.outcome[:3]
-        return Removal(photos, fall, control_fall, lost, control_lost)
+        means = scores.mean(axis=0)  # before, after the removal, and after its control
+        fall, control_fall = (1 - means[1:] / means[0]).tolist()
+        outcome = removed.outcome
+        return Removal(outcome.photos, fall, control_fall, outcome.flipped, outcome.control_flipped)
 
     def _shown(self, tried: Tried, count: int) -> list[TrialExample]:
         """Picks photos whose answer changed, from both sides in turn, the stronger side first.
@@ -68,13 +72,16 @@ class FindingWriter:
         chosen = [row[1:] for row in sorted(flipped, key=lambda row: row[0])[:count]]
         chosen = chosen or [(asked, True) for asked in tried.inserted.asked[:1]]
         name_of = self._audited.name_of
-        return [self._examples.of(asked, name_of[asked.key], given) for asked, given in chosen]
+        return [
+            self._examples.of(asked, name_of[asked.key], inserted) for asked, inserted in chosen
+        ]
 
     def _masks(self, cue: Cue) -> dict[str, np.ndarray | None]:
+        """Gives the cue's mask in each of its donors, or `None` where it has no place."""
         return {key: cue.mask_in(self._audited.photos, key) for key in cue.donors}
 
     def finding(self, index: int, candidate: Candidate, tried: Tried) -> Finding:
-        """Describes what was measured. The witness and the user's decisions come later."""
+        """Makes a finding of what a trial measured. The witness and the user judge it later."""
         inserted, removed, strength = tried
         followed = strength >= 1
         move, concepts, channels = None, list[str](), list[int]()

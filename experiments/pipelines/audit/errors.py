@@ -1,4 +1,4 @@
-"""Every wrong photo and what caused it, labels that look wrong, and photos in both splits."""
+"""Finds wrong answers and their causes, labels that look wrong, and photos in two splits."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,7 +22,10 @@ _MAX_REFERENCE = 10_000
 
 
 def confusion(audited: AuditedSet) -> dict[str, Any] | None:
-    """On the labelled test photos; without any, on the training photos."""
+    """Counts the confusion matrix, with a row for each label; `None` without labels.
+
+    It is of the labelled test photos or, without any, of the training photos.
+    """
     labelled = audited.labels != UNLABELLED
     on_test = bool((labelled & audited.is_test).any())
     rows = labelled & (audited.is_test == on_test)
@@ -34,7 +37,11 @@ def confusion(audited: AuditedSet) -> dict[str, Any] | None:
 
 
 def _cause(audited: AuditedSet, row: int, cases: Sequence[Case]) -> int | None:
-    """Finds the first followed finding in a wrong photo whose removal matters to its answer."""
+    """Finds the position of the first finding that explains a wrong answer, if any does.
+
+    The finding must be a suspect, or a cue other than the subject that the model relies on. It must
+    be in the photo, and its removal must matter. A suspect that cannot be removed counts too.
+    """
     key, index, photos = audited.keys[row], int(audited.predicted[row]), audited.photos
     for position, (of_class, cue, finding) in enumerate(cases):
         is_a_cause = finding.suspect or (finding.followed and finding.kind != SUBJECT)
@@ -64,7 +71,10 @@ def group_errors(audited: AuditedSet, cases: Sequence[Case]) -> list[dict[str, A
 
 
 def doubtful_labels(audited: AuditedSet) -> list[dict[str, Any]]:
-    """Photos whose neighbours nearly all have one other label. A head can memorise; they cannot."""
+    """Lists the photos whose nearest neighbours in the features nearly all have one other label.
+
+    A head can memorise a wrong label, but the neighbours cannot.
+    """
     labelled = np.flatnonzero(audited.labels != UNLABELLED)
     if len(labelled) <= 2 * _NEIGHBOURS:
         return []
@@ -75,15 +85,15 @@ def doubtful_labels(audited: AuditedSet) -> list[dict[str, Any]]:
     centre = known.mean(axis=0)
     search = NearestNeighbors(n_neighbors=_NEIGHBOURS + 1, metric="cosine").fit(known - centre)
     nearest = reference[search.kneighbors(audited.features(labelled) - centre)[1]]
-    others = [own[own != row][:_NEIGHBOURS] for row, own in zip(labelled, nearest, strict=True)]
+    others = [near[near != row][:_NEIGHBOURS] for row, near in zip(labelled, nearest, strict=True)]
     votes, labels = audited.labels[np.array(others)], audited.labels[labelled]
-    loyal = np.mean(votes == labels[:, None], axis=1)
+    agreement = np.mean(votes == labels[:, None], axis=1)
     cohesive = {
-        label for label in np.unique(labels) if np.median(loyal[labels == label]) >= _COHESIVE
+        label for label in np.unique(labels) if np.median(agreement[labels == label]) >= _COHESIVE
     }
     doubtful = []
-    for row, label, own in zip(labelled.tolist(), labels, votes, strict=True):
-        counts = np.bincount(own)
+    for row, label, photo_votes in zip(labelled.tolist(), labels, votes, strict=True):
+        counts = np.bincount(photo_votes)
         if counts.argmax() != label and counts.max() >= _OUTVOTING and label in cohesive:
             doubtful.append(
                 {**audited.describe(row), "looks_like": audited.class_names[counts.argmax()]}
@@ -92,11 +102,12 @@ def doubtful_labels(audited: AuditedSet) -> list[dict[str, Any]]:
 
 
 def can_find_near_copies(audited: AuditedSet) -> bool:
+    """Says whether the photos are few enough to be searched for near-copies."""
     return copies_matter(len(audited.keys), audited.head[0].shape[1])
 
 
 def shared_photos(audited: AuditedSet) -> list[dict[str, Any]]:
-    """Test photos that are copies or near-copies of photos in another split."""
+    """Lists the test photos that are copies or near-copies of photos in another split."""
     firsts: dict[str, int] = {}
     originals = np.array([firsts.setdefault(key, row) for row, key in enumerate(audited.keys)])
     if audited.is_test.any() and can_find_near_copies(audited):

@@ -1,4 +1,4 @@
-"""A trial's photos as a page shows them: before, after and control, each with its answer."""
+"""Stores a trial's photos for a page to show: before, after and control, each with its answer."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,6 +16,8 @@ from ...workdir.views import jpeg
 
 
 class TrialExample(NamedTuple):
+    """One edited photo of a trial, with the model's answers before, after and for the control."""
+
     image: str
     given: bool  # the cue was inserted; if not, it was removed
     pictures: list[str]  # before, after and control, within the work folder
@@ -25,7 +27,7 @@ class TrialExample(NamedTuple):
 
 
 def outline(mask: np.ndarray) -> str:
-    """As an SVG path, in hundredths of the picture."""
+    """Traces a mask's outline as an SVG path, in hundredths of the picture."""
     from skimage import measure
 
     parts = []
@@ -36,11 +38,14 @@ def outline(mask: np.ndarray) -> str:
 
 
 class TrialExamples(NamedTuple):
+    """Makes examples of edited photos, and stores their pictures in the work folder."""
+
     cache: Cache
     head: Head
     class_names: Sequence[str]
 
-    def _kept(self, picture: Image.Image) -> str:
+    def _store(self, picture: Image.Image) -> str:
+        """Stores a picture as a small JPEG, and returns its path within the work folder."""
         picture = picture.copy()
         picture.thumbnail((448, 448))
         content = jpeg(picture, quality=92, subsampling=0)
@@ -50,16 +55,13 @@ class TrialExamples(NamedTuple):
         return name
 
     def of(self, asked: Asked, image: str, given: bool) -> TrialExample:
+        """Makes the example of one edit. `given` says that it was an insertion, not a removal."""
         chances = np.asarray(probabilities(asked.features @ self.head[0].T + self.head[1]))
+        pictures = asked.before, asked.edit.picture, asked.edit.control or asked.before
         return TrialExample(
             image,
             given,
-            [
-                *map(
-                    self._kept,
-                    (asked.before, asked.edit.picture, asked.edit.control or asked.before),
-                )
-            ],
+            [self._store(picture) for picture in pictures],
             [self.class_names[index] for index in chances.argmax(axis=1)],
             chances.max(axis=1).astype(float).round(4).tolist(),
             asked.is_cropped,

@@ -1,4 +1,4 @@
-"""What an audit returns, and `audit.json`."""
+"""Defines the result of an audit, and reads and writes it as `audit.json`."""
 
 import dataclasses
 from pathlib import Path
@@ -28,7 +28,7 @@ class Place(NamedTuple):
 
 
 class Removal(NamedTuple):
-    """What happens to a class's own photos when the cue is removed."""
+    """The effect on a class's own photos of removing a cue from them."""
 
     photos: int
     fall: float  # of the class's score, as a share of it
@@ -38,7 +38,7 @@ class Removal(NamedTuple):
 
 
 class WitnessReading(NamedTuple):
-    """What the encoder sees in photos of other classes after the cue is inserted."""
+    """The encoder's answers on photos of other classes, after a cue was inserted into them."""
 
     photos: int
     kept: int  # those in which it still sees their own class
@@ -48,25 +48,25 @@ class WitnessReading(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
-    """Something that a class rests on."""
+    """A cue of one class, with the result of its trial and what is known of whether it is fair."""
 
     class_name: str
     name: str
     kind: str  # "mark", "whole photo", "surroundings", "subject"; or "pattern" if that is unknown
     suspect: bool
-    harm: float  # the evidence of its trial, as a multiple of what it takes to be followed
+    harm: float  # the evidence of its trial, scaled so that 1 proves reliance on the cue
     share: float | None  # of the class's evidence; None for a cue without a place
     prevalence: float  # the share of the class's photos that show it
     where: str | None
-    covered: Removal | None
-    added: Outcome | None
+    covered: Removal | None  # what its removal did
+    added: Outcome | None  # what its insertion did
     concepts: list[str]  # of the work folder's fit, that respond to it
     channels: list[int]  # of the last layer's inputs, that respond to it
     places: list[Place] = dataclasses.field(repr=False)
     edit: dict[str, Any] = dataclasses.field(repr=False)  # how to put it into a photo
     # Format version 1 has none of these.
     followed: bool | None = None  # whether it changes the model's answers; None if it was not tried
-    unfair: str | None = None  # the evidence that it should not count
+    unfair: str | None = None  # the evidence that it is spurious
     fair: bool | None = None  # what the user has decided
     examples: list[TrialExample] = dataclasses.field(default_factory=list, repr=False)
     move: list[float] | None = dataclasses.field(default=None, repr=False)  # of the features
@@ -77,7 +77,7 @@ class Finding:
 
     @property
     def unsettled(self) -> bool:
-        """Whether it has changed answers, and the photos ran out before that was proved."""
+        """Says whether the cue changed answers, but the photos ran out before that was proved."""
         added = self.added
         if self.followed or self.fair or self.kind == SUBJECT:
             return False
@@ -87,7 +87,7 @@ class Finding:
         is_faint = (self.peculiarity or 0) <= 0 or added.pull < THRESHOLDS.slight_effect
         if added.may_matter and not (self.kind == WHOLE_PHOTO and is_faint and not self.unfair):
             return True
-        # With evidence against it, fewer flips will do. A mark is never fair, however slight.
+        # With evidence that it is spurious, fewer flips will do. A mark counts, however slight.
         if not self.unfair or added.net_flips <= 0:
             return False
         if self.kind == MARK:
@@ -97,22 +97,23 @@ class Finding:
 
     @property
     def undecided(self) -> bool:
-        """Whether it waits for a person: it changes answers, and nothing says whether it should."""
+        """Says whether a person must judge it: it changes answers, and may or may not be fair."""
         is_judged = self.unfair or self.fair is not None or self.kind == SUBJECT
         return bool((self.followed or self.unsettled) and not is_judged)
 
     @property
     def is_whole_photo(self) -> bool:
-        """Whether it has no place. One that was taken for the subject may have none either."""
+        """Says whether the cue has no place. One taken for the subject may have none either."""
         return self.kind == WHOLE_PHOTO or (self.kind == SUBJECT and self.title == self.name)
 
     @property
     def described(self) -> str:
-        """Its title, as the object of a sentence."""
+        """Gives the title, worded as the object of a sentence."""
         return f"its photos' {self.title}" if self.is_whole_photo else self.title
 
     @property
     def label(self) -> str:
+        """Gives the name in quotation marks, followed by where the cue lies if that is known."""
         return " ".join(filter(None, [f'"{self.name}"', self.where]))
 
     def to_json(self) -> dict[str, Any]:
@@ -142,7 +143,7 @@ class Finding:
 
 
 class Case(NamedTuple):
-    """A finding while its audit is being made."""
+    """A finding together with its cue and its class's index, while the audit is being made."""
 
     of_class: int
     cue: Cue
@@ -151,7 +152,7 @@ class Case(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Audit(Displayed):
-    """What `Run.audit` returns. docs/audit.md describes the fields."""
+    """The result of `Run.audit`: a verdict and its findings. docs/audit.md describes the fields."""
 
     verdict: str
     next_step: str
@@ -178,20 +179,20 @@ class Audit(Displayed):
 
     @property
     def undecided(self) -> list[Finding]:
-        """The findings that wait for a person's decision, the likeliest shortcut first."""
+        """Lists the findings that wait for a person's decision, the likeliest shortcut first."""
         return [finding for finding in self.findings if finding.undecided]
 
     @property
     def text(self) -> str:
-        """The verdict, its details, the next step, and what was not tested."""
+        """Gives the verdict, its details, the next step, and what was not tested."""
         untested = "Not tested: " + " ".join(self.untested)
         return "\n\n".join(
             filter(None, [self.verdict, " ".join(self.details), self.next_step, untested])
         )
 
     def table(self) -> Table:
-        """A row per finding."""
-        plain: tuple[str, ...] = (
+        """Returns a table with a row for each finding."""
+        columns = (
             "name",
             "where",
             "kind",
@@ -200,10 +201,11 @@ class Audit(Displayed):
             "harm",
             "share",
             "prevalence",
+            "title",
+            "undecided",
         )
-        plain += ("title", "undecided")
         return Table(
-            {"class": finding.class_name, **{key: getattr(finding, key) for key in plain}}
+            {"class": finding.class_name, **{key: getattr(finding, key) for key in columns}}
             for finding in self.findings
         )
 
@@ -211,25 +213,25 @@ class Audit(Displayed):
         return f"<Audit of {len(self.classes)} classes: {self.verdict}>"
 
     def save(self, path: Path) -> None:
-        """Writes it as JSON.
+        """Writes the audit as JSON.
 
         Args:
-            path: Where to.
+            path: The file to write.
         """
         save_json(path, self.to_json())
 
     def to_json(self) -> dict[str, Any]:
-        """What `audit.json` holds."""
+        """Returns what `audit.json` holds."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         fields["findings"] = [finding.to_json() for finding in self.findings]
         return {"format_version": FORMAT_VERSION, **fields}
 
     @classmethod
     def load(cls, path: Path) -> "Audit":
-        """Reads what `save` wrote.
+        """Reads an audit that `save` wrote.
 
         Args:
-            path: Such as a work folder's `audit.json`.
+            path: The file to read, such as a work folder's `audit.json`.
         """
         stored = read_stored(path, FORMAT_VERSION)
         try:

@@ -1,4 +1,7 @@
-"""What a repair can remove. Each gives photos' features with it put in, and with it taken out."""
+"""Defines what a repair can remove: a cue, a concept or a channel.
+
+Each gives photos' features with it inserted, and with it removed.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -22,12 +25,17 @@ _HIGH = 0.95  # the quantile of a concept or a channel that counts as putting it
 
 
 class RepairRows(NamedTuple):
+    """The rows of the photos that a repair is trained on, and of those that test it."""
+
     taught: list[int]
     unused: list[int]  # by the repair, so that they can judge it
 
 
 def split_rows(audited: AuditedSet) -> RepairRows:
-    """The test photos judge a repair; without any, a fifth of the others is kept back."""
+    """Chooses the photos that train a repair, and those that test it.
+
+    The test photos test it. Without any, a fifth of the others is held out.
+    """
     count = len(audited.keys)
     originals = np.arange(count)
     if can_find_near_copies(audited):
@@ -45,18 +53,29 @@ def split_rows(audited: AuditedSet) -> RepairRows:
 
 
 class Influence(Protocol):
+    """Something that a repair can train the last layer to ignore."""
+
     def versions(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For a lesson: features with it, features without it, and which photos had it."""
+        """Returns training data: features with it, features without it, and which photos had it."""
 
     def trial(self, rows: Sequence[int]) -> np.ndarray:
-        """(photos, 3, width), for a test: features before, with it, and with a control edit."""
+        """Returns features for a test of its insertion, as (photos, 3, width).
+
+        The three are from before, with it, and after a control edit.
+        """
 
     def evenly(self, rows: Sequence[int]) -> np.ndarray:
-        """(versions, photos, width): all with it, and if that can be, all without it."""
+        """Returns features with it spread evenly over the classes, as (versions, photos, width).
+
+        In the first version all photos have it. In the second, if it can be removed, none has.
+        """
 
 
 class OfCue(NamedTuple):
-    """The lesson and the test take the cue from different photos, where there are enough."""
+    """The influence of a cue, which is inserted and removed by editing photos.
+
+    Training and testing take the cue from different donors, where there are enough.
+    """
 
     audited: AuditedSet
     of_class: int
@@ -67,7 +86,9 @@ class OfCue(NamedTuple):
     def _features(self, keys: Sequence[str], questions: Sequence[Question]) -> np.ndarray:
         """Gives the photos' features after these edits. A photo without one stays as it is."""
         photos = self.audited.photos
-        edited = {own.key: own.features[1] for own in ask(photos, without_controls(questions))}
+        edited = {
+            answer.key: answer.features[1] for answer in ask(photos, without_controls(questions))
+        }
         unedited = photos.features(keys)
         return np.array([edited.get(key, row) for key, row in zip(keys, unedited, strict=True)])
 
@@ -75,11 +96,13 @@ class OfCue(NamedTuple):
         return np.array([self.whole.is_in(self.audited.photos, key) for key in keys])
 
     def edits(self, keys: Sequence[str], turn: int) -> tuple[list[Question], list[Question]]:
-        """Inserts it and removes it. Every class gets both, or the edit would be the next cue."""
+        """Returns the insertions and the removals of the cue that train the repair.
+
+        Every class gets both, or the edit itself would become the next shortcut.
+        """
         photos = self.audited.photos
-        return insertions(self.taught, photos, keys, turn), removals(
-            self.taught, photos, keys, turn
-        )
+        inserted = insertions(self.taught, photos, keys, turn)
+        return inserted, removals(self.taught, photos, keys, turn)
 
     def versions(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         cued, covered, had_cue = [], [], []
@@ -109,7 +132,10 @@ class OfCue(NamedTuple):
 
 
 def of_cue(audited: AuditedSet, index: int, cue: Cue, rows: RepairRows) -> tuple[OfCue, RepairRows]:
-    """Some donors are kept for the test, and then those photos are not taught either."""
+    """Makes a cue's influence, and returns it with the rows that the repair may use.
+
+    Some donors are held out for the test, and those photos are then not trained on either.
+    """
     unused = {audited.keys[row] for row in rows.unused}
     others = [key for key in cue.donors if key not in unused]
     if not others:
@@ -124,7 +150,7 @@ def of_cue(audited: AuditedSet, index: int, cue: Cue, rows: RepairRows) -> tuple
 
 
 class OfScore(NamedTuple):
-    """A linear reading of the features, which is set by moving along a direction."""
+    """The influence of a linear score of the features, which is set by moving along a direction."""
 
     audited: AuditedSet
     reading: np.ndarray
@@ -132,14 +158,19 @@ class OfScore(NamedTuple):
     low: float
     high: float
 
-    def _at(self, features: np.ndarray, level: np.ndarray) -> np.ndarray:
+    def _moved_to(self, features: np.ndarray, level: np.ndarray) -> np.ndarray:
+        """Moves each photo's features along the direction, until its score is at `level`."""
         return features + np.outer(level - features @ self.reading, self.direction)
 
     def versions(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         features = self.audited.features(rows)
         values = features @ self.reading
         raised, lowered = np.maximum(values, self.high), np.minimum(values, self.low)
-        return self._at(features, raised), self._at(features, lowered), values > self.low
+        return (
+            self._moved_to(features, raised),
+            self._moved_to(features, lowered),
+            values > self.low,
+        )
 
     def evenly(self, rows: Sequence[int]) -> np.ndarray:
         return np.array(self.versions(rows)[:2])
@@ -151,12 +182,17 @@ class OfScore(NamedTuple):
 def _of_reading(
     audited: AuditedSet, rows: Sequence[int], reading: np.ndarray, direction: np.ndarray
 ) -> OfScore:
+    """Makes the influence of a linear score, whose `low` is its median over these rows."""
     low, high = np.quantile(audited.features(rows) @ reading, [0.5, _HIGH]).tolist()
     return OfScore(audited, reading, direction / (direction @ reading or 1), low, high)
 
 
 def of_concept(audited: AuditedSet, rows: Sequence[int], fit: ConceptFit, name: str) -> OfScore:
-    """A concept comes with whatever goes with it inside a photo, or else inside a class."""
+    """Makes the influence of one of a fit's concepts.
+
+    Its direction is how the features vary with its score among the cells of a photo or, for a model
+    without such cells, among the photos of a class.
+    """
     reading = np.asarray(fit.cbm.weight)[fit.concept_index(name)]
     if audited.models.cells.grid is not None:
         groups = (audited.cells([row])[0] for row in rows)
@@ -169,16 +205,18 @@ def of_concept(audited: AuditedSet, rows: Sequence[int], fit: ConceptFit, name: 
 
 
 class OfChannel(NamedTuple):
-    """An inner channel, which the last layer can only learn to do without."""
+    """The influence of an inner channel, which the last layer can only learn to do without."""
 
     audited: AuditedSet
     layer: Layer
     channel: int
 
-    def _features(self, rows: Sequence[int], silenced: bool) -> np.ndarray:
+    def _features(self, rows: Sequence[int], ablated: bool) -> np.ndarray:
+        """Runs the model on some photos, with the channel ablated or left as it is."""
         model, parts = self.audited.models.classifier.loaded, []
         tracer = model.tracer([self.layer], "activation")
-        removed = silenced & (np.arange(self.layer.channels) == self.channel)
+        removed = np.zeros(self.layer.channels, bool)
+        removed[self.channel] = ablated
         for row in rows:
             view = self.audited.photos.view(self.audited.keys[row])
             inputs = model.preprocessing.inputs_of(view)
@@ -190,19 +228,25 @@ class OfChannel(NamedTuple):
         return cued, covered, np.ones(len(rows), bool)
 
     def evenly(self, rows: Sequence[int]) -> np.ndarray:
-        """To put it in is to add what it adds to the photos that it moves most."""
-        silenced = self._features(rows, silenced=True)
-        moves = self._features(rows, silenced=False) - silenced
+        """Returns the features with the channel inserted, and with it ablated.
+
+        To insert it is to add what it adds to the photos that it moves most.
+        """
+        ablated = self._features(rows, ablated=True)
+        moves = self._features(rows, ablated=False) - ablated
         sizes = np.linalg.norm(moves, axis=1)
         added = moves[sizes >= np.quantile(sizes, _HIGH)].mean(axis=0)
-        return np.array([silenced + added, silenced])
+        return np.array([ablated + added, ablated])
 
     def trial(self, rows: Sequence[int]) -> np.ndarray:
         return np.stack([self.audited.features(rows), *self.evenly(rows)], axis=1)
 
 
 def of_channel(audited: AuditedSet, rows: Sequence[int], name: str) -> Influence:
-    """`name` is LAYER:NUMBER, or a bare number for one of the last layer's inputs."""
+    """Makes the influence of a channel.
+
+    `name` is LAYER:NUMBER, or a bare number for one of the last layer's inputs.
+    """
     layer_name, _, number = name.rpartition(":")
     layer, count = None, audited.head[0].shape[1]
     if layer_name:

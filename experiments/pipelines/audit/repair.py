@@ -1,4 +1,4 @@
-"""What a repair returns, and `repair.json`."""
+"""Defines the result of a repair, and writes it as `repair.json`."""
 
 import dataclasses
 from pathlib import Path
@@ -15,11 +15,11 @@ _MAY_REMAIN, _MAY_COST = 0.2, 0.05  # of the flips, and of accuracy
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Repair(Displayed):
-    """What `Run.repair` returns. Every figure is from photos that the repair did not use."""
+    """The result of `Run.repair`. Every figure is from photos that the repair did not use."""
 
     removed: str
     class_name: str  # the class that it lifted most
-    output: str | None  # None if it failed its check
+    output: str | None  # None if a cue's repair failed its check
     labelled: bool  # if not, "accuracy" is agreement with the model as it was
     classes: list[dict[str, Any]]  # each with its `name`, its `photos`, and `before` and `after`
     tried: int  # photos of other classes that it was put into
@@ -30,12 +30,12 @@ class Repair(Displayed):
     made_from: dict[str, Any]
     counter_examples: str | None = None  # their table, if it failed
     imitated: bool = False  # the edit only imitates the cue, whose true cause is unknown
-    # The new last layer's weight and bias, unless it failed. `repair.json` does not hold them.
+    # The new last layer's weight and bias; None without `output`. `repair.json` does not hold them.
     head: Head | None = dataclasses.field(default=None, compare=False)
 
     @property
     def failure(self) -> str | None:
-        """Why it is not good enough, if it is not."""
+        """Says why the repair is not good enough, or is `None` if it passed its check."""
         before, after = self.flipped_before, self.flipped_after
         lost = (self.evenly["before"] - self.evenly["after"]) / max(self.evenly["photos"], 1)
         if not self.tried:
@@ -49,10 +49,13 @@ class Repair(Displayed):
         return None
 
     def withheld(self, counter_examples: str) -> "Repair":
+        # The result of a failed repair names its counter-examples, and has no checkpoint or head.
         return dataclasses.replace(self, output=None, head=None, counter_examples=counter_examples)
 
     def accuracy(self, when: str) -> float:
-        """Over all the classes' photos, of the answers among all of the model's classes.
+        """Returns the accuracy over all the classes' photos.
+
+        Each answer is chosen among all of the model's classes, not only the audited ones.
 
         Args:
             when: "before" or "after".
@@ -61,6 +64,7 @@ class Repair(Displayed):
 
     @property
     def text(self) -> str:
+        """Says what was written, and how accuracy and the flips changed."""
         measure = "Accuracy" if self.labelled else "Agreement with the old predictions (no labels)"
         photos = sum(row["photos"] for row in self.classes)
         opening = (
@@ -106,22 +110,22 @@ class Repair(Displayed):
         return "\n".join(lines)
 
     def table(self) -> Table:
-        """A row per class: its photos, and how many were right before and after."""
+        """Returns a row for each class: its photos, and how many were right before and after."""
         return Table(self.classes)
 
     def __repr__(self) -> str:
         return self.text
 
     def save(self, path: Path) -> None:
-        """Writes it as JSON.
+        """Writes the repair's figures as JSON.
 
         Args:
-            path: Where to.
+            path: The file to write.
         """
         save_json(path, self.to_json())
 
     def to_json(self) -> dict[str, Any]:
-        """What `repair.json` holds."""
+        """Returns what `repair.json` holds."""
         return {
             "format_version": FORMAT_VERSION,
             **{name: value for name, value in dataclasses.asdict(self).items() if name != "head"},

@@ -1,4 +1,4 @@
-"""Repairs in one work folder: teach a new last layer, check it, and only then write it."""
+"""Runs a repair: trains a new last layer, checks it, and only then writes it."""
 
 import io
 from collections import Counter
@@ -24,7 +24,7 @@ from .repair import Repair, RepairFailedError
 
 
 class Target(NamedTuple):
-    """What a repair is to remove, and the photos that teach and judge it."""
+    """The thing that a repair is to remove, and the photos that train and test the repair."""
 
     name: str  # as in 'the concept "logo"'
     influence: influences.Influence
@@ -51,7 +51,10 @@ def check_matches(audit: Audit, audited: AuditedSet) -> None:
 def _repaired_head(
     audited: AuditedSet, influence: influences.Influence, rows: list[int], index: int | None
 ) -> tuple[Head, int]:
-    """The new head, and the class that was lifted; by default the one that was lifted most."""
+    """Trains a head to ignore an influence, and returns it with the class that was lifted.
+
+    The class is `index` or, if that is `None`, the one that the influence lifts most.
+    """
     cued, covered, had_cue = influence.versions(rows)
     if index is None:
         lifts = class_scores(cued, audited.head) - class_scores(covered, audited.head)
@@ -66,7 +69,10 @@ def _repaired_head(
 
 
 def _write_counter_examples(owner: Owner, cue: influences.OfCue, rows: list[int]) -> str:
-    """The photos that the repair was taught with, as a table that `--images` reads too."""
+    """Writes the edited photos that the repair was trained on, and returns their table's path.
+
+    `--images` can read that table. The counter-examples of earlier repairs are deleted.
+    """
     audited, table = cue.audited, [["path", "label", "cue", "made from"]]
     with progress("Writing counter-examples", len(rows)) as bar:
         for turn, row in enumerate(rows):
@@ -88,7 +94,9 @@ def _write_counter_examples(owner: Owner, cue: influences.OfCue, rows: list[int]
 
 
 def repair(audited: AuditedSet, target: Target, output: str, provenance: dict[str, Any]) -> Repair:
-    """Teaches a new last layer to ignore something, checks it, and writes it if it passes.
+    """Trains a new last layer to ignore something, checks it, and writes it.
+
+    The repair of a concept or a channel is written even if it fails its check.
 
     Raises:
         RepairFailedError: If a cue's repair fails its check. Counter-examples are written instead.

@@ -1,4 +1,4 @@
-"""Running every check on every class, and sharing the audit's chance of a false alarm out."""
+"""Runs every check on every class, and shares the audit's chance of a false alarm among trials."""
 
 from ...cues.checks import all_checks
 from ...cues.cue import Candidate

@@ -1,4 +1,4 @@
-"""An audit's conclusions in plain sentences."""
+"""Draws an audit's conclusions, and puts them in plain sentences."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -22,10 +22,12 @@ _TESTED_PHOTOS = 0.85  # the share of all photos that must lie in tested classes
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    """Writes a count with its noun, as in "1 thing" or "2 things"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _some(texts: Sequence[str]) -> str:
+    """Lists the first few texts in a phrase, and says how many more there are."""
     more = [f"{len(texts) - _NAMED} more"] if len(texts) > _NAMED else []
     return listed([*texts[:_NAMED], *more])
 
@@ -54,24 +56,31 @@ def summary(finding: Finding) -> str:
     if finding.followed is None:
         earlier = "An earlier release judged this, without needing a changed answer. Audit again."
         return earlier if finding.added or finding.covered else "It was not tried."
-    follows = "It changes the model's answers, more than a control edit does."
+    reliance = "It changes the model's answers, more than a control edit does."
     if finding.unsettled:
-        follows = "It changed some of the model's answers, but too few to rule chance out."
+        reliance = "It changed some of the model's answers, but too few to rule chance out."
     elif not finding.followed:
-        follows = "It was not shown to change the model's answers."
-    return " ".join(filter(None, [follows, finding.unfair, _witness_says(finding)]))
+        reliance = "It was not shown to change the model's answers."
+    return " ".join(filter(None, [reliance, finding.unfair, _witness_says(finding)]))
 
 
 def _class_verdict(findings: Sequence[Finding], gap: str | None) -> str:
-    """`gap` says why the class counts as untested, if it does."""
+    """Sums up one class's findings in a few sentences.
+
+    `gap` says why the class counts as untested, if it does.
+    """
     tried = [finding for finding in findings if finding.followed is not None]
     if not tried:
         return f"Not audited: {gap or 'there was nothing to try'}."
     sentences = []
     if suspects := [finding.described for finding in tried if finding.suspect and finding.followed]:
         sentences.append(f"Relies on {listed(suspects)}.")
-    unproved = [one for one in tried if not one.followed and (one.suspect or one.unsettled)]
-    if doubts := [one.described for one in unproved if not one.undecided]:
+    unproved = [
+        finding
+        for finding in tried
+        if not finding.followed and (finding.suspect or finding.unsettled)
+    ]
+    if doubts := [finding.described for finding in unproved if not finding.undecided]:
         sentences.append(f"May rely on {listed(doubts)}.")
     if undecided := [finding.described for finding in tried if finding.undecided]:
         sentences.append(f"Yours to judge: {listed(undecided)}.")
@@ -100,14 +109,16 @@ def _gap(audited: AuditedSet, index: int) -> str | None:
 def class_verdicts(
     audited: AuditedSet, findings: Sequence[Finding], confusion: dict[str, Any] | None
 ) -> list[dict[str, Any]]:
+    """Returns a row for each class: its verdict, its recall, and whether it could be tested."""
     rows = []
     for index, name in enumerate(audited.class_names):
         counts = confusion["counts"][index] if confusion else []
-        own, gap = [one for one in findings if one.class_name == name], _gap(audited, index)
+        class_findings = [finding for finding in findings if finding.class_name == name]
+        gap = _gap(audited, index)
         rows.append(
             {
                 "name": name,
-                "verdict": _class_verdict(own, gap),
+                "verdict": _class_verdict(class_findings, gap),
                 "recall": counts[index] / sum(counts) if sum(counts) else None,
                 "photos": len(audited.shuffled(index)),
                 "unreadable": audited.unreadable[index],
@@ -118,13 +129,18 @@ def class_verdicts(
 
 
 class ModelVerdict(NamedTuple):
+    """The conclusion about the whole model: an outcome, a sentence, and what to do next."""
+
     outcome: str
     verdict: str
     next_step: str
 
 
 def _at_chance(confusion: dict[str, Any]) -> bool:
-    """Whether answers that ignore the photos, but are given as often, could do as well."""
+    """Says whether the model's accuracy could be luck.
+
+    It is compared with answers that ignore the photos, but name each class as often.
+    """
     counts = np.array(confusion["counts"])
     luck = counts.sum(axis=0) @ counts.sum(axis=1) / counts.sum() ** 2
     several = np.count_nonzero(counts.sum(axis=1)) > 1
@@ -151,7 +167,8 @@ def _without_a_verdict(
             "Check the order of its classes (`--class_names`), its checkpoint and its "
             "preprocessing. If the test photos are few, give more.",
         )
-    if first := next((one for one in findings if one.unsettled and not one.undecided), None):
+    unproved = (finding for finding in findings if finding.unsettled and not finding.undecided)
+    if first := next(unproved, None):
         return ModelVerdict(
             NO_VERDICT,
             f'No verdict: "{first.class_name}" may rely on {first.described}.',
@@ -176,10 +193,12 @@ def _without_a_verdict(
 
 
 def _relies(finding: Finding) -> str:
+    """Chooses the verb for a finding: "relies" if that was proved, and else "may rely"."""
     return "relies" if finding.followed else "may rely"
 
 
 def _review(undecided: Sequence[Finding]) -> ModelVerdict:
+    """Words the verdict that asks for a review, naming the first undecided finding."""
     first, more = undecided[0], len(undecided) - 1
     waiting = f"{_counted(more, 'more thing')} {'is' if more == 1 else 'are'} yours to judge too."
     return ModelVerdict(
@@ -197,6 +216,10 @@ def model_verdict(
     classes: Sequence[dict[str, Any]],
     confusion: dict[str, Any] | None,
 ) -> ModelVerdict:
+    """Draws the verdict on the whole model from its ranked findings.
+
+    The outcome is the first that applies of: suspect, no verdict, review and clear.
+    """
     if first := next((finding for finding in findings if finding.suspect), None):
         may_be_fair = first.fair is None and first.kind == SURROUNDINGS
         opening = "Check before shipping" if may_be_fair else "Do not ship it yet"
@@ -242,7 +265,13 @@ def details(
     confusion: dict[str, Any] | None,
     shared: int,
 ) -> list[str]:
+    """Lists the sentences that follow the verdict: figures, other findings, leaks and accuracy.
+
+    `shared` counts the test photos that copy photos of another split.
+    """
+
     def named(some: Sequence[Finding]) -> str:
+        """Lists some findings in a phrase, each with its class."""
         return _some(list(dict.fromkeys(f'{f.described} for "{f.class_name}"' for f in some)))
 
     sentences, suspects = [], [finding for finding in findings if finding.suspect]
@@ -253,8 +282,10 @@ def details(
         sentences.append(f"Also suspect: {named(suspects[1:])}.")
     if waiting := undecided if suspects else undecided[1:]:
         sentences.append(f"{'Yours' if suspects else 'Also yours'} to judge: {named(waiting)}.")
-    unfair = [one for one in findings if one.kind in (MARK, WHOLE_PHOTO) and one.unfair]
-    if idle := [one for one in unfair if not (one.followed or one.unsettled)]:
+    spurious = [
+        finding for finding in findings if finding.kind in (MARK, WHOLE_PHOTO) and finding.unfair
+    ]
+    if idle := [finding for finding in spurious if not (finding.followed or finding.unsettled)]:
         sentences.append(f"In the photos, but not shown to change an answer: {named(idle)}.")
     if leaks:
         names = list(dict.fromkeys(f'"{leak["class"]}"' for leak in leaks))
@@ -279,6 +310,7 @@ def untested(
     classes: Sequence[dict[str, Any]],
     confusion: dict[str, Any] | None,
 ) -> list[str]:
+    """Lists, in sentences, what this audit could not test."""
     gaps = [
         f"Cues that are not in these photos, or are in few of a class's (under {FEWEST_PHOTOS}, or "
         "a small share).",

@@ -1,4 +1,4 @@
-"""The audit's suspects, looked for in one photo and taken out of it."""
+"""Looks for the audit's suspects in one photo, and tells what removing each does to its answer."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -84,17 +84,36 @@ class WhatIfs:
         return _RemovalFromPhoto(True, examples.of(asked[0], "", given=False), matters)
 
     def _what_if(self, number: int, finding: Finding, key: str) -> WhatIf:
+        """Tries one suspect on a photo, or reads the cached result, and describes what happened."""
         removal = self._removal(finding.edit, finding.class_name, key)
-        said = number, finding.name, removal.present, _sentences(finding, removal)
+        text = _sentences(finding, removal)
         if (example := removal.example) is None:
-            return WhatIf(*said, [], [], [])
+            return WhatIf(number, finding.name, removal.present, text, [], [], [])
         pictures = [open_photo(self._examples.cache.owner.root / name) for name in example.pictures]
-        return WhatIf(*said, example.answers, example.probabilities, pictures)
+        return WhatIf(
+            number,
+            finding.name,
+            removal.present,
+            text,
+            example.answers,
+            example.probabilities,
+            pictures,
+        )
 
     def of(self, key: str, prediction: str) -> list[WhatIf]:
-        own = [pair for pair in enumerate(self._suspects) if pair[1].class_name == prediction]
+        """Tries the first few suspects of the predicted class on a photo.
+
+        If they cannot be tried, it records that as an assumption and returns none.
+        """
+        suspects = [
+            (number, finding)
+            for number, finding in enumerate(self._suspects)
+            if finding.class_name == prediction
+        ]
         try:
-            return [self._what_if(number, finding, key) for number, finding in own[:_MOST_TRIED]]
+            return [
+                self._what_if(number, finding, key) for number, finding in suspects[:_MOST_TRIED]
+            ]
         except ValueError as error:
             assume(f'The audit\'s suspects in "{prediction}" could not be tried.', error)
             return []

@@ -1,7 +1,8 @@
-"""A second reader of the edited photos: the encoder, which never saw the user's labels.
+"""Judges cues by a second reader of the edited photos: the encoder, which never saw the labels.
 
 An edit that changes the model's answer, while a reader who knows the classes still sees the photo's
-own, is a shortcut. If that reader's answer follows the model's, the edit brought the subject along.
+own, is a shortcut. If that reader's answer changes with the model's, the edit brought the subject
+along.
 """
 
 import dataclasses
@@ -31,7 +32,7 @@ KEPT = (
 )
 _FIRST_SHOWN, _MOST_SHOWN = 4, 8  # flipped photos
 _CUTOUTS = 4  # photos, which share one pass of the encoder
-_RUNS_OUT = 0.1  # the share of a photo's rim that scenery reaches
+_SCENERY_RIM = 0.1  # the share of a photo's rim that scenery reaches
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +46,8 @@ class WitnessThresholds:
     shortcut_pull: float = 0.3  # below which it sees next to nothing of the class in the cue
     shortcut_follows: float = 0.25  # the largest share in which it may give the model's answer
     shortcut_keeps: float = 0.5  # the share in which it must give the photo's own class
-    fewest_flips: int = 6  # that it must have seen, before it accuses
-    least_peculiarity: float = 0.05  # of a cue that it may accuse
+    fewest_flips: int = 6  # that it must have seen, before it calls a cue spurious
+    least_peculiarity: float = 0.05  # of a cue that it may call spurious
 
 
 THRESHOLDS = WitnessThresholds()
@@ -67,11 +68,16 @@ def _sees_the_subject(reading: WitnessReading, kind: str) -> bool:
 
 
 def _is_unmoved(reading: WitnessReading) -> bool:
-    follows = reading.followed > THRESHOLDS.shortcut_follows * reading.photos
-    return not follows and reading.pull < THRESHOLDS.shortcut_pull
+    """Says whether the witness sees next to nothing of the cue's class in the edited photos."""
+    agrees_with_model = reading.followed > THRESHOLDS.shortcut_follows * reading.photos
+    return not agrees_with_model and reading.pull < THRESHOLDS.shortcut_pull
 
 
-def _accuses(reading: WitnessReading) -> bool:
+def _finds_spurious(reading: WitnessReading) -> bool:
+    """Says whether the witness finds a cue spurious.
+
+    It must be unmoved by enough flipped photos, and still see their own class in enough of them.
+    """
     keeps = reading.kept >= THRESHOLDS.shortcut_keeps * reading.photos
     return keeps and _is_unmoved(reading) and reading.photos >= THRESHOLDS.fewest_flips
 
@@ -90,7 +96,7 @@ def judged(finding: Finding, reading: WitnessReading, may_be_natural: bool = Fal
         return changed()
     # What other classes' photos have too may be a piece of a subject that it knows only whole.
     is_peculiar = (finding.peculiarity or 0) >= THRESHOLDS.least_peculiarity
-    if finding.followed and is_peculiar and _accuses(reading):
+    if finding.followed and is_peculiar and _finds_spurious(reading):
         kind = WHOLE_PHOTO if finding.kind == WHOLE_PHOTO else PATTERN
         return changed(kind=kind, unfair=KEPT, suspect=True)
     return changed(kind=SUBJECT) if is_the_subject else changed()
@@ -102,10 +108,13 @@ def _cutout(view: Image.Image, mask: np.ndarray) -> Image.Image:
 
 
 def _share_of_the_rim(mask: np.ndarray) -> float:
+    """Gives the share of the picture's outermost pixels that a mask covers."""
     return float(np.mean([mask[0], mask[-1], mask[:, 0], mask[:, -1]]))
 
 
 class Witness:
+    """The encoder as a second reader, which tells spurious cues from a class's subject."""
+
     def __init__(self, audited: AuditedSet, competence: Competence, scorer: WordScorer):
         self._audited, self._competence, self._scorer = audited, competence, scorer
         self._mosaics, self._regions = scorer.mosaics, scorer.regions
@@ -122,43 +131,51 @@ class Witness:
         return self._likeness(self._regions.wholes(self._competence.examples(index))).mean(axis=0)
 
     def _read(self, flipped: Sequence[Asked], index: int) -> WitnessReading:
-        """Reads each edited photo in a pass of its own; a mosaic hides small subjects."""
+        """Has the encoder classify the flipped photos, and counts its answers.
+
+        Each photo gets a pass of its own, since a mosaic hides small subjects.
+        """
         embeddings = self._mosaics.embed([[asked.edit.picture] for asked in flipped], across=1)
         self._audited.photos.report_work()
         likeness = self._likeness(embeddings[:, 0])
-        own_classes = [self._audited.class_of[asked.key] for asked in flipped]
-        start = np.mean([self._usual(own)[index] for own in own_classes])
+        labels = [self._audited.class_of[asked.key] for asked in flipped]
+        start = np.mean([self._usual(label)[index] for label in labels])
         pull = (likeness[:, index].mean() - start) / (self._usual(index)[index] - start)
         answers = likeness.argmax(axis=1)
         return WitnessReading(
             photos=len(flipped),
-            kept=int(np.sum(answers == own_classes)),
+            kept=int(np.sum(answers == labels)),
             followed=int(np.sum(answers == index)),
             pull=round(float(pull), 3),
         )
 
     def _recognises(self, index: int, flipped: Sequence[Asked]) -> bool:
-        """Says whether it sees a class in its own photos, and less in those of the recipients."""
+        """Says whether the encoder sees a class in its own photos, and less in the recipients'."""
         others = {self._audited.class_of[asked.key] for asked in flipped[:_MOST_SHOWN]}
-        own = self._usual(index)
-        return own.argmax() == index and all(self._usual(k)[index] < own[index] for k in others)
+        likeness = self._usual(index)
+        return likeness.argmax() == index and all(
+            self._usual(k)[index] < likeness[index] for k in others
+        )
 
-    def _hear(self, flipped: Sequence[Asked], index: int, kind: str) -> WitnessReading:
-        """Shows it a few photos, and more unless it has followed the model in half of those."""
+    def _read_enough(self, flipped: Sequence[Asked], index: int, kind: str) -> WitnessReading:
+        """Reads a few flipped photos, and more unless those plainly show the class's subject.
+
+        For that, the encoder must also give the model's answer in at least half of them.
+        """
         first = self._read(flipped[:_FIRST_SHOWN], index)
         if _sees_the_subject(first, kind) and 2 * first.followed >= first.photos:
             return first
         return self._read(flipped[:_MOST_SHOWN], index)
 
     def _name_of(self, cue: Cue, index: int) -> CutoutName:
-        """Shows the encoder a class's region alone, cut from its clearest photos."""
+        """Names a region, and says whether it is scenery, from cutouts of its clearest photos."""
         photos = self._audited.photos
         masks = {key: mask for key in cue.donors if (mask := cue.mask_in(photos, key)) is not None}
         if not masks:
             return CutoutName(None, is_scenery=False)
         cutouts = [_cutout(photos.view(key), masks[key]) for key in list(masks)[:_CUTOUTS]]
-        runs_out = np.median([*map(_share_of_the_rim, masks.values())]) >= _RUNS_OUT
-        return self.namer.cutout_name(cutouts, index, may_be_scenery=bool(runs_out))
+        reaches_the_rim = np.median([*map(_share_of_the_rim, masks.values())]) >= _SCENERY_RIM
+        return self.namer.cutout_name(cutouts, index, may_be_scenery=bool(reaches_the_rim))
 
     def judge(self, finding: Finding, candidate: Candidate, inserted: Side, index: int) -> Finding:
         """Shows the encoder the photos that a cue flipped, and judges the cue by its answers."""
@@ -171,7 +188,7 @@ class Witness:
             finding = dataclasses.replace(finding, name=name or finding.name, kind=kind)
         if not self._recognises(index, inserted.flipped):
             return finding
-        reading = self._hear(inserted.flipped, index, finding.kind)
+        reading = self._read_enough(inserted.flipped, index, finding.kind)
         is_own_place = finding.kind == SURROUNDINGS and is_place_or_material(finding.class_name)
         if is_own_place and _sees_the_subject(reading, finding.kind):
             return dataclasses.replace(finding, kind=SUBJECT, witness=reading)
