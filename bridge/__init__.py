@@ -1,4 +1,4 @@
-"""From torch models and photos to arrays. Importing this does not import torch."""
+"""Turns torch models and photos into arrays. Importing this does not import torch."""
 
 from bridge.errors import UnsupportedArchitectureError
 from bridge.extraction import channel_relevance, extract_features

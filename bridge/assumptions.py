@@ -1,4 +1,4 @@
-"""What had to be taken for granted or left out, for results to store and pages to show."""
+"""Collects what had to be assumed or left out, for results to store and pages to show."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ _NOTED: ContextVar[dict[str, None] | None] = ContextVar("assumptions", default=N
 
 @contextlib.contextmanager
 def noting() -> Iterator[None]:
-    """Starts an empty list, for one result."""
+    """Collects the assumptions of one result in a new, empty list while the context lasts."""
     token = _NOTED.set({})
     try:
         yield
@@ -20,16 +20,20 @@ def noting() -> Iterator[None]:
 
 
 def note(texts: Iterable[str]) -> None:
+    """Adds texts to the current list of assumptions, if there is one, without a warning."""
     if (noted := _NOTED.get()) is not None:
         noted.update(dict.fromkeys(texts))
 
 
 def assume(text: str, detail: object = None) -> None:
-    """Warns, and notes the text. That goes on pages, so paths belong in the `detail`."""
+    """Logs a warning, and adds the text to the current list of assumptions.
+
+    The text is shown on pages, so paths belong in `detail`, which is only logged.
+    """
     logger.warning("%s", text if detail is None else f"{text} ({detail})")
     note([text])
 
 
 def assumptions() -> list[str]:
-    """Those noted so far. They are sorted, because threads note them in any order."""
+    """Returns the assumptions noted so far, sorted because threads note them in any order."""
     return sorted(_NOTED.get() or ())

@@ -1,4 +1,4 @@
-"""From what a user gives as a model to a `Classifier`. Importing this needs no torch."""
+"""Turns what a user gives as a model into a `Classifier`. Importing this needs no torch."""
 
 from typing import Any
 
@@ -10,7 +10,11 @@ from bridge.protocols import Classifier
 def load_classifier(
     model: Any, checkpoint: str | None, preprocess: Any, choice: ModelChoice
 ) -> Classifier:
-    """A model that implements the protocol itself is taken as it is. Any other is torch's."""
+    """Returns a `Classifier` for a model's name, a module or a factory.
+
+    A model that implements the protocol itself is returned as it is. Any other is loaded as a torch
+    model.
+    """
     if hasattr(model, "deciding_layer"):
         if checkpoint or preprocess or any(choice):
             raise ValueError(

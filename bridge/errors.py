@@ -1,10 +1,10 @@
-"""The errors that callers may want to tell apart. Other bad input raises `ValueError`."""
+"""Defines the errors that callers may want to tell apart. Other bad input raises `ValueError`."""
 
 import importlib.util
 
 
 class UnsupportedArchitectureError(ValueError):
-    """The relevance rules do not cover something that the model does."""
+    """Raised when the relevance rules do not cover something that the model does."""
 
     def __init__(self, cause: str):
         super().__init__(
@@ -15,7 +15,11 @@ class UnsupportedArchitectureError(ValueError):
 
 
 def require_bridge(*packages: str, extra: str = "bridge") -> None:
-    """Names the extra to install, instead of failing on an import deep inside a run."""
+    """Raises an error that names the extra to install, if one of the packages is missing.
+
+    By default it checks torch, timm and transformers. Without this, an import would fail deep
+    inside a run.
+    """
     for package in packages or ("torch", "timm", "transformers"):
         if importlib.util.find_spec(package) is None:
             raise ModuleNotFoundError(

@@ -1,4 +1,4 @@
-"""A classifier's features and relevances as arrays, with no work folder."""
+"""Computes a classifier's features and relevances as arrays, with no work folder."""
 
 import contextlib
 import functools
@@ -32,7 +32,10 @@ class Features(NamedTuple):
 
 
 def _opened(chunk: dict[int, Item], levels: str, position: int) -> Any:
-    """A picture; or a normalised array, as it is."""
+    """Opens one photo of a chunk, or warns and returns `None` if it is unreadable.
+
+    An array is normalised already, and is returned as it is.
+    """
     item = chunk[position]
     if isinstance(item.picture, np.ndarray):
         return item.picture
@@ -43,13 +46,17 @@ def _opened(chunk: dict[int, Item], levels: str, position: int) -> Any:
         return None
 
 
-def _levels(some: Iterable[Item], classifier: Classifier, earlier: str | None) -> str | None:
-    """For all photos of more than 8 bits, as the first of those decide."""
+def _levels(chunk: Iterable[Item], classifier: Classifier, earlier: str | None) -> str | None:
+    """Returns the black and white levels for all photos of more than 8 bits.
+
+    The first chunk that has such photos decides, and until then the result is `None`. Once
+    `earlier` levels are set, a photo that goes beyond them raises an error.
+    """
     ranges: list[Range] = []
-    for item in (item for item in some if not isinstance(item.picture, np.ndarray)):
-        with contextlib.suppress(UnreadableImageError):  # which is reported when it is opened
+    for item in (item for item in chunk if not isinstance(item.picture, np.ndarray)):
+        with contextlib.suppress(UnreadableImageError):  # reported later, when it is opened
             ranges += filter(None, [range_of(item.picture)])
-    if earlier and not all(covers(earlier, one) for one in ranges):
+    if earlier and not all(covers(earlier, values) for values in ranges):
         raise ValueError(
             f"The first photos have the levels {earlier}, and later ones go beyond. Give levels."
         )
@@ -61,21 +68,31 @@ def _levels(some: Iterable[Item], classifier: Classifier, earlier: str | None) -
 
 
 def _batches(
-    description: str, stream: Iterator[Item], classifier: Classifier, size: int, given: str | None
+    description: str,
+    stream: Iterator[Item],
+    classifier: Classifier,
+    size: int,
+    given_levels: str | None,
 ) -> Iterator[tuple[list[str], Any]]:
+    """Yields batches of preprocessed photos with their names, skipping unreadable ones.
+
+    It raises if no photo at all can be read.
+    """
+
     def preprocess(picture: Any) -> Any:
         normalised = isinstance(picture, np.ndarray)
         return picture if normalised else classifier.preprocessing(picture)
 
-    numbered, any_read = enumerate(on_one_scale(stream, lambda: classifier.preprocessing)), False
+    numbered = enumerate(on_one_scale(stream, lambda: classifier.preprocessing))
+    any_read = False
     levels = None
     while chunk := dict(itertools.islice(numbered, _PHOTOS_HELD)):
-        levels = given or _levels(chunk.values(), classifier, levels)
+        levels = given_levels or _levels(chunk.values(), classifier, levels)
         opened = functools.partial(_opened, chunk, levels or EACH)
         batches = load_batches(description, list(chunk), opened, preprocess, size)
-        for done, batch in batches:
+        for positions, batch in batches:
             any_read = True
-            yield [chunk[i].name or str(i) for i in done], batch
+            yield [chunk[i].name or str(i) for i in positions], batch
     if not any_read:
         raise ValueError("None of the images can be read.")
 
@@ -83,6 +100,7 @@ def _batches(
 def _loaded(
     model: Any, checkpoint: PathLike | None, preprocess: Any, choice: ModelChoice
 ) -> Classifier:
+    """Loads the classifier. A `preprocess` that is a string is read as changes to its recipe."""
     if isinstance(preprocess, str):
         preprocess, choice = None, choice._replace(preprocess=preprocess)
     return load_classifier(model, absolute(checkpoint) if checkpoint else None, preprocess, choice)
@@ -99,7 +117,7 @@ def extract_features(
     weights: str | None = None,
     levels: str | None = None,
 ) -> Features:
-    """What `coe_jax.fit` needs of a torch classifier.
+    """Returns a torch classifier's features and last layer, which `coe_jax.fit` needs.
 
     Args:
         model: "timm:NAME", "torchvision:NAME", "hf:NAME_OR_FOLDER", "python:MODULE:FACTORY", an
@@ -123,8 +141,8 @@ def extract_features(
     classifier = _loaded(model, checkpoint, preprocess, ModelChoice.of(logits, None, weights))
     size = batch_size or classifier.batch_size
     names, rows = [], []
-    for done, batch in _batches("Features", sources, classifier, size, levels):
-        names += done
+    for batch_names, batch in _batches("Features", sources, classifier, size, levels):
+        names += batch_names
         rows.append(classifier.features(batch))
     return Features(np.concatenate(rows), *classifier.head, names)
 
@@ -143,7 +161,7 @@ def channel_relevance(
     weights: str | None = None,
     levels: str | None = None,
 ) -> dict[str, np.ndarray]:
-    """What each channel adds to the logit of the class that the model predicts.
+    """Computes what each channel adds to the logit of the class that the model predicts.
 
     Args:
         model: As for `extract_features`.
@@ -172,13 +190,13 @@ def channel_relevance(
     classifier = _loaded(
         model, checkpoint, preprocess, ModelChoice.of(logits, multi_label, weights)
     )
-    found = classifier.layers([layers] if isinstance(layers, str) else layers)
-    tracer = classifier.tracer(found, ranking)
+    chosen_layers = classifier.layers([layers] if isinstance(layers, str) else layers)
+    tracer = classifier.tracer(chosen_layers, ranking)
     size = batch_size or classifier.batch_size // 2
     rows = []
-    for done, batch in _batches("Relevance", sources, classifier, size, levels):
-        with tracer.trace(batch, [-1] * len(done)) as trace:
+    for batch_names, batch in _batches("Relevance", sources, classifier, size, levels):
+        with tracer.trace(batch, [-1] * len(batch_names)) as trace:
             rows.append(trace.scores())
-    ends = np.cumsum([layer.channels for layer in found])
+    ends = np.cumsum([layer.channels for layer in chosen_layers])
     by_layer = np.split(np.concatenate(rows), ends[:-1], axis=1)
-    return {layer.name: scores for layer, scores in zip(found, by_layer, strict=True)}
+    return {layer.name: scores for layer, scores in zip(chosen_layers, by_layer, strict=True)}

@@ -1,4 +1,4 @@
-"""A JAX model behind the protocols of `bridge.protocols`. Nothing here imports torch."""
+"""Adapts a JAX model to the protocols of `bridge.protocols`. Nothing here imports torch."""
 
 import contextlib
 import io
@@ -25,7 +25,10 @@ Arrays = list[np.ndarray]
 
 
 def _as_maps(values: np.ndarray) -> np.ndarray:
-    """(images, rows, columns, channels). Tokens form a square, after any that have no place."""
+    """Reshapes a stage's output to (images, rows, columns, channels).
+
+    The last tokens form a square. Any before them, such as a class token, are dropped.
+    """
     if values.ndim == 4:
         return values
     tokens = values.reshape(len(values), -1, values.shape[-1])
@@ -34,24 +37,32 @@ def _as_maps(values: np.ndarray) -> np.ndarray:
 
 
 def _totals(values: np.ndarray) -> np.ndarray:
-    """(images, channels)."""
+    """Sums a stage's values over all positions, to give (images, channels)."""
     return values.reshape(len(values), -1, values.shape[-1]).sum(axis=1)
 
 
 class _Programs:
-    """The stages, compiled for one batch size and with the weights that they have now."""
+    """The stages' forward and backward passes, compiled for one batch size and fixed weights.
+
+    The weights are those that the stages have when this is made.
+    """
 
     def __init__(self, stages: Sequence[Callable], example: np.ndarray, batch_size: int):
         def run(pixels: Any, added: list[Any], kept: list[Any]) -> list[Any]:
+            """Returns every stage's output, each multiplied by a mask and then offset.
+
+            The masks ablate channels. The offsets give gradients by each stage's output.
+            """
             outputs = []
-            for stage, more, mask in zip(stages, added, kept, strict=True):
-                pixels = stage(pixels) * mask + more
+            for stage, offset, mask in zip(stages, added, kept, strict=True):
+                pixels = stage(pixels) * mask + offset
                 outputs.append(pixels.astype(jnp.float32))
             return outputs
 
         def pull(pixels: Any, starts: list[Any]) -> tuple[Any, list[Any]]:
-            nothing, ones = [jnp.zeros_like(one) for one in starts], [1] * len(stages)
-            return jax.vjp(lambda x, added: run(x, added, ones), pixels, nothing)[1](starts)
+            """Backpropagates `starts` to the pixels and to every stage's output."""
+            zeros, ones = [jnp.zeros_like(start) for start in starts], [1] * len(stages)
+            return jax.vjp(lambda x, added: run(x, added, ones), pixels, zeros)[1](starts)
 
         self._size, count = batch_size, len(stages)
         pixels = np.zeros((batch_size, *example.shape[1:]), np.float32)
@@ -70,20 +81,26 @@ class _Programs:
 
     @staticmethod
     def _mask(kept: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Reshapes `kept`, (images, channels), to broadcast against an output of this shape."""
         return kept.astype(np.float32).reshape(len(kept), *[1] * (len(shape) - 1), -1)
 
     def _in_batches(self, program: Callable, *inputs: Any) -> Any:
+        """Runs a compiled program on any number of images, padding the last batch to full size."""
+
         def part(rows: np.ndarray) -> Any:
             padded = np.resize(rows, self._size)
-            found = program(*jax.tree.map(lambda one: one[padded].astype(np.float32), inputs))
-            return jax.tree.map(lambda one: np.asarray(one)[: len(rows)], found)
+            results = program(*jax.tree.map(lambda array: array[padded].astype(np.float32), inputs))
+            return jax.tree.map(lambda array: np.asarray(array)[: len(rows)], results)
 
         rows = np.arange(len(inputs[0]))
         parts = map(part, np.split(rows, range(self._size, len(rows), self._size)))
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
     def outputs(self, pixels: np.ndarray, kept: Mapping[int, np.ndarray] | None = None) -> Arrays:
-        """Of every stage. `kept` marks, for some stages, the channels that are not set to zero."""
+        """Returns the output of every stage.
+
+        `kept` marks, for some stages, the channels that are not ablated (set to zero).
+        """
         masks = [
             self._mask((kept or {}).get(stage, np.ones((len(pixels), shape[-1]))), shape)
             for stage, shape in enumerate(self.shapes)
@@ -93,7 +110,7 @@ class _Programs:
     def slopes(
         self, pixels: np.ndarray, stage: int, start: np.ndarray
     ) -> tuple[np.ndarray, Arrays]:
-        """Of `start` times a stage's output, by the pixels and by every stage's output."""
+        """Returns the gradients of `start`·(a stage's output) by the pixels and by each output."""
         self._pull = self._pull or self._lowered_pull.compile()
         starts = [np.zeros((len(pixels), *shape), np.float32) for shape in self.shapes]
         starts[stage] += start
@@ -101,11 +118,15 @@ class _Programs:
 
 
 def _is_numeric(constant: Any) -> bool:
+    """Says whether a traced constant holds numbers, rather than a random key."""
     return not jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
 
 
 class _JaxTrace:
-    """Relevance is gradient × activation, which for a network of ReLUs is LRP's ε rule."""
+    """A `Trace` of a JAX model.
+
+    Relevance is gradient × activation, which for a network of ReLUs is LRP's ε rule.
+    """
 
     def __init__(self, programs: _Programs, stages: list[int], pixels: np.ndarray):
         self._programs, self._stages, self._pixels = programs, stages, pixels
@@ -117,22 +138,24 @@ class _JaxTrace:
         return _features(self._outputs[-1])
 
     def _slopes_of(self, directions: np.ndarray) -> Arrays:
-        """Of directions · features."""
+        """Returns the gradients of `directions`·features by every stage's output."""
         last = self._outputs[-1]
         start = np.expand_dims(np.atleast_2d(directions), tuple(range(1, last.ndim - 1)))
         return self._programs.slopes(self._pixels, -1, start / math.prod(last.shape[1:-1]))[1]
 
     def condition_on(self, directions: np.ndarray) -> None:
+        """Makes the trace give the relevance for `directions`·features, not activations."""
         self._slopes = self._slopes_of(directions)
 
     def _values(self, layer: int, slopes: Arrays | None) -> np.ndarray:
+        """Returns a layer's gradient × activation, or its activation if `slopes` is `None`."""
         stage = self._stages[layer]
         return self._outputs[stage] * (1 if slopes is None else slopes[stage])
 
     def scores(self) -> np.ndarray:
         totals = [_totals(self._values(i, self._slopes)) for i in range(len(self._stages))]
         if self._slopes is not None:
-            totals = [own / abs(own).sum(axis=1, keepdims=True).clip(1e-30) for own in totals]
+            totals = [total / abs(total).sum(axis=1, keepdims=True).clip(1e-30) for total in totals]
         return np.concatenate(totals, axis=1)
 
     def activations(self) -> np.ndarray:
@@ -142,7 +165,7 @@ class _JaxTrace:
         return _as_maps(self._values(layer, self._slopes))[list(images), :, :, list(channels)]
 
     def _through(self, layer: int, channels: Sequence[int]) -> np.ndarray:
-        """The layer's slopes in one channel per image, and zero in the others."""
+        """Returns the layer's gradient in one channel per image, and zero in the others."""
         assert self._slopes is not None
         slopes = self._slopes[self._stages[layer]]
         chosen = np.arange(slopes.shape[-1]) == np.array(channels)[:, None]
@@ -158,8 +181,8 @@ class _JaxTrace:
     def inflows(self, layer: int, channels: Sequence[int]) -> np.ndarray:
         start, stage = self._through(layer, channels), self._stages[layer]
         _, slopes = self._programs.slopes(self._pixels, stage, start)
-        own = _totals(start * self._outputs[stage]).sum(axis=1, keepdims=True)
-        return _totals(self._values(layer - 1, slopes)) / np.where(own == 0, np.inf, own)
+        total = _totals(start * self._outputs[stage]).sum(axis=1, keepdims=True)
+        return _totals(self._values(layer - 1, slopes)) / np.where(total == 0, np.inf, total)
 
     def projected_maps(self, layer: int, direction: np.ndarray) -> np.ndarray:
         return _as_maps(self._values(layer, self._slopes_of(direction))).sum(axis=-1)
@@ -169,14 +192,18 @@ class _JaxTrace:
 
 
 def _features(last: np.ndarray) -> np.ndarray:
+    """Averages the last stage's output over its positions, which gives the features."""
     return _totals(last) / np.float32(math.prod(last.shape[1:-1]))
 
 
 def _pixels(batch: np.ndarray) -> np.ndarray:
+    """Moves a batch's colour axis to the end, where the stages expect it."""
     return np.moveaxis(batch, 1, 3)
 
 
 class _JaxTracer:
+    """A `Tracer` for some stages of a JAX model."""
+
     def __init__(self, programs: _Programs, head: Head, stages: list[int], measure: str):
         self._programs, self._head, self._stages, self._measure = programs, head, stages, measure
 
@@ -200,7 +227,7 @@ class _JaxTracer:
 
 
 class JaxClassifier:
-    """A model in JAX, for `Run`. It keeps the weights that its stages have when it is made.
+    """A JAX model as a classifier for `Run`. It keeps the weights that it is made with.
 
     Args:
         stages: By name, functions that are applied in order to a batch (images, height, width,
@@ -240,9 +267,13 @@ class JaxClassifier:
             )
 
     def identity(self) -> Identity:
-        """Stages may hide their weights in programs of their own, so exact features count too."""
+        """Returns the constants, head and sample features that identify the model.
+
+        Stages may hide their weights in programs of their own, so the exact features count as
+        weights too.
+        """
         features = self.features(self.preprocessing.sample)
-        weights = {f"constant {i}": one for i, one in enumerate(self._programs.constants)}
+        weights = {f"constant {i}": array for i, array in enumerate(self._programs.constants)}
         weights |= {"features": features, "head.weight": self.head[0], "head.bias": self.head[1]}
         return Identity(weights.items(), "head.", features)
 
@@ -283,7 +314,10 @@ class JaxClassifier:
         return _JaxTracer(self._programs, self.head, stages, measure)
 
     def checkpoint(self, head: Head, suffix: str) -> bytes:
-        """The head alone, as `head_weight` and `head_bias`: in `.npz`, or else in safetensors."""
+        """Serialises the head alone, as `head_weight` and `head_bias`.
+
+        The format is `.npz` for that suffix, and safetensors for any other.
+        """
         arrays = {"head_weight": np.ascontiguousarray(head[0]), "head_bias": head[1]}
         if suffix.lower() != ".npz":
             return safetensors.numpy.save(arrays)

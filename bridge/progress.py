@@ -1,4 +1,4 @@
-"""Working through many items in batches, visibly."""
+"""Splits work into batches, and reports its progress."""
 
 import logging
 import sys
@@ -15,17 +15,18 @@ logger = logging.getLogger("bridge")
 
 
 def batched(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+    """Yields consecutive slices of `size` items. The last may be shorter."""
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def spread(items: Sequence[Item], limit: int | None) -> list[Item]:
-    """At most `limit` of the items, evenly spaced."""
+    """Returns at most `limit` of the items, evenly spaced."""
     count = min(limit or len(items), len(items))
     return [items[i * len(items) // count] for i in range(count)]
 
 
 def progress_bar(description: str, total: float, **options: Any) -> tqdm:
-    """It appears only for work that takes a while, and seldom redraws in a log file."""
+    """Returns a bar that appears only after two seconds, and seldom redraws in a log file."""
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
     # Without `miniters`, tqdm learns to ignore an `update(0)`, which says that work goes on.
     interval = 0.2 if live else 30
@@ -36,5 +37,8 @@ REPORTER: ContextVar[Callable[[str, int], Any]] = ContextVar("reporter", default
 
 
 def progress(description: str, total: int) -> Any:
-    """A context with `update(count=1)`: a bar, unless a command has set another `REPORTER`."""
+    """Returns a context manager whose `update(count=1)` reports progress.
+
+    It is a progress bar, unless a command has set another `REPORTER`.
+    """
     return REPORTER.get()(description, total)

@@ -1,6 +1,7 @@
-"""All that the pipelines know of a classifier. Arrays are NumPy's, and nothing here needs torch.
+"""Defines the protocols through which the pipelines use a classifier.
 
-A batch is a stack of what the classifier's `preprocessing` gives.
+Arrays are NumPy's, and nothing here needs torch. A batch is a stack of what the classifier's
+`preprocessing` gives.
 """
 
 import dataclasses
@@ -19,6 +20,8 @@ Head = tuple[np.ndarray, np.ndarray]  # A (classes, features) and b, of the logi
 
 
 class Layer(NamedTuple):
+    """An inner layer of a classifier, whose channels can be scored or ablated."""
+
     name: str
     channels: int
     axis: int  # of the channels in the layer's output
@@ -26,7 +29,7 @@ class Layer(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """What tells one model from another."""
+    """The weights and behaviour that tell one model from another, for its fingerprint."""
 
     weights: Iterable[tuple[str, np.ndarray]]  # as bytes, by name
     head_prefix: str  # of the last layer's names
@@ -36,58 +39,74 @@ class Identity(NamedTuple):
 
 @dataclasses.dataclass
 class Account:
-    """How a model was read, and what else it could have been. All of it is plain JSON."""
+    """A record of how a model was read, and of other ways to read it. It is all plain JSON."""
 
     weights: str = "the model's own"
     left_out: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # tensors, by reason
     is_nested: bool = False  # its file holds its state dict among other things
     preprocessing: str = "the model's own"
     is_users_function: bool = True
-    is_blind_guess: bool = False  # nothing at all told of its preprocessing
+    is_blind_guess: bool = False  # its preprocessing is unknown, so ImageNet's is used
     label_row: int | None = None  # of the one label that was chosen among several
-    # Other ways to read it: changes to its `Choice`, and texts for `preprocessing_with`.
+    # Other ways to read it: changes to its `ModelChoice`, and texts for `preprocessing_with`.
     variants: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     recipes: list[str] = dataclasses.field(default_factory=list)
 
 
 class Trace(Protocol):
-    """One batch's pass. A layer goes by its position among the tracer's."""
+    """The activations and relevance from one batch's pass through the model.
+
+    A `layer` argument is a position in the tracer's list of layers.
+    """
 
     def scores(self) -> np.ndarray:
-        """(images, all channels). Relevance is a share of its layer's ℓ1 norm on that image."""
+        """Returns each channel's score on each image, as (images, all channels).
+
+        Relevance is given as a share of its layer's ℓ1 norm on that image.
+        """
 
     def activations(self) -> np.ndarray:
-        """(images, all channels), summed over space."""
+        """Returns each channel's activation summed over space, as (images, all channels)."""
 
     def maps(self, layer: int, images: Sequence[int], channels: Sequence[int]) -> np.ndarray:
-        """(pairs, rows, columns): where in its own map a channel's score on an image lies."""
+        """Returns, for pairs of an image and a channel, where in its map the channel's score lies.
+
+        The shape is (pairs, rows, columns).
+        """
 
     def heatmaps(self, layer: int, channels: Sequence[int]) -> np.ndarray:
-        """(images, height, width): the pixels' relevance through one channel per image."""
+        """Returns the pixels' relevance through one channel per image: (images, height, width)."""
 
     def inflows(self, layer: int, channels: Sequence[int]) -> np.ndarray:
-        """(images, the previous layer's channels): each one's share of one channel's relevance."""
+        """Returns the share of one channel's relevance that each previous channel supplies.
+
+        `channels` has one channel per image. The shape is (images, the previous layer's channels).
+        """
 
     def projected_maps(self, layer: int, direction: np.ndarray) -> np.ndarray:
-        """(images, rows, columns): the relevance of a layer's cells for `direction`·features."""
+        """Returns each cell's relevance for `direction`·features, as (images, rows, columns)."""
 
     def projected_totals(self, layer: int, direction: np.ndarray) -> np.ndarray:
-        """(images, channels): the same for a layer's channels."""
+        """Returns each channel's relevance for `direction`·features, as (images, channels)."""
 
 
 class Tracer(Protocol):
-    """Relevance and ablation, in some chosen layers."""
+    """Computes relevance and ablates channels, in some chosen layers of a classifier."""
 
     def trace(
         self, batch: np.ndarray, classes: Sequence[int], against: int | None = None
     ) -> AbstractContextManager[Trace]:
-        """Relevance is conditioned on one class per image; −1 stands for the predicted one.
+        """Runs a batch through the model, and gives its `Trace` while the context lasts.
 
-        With `against`, it is that of the class's lead over this other class.
+        Relevance is conditioned on one class per image; −1 stands for the predicted one. With
+        `against`, it is the relevance for the class's lead over this other class.
         """
 
     def features_without(self, batch: np.ndarray, removed: np.ndarray) -> np.ndarray:
-        """With the channels that `removed`, (images, all channels), marks set to zero."""
+        """Returns the features with some channels ablated (set to zero).
+
+        `removed`, (images, all channels), marks those channels.
+        """
 
 
 class Classifier(Protocol):
@@ -95,35 +114,42 @@ class Classifier(Protocol):
 
     preprocessing: Preprocessing
     head: Head
-    has_bias: bool  # whether a checkpoint has room for another b
+    has_bias: bool  # whether the head has a bias that a checkpoint can store
     aliases: list[list[str]]  # each class's names, if it has any
     multi_label: bool  # whether its outputs are independent labels, of which none is chosen
     batch_size: int  # that suits its device
     account: Account
 
-    def identity(self) -> Identity: ...
+    def identity(self) -> Identity:
+        """Returns the weights and sample features from which the model is fingerprinted."""
 
     def preprocessing_with(self, recipe: str) -> Preprocessing:
-        """For one of the account's `recipes`."""
+        """Returns the preprocessing as changed by one of the account's `recipes`."""
 
     def features(self, batch: np.ndarray) -> np.ndarray:
-        """(images, features)."""
+        """Returns the inputs of the last layer, as (images, features)."""
 
     @property
     def averages_cells(self) -> bool:
-        """Whether the features are the mean of the `cells`. If not, those are an inner layer's."""
+        """Says whether the features are the mean of the `cells`.
+
+        If they are not, the cells come from an inner layer.
+        """
 
     def cells(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """The features, and (images, rows, columns, width); `None` without a spatial layer."""
+        """Returns the features, and a vector for each cell as (images, rows, columns, width).
+
+        The cells are `None` if the model has no spatial layer.
+        """
 
     def layers(self, names: Sequence[str] | None) -> list[Layer]:
-        """The named layers, or the default ones, from shallow to deep."""
+        """Returns the named layers, or the default ones, from shallow to deep."""
 
     def deciding_layer(self) -> Layer:
-        """The spatial layer whose relevance best shows where a decision comes from."""
+        """Returns the spatial layer whose relevance best shows where a decision comes from."""
 
     def tracer(self, layers: Sequence[Layer], measure: str) -> Tracer:
-        """It scores channels by one of `MEASURES`."""
+        """Returns a tracer that scores these layers' channels by one of `MEASURES`."""
 
     def checkpoint(self, head: Head, suffix: str) -> bytes:
-        """The model's own file with another head, in the format of this suffix."""
+        """Returns the model's own file with another head, in the format of this suffix."""

@@ -1,4 +1,4 @@
-"""A torch model behind the protocols of `bridge.protocols`."""
+"""Adapts a torch model to the protocols of `bridge.protocols`."""
 
 import contextlib
 import functools
@@ -21,12 +21,14 @@ from bridge.relevance import tracer
 from bridge.relevance.layers import find_layers, layer_cells, spatial_layer
 from bridge.relevance.rulebook import pools_by_attention
 
-# A transformer's tokens are about their own cell half way up. Two thirds up they decide the
-# class, and later the class token has gathered most of that.
+# Half way up a transformer, each token still describes its own cell. Two thirds up, the tokens
+# decide the class; later, the class token has gathered most of that information.
 _LOCAL_DEPTH, _DECIDING_DEPTH = 1 / 2, 2 / 3
 
 
 class _NumpyTrace:
+    """A `Trace` that converts a `TorchTrace`'s tensors to NumPy arrays."""
+
     def __init__(self, trace: tracer.TorchTrace):
         self._trace = trace
 
@@ -53,8 +55,10 @@ class _NumpyTrace:
 
 
 class _NumpyTracer:
-    def __init__(self, own: tracer.TorchTracer):
-        self._tracer = own
+    """A `Tracer` that wraps a `TorchTracer`, to take and return NumPy arrays."""
+
+    def __init__(self, torch_tracer: tracer.TorchTracer):
+        self._tracer = torch_tracer
 
     @contextlib.contextmanager
     def trace(
@@ -68,6 +72,8 @@ class _NumpyTracer:
 
 
 class TorchClassifier:
+    """A torch model as a `Classifier`, which takes and returns NumPy arrays."""
+
     def __init__(self, model: Any, checkpoint: str | None, preprocess: Any, choice: ModelChoice):
         self._model = split = SplitModel(model, checkpoint, preprocess, choice)
         self.preprocessing, self.head = split.preprocessing, split.head_arrays()
@@ -95,11 +101,13 @@ class TorchClassifier:
         return to_numpy(self._model.features(to_tensor(batch)))
 
     @functools.cached_property
-    def _averaged(self) -> Callable[[Tensor], FeaturesAndCells] | None:
+    def _averaged_cell_reader(self) -> Callable[[Tensor], FeaturesAndCells] | None:
+        """Returns a reader of the cells that the model averages, or `None` if there are none."""
         return find_cells(self._model)
 
     @functools.cached_property
-    def _inner(self) -> Callable[[Tensor], FeaturesAndCells] | None:
+    def _inner_cell_reader(self) -> Callable[[Tensor], FeaturesAndCells] | None:
+        """Returns a reader of an inner layer's cells, or `None` without a spatial layer."""
         with contextlib.suppress(ValueError):  # it has no spatial layer at all
             layer = spatial_layer(*self._example, _LOCAL_DEPTH)
             return functools.partial(layer_cells, self._model, layer)
@@ -107,10 +115,10 @@ class TorchClassifier:
 
     @property
     def averages_cells(self) -> bool:
-        return self._averaged is not None
+        return self._averaged_cell_reader is not None
 
     def cells(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        if (read := self._averaged or self._inner) is None:
+        if (read := self._averaged_cell_reader or self._inner_cell_reader) is None:
             return self.features(batch), None
         features, cells = read(to_tensor(batch))
         return to_numpy(features), to_numpy(cells)

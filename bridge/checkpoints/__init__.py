@@ -1,1 +1,1 @@
-"""Fine-tuned weights as training scripts save them: read, accounted for, and written back."""
+"""Reads fine-tuned weights from checkpoints, accounts for every tensor, and writes them back."""

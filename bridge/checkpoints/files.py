@@ -1,4 +1,4 @@
-"""A checkpoint file's contents. Nothing that a pickle names is imported or called."""
+"""Reads and rewrites checkpoint files. Nothing that a pickle names is imported or called."""
 
 import io
 import pickle
@@ -16,12 +16,12 @@ _SAVE_AS = "Save it with torch.save(model.state_dict(), path)."
 
 
 class Inert(dict):
-    """Stands in for any pickled object, whose items and attributes become its items."""
+    """A harmless stand-in for any pickled object, whose items and attributes become its items."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
     def __init__(self, *arguments: Any, **_: Any):
-        super().__init__(*(one for one in arguments[:1] if isinstance(one, dict)))
+        super().__init__(*(argument for argument in arguments[:1] if isinstance(argument, dict)))
 
     def __setstate__(self, state: Any) -> None:
         self.update(state if isinstance(state, dict) else {})
@@ -37,15 +37,16 @@ class Inert(dict):
             self.append(item)
 
 
-def _tensor(storage: Any, offset: int, size: tuple, stride: tuple, *_: Any) -> torch.Tensor:
+def _rebuilt_tensor(storage: Any, offset: int, size: tuple, stride: tuple, *_: Any) -> torch.Tensor:
+    """Rebuilds a pickled tensor as a view of its storage, in place of torch's own function."""
     return torch.empty(0, dtype=storage.dtype).set_(storage, offset, size, stride)
 
 
 _BUILDERS: dict[str, Callable] = {
     "collections.OrderedDict": OrderedDict,
     "__builtin__.set": set,
-    "torch._utils._rebuild_tensor": _tensor,
-    "torch._utils._rebuild_tensor_v2": _tensor,
+    "torch._utils._rebuild_tensor": _rebuilt_tensor,
+    "torch._utils._rebuild_tensor_v2": _rebuilt_tensor,
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
     "torch._utils._rebuild_parameter_with_state": lambda tensor, *_: tensor,
     "torch._tensor._rebuild_from_type_v2": lambda build, _, arguments, __: build(*arguments),
@@ -53,7 +54,7 @@ _BUILDERS: dict[str, Callable] = {
 
 
 class _Sealed:
-    """A function on which a pickle can set no attribute."""
+    """A wrapper of a function, on which a pickle can set no attribute."""
 
     def __init__(self, function: Callable):
         self._function = function
@@ -66,6 +67,8 @@ class _Sealed:
 
 
 class _Unpickler(pickle.Unpickler):
+    """An unpickler that builds tensors and plain containers, and makes other classes `Inert`."""
+
     def find_class(self, module: str, name: str) -> Any:
         build = _BUILDERS.get(f"{module}.{name}")
         return _Sealed(build) if build else Inert
@@ -80,26 +83,32 @@ _PICKLE = types.SimpleNamespace(
 
 
 class StoredTensor(NamedTuple):
+    """A tensor in a checkpoint, with the location of the state dict that holds it."""
+
     tensor: torch.Tensor
-    holder: str  # the start of its name that leads to its state dict
+    holder: str  # the prefix of its dotted name that locates its state dict
 
 
-def _own_state(module: Mapping, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The state dict of a module that was pickled whole."""
+def _module_state(module: Mapping, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields the names and tensors of the state dict of a module that was pickled whole."""
     unsaved = module.get("_non_persistent_buffers_set", ())
     for name, tensor in (module["_parameters"] | module["_buffers"]).items():
         if name not in unsaved:
             yield prefix + name, tensor
     for name, child in module["_modules"].items():
         if child is not None:
-            yield from _own_state(child, f"{prefix}{name}.")
+            yield from _module_state(child, f"{prefix}{name}.")
 
 
 def entries(value: Any, holder: str = "", above: tuple = ()) -> Iterator[tuple[str, str, Any]]:
-    """Everything within a value, however deep: the dotted name of its holder, its key, and it."""
+    """Yields every item nested in a value, however deep, as (holder, key, item).
+
+    The holder is the dotted name of the item's container. `above` has the ids of the containers
+    that have been entered, so that a cycle ends.
+    """
     items: Any = enumerate(value) if isinstance(value, list | tuple) else ()
     if isinstance(value, Mapping):
-        items = _own_state(value) if "_modules" in value else value.items()
+        items = _module_state(value) if "_modules" in value else value.items()
     for key, item in items:
         yield holder, str(key), item
         if isinstance(item, Mapping | list | tuple) and id(item) not in above:
@@ -107,6 +116,10 @@ def entries(value: Any, holder: str = "", above: tuple = ()) -> Iterator[tuple[s
 
 
 def _plain(value: Any) -> Any:
+    """Copies nested containers so that they can be saved again.
+
+    An `Inert` becomes a dict, or is dropped where it is a key. Other callables become `None`.
+    """
     if not isinstance(value, Mapping | list | tuple):
         return None if callable(value) else value
     if isinstance(value, Mapping):
@@ -119,7 +132,7 @@ def is_safetensors(name: str) -> bool:
 
 
 def state_bytes(state: Mapping[str, torch.Tensor], suffix: str, metadata: Any = None) -> bytes:
-    """As safetensors for that suffix, and otherwise as `torch.save` writes it."""
+    """Serialises a state dict: as safetensors for that suffix, and otherwise by `torch.save`."""
     if is_safetensors(suffix):
         separate = {name: tensor.contiguous().clone() for name, tensor in state.items()}
         return safetensors.torch.save(separate, metadata or {"format": "pt"})
@@ -129,19 +142,25 @@ def state_bytes(state: Mapping[str, torch.Tensor], suffix: str, metadata: Any = 
 
 
 class CheckpointFile:
-    """Its `tensors` go by their dotted paths, and may be changed in place before `content`."""
+    """A checkpoint file, read without running any code from it.
+
+    `tensors` has its tensors by their dotted paths. They may be changed in place before `content`
+    is called.
+    """
 
     def __init__(self, path: str):
         self.path, self.name = path, Path(path).name
         self._storages: list[torch.UntypedStorage] = []
-        self._records: list[str] = []  # of the archive, if it is one
+        self._records: list[str] = []  # the names in the zip archive, if the file is one
         self._metadata = None
         try:
             self.tree = self._read()
-            found = [entry for entry in entries(self.tree) if isinstance(entry[2], torch.Tensor)]
+            located = [entry for entry in entries(self.tree) if isinstance(entry[2], torch.Tensor)]
         except Exception as error:
             raise ValueError(f"{path} is damaged or not a checkpoint: {error}") from error
-        self.tensors = {holder + key: StoredTensor(tensor, holder) for holder, key, tensor in found}
+        self.tensors = {
+            holder + key: StoredTensor(tensor, holder) for holder, key, tensor in located
+        }
         if not self.tensors:
             raise ValueError(
                 f"{path} holds no plain tensors, and loading pickled objects could run code. "
@@ -149,33 +168,37 @@ class CheckpointFile:
             )
 
     def _read(self) -> Any:
+        """Returns the file's nested contents, and keeps what `content` needs to rewrite it."""
         if is_safetensors(self.path):
             with safetensors.safe_open(self.path, "pt") as file:
                 self._metadata = file.metadata()
                 return {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        # From memory, torch does not take it for a tar file that it would unpack.
+        # Given a path, torch could take the file for a tar archive and unpack it.
         content = io.BytesIO(Path(self.path).read_bytes())
         if content.read(2) == b"PK":
             self._records = [name.partition("/")[2] for name in zipfile.ZipFile(content).namelist()]
         if any(name.lower().startswith("constants.pkl") for name in self._records):
             raise ValueError(f"it is TorchScript, which holds code. {_SAVE_AS}")
 
-        def kept(storage: torch.UntypedStorage, _: str) -> torch.UntypedStorage:
+        def keep(storage: torch.UntypedStorage, _: str) -> torch.UntypedStorage:
             self._storages.append(storage)
             return storage
 
         content.seek(0)
-        return torch.load(content, kept, _PICKLE, weights_only=False)  # type: ignore[arg-type]
+        return torch.load(content, keep, _PICKLE, weights_only=False)  # type: ignore[arg-type]
 
     def content(self, suffix: str, holders: set[str]) -> bytes:
-        """The file with its tensors as they are now. In another format, only those of `holders`."""
+        """Returns the file's bytes, with its tensors as they are now.
+
+        If the file or `suffix` is safetensors, only the state dicts in `holders` are written.
+        """
         if is_safetensors(suffix) or is_safetensors(self.path):
             start = len(min(holders, key=len)) if len(holders) == 1 else 0
             state = {n[start:]: s.tensor for n, s in self.tensors.items() if s.holder in holders}
             return state_bytes(state, suffix, self._metadata)
         # torch numbers an archive's storages in the order in which it reads them.
         storages = {f"data/{number}": storage for number, storage in enumerate(self._storages)}
-        if not set(storages) <= set(self._records):  # it is older than that
+        if not set(storages) <= set(self._records):  # the format from before zip archives
             return state_bytes(_plain(self.tree), suffix)
         content = io.BytesIO()
         with zipfile.ZipFile(self.path) as old, zipfile.ZipFile(content, "w") as new:

@@ -1,4 +1,4 @@
-"""Putting a file's weights into a module."""
+"""Loads a checkpoint's weights into a module."""
 
 from torch import nn
 
@@ -11,26 +11,32 @@ def _refit_layers(module: nn.Module, weights: State) -> None:
         stored, biased = weights.get(f"{name}.weight"), f"{name}.bias" in weights
         if type(layer) not in (nn.Linear, nn.Conv2d) or stored is None:
             continue
-        own = layer.get_parameter("weight")
-        if stored.ndim != own.ndim or stored.shape == own.shape:
+        current = layer.get_parameter("weight")
+        if stored.ndim != current.ndim or stored.shape == current.shape:
             continue
         if isinstance(layer, nn.Linear):
             module.set_submodule(name, nn.Linear(layer.in_features, len(stored), biased))
         elif layer.kernel_size == (1, 1):
-            module.set_submodule(name, nn.Conv2d(own.shape[1], len(stored), 1, bias=biased))
+            module.set_submodule(name, nn.Conv2d(current.shape[1], len(stored), 1, bias=biased))
         elif layer.in_channels == 3 and layer.groups == 1:
             layer.in_channels = stored.shape[1]
-            layer.weight = nn.Parameter(own.new_empty(len(own), stored.shape[1], *own.shape[2:]))
+            layer.weight = nn.Parameter(
+                current.new_empty(len(current), stored.shape[1], *current.shape[2:])
+            )
 
 
 def load_weights(module: nn.Module, weights: Weights) -> list[str]:
-    """Returns the names of the module's tensors that the file lacks, which are set to zero."""
+    """Loads the weights into the module, and returns the names of the tensors that they lack.
+
+    Those tensors are set to zero. It raises if a shape does not fit, or if more tensors are missing
+    than present.
+    """
     used = weights.used()
     _refit_layers(module, used)
     expected = module.state_dict(keep_vars=True)
     loaded = {id(expected[name]) for name in used if name in expected}  # tied ones have two names
-    floats = [name for name, own in expected.items() if id(own) not in loaded]
-    absent = [n for n in floats if expected[n].is_floating_point() and not COMPUTED.search(n)]
+    unloaded = [name for name, tensor in expected.items() if id(tensor) not in loaded]
+    absent = [n for n in unloaded if expected[n].is_floating_point() and not COMPUTED.search(n)]
     problems = [
         f"{name} has shape {tuple(stored.shape)}, not {tuple(expected[name].shape)}"
         for name, stored in used.items()
@@ -45,5 +51,5 @@ def load_weights(module: nn.Module, weights: Weights) -> list[str]:
         )
     module.load_state_dict(used, strict=False)
     for name in absent:
-        expected[name].data.zero_()  # random ones would change its fingerprint
+        expected[name].data.zero_()  # random values would change the model's fingerprint
     return absent

@@ -1,4 +1,4 @@
-"""Which of a file's tensors are the model, and why each of the others may be left out."""
+"""Decides which of a file's tensors are the model, and why each of the others may be left out."""
 
 import re
 from collections import defaultdict
@@ -28,12 +28,13 @@ _ALIAS = "a second name for a tensor that is used"
 
 
 def listed(names: Iterable[str]) -> str:
+    """Joins the first three names for a message, and says how many more there are."""
     names = list(names)
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _unpruned(tensors: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
-    """Pruning stores a weight as its original and a mask."""
+    """Merges each pruned weight, stored as its original and a mask, into one tensor."""
     merged = dict(tensors)
     for name in (name.removesuffix("_orig") for name in tensors if name.endswith("_orig")):
         if f"{name}_mask" in merged:
@@ -42,10 +43,13 @@ def _unpruned(tensors: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
     return merged
 
 
-def _could_load(stored: torch.Tensor, own: torch.Tensor) -> bool:
-    """A layer may have other outputs, and the first convolution other colour channels."""
-    start = 2 if own.ndim == 4 and own.shape[1] == 3 else 1
-    return stored.ndim == own.ndim and stored.shape[start:] == own.shape[start:]
+def _could_load(stored: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Says whether a stored tensor has a shape that the model's layer can be refitted to.
+
+    A layer may have another number of outputs, and the first convolution of colour channels.
+    """
+    start = 2 if expected.ndim == 4 and expected.shape[1] == 3 else 1
+    return stored.ndim == expected.ndim and stored.shape[start:] == expected.shape[start:]
 
 
 class Weights:
@@ -64,11 +68,17 @@ class Weights:
         self.other_parts = [other.root or _TOP for other in others]
 
     def _fitting(self, copy: Copy) -> set[str]:
+        """Returns the model's names for which this copy has a tensor of a usable shape."""
         pairs = copy.names.items()
         return {a for a, b in pairs if _could_load(self._stored[b].tensor, self._expected[a])}
 
     def _whole_copies(self) -> list[Copy]:
-        """The likeliest first: one with nothing to spare, an averaged one, and no teacher."""
+        """Returns the copies that fit the most of the model's tensors, the likeliest first.
+
+        A copy that the user named is returned alone. Otherwise it prefers one with no unexplained
+        weights beside it, then one that is not a teacher, then an averaged one. It raises if the
+        copies are different models.
+        """
         offered = find_copies(self._expected, self._offered) or [Copy("", {})]
         most = max(len(self._fitting(copy)) for copy in offered)
         whole = [copy for copy in offered if len(self._fitting(copy)) == most]
@@ -87,22 +97,30 @@ class Weights:
         return whole
 
     def used(self) -> dict[str, torch.Tensor]:
-        """By the model's names."""
+        """Returns the chosen copy's tensors, by the model's names."""
         return {ours: self._stored[theirs].tensor for ours, theirs in self.copy.names.items()}
 
     def unplaced(self) -> dict[str, torch.Tensor]:
-        """Those below the copy's root that are neither used nor excused, by their names there."""
-        start, used = len(self.copy.root) + bool(self.copy.root), set(self.copy.names.values())
+        """Returns the unused tensors under the copy's root that have no reason to be left out.
+
+        Their names are relative to that root.
+        """
+        start = len(f"{self.copy.root}.") if self.copy.root else 0
+        used = set(self.copy.names.values())
         names = self._reasons(name for name in self._stored if name not in used)[""]
         return {name[start:]: self._stored[name].tensor for name in names if self.copy.holds(name)}
 
     def _lies_among_weights(self, name: str) -> bool:
+        """Says whether a tensor is named like a layer's, or shares the chosen copy's state dict."""
         first = next(iter(self.copy.names.values()), name)
         is_layer = name.endswith((".weight", ".bias", ".running_mean", ".running_var"))
         return is_layer or self._stored[name].holder == self._stored[first].holder
 
     def _reasons(self, names: Iterable[str]) -> dict[str, list[str]]:
-        """Why each may be left out. Those for which there is no reason go under the empty one."""
+        """Groups tensors' names by the reason why they may be left out.
+
+        Those for which there is no reason go under the empty string.
+        """
         used = self.used()
         memory = {(tensor.data_ptr(), tensor.shape) for tensor in used.values()}
         offered = set(self._offered)
@@ -134,11 +152,11 @@ class Weights:
         return reasons
 
     def left_out(self, translated: Iterable[str] = ()) -> dict[str, list[str]]:
-        """The unused tensors' names by reason. It raises if the model may need one of them.
+        """Returns the unused tensors' names by reason, or raises if the model may need one.
 
         `translated` are those of `unplaced` that a library has found a place for.
         """
-        root = self.copy.root and f"{self.copy.root}."
+        root = f"{self.copy.root}." if self.copy.root else ""
         used = {*self.copy.names.values(), *(root + name for name in translated)}
         reasons = self._reasons(name for name in self._stored if name not in used)
         if needed := reasons.pop("", None):
@@ -146,6 +164,7 @@ class Weights:
         return dict(reasons)
 
     def refusal(self, names: list[str]) -> str:
+        """Returns the error message for tensors that the architecture has no place for."""
         opening = f"{self.file.path} does not fit this architecture, which has no place for"
         if adapters := [name for name in names if _ADAPTER.search(name)]:
             return (
@@ -159,6 +178,7 @@ class Weights:
         return f"{opening} {listed(names)}. {advice}"
 
     def state_assumptions(self, left_out: Mapping[str, list[str]]) -> None:
+        """Notes as assumptions the chosen copy, the tensors left out, and any ignored wrapper."""
         name, root = self.file.name, self.copy.root or _TOP
         if self.other_parts:
             assume(
@@ -177,7 +197,7 @@ class Weights:
                 break
 
     def rewritten(self, changed: State, suffix: str) -> bytes:
-        """The file, with new values for some of the model's tensors."""
+        """Returns the file's bytes, with new values for some of the model's tensors."""
         tensors = self.file.tensors
         for ours, value in changed.items():
             name = self.copy.names[ours]

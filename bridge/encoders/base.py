@@ -1,4 +1,4 @@
-"""What every image-text encoder offers."""
+"""Defines the interface that every image-text encoder offers."""
 
 import abc
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ class Pooling(Protocol):
     """Embeds parts of an image without encoding it again."""
 
     def tokens(self, batch: torch.Tensor) -> torch.Tensor:
-        """(images, patches, width), from preprocessed images."""
+        """Encodes preprocessed images as patch tokens, (images, patches, width)."""
 
     def pool(self, tokens: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
         """Embeds regions of one image: `tokens` (patches, width), `weights` (regions, patches)."""
@@ -41,10 +41,12 @@ class Encoder(abc.ABC):
 
     @ordinary(False)
     def _run(self, step: Callable[[Any], torch.Tensor], inputs: Any) -> np.ndarray:
+        """Runs one encoding step at the chosen precision, and returns a NumPy array."""
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._reduced):
             return to_numpy(step(inputs))
 
     def inputs(self, photo: Image.Image) -> np.ndarray:
+        """Preprocesses a photo for this encoder."""
         return to_numpy(self.preprocess(photo))
 
     def embed_images(self, batch: np.ndarray) -> np.ndarray:
@@ -54,21 +56,27 @@ class Encoder(abc.ABC):
         return self._run(self.texts, texts)
 
     def image_tokens(self, batch: np.ndarray) -> np.ndarray:
+        """Encodes preprocessed images as (images, patches, width), for `embed_regions`."""
         assert self.pooling is not None
         return self._run(self.pooling.tokens, to_tensor(batch))
 
     @ordinary(False)
     def embed_regions(self, tokens: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Embeds regions of one image: `tokens` (patches, width), `weights` (regions, patches)."""
         assert self.pooling is not None
         return to_numpy(self.pooling.pool(to_tensor(tokens), to_tensor(weights)))
 
     def weights(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Yields the name and the raw bytes of each of the model's tensors."""
         return weight_bytes(self.module)
 
     @ordinary(False)
     def behaviour(self, inputs: np.ndarray, text: str) -> tuple[list[np.ndarray], list[Any]]:
-        """One file of weights can load into several architectures. These tell them apart: exact
-        outputs for a photo and a text, and what might differ by less than their rounding.
+        """Returns what tells apart the architectures that one file of weights can load into.
+
+        The first list has the full-precision embeddings of a photo and a text. The second has what
+        might change those by less than their rounding: the kinds of activation, the text's tokens
+        and the vocabulary.
         """
         outputs = self.images(to_tensor(inputs[None])), self.texts([text])
         kinds = {type(layer).__name__ for layer in self.module.modules()}
@@ -78,16 +86,16 @@ class Encoder(abc.ABC):
 
     @abc.abstractmethod
     def images(self, batch: torch.Tensor) -> torch.Tensor:
-        """(images, width), from preprocessed images."""
+        """Embeds preprocessed images, as (images, width)."""
 
     @abc.abstractmethod
     def texts(self, texts: Sequence[str]) -> torch.Tensor:
-        """(texts, width)."""
+        """Embeds texts, as (texts, width)."""
 
     @abc.abstractmethod
     def tokenize(self, texts: Sequence[str]) -> torch.Tensor:
-        """(texts, positions) token ids."""
+        """Returns the texts' token ids, as (texts, positions)."""
 
     @abc.abstractmethod
     def vocabulary(self) -> dict[str, int]:
-        """The tokenizer's ids by token."""
+        """Returns the tokenizer's ids by token."""

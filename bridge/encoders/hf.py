@@ -1,4 +1,4 @@
-"""`hf:NAME_OR_FOLDER`: SigLIP and CLIP through transformers."""
+"""Loads the encoders named `hf:NAME_OR_FOLDER`: SigLIP and CLIP, through transformers."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,6 +12,8 @@ from bridge.models.hub import from_hub, image_processor
 
 
 class TransformersEncoder(Encoder):
+    """A SigLIP or CLIP model from transformers. Only SigLIP has a `pooling` for regions."""
+
     def __init__(self, name: str):
         from transformers import AutoModel, AutoTokenizer
 
@@ -33,6 +35,7 @@ class TransformersEncoder(Encoder):
             self.pooling = TokenPooling(self.module.vision_model, self._tower_output)
 
     def _tower_output(self, batch: torch.Tensor) -> Any:
+        """Runs SigLIP's vision tower, first cutting the images into patches if it is NaFlex."""
         batch, tower = batch.to(self.device), self.module.vision_model
         if not self._is_flexible:
             return tower(pixel_values=batch)
@@ -48,6 +51,7 @@ class TransformersEncoder(Encoder):
         return _pooled(self.module.get_image_features(pixel_values=batch.to(self.device)))
 
     def _tokens(self, texts: Sequence[str]) -> Any:
+        """Tokenises texts, padded or truncated to the model's full length."""
         # SigLIP was trained on lower case, and reads the last position of the full padding.
         given = [text.lower() if self._is_siglip else text for text in texts]
         positions = self.module.config.text_config.max_position_embeddings
@@ -74,7 +78,7 @@ class TokenPooling:
         self.tower, self._run, self.device = tower, run, next(tower.parameters()).device
 
     def tokens(self, batch: torch.Tensor) -> torch.Tensor:
-        """(images, patches, width): what the attention-pooling head reads."""
+        """Returns what the attention-pooling head reads, as (images, patches, width)."""
         return self._run(batch).last_hidden_state
 
     def pool(self, tokens: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
@@ -88,14 +92,17 @@ class TokenPooling:
 
 
 def _patches_first(_: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The same tokens, laid out in memory as torch's attention reads them. With frozen weights it
-    would otherwise multiply each patch apart, which adds a quarter or more to a pass on a CPU.
+    """Lays the pooling head's tokens out in memory as torch's attention reads them.
+
+    This forward pre-hook changes no value. With frozen weights, attention would otherwise multiply
+    each patch separately, which adds a quarter or more to a pass on a CPU.
     """
     tokens, *others = inputs
     return tokens.transpose(0, 1).contiguous().transpose(0, 1), *others
 
 
 def _pooled(output: Any) -> torch.Tensor:
+    """Returns the embedding from transformers' output, which is a tensor or holds one."""
     return output if isinstance(output, torch.Tensor) else output.pooler_output
 
 

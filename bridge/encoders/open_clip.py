@@ -1,4 +1,4 @@
-"""`open_clip:ARCHITECTURE:WEIGHTS`."""
+"""Loads the encoders named `open_clip:ARCHITECTURE:WEIGHTS`."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,8 @@ from bridge.models.clip import load_clip
 
 
 class OpenClipEncoder(Encoder):
+    """An image-text model from open_clip."""
+
     def __init__(self, name: str):
         module, preprocess, self._tokenizer = load_clip(name)
         super().__init__(module, preprocess)

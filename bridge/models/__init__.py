@@ -1,1 +1,1 @@
-"""Torch classifiers: building them, and splitting them into features and a head."""
+"""Builds torch classifiers, and splits them into features and a head."""

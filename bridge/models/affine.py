@@ -1,7 +1,8 @@
-"""Heads that are no single layer: convolutions, averages, temperatures, adapters, zero-shot CLIP.
+"""Finds A and b for a head that is not a single linear layer.
 
-The model is cut at the inputs of its last few products with weights. If what follows the cuts is
-affine, its value at zero is b and its Jacobian is A.
+Such heads have convolutions, averages, temperatures or adapters, or are zero-shot CLIP. The model
+is cut at the inputs of its last few products with weights. If what follows the cuts is affine, its
+value at zero is b and its Jacobian is A.
 """
 
 from collections.abc import Callable, Collection
@@ -19,20 +20,20 @@ _MOST_FEATURES = 16_384
 
 
 class _Cut(NamedTuple):
-    """The operand of a product that depends on the image."""
+    """A place to cut the model: the operand of a product that depends on the image."""
 
     call: int  # the product's number in the forward pass
     position: int  # among its arguments
     axis: int  # of its channels
 
     def arranged(self, tensor: Tensor) -> Tensor:
-        """As (images, places, channels)."""
+        """Reshapes a tensor with this operand's layout to (images, places, channels)."""
         tensor = torch.atleast_2d(tensor).movedim(self.axis, -1)
         return tensor.reshape(len(tensor), -1, tensor.shape[-1])
 
 
 class _Block(NamedTuple):
-    """Some of the features, and the model's own tensors that weigh them."""
+    """The columns of A for one cut's features, and the model's own tensors behind them."""
 
     cut: _Cut
     pooled: bool  # every place is weighed alike, so their mean will do
@@ -41,7 +42,7 @@ class _Block(NamedTuple):
 
 
 def _on_products(see: Callable[[int, str, list], None]) -> Interceptor:
-    """Shows `see` each product's number, name and arguments."""
+    """Returns an interceptor that calls `see` with each product's number, name and arguments."""
     count = 0
 
     def visit(name: str, function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -55,13 +56,18 @@ def _on_products(see: Callable[[int, str, list], None]) -> Interceptor:
 
 
 def _possible_cuts(forward: Forward, sample: Tensor) -> list[_Cut]:
-    """Of the products in which exactly one operand changes with the image."""
+    """Returns a cut for each product in which exactly one operand changes with the image."""
     sizes: dict[_Cut, set[float]] = {}
 
     def measure(call: int, name: str, args: list) -> None:
         for position, operand in enumerate(args):
             if isinstance(operand, Tensor):
-                axis = 1 if "conv" in name else -2 if position == 1 and name != "einsum" else -1
+                if "conv" in name:
+                    axis = 1
+                elif position == 1 and name != "einsum":  # the right factor of a matrix product
+                    axis = -2
+                else:
+                    axis = -1
                 sizes.setdefault(_Cut(call, position, axis), set()).add(float(operand.abs().sum()))
 
     for batch in (sample.clone(), -0.5 * sample):
@@ -83,6 +89,7 @@ class _ZeroedPass:
         self.skipped_relu = False
 
     def _product(self, cut: _Cut, function: Callable, args: list, kwargs: dict[str, Any]) -> Tensor:
+        """Computes a product with differentiable zeros in place of the operand at the cut."""
         operand = args[cut.position]
         # An adapter reads the same features as the layer beside it.
         first = next((c for c, seen in self._operands.items() if torch.equal(seen, operand)), cut)
@@ -95,8 +102,15 @@ class _ZeroedPass:
         return result.clone()
 
     def _see(self, name: str, function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
-        self._count += name in _PRODUCTS
-        cut = self._cuts.get(self._count) if name in _PRODUCTS else None
+        """Runs one torch call with gradients, putting zeros in if it is at a cut.
+
+        With `skip_relu`, a ReLU after a cut is skipped. The input of a softmax or sigmoid is kept,
+        so that `logits` can return it.
+        """
+        cut = None
+        if name in _PRODUCTS:
+            self._count += 1
+            cut = self._cuts.get(self._count)
         with recording():
             if cut is not None and not args[cut.position].requires_grad:
                 return self._product(cut, function, list(args), kwargs)
@@ -109,6 +123,7 @@ class _ZeroedPass:
         return result
 
     def logits(self, forward: Forward, sample: Tensor) -> Tensor:
+        """Runs the pass, and returns the logits from before any final softmax or sigmoid."""
         with Interceptor(self._see):
             scores = forward(sample.clone())
         _, logits = self._before_link.get(scores.data_ptr(), (None, scores))
@@ -117,24 +132,32 @@ class _ZeroedPass:
 
 
 def _slopes(score: Tensor, of: Tensor) -> Tensor:
+    """Returns the gradient of `score` by a tensor, which is zero if it does not depend on it."""
     return torch.autograd.grad(score, of, retain_graph=True, materialize_grads=True)[0]
 
 
-def _block(cut: _Cut, trial: _ZeroedPass, logits: Tensor, names: dict[int, str]) -> _Block:
-    rows = torch.stack([cut.arranged(_slopes(logit, trial.zeros[cut]))[0] for logit in logits])
+def _block(cut: _Cut, zeroed: _ZeroedPass, logits: Tensor, names: dict[int, str]) -> _Block:
+    """Computes one cut's columns of A as the logits' Jacobian, and finds the weights behind them.
+
+    `names` has the state dict's names by their tensors' addresses in memory.
+    """
+    rows = torch.stack([cut.arranged(_slopes(logit, zeroed.zeros[cut]))[0] for logit in logits])
     pooled = torch.allclose(rows, rows[:, :1], atol=1e-6 * float(rows.abs().max()))
     weight = rows.sum(dim=1) if pooled else rows.flatten(1)
-    for args, result in trial.products[cut]:
-        own = [a for a in args if isinstance(a, Tensor) and a.data_ptr() in names]
-        if own and own[0].numel() == weight.numel():
+    for args, result in zeroed.products[cut]:
+        stored = [a for a in args if isinstance(a, Tensor) and a.data_ptr() in names]
+        if stored and stored[0].numel() == weight.numel():
             scale = cut.arranged(_slopes(logits.sum(), result))[0].sum(dim=0)
-            source = Source(weight.shape[1], [names[a.data_ptr()] for a in own], scale)
+            source = Source(weight.shape[1], [names[a.data_ptr()] for a in stored], scale)
             return _Block(cut, pooled, weight, source)
     return _Block(cut, pooled, weight, Source(weight.shape[1], [], torch.ones(())))
 
 
 class AffineHead(LastLayer):
-    """With `rectified`, as in SqueezeNet, what a last ReLU adds to each logit is a feature too."""
+    """A head that is affine in the operands at one or more cuts.
+
+    With `rectified`, as in SqueezeNet, what a last ReLU adds to each logit is a feature too.
+    """
 
     def __init__(self, blocks: list[_Block], bias: Tensor, rectified: bool):
         self._blocks, self._rectified, self.bias = blocks, rectified, bias
@@ -166,16 +189,21 @@ class AffineHead(LastLayer):
 
 @torch.enable_grad()
 def find_affine_head(module: nn.Module, forward: Forward, sample: Tensor) -> LastLayer | None:
+    """Finds the fewest last products after which the model is affine, and returns that head.
+
+    As a last resort it allows a ReLU after the last product. It returns `None` if no head
+    reproduces the model's scores.
+    """
     cuts = _possible_cuts(forward, sample)
     names = {value.data_ptr(): name for name, value in module.state_dict().items()}
     attempts = [(cuts[-depth:], False) for depth in range(1, min(len(cuts), _DEEPEST) + 1)]
     for chosen, rectified in [*attempts, (cuts[-1:], True)]:
-        trial = _ZeroedPass(chosen, rectified)
-        logits = trial.logits(forward, sample)
+        zeroed = _ZeroedPass(chosen, rectified)
+        logits = zeroed.logits(forward, sample)
         cut_off = logits.requires_grad and torch.allclose(logits[0], logits[1], atol=1e-6)
-        if not cut_off or rectified != trial.skipped_relu:
+        if not cut_off or rectified != zeroed.skipped_relu:
             continue
-        blocks = [_block(cut, trial, logits[0], names) for cut in trial.zeros]
+        blocks = [_block(cut, zeroed, logits[0], names) for cut in zeroed.zeros]
         head = AffineHead(blocks, logits[0].detach(), rectified)
         if head.weight.shape[1] <= _MOST_FEATURES and head.link(
             *head.read(forward, sample.clone())

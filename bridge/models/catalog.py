@@ -1,4 +1,4 @@
-"""Building a classifier from its name, with its own preprocessing and class names."""
+"""Builds a classifier from its name, with its own preprocessing and class names."""
 
 import copy
 import dataclasses
@@ -36,6 +36,8 @@ class Tuning(NamedTuple):
 
 @dataclasses.dataclass
 class Built:
+    """A module that has been built, with its preprocessing, class names and source of weights."""
+
     module: nn.Module
     inputs: ModelInputs | None = None
     labels: list[str] | None = None
@@ -45,6 +47,10 @@ class Built:
     account: Account = dataclasses.field(default_factory=Account)
 
     def account_for(self, weights: Weights, translated: list[str]) -> None:
+        """Records which of a checkpoint's tensors were used and left out, and its class names.
+
+        `translated` are the tensors that a library has found a place for under other names.
+        """
         left_out = weights.left_out(translated)
         weights.state_assumptions(left_out)
         self.original, self.labels = weights.file.path, recorded_classes(weights.file)
@@ -59,6 +65,7 @@ class Built:
 
 
 def _with_checkpoint(built: Built, tuning: Tuning | None) -> Built:
+    """Loads the checkpoint, if there is one, into the built module."""
     if tuning is not None:
         weights = Weights(tuning.file, built.module.float().state_dict(), tuning.choice.weights)
         built.absent = load_weights(built.module, weights)
@@ -67,6 +74,7 @@ def _with_checkpoint(built: Built, tuning: Tuning | None) -> Built:
 
 
 def _timm(name: str, tuning: Tuning | None) -> Built:
+    """Builds a timm model, with the checkpoint's weights or else its pretrained ones."""
     import timm
 
     if ":" not in name and not timm.is_model(name):
@@ -80,6 +88,7 @@ def _timm(name: str, tuning: Tuning | None) -> Built:
 
 
 def _torchvision(name: str, tuning: Tuning | None) -> Built:
+    """Builds a torchvision model from "ARCHITECTURE[.WEIGHTS]", with its preprocessing."""
     from torchvision import models
 
     architecture, _, tag = name.partition(".")
@@ -94,11 +103,13 @@ def _torchvision(name: str, tuning: Tuning | None) -> Built:
         options = {"transform_input": not from_scratch, "init_weights": False}
     elif tuning and architecture.startswith("vit_"):
         options = {"image_size": weights.meta["min_size"][0]}
-    own = weights.transforms()
-    side, mode = own.crop_size[0], own.interpolation.value
-    recipe = Recipe((side, side), side / own.resize_size[0], "center", mode, own.mean, own.std)
+    transform = weights.transforms()
+    side, mode = transform.crop_size[0], transform.interpolation.value
+    recipe = Recipe(
+        (side, side), side / transform.resize_size[0], "center", mode, transform.mean, transform.std
+    )
     module = models.get_model(architecture, **options)
-    built = _with_checkpoint(Built(module, ModelInputs(own, "torchvision's", recipe)), tuning)
+    built = _with_checkpoint(Built(module, ModelInputs(transform, "torchvision's", recipe)), tuning)
     if tuning and options.get("transform_input") and not tag:
         built.account.variants.append({"from_scratch": True})
         assume(
@@ -109,6 +120,7 @@ def _torchvision(name: str, tuning: Tuning | None) -> Built:
 
 
 def _check_loaded(source: str, report: dict[str, Any]) -> None:
+    """Raises if transformers' loading report lists a weight as missing or of the wrong shape."""
     if untrained := sorted(report["missing_keys"]) + sorted(report["mismatched_keys"]):
         raise ValueError(
             f"{source} has no trained weights that fit {untrained[0]}, "
@@ -117,6 +129,7 @@ def _check_loaded(source: str, report: dict[str, Any]) -> None:
 
 
 def _hugging_face(name: str, tuning: Tuning | None) -> Built:
+    """Builds a transformers image classifier, and checks that no weight is missing or spare."""
     from transformers import AutoModelForImageClassification
     from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
@@ -142,7 +155,10 @@ def _hugging_face(name: str, tuning: Tuning | None) -> Built:
 
 
 def _hugging_face_tuned(base: Any, tuning: Tuning) -> Built:
-    """transformers renames weights between releases, and only `from_pretrained` translates them."""
+    """Builds a model of the same architecture as `base`, with a checkpoint's weights.
+
+    transformers renames weights between releases, and only `from_pretrained` translates them.
+    """
     weights = Weights(tuning.file, base.state_dict(), tuning.choice.weights)
     used, unplaced = weights.used(), weights.unplaced()
     head = [name for name, layer in base.named_modules() if isinstance(layer, nn.Linear)][-1]
@@ -163,7 +179,7 @@ def _hugging_face_tuned(base: Any, tuning: Tuning) -> Built:
 
 
 def _image_tower(name: str, tuning: Tuning | None, classes: Sequence[str] | None) -> Built:
-    """By default it tells ImageNet's classes apart."""
+    """Builds a zero-shot classifier from an open_clip model, by default of ImageNet's classes."""
     clip, preprocess, tokenizer = load_clip(name)
     labels = list(classes or (names[0] for names in class_aliases(None, 1000)))
     built = Built(ZeroShot(clip, tokenizer, labels), ModelInputs(preprocess, "open_clip's"), labels)
@@ -171,6 +187,7 @@ def _image_tower(name: str, tuning: Tuning | None, classes: Sequence[str] | None
 
 
 def _factory(name: str, tuning: Tuning | None) -> Built:
+    """Imports "MODULE:FACTORY", and builds the model that it gives."""
     # Installed commands do not search the current folder, where a user's model file usually is.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
@@ -182,6 +199,10 @@ def _factory(name: str, tuning: Tuning | None) -> Built:
 
 
 def _made(factory: Any, tuning: Tuning | None) -> Built:
+    """Builds a private copy of a module, or of what a factory function returns.
+
+    Either may be a pair of the module and its preprocessing.
+    """
     made = factory() if callable(factory) and not isinstance(factory, nn.Module) else factory
     module, preprocess = made if isinstance(made, tuple) else (made, None)
     if not isinstance(module, nn.Module):
@@ -192,6 +213,7 @@ def _made(factory: Any, tuning: Tuning | None) -> Built:
 
 
 def _own_labels(module: Any) -> list[str] | None:
+    """Returns the class names in a transformers or timm model's configuration, if it has any."""
     if labels := getattr(getattr(module, "config", None), "id2label", None):
         names = [str(labels[output]) for output in sorted(labels)]
         return None if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
@@ -209,7 +231,7 @@ _BUILDERS: dict[str, Callable[[str, Tuning | None], Built]] = {
 def build(
     model: Any, checkpoint: str | None, preprocess: Preprocess | None, choice: ModelChoice
 ) -> Built:
-    """A private float32 copy in evaluation mode, from a name, a module or a factory."""
+    """Builds a private float32 copy in evaluation mode, from a name, a module or a factory."""
     tuning = Tuning(CheckpointFile(checkpoint), choice) if checkpoint else None
     if isinstance(model, str):
         source, _, name = model.partition(":")
@@ -231,7 +253,7 @@ def build(
 
 
 def class_aliases(labels: list[str] | None, classes: int) -> list[list[str]]:
-    """Every name of every class. A thousand unnamed outputs are taken to be ImageNet's."""
+    """Returns every name of every class. A thousand unnamed outputs are taken to be ImageNet's."""
     given = labels if labels is not None and len(labels) == classes else None
     if classes == 1000 and (given is None or given[0].startswith(("tench", "n01440764"))):
         from timm.data import ImageNetInfo

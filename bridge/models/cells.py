@@ -1,4 +1,4 @@
-"""A classifier's features in each cell of the photo, for models that average a spatial map."""
+"""Reads a classifier's features in each cell of the photo, if it averages a spatial map."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,7 +14,10 @@ _POOLS = {"adaptive_avg_pool1d", "adaptive_avg_pool2d", "avg_pool2d", "mean"}
 
 
 def token_grid(tokens: int, image: Sequence[int]) -> tuple[int, int]:
-    """The rows and columns of a transformer's patches; the tokens left over have no place."""
+    """Returns the rows and columns of a transformer's patches, for an image of this size.
+
+    Tokens that are left over, such as a class token, have no place in the grid.
+    """
     fitting = []
     for patch in range(1, min(image) + 1):
         for rounded in (math.floor, math.ceil):
@@ -25,7 +28,10 @@ def token_grid(tokens: int, image: Sequence[int]) -> tuple[int, int]:
 
 
 def _as_map(inputs: Tensor, pooled: Tensor, image: Sequence[int]) -> Tensor | None:
-    """`inputs` as (images, rows, columns, channels), if `pooled` is their mean over cells."""
+    """Returns `inputs` as (images, rows, columns, channels), if `pooled` is their spatial mean.
+
+    Otherwise, or if there is only one cell, it returns `None`.
+    """
     if inputs.ndim not in (3, 4) or pooled.ndim < 2 or len(inputs) != len(pooled):
         return None
     means = pooled.reshape(len(pooled), -1)
@@ -43,7 +49,10 @@ def _as_map(inputs: Tensor, pooled: Tensor, image: Sequence[int]) -> Tensor | No
 
 
 def _on_pools(see: Callable[[int, Tensor, Tensor], Tensor]) -> Interceptor:
-    """Shows `see` each averaging call: its number, its input, and an output that it may replace."""
+    """Returns an interceptor that calls `see` with each average's number, input and output.
+
+    What `see` returns replaces the output.
+    """
     count = 0
 
     def visit(name: str, function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -58,12 +67,17 @@ def _on_pools(see: Callable[[int, Tensor, Tensor], Tensor]) -> Interceptor:
 
 
 class FeaturesAndCells(NamedTuple):
+    """A batch's features, and a vector for each cell of each photo."""
+
     features: Tensor  # (images, features)
-    cells: Tensor  # (images, rows, columns, features), whose mean over cells is `features`
+    cells: Tensor  # (images, rows, columns, width); from a `CellReader`, they average to `features`
 
 
 class CellReader:
-    """Where layers follow the average, as in ConvNeXt, they are linearised at the photo's own."""
+    """Reads a batch's features, and the features of each cell that the model averages.
+
+    Where layers follow the average, as in ConvNeXt, they are linearised at the photo's own average.
+    """
 
     def __init__(self, classifier: SplitModel, call: int):
         self._classifier, self._call = classifier, call
@@ -100,15 +114,21 @@ class CellReader:
 
 @ordinary(False)
 def find_cells(classifier: SplitModel) -> CellReader | None:
-    """`None` unless the features are a function of one spatial average, and of nothing else."""
+    """Finds the spatial average that gives the features, and returns a reader of its cells.
+
+    It returns `None` unless the features are a function of one spatial average, and of nothing
+    else.
+    """
     sample, spatial = classifier.sample, []
 
     def note(call: int, inputs: Tensor, pooled: Tensor) -> Tensor:
+        """Records the number of each call that averages a spatial map."""
         if _as_map(inputs, pooled, sample.shape[2:]) is not None:
             spatial.append(call)
         return pooled
 
     def swap(call: int, _: Tensor, pooled: Tensor) -> Tensor:
+        """Swaps the images' last spatial averages, to test whether the features swap too."""
         return pooled.flip(0) if call == spatial[-1] else pooled
 
     with _on_pools(note):

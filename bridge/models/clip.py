@@ -1,4 +1,4 @@
-"""open_clip's models, and their image towers as classifiers."""
+"""Loads open_clip's models, and turns their image towers into zero-shot classifiers."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ _TEXTS_AT_ONCE = 64
 
 
 def load_clip(name: str) -> tuple[Any, Any, Any]:
-    """The model, its preprocessing and its tokenizer."""
+    """Loads an open_clip model, and returns it with its preprocessing and its tokenizer."""
     import open_clip
 
     hosted = name.startswith(("hf-hub:", "local-dir:"))
@@ -51,7 +51,7 @@ class ZeroShot(nn.Module):
     def __init__(self, clip: Any, tokenizer: Any, names: Sequence[str]):
         super().__init__()
         prompts = batched([_PROMPT.format(name) for name in names], _TEXTS_AT_ONCE)
-        texts = torch.cat([clip.encode_text(tokenizer(list(some))) for some in prompts])
+        texts = torch.cat([clip.encode_text(tokenizer(list(chunk))) for chunk in prompts])
         self.visual = clip.visual
         self.head = nn.Linear(texts.shape[1], len(texts))
         self.head.weight.data = clip.logit_scale.exp() * nn.functional.normalize(texts)

@@ -1,4 +1,4 @@
-"""Running a user's model the same way whatever modes its caller, or its own code, have set."""
+"""Runs a user's model the same way whatever modes its caller, or its own code, have set."""
 
 import contextlib
 import copy
@@ -24,13 +24,17 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
 
 
 def weight_bytes(module: nn.Module) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields the name and the raw bytes of each tensor in the module's state dict."""
     for name, value in module.state_dict().items():
         if isinstance(value, Tensor):
             yield name, value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
 
 
 class Interceptor(TorchFunctionMode):
-    """While active, hands `see` each torch call: its bare name, the function and its arguments."""
+    """A context in which `see` runs each torch call on tensors, and returns its result.
+
+    `see` gets the call's name without outer underscores, the function and its arguments.
+    """
 
     def __init__(self, see: Callable[[str, Callable, tuple, dict[str, Any]], Any]):
         super().__init__()
@@ -40,13 +44,14 @@ class Interceptor(TorchFunctionMode):
         self, func: Callable, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = getattr(func, "__name__", "get").strip("_"), kwargs or {}
-        # Reading an attribute and switching a mode are no operations.
+        # Reading an attribute or switching a mode computes nothing, so `see` is not asked.
         if name == "get" or next(tensors_in([args, list(kwargs.values())]), None) is None:
             return func(*args, **kwargs)
         return self._see(name, func, args, kwargs)
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
+    """Yields the tensors in a value, looking inside nested lists and tuples."""
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, tuple | list):
@@ -63,14 +68,17 @@ def _without_autocast() -> Iterator[None]:
 
 
 def _switch(stack: contextlib.ExitStack, backend: Any, name: str, value: Any) -> None:
+    """Sets an attribute of a torch back end until the stack closes."""
     stack.callback(setattr, backend, name, getattr(backend, name))
     setattr(backend, name, value)
 
 
 @contextlib.contextmanager
 def _full_float32() -> Iterator[None]:
-    """TF32 moves a logit's third digit. torch has two sets of switches, and insists that the older
-    agree with the newer, which it also sets.
+    """Turns off reduced float32 precision, such as TF32, while the context lasts.
+
+    TF32 moves a logit's third digit. torch has two sets of switches, and insists that the older
+    agree with the newer. Setting the older also sets the newer.
     """
     cuda, cudnn, cpu = (getattr(torch.backends, name) for name in ("cuda", "cudnn", "mkldnn"))
     newer = cuda.matmul, cudnn.conv, cudnn.rnn, cpu.matmul, cpu.conv, cpu.rnn
@@ -96,7 +104,10 @@ def _full_float32() -> Iterator[None]:
 
 @contextlib.contextmanager
 def ordinary(gradients: bool) -> Iterator[None]:
-    """Out of inference mode and autocast, and in full float32. The caller's modes come back."""
+    """Runs torch in full float32, outside inference mode and autocast, with gradients on or off.
+
+    The caller's modes are restored afterwards.
+    """
     with (
         _full_float32(),
         torch.inference_mode(False),
@@ -107,7 +118,7 @@ def ordinary(gradients: bool) -> Iterator[None]:
 
 
 def place(module: nn.Module, device: torch.device | str) -> None:
-    """In float32, along with the tensors that it holds as plain attributes."""
+    """Moves a module to a device in float32, with the tensors that it holds as plain attributes."""
 
     def placed(value: Any) -> Any:
         if isinstance(value, Tensor):
@@ -121,7 +132,10 @@ def place(module: nn.Module, device: torch.device | str) -> None:
 
 
 def kept(tensor: Tensor) -> Callable[[], Tensor]:
-    """Holds a tensor for a backward pass, which fails if it has been overwritten since."""
+    """Holds a tensor for a backward pass, and returns a function that fetches it.
+
+    That function raises if the tensor has been overwritten since.
+    """
     held, version = tensor.detach(), tensor._version
 
     def fetch() -> Tensor:
@@ -140,6 +154,10 @@ def recording() -> Iterator[None]:
 
 
 def _leniently(name: str, function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
+    """Runs one torch call without autocast, undoing a cast to half precision.
+
+    It also restores the batch axis if a bare `squeeze` removes it from a batch of one.
+    """
     with _without_autocast():
         result = function(*args, **kwargs)
     if name in ("half", "bfloat16", "to", "type") and getattr(result, "dtype", None) in _HALVES:
@@ -150,24 +168,30 @@ def _leniently(name: str, function: Callable, args: tuple, kwargs: dict[str, Any
 
 
 def make_lenient(module: nn.Module) -> None:
-    """From now on its forward pass stays in float32, and a bare `squeeze` spares a batch of one."""
+    """Patches a module to stay in float32, and to keep a batch of one through a bare `squeeze`."""
 
-    def forward(own: Callable, batch: Tensor) -> Any:
+    def forward(original: Callable, batch: Tensor) -> Any:
         with Interceptor(_leniently):
-            return own(batch)
+            return original(batch)
 
     module.forward = functools.partial(forward, module.forward)
 
 
 def _detaching(name: str, function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
-    """Pruning, weight norms and stored activations leave tensors that torch will not copy."""
+    """Runs one torch call, but deep-copies a tensor that is not a leaf by detaching it.
+
+    Pruning, weight norms and stored activations leave such tensors, which torch will not copy.
+    """
     if name == "deepcopy" and not args[0].is_leaf:
         return args[0].detach().clone()
     return function(*args, **kwargs)
 
 
 def _uncopyable(module: nn.Module) -> dict[int, Any]:
-    """Attributes such as locks, open files and loggers, which a copy has to share."""
+    """Returns a `deepcopy` memo of the attributes that a copy has to share with the module.
+
+    These are attributes that cannot be copied, such as locks, open files and loggers.
+    """
     shared: dict[int, Any] = {}
     parts = {id(part): part for part in module.modules()}
     for part in hookable(module).values():
@@ -181,7 +205,10 @@ def _uncopyable(module: nn.Module) -> dict[int, Any]:
 
 
 def own_copy(module: nn.Module) -> nn.Module:
-    """Without what serves only training: wrappers, compilation, checkpointing, backward hooks."""
+    """Returns a deep copy of a module in evaluation mode, without what serves only training.
+
+    That is parallel wrappers, compilation, activation checkpointing and backward hooks.
+    """
     while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = module.module
     if isinstance(module, torch.jit.ScriptModule):
@@ -211,6 +238,6 @@ def own_copy(module: nn.Module) -> nn.Module:
 
 
 def hookable(model: nn.Module) -> dict[str, nn.Module]:
-    """Its modules by name, but for TorchScript's."""
+    """Returns a model's modules by name, except TorchScript's, which take no hooks."""
     parts = model.named_modules()
     return {name: part for name, part in parts if not isinstance(part, torch.jit.ScriptModule)}

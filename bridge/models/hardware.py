@@ -1,4 +1,4 @@
-"""Where models run, and how exactly the encoder does. Importing this needs no torch."""
+"""Chooses the models' device and the encoder's precision. Importing this needs no torch."""
 
 import dataclasses
 import os
@@ -15,6 +15,8 @@ _WORTH_REDUCING = 10_000_000  # weights
 
 @dataclasses.dataclass
 class _Hardware:
+    """The device and the precision that the user has chosen."""
+
     device: str = "auto"
     precision: str = "auto"
 
@@ -23,7 +25,10 @@ _CHOSEN = _Hardware()
 
 
 def use_hardware(device: str | None, precision: str | None) -> None:
-    """For every model that this process loads from now on. `None` keeps a choice."""
+    """Sets the device and precision for every model that this process loads from now on.
+
+    `None` keeps the current choice.
+    """
     if device is not None and not re.fullmatch(r"auto|cpu|mps|(cuda|xpu)(:\d+)?", device):
         raise ValueError(f"device must be auto, cpu, cuda, cuda:N, mps or xpu, not {device!r}.")
     if precision not in (None, *PRECISIONS):
@@ -32,24 +37,27 @@ def use_hardware(device: str | None, precision: str | None) -> None:
 
 
 def device() -> "torch.device":
-    """By default the accelerator that torch sees, or else the CPU."""
+    """Returns the chosen device: by default the accelerator that torch sees, or else the CPU."""
     import torch
 
-    found = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    wanted = found if _CHOSEN.device == "auto" else torch.device(_CHOSEN.device)
+    available = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    wanted = available if _CHOSEN.device == "auto" else torch.device(_CHOSEN.device)
     if wanted.type == "cpu":
         return wanted
     if _CHOSEN.device == "auto" and torch.accelerator.device_count() > 1:
         ranks = (int(os.environ[name]) for name in _LOCAL_RANKS if name in os.environ)
-        if (rank := next(ranks, None)) is not None:  # tasks on one machine take one each
+        if (rank := next(ranks, None)) is not None:  # each task on a machine gets its own device
             return torch.device(wanted.type, rank % torch.accelerator.device_count())
-    if wanted.type != found.type or (wanted.index or 0) >= torch.accelerator.device_count():
-        raise ValueError(f"torch sees no device {wanted}; it would use {found}.")
+    if wanted.type != available.type or (wanted.index or 0) >= torch.accelerator.device_count():
+        raise ValueError(f"torch sees no device {wanted}; it would use {available}.")
     return wanted
 
 
 def reduces_precision(weights: float) -> bool:
-    """By default, where a model is large and the hardware multiplies bfloat16 natively."""
+    """Says whether an encoder with this number of weights should run in bfloat16.
+
+    By default it should if it is large and the hardware multiplies bfloat16 natively.
+    """
     import torch
 
     if _CHOSEN.precision != "auto":
@@ -62,5 +70,5 @@ def reduces_precision(weights: float) -> bool:
 
 
 def default_batch_size(on: "torch.device") -> int:
-    """On a CPU, batches that outgrow its caches are slower."""
+    """Returns the batch size for a device. On a CPU, batches that outgrow its caches are slower."""
     return 8 if on.type == "cpu" else 64

@@ -1,4 +1,4 @@
-"""The end of a model as logits = A·f + b, checked against what the model returns."""
+"""Describes the end of a model as logits = A·f + b, checked against what the model returns."""
 
 import abc
 import contextlib
@@ -12,7 +12,7 @@ from bridge.models.execution import hookable
 
 Forward = Callable[[Tensor], Tensor]  # from preprocessed images to the model's class scores
 
-# Endings that leave the order of the classes alone.
+# Functions that a model may apply to its logits, and that keep the order of the classes.
 LINKS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda z: z,
     "softmax": lambda z: z.softmax(1),
@@ -30,20 +30,25 @@ class Source(NamedTuple):
 
 
 class LastLayer(abc.ABC):
+    """A model's head as A and b, with a way to read the features that it takes."""
+
     weight: Tensor  # (classes, features), on the CPU
     bias: Tensor
     sources: list[Source]
-    module_name: str | None = None  # if one module is all of it
+    module_name: str | None = None  # if the head is a single module
 
     @abc.abstractmethod
     def read(self, forward: Forward, batch: Tensor) -> tuple[Tensor, Tensor]:
-        """The features, (images, features), and the model's scores."""
+        """Runs the model, and returns the features, (images, features), and its scores."""
 
     def logits(self, features: Tensor) -> Tensor:
         return nn.functional.linear(features, self.weight.to(features), self.bias.to(features))
 
     def link(self, features: Tensor, scores: Tensor) -> str | None:
-        """What turns A·f + b into the scores; `None` if nothing does."""
+        """Returns the name of the function in `LINKS` that turns A·f + b into the scores.
+
+        It returns `None` if none does.
+        """
         if features.shape[1] != self.weight.shape[1]:
             return None
         logits = self.logits(features.detach())
@@ -55,7 +60,7 @@ class LastLayer(abc.ABC):
 
 
 class LinearHead(LastLayer):
-    """One `nn.Linear`, as most models have."""
+    """A head that is one `nn.Linear`, as most models have."""
 
     def __init__(self, name: str, layer: nn.Linear):
         self.module_name, self._layer, self.weight = name, layer, layer.weight.detach().cpu()
@@ -73,6 +78,7 @@ class LinearHead(LastLayer):
 
 
 def find_linear_head(module: nn.Module, forward: Forward, sample: Tensor) -> LastLayer | None:
+    """Finds the last `nn.Linear` that gives the model's scores, or returns `None`."""
     calls: list[tuple[str, nn.Linear, Tensor]] = []
     with contextlib.ExitStack() as stack:
         for name, layer in hookable(module).items():

@@ -1,4 +1,4 @@
-"""Where a model's preprocessing comes from, and how sure that is."""
+"""Works out a model's preprocessing, where it comes from, and whether it is only assumed."""
 
 import dataclasses
 from collections.abc import Callable
@@ -20,6 +20,8 @@ YOURS, IMAGENET = "your own function", "ImageNet's, for want of any"
 
 
 class ModelInputs(NamedTuple):
+    """A model's preprocessing function, with its source and whether it is only assumed."""
+
     function: Preprocess
     source: str = YOURS
     recipe: Recipe | None = None  # what the function does, unless it is the user's
@@ -27,13 +29,13 @@ class ModelInputs(NamedTuple):
 
 
 def own_inputs(module: Any) -> ModelInputs:
-    """Those that a library has attached to the module."""
+    """Returns the preprocessing that timm or transformers gives a module, or else ImageNet's."""
     if hasattr(module, "pretrained_cfg"):
         from timm.data import resolve_model_data_config
 
-        own = resolve_model_data_config(module)
-        values = (own[key] for key in ("crop_pct", "crop_mode", "interpolation", "mean", "std"))
-        recipe = Recipe(own["input_size"][1:], *values)
+        config = resolve_model_data_config(module)
+        values = (config[key] for key in ("crop_pct", "crop_mode", "interpolation", "mean", "std"))
+        recipe = Recipe(config["input_size"][1:], *values)
         return ModelInputs(recipe.function(), "timm's", recipe)
     if getattr(module, "name_or_path", None):
         function = image_processor(module.name_or_path)
@@ -46,6 +48,7 @@ def own_inputs(module: Any) -> ModelInputs:
 
 
 def _takes_grey(module: nn.Module, recipe: Recipe) -> bool:
+    """Says whether the model needs inputs of one channel, and fails on three."""
     first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
     if first is None or first.in_channels != 1:
         return False
@@ -63,7 +66,11 @@ def given_inputs(
     text: str | None,
     is_tuned: bool,
 ) -> ModelInputs:
-    """The model's own, as changed by what its checkpoint records and then by the user's `text`."""
+    """Returns the model's preprocessing, changed by its checkpoint's records and then by `text`.
+
+    `text` holds the user's changes. Without any, the preprocessing of a model that `is_tuned`
+    counts as assumed.
+    """
     if own.recipe is None and text is None:
         return own
     recipe, source = own.recipe or Recipe(), own.source

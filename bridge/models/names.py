@@ -1,4 +1,4 @@
-"""Models' names, such as "timm:resnet18". Checking one needs no torch."""
+"""Parses and checks models' names, such as "timm:resnet18". This needs no torch."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ CLASSIFIER_SOURCES = ("timm", "torchvision", "hf", "open_clip", "python")
 
 
 class ModelChoice(NamedTuple):
-    """How to read a model, where that can be done in several ways."""
+    """The choices of how to read a model, where that can be done in several ways."""
 
     logits: str | None = None  # the key or position of the output that holds the class scores
     label: str | None = None  # one label of a multi-label model, by its name or number
@@ -21,22 +21,27 @@ class ModelChoice(NamedTuple):
 
     @classmethod
     def of(cls, *values: str | int | None) -> "ModelChoice":
+        """Makes a choice from values in the fields' order, as strings. An empty one is `None`."""
         texts: list[Any] = [None if value in (None, "") else str(value) for value in values]
         return cls(*texts)
 
     @property
     def of_outputs(self) -> tuple[str | None, str | None]:
-        """The part that does not show in the weights or in the model's inputs."""
+        """Returns the choices of output and label, which show in neither weights nor inputs."""
         return self.logits, self.label
 
 
 def local_path(spec: str) -> tuple[str, str]:
-    """A model's name, split before the part that may be a path. That may hold a drive's colon."""
+    """Splits a model's name into its prefix and the part that may be a path.
+
+    That part may hold the colon of a Windows drive.
+    """
     parts = spec.split(":", 2 if spec.startswith("open_clip:") else 1)
     return ":".join(parts[:-1]), parts[-1]
 
 
 def label_position(label: str, aliases: Sequence[Sequence[str]]) -> int:
+    """Returns the output row of a label that is given by its name or by its number."""
     named = [row for row, names in enumerate(aliases) if label in names]
     if not named and not (label.isdecimal() and int(label) < len(aliases)):
         raise ValueError(
@@ -47,6 +52,7 @@ def label_position(label: str, aliases: Sequence[Sequence[str]]) -> int:
 
 
 def check_source(spec: str, sources: Collection[str], example: str) -> None:
+    """Raises unless `spec` has the form "SOURCE:NAME", with one of these sources."""
     source, _, name = spec.partition(":")
     if source not in sources or not name:
         options = ", ".join(f"{source}:" for source in sources)

@@ -1,4 +1,4 @@
-"""Ordinary preprocessing as a few values, which a flag can give and a test on photos can vary."""
+"""Describes ordinary preprocessing by a few values, which a flag can give and a test can vary."""
 
 import dataclasses
 import itertools
@@ -26,10 +26,12 @@ EXAMPLE = '--preprocess="size=128 crop=1 mean=0.5 std=0.5"'
 
 
 def _numbers(text: str) -> tuple[float, ...]:
+    """Parses numbers that are separated by commas."""
     return tuple(map(float, text.split(",")))
 
 
 def _sides(text: str) -> tuple[int, ...]:
+    """Parses "SIDE" or "HEIGHTxWIDTH" as a height and a width."""
     return tuple(map(int, text.split("x") if "x" in text else [text, text]))
 
 
@@ -45,7 +47,10 @@ _READERS: dict[str, Callable[[str], Any]] = {
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """By default ImageNet's. `mean` and `std` are of pixels from 0 to 1."""
+    """The resizing, cropping and normalisation of a photo, by default ImageNet's.
+
+    `mean` and `std` are of pixels from 0 to 1.
+    """
 
     size: tuple[int, ...] = (224, 224)
     crop: float = 0.875  # the share of the side that is kept
@@ -66,6 +71,7 @@ class Recipe:
             raise ValueError("interpolation is nearest, bilinear, bicubic or lanczos")
 
     def changed(self, text: str) -> "Recipe":
+        """Returns a copy with the changes in a text such as "size=128 crop=1"."""
         try:
             pairs = [word.partition("=")[::2] for word in text.split()]
             if unknown := [name for name, _ in pairs if name not in _READERS]:
@@ -75,7 +81,7 @@ class Recipe:
             raise ValueError(f"Cannot read the preprocessing {text!r}: {error}.") from error
 
     def __str__(self) -> str:
-        """As `changed` reads it."""
+        """Writes the recipe in the form that `changed` reads."""
         mean, std = (",".join(f"{v:.4g}" for v in values) for values in (self.mean, self.std))
         return (
             f"size={self.size[0]}x{self.size[1]} crop={self.crop:.4g} fit={self.fit} "
@@ -83,6 +89,7 @@ class Recipe:
         )
 
     def function(self) -> Callable[[Image.Image], Any]:
+        """Returns the function that applies this recipe to a PIL image."""
         from timm.data import create_transform
 
         mean, std = ((float(np.mean(v)),) if self.grey else v for v in (self.mean, self.std))

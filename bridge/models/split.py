@@ -1,4 +1,4 @@
-"""A torch classifier, split into its features and a head that is affine in them."""
+"""Splits a torch classifier into its features and a head that is affine in them."""
 
 import contextlib
 import dataclasses
@@ -26,11 +26,12 @@ _REPEATS, _REPEATS_IF_DRAWING = 2, 20
 
 
 def two_class(logits: Tensor) -> Tensor:
-    """One score per class: a single logit z speaks for class 1, and −z for class 0."""
+    """Returns one score per class: a single logit z becomes −z for class 0 and z for class 1."""
     return torch.cat([-logits, logits], dim=1) if logits.shape[1] == 1 else logits
 
 
 def _with_inputs(account: Account, inputs: ModelInputs) -> Account:
+    """Returns the account with the preprocessing's source, and other recipes to try, filled in."""
     return dataclasses.replace(
         account,
         preprocessing=f"{inputs.source} ({inputs.recipe})" if inputs.recipe else inputs.source,
@@ -76,16 +77,20 @@ class SplitModel:
             assume(f"The checkpoint lacks {listed(self._absent)}, which change no answer.")
 
     def _choose_label(self, row: int) -> None:
-        """One label of several is a model with a single logit."""
+        """Keeps one label of a multi-label model, which makes it a model with a single logit."""
         name = (self.aliases[row] or [f"label {row}"])[0]
         self.aliases, self.rows = [[f"no {name}"], [name]], slice(row, row + 1)
         self.multi_label, self.account.label_row = False, row
 
     def _scores(self, batch: Tensor) -> Tensor:
+        """Runs the model, and returns the output that holds its class scores."""
         return by_key(self.module(batch))[self.output_key]
 
     def _check_absent(self) -> None:
-        """A NaN in a tensor that the checkpoint lacks shows whether the output draws on it."""
+        """Raises if the output depends on a tensor that the checkpoint lacks.
+
+        It fills those tensors with NaN, and looks whether that reaches the output.
+        """
         state = self.module.state_dict()
         for name in self._absent:
             state[name].fill_(torch.nan)
@@ -99,7 +104,11 @@ class SplitModel:
             )
 
     def _check_repeatable(self) -> None:
-        """A model may draw random numbers that seldom matter, or never."""
+        """Raises if the model's output varies between runs on the same photos.
+
+        A model may draw random numbers that seldom matter, or never do, so one that draws any is
+        run more often.
+        """
         state = torch.get_rng_state()
         first = by_key(self.module(self.sample.clone()))
         draws = not torch.equal(state, torch.get_rng_state())
@@ -113,11 +122,16 @@ class SplitModel:
                     )
 
     def _head_of(self, key: str) -> LastLayer | None:
+        """Selects one output as the class scores, and returns its head, or `None` without one."""
         self.output_key = key
         given = self.module, self._scores, self.sample
         return find_linear_head(*given) or find_affine_head(*given)
 
     def _find_head(self, wanted: str | None) -> LastLayer:
+        """Finds the one output that comes from a head, selects it, and returns that head.
+
+        It raises if there is no such output, or if several could be the class scores.
+        """
         shapes = candidate_outputs(self.module, self.sample, wanted)
         heads = {key: head for key in shapes if (head := self._head_of(key))}
         if not heads:
@@ -140,7 +154,11 @@ class SplitModel:
         return heads[self.output_key]
 
     def _examine(self, wanted: str | None) -> tuple[LastLayer, Tensor, str | None]:
-        """The head, the sample's features, and the link from the logits to the model's scores."""
+        """Checks the model on the sample photos, and finds its head.
+
+        It returns the head, the sample's features, and the link from the logits to the model's
+        scores.
+        """
         try:
             self._check_absent()
             self._check_repeatable()
@@ -164,7 +182,10 @@ class SplitModel:
         return head, features, head.link(features, scores)
 
     def _fastest_layout(self) -> torch.memory_format:
-        """A CPU convolves a sixth faster with the channels last, if the model's code allows it."""
+        """Returns the memory format in which to give the model its batches.
+
+        A CPU convolves a sixth faster with the channels last, if the model's code allows it.
+        """
         if self.device.type == "cpu":
             with contextlib.suppress(Exception):
                 sample = self.sample.clone(memory_format=torch.channels_last)
@@ -174,16 +195,17 @@ class SplitModel:
         return torch.contiguous_format
 
     def head_arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns A and b as NumPy arrays; only the chosen label's row, if one was chosen."""
         return self.head.weight[self.rows].numpy(), self.head.bias[self.rows].numpy()
 
     def read(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        """The features and the model's scores, unchecked and in the caller's gradient mode."""
+        """Returns the features and the model's scores, unchecked, in the caller's gradient mode."""
         batch = batch.to(self.device, torch.float32).clone(memory_format=self._layout)
         return self.head.read(self._scores, batch)
 
     @ordinary(False)
     def features(self, batch: Tensor) -> Tensor:
-        """The head's inputs for preprocessed images, checked against the model's own output."""
+        """Returns the head's inputs for preprocessed images, checked against the model's output."""
         try:
             features, scores = self.read(batch)
         except (RuntimeError, AssertionError) as error:
@@ -194,13 +216,15 @@ class SplitModel:
         return features
 
     def check(self, features: Tensor, scores: Tensor) -> None:
+        """Raises unless the head turns these features into these scores."""
         if not self.head.link(features, scores):
             raise ValueError("On these images the model's output is not finite, or not A·f + b.")
 
     def logits_of(self, features: Tensor) -> Tensor:
-        """One score per class."""
+        """Applies the head to features, and returns one logit per class."""
         return two_class(self.head.logits(features)[:, self.rows])
 
     @ordinary(False)
     def logits(self, batch: Tensor) -> Tensor:
+        """Returns one logit per class for preprocessed images."""
         return self.logits_of(self.features(batch))

@@ -1,1 +1,1 @@
-"""Finding photos, decoding them, and feeding them to a model."""
+"""Finds photos, decodes them, and feeds them to a model."""

@@ -1,4 +1,4 @@
-"""Batches of photos, decoded ahead of the model."""
+"""Loads batches of photos, decoding them in threads ahead of the model."""
 
 import collections
 import contextvars
@@ -30,7 +30,7 @@ def load_batches(
     preprocess: Callable[[Image.Image], np.ndarray],
     size: int,
 ) -> Iterator[tuple[list[Item], np.ndarray]]:
-    """The items that `open_image` can read, with their preprocessed photos, batch by batch.
+    """Yields batches of the items that `open_image` can read, with their preprocessed photos.
 
     The workers are threads: Pillow and torch release the interpreter lock, and forked workers
     can deadlock once JAX has started.
@@ -40,7 +40,7 @@ def load_batches(
         image = open_image(item)
         try:
             return None if image is None else preprocess(image)
-        except Exception as error:  # the user's own, which has worked on other photos
+        except Exception as error:  # a user's function may fail on only some photos
             assume(f"Cannot preprocess a photo of size {image.size}, so it is left out.", error)
             return None
 

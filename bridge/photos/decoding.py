@@ -1,4 +1,4 @@
-"""One photo, as the RGB picture that a viewer would show."""
+"""Decodes one photo into the RGB picture that a viewer would show."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ Source = PathLike | Image.Image | Deep
 MAX_PIXELS = 170_000_000
 # Resizing a thin strip by its short side takes gigabytes.
 MAX_ASPECT = 100
-# In a picture's `info`: it is what a model sees, and is not to be cropped again.
+# This key in a picture's `info` marks it as a model's view, which must not be cropped again.
 MODEL_VIEW = "coe-jax model view"
 # Listed with the photos, so that they are reported rather than passed over.
 UNSUPPORTED = {
@@ -36,10 +36,11 @@ _UPRIGHT |= {5: _TURNS.TRANSPOSE, 6: _TURNS.ROTATE_270, 7: _TURNS.TRANSVERSE, 8:
 
 
 class UnreadableImageError(ValueError):
-    """A file that cannot be used as a photo."""
+    """Raised for a file or picture that cannot be used as a photo."""
 
 
 def _check_size(image: Image.Image) -> None:
+    """Raises if an image is empty, has too many pixels, or is too long and thin."""
     size = f"{image.width} x {image.height}"
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{size} is over the limit of {MAX_PIXELS:,} pixels")
@@ -48,7 +49,10 @@ def _check_size(image: Image.Image) -> None:
 
 
 def _from_pillow(image: Image.Image) -> Image.Image | Deep:
-    """Turns it upright, and lays transparency on white."""
+    """Turns a PIL image upright, and converts it to RGB with any transparency laid on white.
+
+    An image of more than 8 bits is returned as a `Deep`.
+    """
     _check_size(image)
     image.load()
     turn = None
@@ -68,9 +72,10 @@ def _from_pillow(image: Image.Image) -> Image.Image | Deep:
 
 
 def _from_file(path: PathLike) -> Image.Image | Deep:
+    """Decodes a file with Pillow, or with another library if Pillow would misread it."""
     if kind := UNSUPPORTED.get(os.path.splitext(path)[1].lower()):
         with contextlib.suppress(Image.UnidentifiedImageError), Image.open(path) as image:
-            if image.format != "TIFF":  # which in a raw file is only a preview
+            if image.format != "TIFF":  # the TIFF in a raw file is only a preview
                 return _from_pillow(image)
         raise ValueError(f"{kind} is not supported; convert it to PNG")
     if (values := read_values(path, MAX_PIXELS)) is not None:
@@ -96,27 +101,33 @@ def decode(source: Source) -> Image.Image | Deep:
 
 
 def open_photo(source: Source, levels: str = EACH) -> Image.Image:
-    """As an RGB picture. One of more than 8 bits is scaled by `levels`, and has its `deep`."""
-    found = decode(source)
-    if not isinstance(found, Deep):
-        return found
-    picture = found.picture(levels)
-    picture.deep = found  # type: ignore[attr-defined]  # no copy or edit of the picture has it
+    """Reads a photo as an RGB picture.
+
+    One of more than 8 bits is scaled by `levels`, and keeps its values in the attribute `deep`.
+    """
+    decoded = decode(source)
+    if not isinstance(decoded, Deep):
+        return decoded
+    picture = decoded.picture(levels)
+    picture.deep = decoded  # type: ignore[attr-defined]  # no copy or edit of the picture has it
     return picture
 
 
 def range_of(source: Source) -> Range | None:
-    """`None` for a photo of 8 bits, of which it reads only the header. It raises as `decode`."""
+    """Returns the range of values of a photo of more than 8 bits, or `None` for any other.
+
+    Of an ordinary 8-bit file it reads only the header. It raises as `decode` does.
+    """
     if isinstance(source, str | os.PathLike):
         with contextlib.suppress(Exception), Image.open(source) as image:
             if not (image.mode.startswith(("I", "F")) or needs_a_library(source)):
                 _check_size(image)
                 return None
-    found = decode(source)
-    return found.range() if isinstance(found, Deep) else None
+    decoded = decode(source)
+    return decoded.range() if isinstance(decoded, Deep) else None
 
 
 def sample_photos() -> list[Image.Image]:
-    """Two fixed, smooth pictures for trying a model out."""
+    """Returns two fixed, smooth pictures for trying a model out."""
     noise = np.random.RandomState(0).randint(0, 256, (2, 9, 9, 3), dtype=np.uint8)
     return [Image.fromarray(cells).resize((301, 263), Image.Resampling.BILINEAR) for cells in noise]

@@ -1,4 +1,4 @@
-"""Photos of more than 8 bits, and the one scale on which a data set's become pictures."""
+"""Scales photos of more than 8 bits to pictures, on one scale for a whole data set."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,23 +6,27 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-EACH = "each"  # as levels: every photo's own darkest and brightest value
+EACH = "each"  # the levels that scale each photo by its own range of values
 
 
 class Range(NamedTuple):
-    """Of one photo's values."""
+    """The lowest and highest of one photo's values."""
 
     low: float
     high: float
-    most: float  # that its type can hold, if that is unsigned and of 16 bits; else 0
+    most: float  # the largest value of its type if that is uint16, and otherwise 0
 
 
 class Deep(NamedTuple):
-    """Values of any numeric type, (rows, columns) or (rows, columns, 3). Higher is brighter."""
+    """A photo of more than 8 bits, as values of any numeric type. Higher is brighter.
+
+    The shape is (rows, columns) or (rows, columns, 3).
+    """
 
     values: np.ndarray
 
     def range(self) -> Range:
+        """Returns the range of the finite values, or raises if there are none."""
         finite = self.values[np.isfinite(self.values)]
         if finite.size == 0:
             raise ValueError("none of its values is finite")
@@ -30,14 +34,15 @@ class Deep(NamedTuple):
         return Range(float(finite.min()), float(finite.max()), most)
 
     def picture(self, levels: str) -> Image.Image:
-        own = self.range()
-        low, high = (min(own.low, 0), own.high) if levels == EACH else read_levels(levels)
+        """Scales the values to an 8-bit RGB picture, between the black and white of `levels`."""
+        extent = self.range()
+        low, high = (min(extent.low, 0), extent.high) if levels == EACH else read_levels(levels)
         shares = np.nan_to_num((self.values.astype(np.float32) - low) / (high - low or 1))
         return Image.fromarray((255 * shares.clip(0, 1)).round().astype(np.uint8)).convert("RGB")
 
 
 def read_levels(text: str) -> tuple[float, float]:
-    """The values that are black and white."""
+    """Parses "BLACK:WHITE" into the values that become black and white."""
     try:
         low, high = map(float, text.split(":"))
         if not -np.inf < low < high < np.inf:
@@ -48,20 +53,26 @@ def read_levels(text: str) -> tuple[float, float]:
 
 
 def check_levels(text: str | None) -> None:
+    """Raises unless the levels are empty, "each" or a valid "BLACK:WHITE"."""
     if text and text != EACH:
         read_levels(text)
 
 
 def covers(levels: str, values: Range) -> bool:
+    """Says whether a photo's values lie within the levels, so that none is clipped."""
     low, high = (values.low, values.high) if levels == EACH else read_levels(levels)
     slack = (high - low) / 510  # half a level
     return low - slack <= values.low and values.high <= high + slack
 
 
 def possible_levels(ranges: Sequence[Range], as_typed: bool) -> list[str]:
-    """For a whole data set, the likeliest first. `as_typed` puts the type's whole range first."""
-    low, high = min(one.low for one in ranges), max(one.high for one in ranges)
-    most = min(one.most for one in ranges)
+    """Returns the levels that could suit a whole data set, the likeliest first.
+
+    For unsigned 16-bit photos, `as_typed` puts the type's whole range before that of the bits in
+    use.
+    """
+    low, high = min(extent.low for extent in ranges), max(extent.high for extent in ranges)
+    most = min(extent.most for extent in ranges)
     if most:  # X-rays often fill only 12 of their 16 bits
         filled = 2 ** max(int(high).bit_length(), 8) - 1
         options = [f"0:{white:.0f}" for white in ((most, filled) if as_typed else (filled, most))]

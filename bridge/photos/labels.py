@@ -1,4 +1,4 @@
-"""What a data set returns as a label, read as a name, a number or a vector of flags."""
+"""Reads a data set's labels as names, numbers or vectors of flags, and finds its class names."""
 
 import math
 from collections.abc import Mapping
@@ -10,16 +10,20 @@ LABEL_KEYS = ("label", "labels", "fine_label", "target", "targets", "class", "cl
 
 
 class Label(NamedTuple):
+    """One photo's label: a name, a class number, or a flag for each output. It may be empty."""
+
     name: str | None = None
     number: int | None = None
     flags: tuple[int, ...] | None = None  # 0 or 1 for each of the model's outputs
     unclear: str | None = None  # the value, if it is none of these
 
     def named_by(self, names: Mapping[int, str]) -> "Label":
+        """Returns the label with the name that `names` gives its number, if it has a number."""
         return self if self.number is None else self._replace(name=names.get(self.number))
 
 
 def read_label(value: Any) -> Label:
+    """Converts what a data set returns as a label to a `Label`. `None` and NaN mean no label."""
     if value is None or isinstance(value, str):
         return Label(value or None)
     if isinstance(value, bytes):
@@ -39,12 +43,18 @@ def read_label(value: Any) -> Label:
 
 
 def is_torch_wrapper(dataset: Any) -> bool:
-    """A loader or a subset. A user's own wrapper may do anything to the labels."""
+    """Says whether a data set is one of torch's own wrappers, such as a loader or a subset.
+
+    A user's own wrapper does not count, because it may do anything to the labels.
+    """
     return hasattr(dataset, "dataset") and type(dataset).__module__.startswith("torch")
 
 
 def label_column(dataset: Any) -> str | None:
-    """Of a Hugging Face dataset: a usual one, or else the only one that lists its classes."""
+    """Returns the name of a Hugging Face dataset's label column, or `None`.
+
+    That is a column with a usual name, or else the only one that lists its classes.
+    """
     features = getattr(dataset, "features", None)
     if not isinstance(features, Mapping):
         return label_column(dataset.dataset) if is_torch_wrapper(dataset) else None
@@ -54,7 +64,10 @@ def label_column(dataset: Any) -> str | None:
 
 
 def class_names(dataset: Any) -> dict[int, str]:
-    """By the number that the data set returns. One that stands for several classes has no name."""
+    """Returns a data set's class names, by the numbers that it returns as labels.
+
+    A number that stands for several classes has no name.
+    """
     if is_torch_wrapper(dataset):
         return class_names(dataset.dataset)
     names = getattr(dataset, "classes", None)

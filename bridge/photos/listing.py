@@ -1,4 +1,4 @@
-"""The photos below a folder."""
+"""Lists the photos below a folder."""
 
 import os
 from collections.abc import Iterator
@@ -17,11 +17,12 @@ _SUFFIXES = """
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder is one that systems and archivers leave behind."""
+    """Says whether a file or folder is one that systems and archivers leave behind."""
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
 def _is_photo(path: Path) -> bool:
+    """Says whether a file is a photo: by its suffix, or without one by its DICOM header."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if not suffix.strip(".0123456789"):  # scanners name their files by a number alone
         return os.access(path, os.R_OK) and path.is_file() and is_dicom(path)
@@ -29,6 +30,7 @@ def _is_photo(path: Path) -> bool:
 
 
 def _entries(folder: Path) -> list[os.DirEntry]:
+    """Lists a folder without its clutter. An unreadable folder is noted, and gives nothing."""
     try:
         with os.scandir(folder) as entries:
             return [entry for entry in entries if not is_clutter(entry.name)]
@@ -38,7 +40,10 @@ def _entries(folder: Path) -> list[os.DirEntry]:
 
 
 def _walk(root: Path) -> Iterator[tuple[str, ...]]:
-    """Level by level, so that a folder to which links lead counts once, by its shortest name."""
+    """Yields the path of each photo below `root`, as its parts relative to `root`.
+
+    It goes level by level, so that a folder to which links lead counts once, by its shortest name.
+    """
     level, seen = [root], {root.resolve(), *root.resolve().parents}
     while level:
         entries = [entry for folder in level for entry in _entries(folder)]
@@ -57,13 +62,13 @@ def _walk(root: Path) -> Iterator[tuple[str, ...]]:
 
 
 def find_photos(path: PathLike) -> dict[str, Path]:
-    """Every photo below `path` by its name within it, in order. `path` may be one photo."""
+    """Returns every photo below `path` by its name within it, sorted. `path` may be one photo."""
     root = Path(absolute(path))
     if root.is_file():
         return {root.name: root}
     if not root.is_dir():
         raise FileNotFoundError(f"There is no image or folder at {path}.")
-    found = sorted(_walk(root))
-    if not found:
+    photos = sorted(_walk(root))
+    if not photos:
         raise ValueError(f"{path} holds no images (looked for {' '.join(_SUFFIXES)}).")
-    return {"/".join(parts): root.joinpath(*parts) for parts in found}
+    return {"/".join(parts): root.joinpath(*parts) for parts in photos}

@@ -1,4 +1,4 @@
-"""A model's preprocessing, and the way back from its inputs to a picture."""
+"""Applies a model's preprocessing, and turns its inputs back into a picture."""
 
 import contextlib
 import functools
@@ -15,6 +15,7 @@ _LARGEST_INPUT = 128
 
 
 def _output(function: Callable[[Image.Image], Any], photo: Image.Image) -> np.ndarray | None:
+    """Returns what a preprocessing function gives, or `None` if it fails or gives no 3-D array."""
     with contextlib.suppress(Exception):
         if (inputs := np.asarray(as_float(function(photo)))).ndim == 3:
             return inputs
@@ -22,12 +23,14 @@ def _output(function: Callable[[Image.Image], Any], photo: Image.Image) -> np.nd
 
 
 def _reads_deep(function: Callable[[Image.Image], Any]) -> bool:
-    """Whether it was written for 16-bit greyscale. If not, it fails on that, clips it at 255, or
-    gives values far beyond those that it gives for colour.
+    """Says whether a preprocessing function was written for 16-bit greyscale photos.
+
+    One that was not fails on such a photo, clips it at 255, or gives values far beyond those that
+    it gives for colour.
     """
     photo = sample_photos()[0]
     deep = Image.fromarray(np.asarray(photo.convert("L"), np.uint16) * 257)
-    whole, clipped, usual = (_output(function, one) for one in (deep, deep.convert("L"), photo))
+    whole, clipped, usual = (_output(function, image) for image in (deep, deep.convert("L"), photo))
     if whole is None or (clipped is not None and np.array_equal(whole, clipped)):
         return False
     if usual is None:
@@ -37,7 +40,10 @@ def _reads_deep(function: Callable[[Image.Image], Any]) -> bool:
 
 
 class Preprocessing:
-    """Inputs are float32, (channels, height, width). A view is the picture that they hold."""
+    """A model's preprocessing function, with its inverse.
+
+    Inputs are float32, (channels, height, width). A view is the picture that they hold.
+    """
 
     def __init__(self, function: Callable[[Image.Image], Any], is_users: bool = False):
         self._function = function
@@ -52,6 +58,7 @@ class Preprocessing:
             raise ValueError(f"preprocess must turn a PIL image into a tensor: {error}") from error
 
     def _apply(self, photo: Image.Image) -> np.ndarray:
+        """Calls the function on a photo, converted to 16-bit grey if it takes nothing else."""
         if self._needs_deep and photo.mode == "RGB":
             photo = Image.fromarray(np.asarray(photo.convert("L"), np.uint16) * 257)
         inputs = self._function(photo)
@@ -60,23 +67,27 @@ class Preprocessing:
         return np.asarray(as_float(inputs))
 
     def __call__(self, photo: Image.Image) -> np.ndarray:
-        """A picture that was made from inputs is not cropped a second time."""
+        """Turns a photo into the model's inputs.
+
+        A picture that was made from inputs is not cropped a second time.
+        """
         if self.scales_itself(photo):
             return self._apply(Image.fromarray(photo.deep.values))  # type: ignore[attr-defined]
         return self.inputs_of(photo) if MODEL_VIEW in photo.info else self._apply(photo)
 
     def scales_itself(self, photo: Image.Image) -> bool:
-        """Whether it takes this photo's own values, of more than 8 bits."""
+        """Says whether the function is given this photo's own values, of more than 8 bits."""
         return self._reads_deep and hasattr(photo, "deep") and photo.deep.values.ndim == 2
 
     @functools.cached_property
     def _range(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each channel's input value for black, and the difference from that to white."""
         black, white = (self(Image.new("RGB", (256, 256), colour)) for colour in ("black", "white"))
         centre = np.s_[:, black.shape[1] // 2, black.shape[2] // 2, None, None]
         return black[centre], (white - black)[centre]
 
     def view(self, inputs: np.ndarray) -> Image.Image:
-        """The crop that the model sees, with its scaling undone."""
+        """Returns the crop that the model sees as a picture, with its scaling undone."""
         black, span = self._range
         if not (abs(span) > 1e-6).all():  # preprocessing that standardises each image
             black, span = inputs.min(), np.maximum(np.ptp(inputs), np.float32(1e-6))
@@ -84,11 +95,11 @@ class Preprocessing:
         return Image.fromarray(np.dstack([*np.broadcast_to(pixels[:3], (3, *pixels.shape[1:]))]))
 
     def inputs_of(self, view: Image.Image) -> np.ndarray:
-        """The inverse of `view`, for a view that may have been edited."""
+        """Turns a view, which may have been edited, back into inputs. It inverts `view`."""
         black, span = self._range
         if not (abs(span) > 1e-6).all() or len(span) not in (1, 3):
             return self._apply(view)
-        if view.size not in self._shapes:  # which may follow its proportions
+        if view.size not in self._shapes:  # the inputs' shape may depend on the view's size
             self._shapes[view.size] = self._apply(view).shape
         _, height, width = self._shapes[view.size]
         resized = view.convert("L" if len(span) == 1 else "RGB").resize((width, height))
@@ -96,18 +107,25 @@ class Preprocessing:
         return black + span * pixels / 255
 
     def can_show(self, inputs: np.ndarray, tolerance: float = 0.1) -> bool:
-        """Whether their `view` turns back into them, to within a share of their size."""
+        """Says whether the inputs' `view` turns back into them.
+
+        `tolerance` is the error allowed, as a share of their largest magnitude.
+        """
         if inputs.shape != self.sample.shape[1:]:
             return False
         again = self.inputs_of(self.view(inputs))
         return bool(abs(again - inputs).max() <= tolerance * abs(inputs).max())
 
     def could_have_made(self, inputs: np.ndarray) -> bool:
-        """Whether every value is one of the 256 levels that it gives."""
+        """Says whether these inputs could have come from this preprocessing.
+
+        Every value must be one of the 256 levels that it gives, and more than 16 values must
+        differ.
+        """
         return self.can_show(inputs, 1e-5) and len(np.unique(inputs)) > 16
 
     def picture_of(self, inputs: np.ndarray) -> Image.Image:
-        """A user's own inputs, as a picture that this turns back into them."""
+        """Turns a user's normalised inputs into a picture that preprocesses back into them."""
         if not self.can_show(inputs):
             raise ValueError(
                 f"A tensor of shape {inputs.shape} is normalised, but not as this model's "
@@ -119,7 +137,10 @@ class Preprocessing:
         return view
 
     def window(self, size: tuple[int, int]) -> tuple[float, float, float, float]:
-        """Left, top, right and bottom of the view, as shares of a photo of this size."""
+        """Returns the view's left, top, right and bottom, as shares of a photo of this size.
+
+        It measures them by preprocessing a ramp of brightness along each axis.
+        """
         edges = []
         for axis, length in enumerate(size):
             ramp = np.linspace(0, 255, length, dtype=np.float32)

@@ -1,4 +1,4 @@
-"""The files that Pillow would misread, through the libraries that are made for them."""
+"""Reads the files that Pillow would misread (DICOM, TIFF, 16-bit colour PNG) by other libraries."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def _start(path: PathLike) -> bytes:
+    """Returns a file's first 132 bytes, which are enough to tell its format."""
     with open(path, "rb") as file:
         return file.read(132)
 
@@ -18,12 +19,17 @@ def is_dicom(path: PathLike) -> bool:
 
 
 def _inverted(values: np.ndarray, bits: int) -> np.ndarray:
+    """Inverts values of this many bits in which lower is brighter, so that higher is brighter."""
     if values.dtype.kind == "f":
         return (1 if np.nanmax(values) <= 1 else np.nanmax(values)) - values
     return ~values if values.dtype.kind == "i" else (2**bits - 1 - values).astype(values.dtype)
 
 
 def _tiff(path: PathLike, max_pixels: int) -> np.ndarray | None:
+    """Reads a TIFF of more than 8 bits, and returns `None` for one that Pillow can read.
+
+    It raises for a stack of planes, or for bands that are not one grey or three colours.
+    """
     require_bridge("tifffile", "imagecodecs")
     import tifffile
 
@@ -38,7 +44,8 @@ def _tiff(path: PathLike, max_pixels: int) -> np.ndarray | None:
         is_grey = page.photometric in (kinds.MINISBLACK, kinds.MINISWHITE)
         alphas = sum(extra != tifffile.EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples)
         is_deep = series.dtype not in (np.uint8, bool)
-        if (is_colour or is_grey) and bands - alphas * (not is_deep) != (3 if is_colour else 1):
+        counted_bands = bands if is_deep else bands - alphas  # Pillow handles 8-bit transparency
+        if (is_colour or is_grey) and counted_bands != (3 if is_colour else 1):
             raise ValueError(f"it has {bands} bands; save the one or three that the model sees")
         if not is_deep:
             return None
@@ -48,12 +55,14 @@ def _tiff(path: PathLike, max_pixels: int) -> np.ndarray | None:
             raise ValueError(f"it is over the limit of {max_pixels:,} pixels")
         values = series.asarray()
         values = np.moveaxis(values, series.axes.index("S"), -1) if is_colour else values
-        values = values.reshape(sizes["Y"], sizes["X"], *[3] * is_colour)
+        height, width = sizes["Y"], sizes["X"]
+        values = values.reshape((height, width, 3) if is_colour else (height, width))
     is_negative = page.photometric == kinds.MINISWHITE
     return _inverted(values, page.bitspersample) if is_negative else values
 
 
 def _dicom(path: PathLike) -> np.ndarray:
+    """Reads a one-frame DICOM file, with its palette or rescaling applied. Higher is brighter."""
     try:
         import pydicom
     except ImportError:
@@ -71,16 +80,18 @@ def _dicom(path: PathLike) -> np.ndarray:
 
 
 def _is_deep_colour_png(start: bytes) -> bool:
+    """Says whether a file's first bytes are those of a 16-bit RGB PNG."""
     return start.startswith(b"\x89PNG") and start[24:26] == b"\x10\x02"
 
 
 def needs_a_library(path: PathLike) -> bool:
+    """Says whether a file is of a kind that Pillow may misread: DICOM, TIFF or 16-bit RGB PNG."""
     start = _start(path)
     return start[128:] == b"DICM" or start.startswith(_TIFF) or _is_deep_colour_png(start)
 
 
 def read_values(path: PathLike, max_pixels: int) -> np.ndarray | None:
-    """`None` for a file that Pillow reads as it is meant."""
+    """Returns a file's pixel values, or `None` if Pillow reads the file correctly."""
     start = _start(path)
     if start[128:] == b"DICM":
         return _dicom(path)

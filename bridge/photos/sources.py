@@ -1,4 +1,4 @@
-"""Photos in every form that people hold them in, as one stream of items."""
+"""Turns photos, in every form that people hold them in, into one stream of items."""
 
 import io
 import itertools
@@ -23,10 +23,12 @@ from coe_jax.files import absolute
 Images = Any
 
 _PICTURE_KEYS = ("image", "img", "pixel_values", "images", "path", "file", "jpg", "png", "x")
-_DECIDING = 256  # arrays, by which the scale of all is found
+_DECIDING = 256  # items whose arrays decide the scale of all
 
 
 class Item(NamedTuple):
+    """One photo, with its name, label and split where they are known."""
+
     picture: Any  # a Path, a PIL image or an array
     name: str | None = None
     label: Label = Label()
@@ -38,6 +40,7 @@ def _is_array(value: Any) -> bool:
 
 
 def _picture(value: Any) -> Any:
+    """Converts one photo, in any accepted form, to a path, a PIL image or a NumPy array."""
     if isinstance(value, Mapping):  # a Hugging Face image that is not decoded
         return Image.open(io.BytesIO(value["bytes"])) if value.get("bytes") else Path(value["path"])
     if isinstance(value, str | os.PathLike):
@@ -46,12 +49,18 @@ def _picture(value: Any) -> Any:
 
 
 def _is_picture(value: Any) -> bool:
+    """Says whether a value is a single photo, rather than a batch or a photo with its label."""
     undecoded = isinstance(value, Mapping) and set(value) == {"bytes", "path"}
     single = isinstance(value, str | os.PathLike | Image.Image) or undecoded
     return single or (_is_array(value) and len(value.shape) in (2, 3))
 
 
 def picture_and_label(entry: Any, column: str | None = None) -> tuple[Any, Any]:
+    """Splits a data set's entry into its photo and its label, which may be `None`.
+
+    For a batch, it returns the photos and their labels. `column` is the label's key in a mapping,
+    if that is known.
+    """
     if isinstance(entry, Mapping) and not _is_picture(entry):
         pictures = next((entry[key] for key in _PICTURE_KEYS if key in entry), entry)
         return pictures, next((entry[key] for key in (column, *LABEL_KEYS) if key in entry), None)
@@ -61,7 +70,7 @@ def picture_and_label(entry: Any, column: str | None = None) -> tuple[Any, Any]:
 
 
 def _from_entry(entry: Any, column: str | None = None, in_loader: bool = False) -> Iterator[Item]:
-    """One example of a dataset, or one batch of a loader."""
+    """Yields the items in one example of a dataset, or in one batch of a loader."""
     pictures, labels = picture_and_label(entry, column)
     if _is_picture(pictures) and not in_loader:
         yield Item(_picture(pictures), None, read_label(labels))
@@ -80,6 +89,7 @@ def _from_entry(entry: Any, column: str | None = None, in_loader: bool = False) 
 
 
 def _check_loader(loader: Any) -> None:
+    """Notes an assumption if a loader drops its last batch, or draws with replacement."""
     sampler = getattr(loader, "sampler", None)
     if getattr(loader, "drop_last", False) and len(sampler or ()) % loader.batch_size:
         assume("The loader drops its last batch, whose photos are left out. Give its dataset.")
@@ -88,6 +98,7 @@ def _check_loader(loader: Any) -> None:
 
 
 def _from_dataset(dataset: Any) -> Iterator[Item]:
+    """Yields the items of a list, a dataset or a loader, with their labels named by its classes."""
     names, column = class_names(dataset), label_column(dataset)
     is_loader = getattr(dataset, "batch_sampler", None) is not None
     _check_loader(dataset)
@@ -104,11 +115,15 @@ def _from_dataset(dataset: Any) -> Iterator[Item]:
 
 
 def is_splits(images: Images) -> bool:
+    """Says whether `images` maps the names of splits, such as "train", to their photos."""
     return isinstance(images, Mapping) and not set(images) & set(_PICTURE_KEYS)
 
 
 def items(images: Images) -> Iterator[Item]:
-    """Nothing is held: a dataset is read as the items are taken."""
+    """Yields an `Item` for each photo in a folder, an array, a data set or a mapping of splits.
+
+    Nothing is held: a dataset is read as the items are taken.
+    """
     if isinstance(images, str | os.PathLike):
         yield from (Item(path, name) for name, path in find_photos(images).items())
     elif is_splits(images):
@@ -123,7 +138,7 @@ def items(images: Images) -> Iterator[Item]:
 
 
 def peeked(stream: Iterator[Item]) -> Iterator[Item]:
-    """The same items. Taking the first now reports bad input before any model loads."""
+    """Returns the same items, reading the first now to report bad input before any model loads."""
     first = next(stream, None)
     if first is None:
         raise ValueError("No images were given.")
@@ -133,15 +148,15 @@ def peeked(stream: Iterator[Item]) -> Iterator[Item]:
 def on_one_scale(
     stream: Iterator[Item], preprocessing: Callable[[], Preprocessing]
 ) -> Iterator[Item]:
-    """The same items, whose arrays have been `scaled`."""
+    """Yields the same items, with every array `scaled` on one scale that the first ones decide."""
     for item in stream:
         if not isinstance(item.picture, np.ndarray):
             yield item
             continue
         ahead = [item, *itertools.islice(stream, _DECIDING - 1)]
-        arrays = [one.picture for one in ahead if isinstance(one.picture, np.ndarray)]
+        arrays = [entry.picture for entry in ahead if isinstance(entry.picture, np.ndarray)]
         if (scale := find_scale(arrays, preprocessing)) is not Scale.BYTES:
             logger.info("The arrays are read as %s.", scale.value)
-        for one in itertools.chain(ahead, stream):
-            is_array = isinstance(one.picture, np.ndarray)
-            yield one._replace(picture=scaled(one.picture, scale)) if is_array else one
+        for entry in itertools.chain(ahead, stream):
+            is_array = isinstance(entry.picture, np.ndarray)
+            yield entry._replace(picture=scaled(entry.picture, scale)) if is_array else entry

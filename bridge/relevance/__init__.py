@@ -1,1 +1,1 @@
-"""Concept Relevance Propagation: what each channel adds to a class score, and where."""
+"""Computes what each channel adds to a class score, and where (Concept Relevance Propagation)."""

@@ -1,4 +1,4 @@
-"""Relevance rules for users' own layers. Importing this needs no torch."""
+"""Registers relevance rules for users' own layers. Importing this needs no torch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ LAYER_RULES: dict[type, LayerRule | None] = {}
 
 
 def register_rule(layer: type, rule: LayerRule | None = None) -> None:
-    """Says how relevance passes through every module of a class, in place of the built-in rules.
+    """Sets how relevance passes through every module of a class, in place of the built-in rules.
 
     Args:
         layer: An `nn.Module` class whose forward pass takes one tensor and returns one.

@@ -1,4 +1,4 @@
-"""Which layers to explain, and where their channels lie."""
+"""Chooses the layers to explain, and finds where their channels lie."""
 
 import contextlib
 import difflib
@@ -23,20 +23,26 @@ TOKENS_FIRST = -1  # as a layer's axis: its output is (tokens, images, channels)
 
 
 class _Output(NamedTuple):
+    """The shape per image of a module's output, its layout, and the module's depth in the model."""
+
     shape: tuple[int, ...]
     depth: float
     tokens_first: bool
 
 
 def _outputs(model: nn.Module, sample: Tensor) -> dict[str, _Output]:
-    """The modules that run once and give a tensor per image, in the order in which they finish."""
+    """Describes the output of each module that runs once and gives a tensor per image.
+
+    The modules are by name, in the order in which they finish.
+    """
     names = {module: name for name, module in hookable(model).items() if name}
     finished: list[tuple[str, tuple[int, ...], int, bool]] = []
     weighted = 0
 
     def record(module: nn.Module, _: Any, output: Any) -> None:
         nonlocal weighted
-        weighted += isinstance(module, nn.Conv2d | nn.Linear)
+        if isinstance(module, nn.Conv2d | nn.Linear):
+            weighted += 1
         if isinstance(output, Tensor) and 2 <= output.ndim <= 4:
             if len(output) == len(sample):
                 finished.append((names[module], tuple(output.shape[1:]), weighted, False))
@@ -56,35 +62,43 @@ def _outputs(model: nn.Module, sample: Tensor) -> dict[str, _Output]:
 
 
 def _skew(sides: Sequence[int], image: Sequence[int]) -> float:
+    """Measures how far two sides' proportions are from the image's, as an absolute log ratio."""
     return abs(math.log(sides[0] / sides[1] * image[1] / image[0]))
 
 
 def _channels_first(shape: tuple[int, ...], image: Sequence[int]) -> bool:
-    """Whether the last two axes, rather than the first two, have the image's proportions."""
+    """Says whether a shape's last two axes, not its first two, have the image's proportions."""
     return len(shape) == 3 and _skew(shape[1:], image) <= _skew(shape[:2], image)
 
 
 def _blocks(outputs: dict[str, _Output]) -> list[str]:
-    """The outermost numbered modules that give tokens."""
+    """Returns the names of a transformer's blocks: the outermost numbered modules with tokens."""
     blocks = [n for n, out in outputs.items() if re.search(r"\d$", n) and len(out.shape) == 2]
     outermost = min((name.count(".") for name in blocks), default=0)
     return [name for name in blocks if name.count(".") == outermost]
 
 
 def _spaced(names: list[str], outputs: dict[str, _Output]) -> list[str]:
-    """At the paper's depths; or, if those miss a stage, the last of each stage."""
+    """Picks a transformer's layers at the paper's four depths.
+
+    If those miss a stage, which is a run of layers with one number of tokens, it picks the last
+    layer of each of the last four stages.
+    """
     chosen = [names[round(depth * (len(names) - 1))] for depth in _TRANSFORMER_DEPTHS]
     ends = list({outputs[name].shape[0]: name for name in names}.values())[-_STAGES:]
     return chosen if len({outputs[name].shape[0] for name in chosen}) >= len(ends) else ends
 
 
 def _stages(outputs: dict[str, _Output], image: Sequence[int]) -> list[str]:
+    """Returns the names of the last four stages of a model whose layers give spatial maps."""
     sides = {}
     for name, (shape, *_) in outputs.items():
-        own = shape[1:] if _channels_first(shape, image) else shape[:2]
-        is_map = len(shape) == 3 and min(own) > 1 and abs(own[0] - own[1] * image[0] / image[1]) < 2
+        grid = shape[1:] if _channels_first(shape, image) else shape[:2]
+        is_map = (
+            len(shape) == 3 and min(grid) > 1 and abs(grid[0] - grid[1] * image[0] / image[1]) < 2
+        )
         if is_map and not name.endswith("avgpool"):
-            sides[name] = own
+            sides[name] = grid
     stages = [name for name in sides if re.search(r"(\blayer|\bstages?\.?)\d+$", name)]
     if len(stages) < 2:
         # Without such names, a stage is the outermost and last module at each resolution.
@@ -99,6 +113,7 @@ def _stages(outputs: dict[str, _Output], image: Sequence[int]) -> list[str]:
 
 
 def _defaults(outputs: dict[str, _Output], image: Sequence[int]) -> list[str]:
+    """Returns the names of the default layers: a transformer's MLPs or blocks, or else stages."""
     mlps = [n for n, out in outputs.items() if n.endswith(".mlp") and len(out.shape) == 2]
     stages, blocks = _stages(outputs, image), _blocks(outputs)
     if mlps:
@@ -113,7 +128,7 @@ def _defaults(outputs: dict[str, _Output], image: Sequence[int]) -> list[str]:
 
 
 def find_layers(model: nn.Module, sample: Tensor, names: Sequence[str] | None) -> list[Layer]:
-    """The named layers, or the default ones, from shallow to deep."""
+    """Returns the named layers, or the default ones, from shallow to deep."""
     outputs, image = _outputs(model, sample), sample.shape[2:]
     names = names or _defaults(outputs, image)
     for name in names:
@@ -134,7 +149,7 @@ def find_layers(model: nn.Module, sample: Tensor, names: Sequence[str] | None) -
 
 
 def spatial_layer(model: nn.Module, sample: Tensor, depth: float) -> Layer:
-    """A transformer's block at this share of its depth, or any other model's last stage."""
+    """Returns a transformer's block at this share of its depth, or another model's last stage."""
     blocks = _blocks(_outputs(model, sample))
     if not blocks:
         return find_layers(model, sample, None)[-1]
@@ -142,17 +157,20 @@ def spatial_layer(model: nn.Module, sample: Tensor, depth: float) -> Layer:
 
 
 def images_first(output: Tensor, layer: Layer) -> Tensor:
-    """The layout that the functions below take. Applied twice, it gives the layer's own."""
+    """Puts the image axis of a layer's output first, as the functions below expect.
+
+    Applied twice, it gives the layer's own layout again.
+    """
     return output.transpose(0, 1) if layer.axis == TOKENS_FIRST else output
 
 
 def channel_totals(values: Tensor, layer: Layer) -> Tensor:
-    """(images, channels): sums over all positions or tokens."""
+    """Sums a layer's values over all positions or tokens, to give (images, channels)."""
     return values.movedim(layer.axis, 1).reshape(len(values), layer.channels, -1).sum(dim=2)
 
 
 def channel_maps(values: Tensor, layer: Layer, image: Sequence[int]) -> Tensor:
-    """(images, channels, height, width), without class and register tokens."""
+    """Reshapes values to (images, channels, height, width), without class and register tokens."""
     values = values.movedim(layer.axis, 1)
     if values.ndim == 4:
         return values
@@ -162,14 +180,17 @@ def channel_maps(values: Tensor, layer: Layer, image: Sequence[int]) -> Tensor:
 
 
 def channel_mask(like: Tensor, layer: Layer, selected: Tensor) -> Tensor:
-    """`selected`, (images, channels), in a shape that broadcasts against the layer's output."""
+    """Reshapes `selected`, (images, channels), to broadcast against the layer's output."""
     shape = [len(selected)] + [1] * (like.ndim - 1)
     shape[layer.axis] = layer.channels
     return selected.to(like).reshape(shape)
 
 
 def layer_cells(classifier: SplitModel, layer: Layer, batch: Tensor) -> FeaturesAndCells:
-    """The features, and this layer's output by cell. Here the one is not the mean of the other."""
+    """Returns the features, and this layer's output in each cell.
+
+    Unlike with a `CellReader`, the features are not the mean of these cells.
+    """
     kept = []
     module = classifier.module.get_submodule(layer.name)
     with module.register_forward_hook(lambda _, __, output: kept.append(output.clone())):

@@ -18,12 +18,20 @@ _IN_PLACE = {"imul": "mul", "idiv": "div", "itruediv": "div", "ipow": "pow"}
 
 
 def _has_own_rule(module: nn.Module) -> bool:
-    """CLIP's QuickGELU and the like are one activation, written as several operations."""
+    """Says whether a module is treated as one operation, rather than by those inside it.
+
+    That holds for a class with a registered rule, and for CLIP's QuickGELU and the like, which are
+    one activation written as several operations.
+    """
     spelt_out = "GELU" in type(module).__name__ and next(module.parameters(), None) is None
     return spelt_out or isinstance(module, tuple(LAYER_RULES))
 
 
 def _by_own_rule(module: nn.Module, inputs: Tensor, outputs: Tensor) -> Tensor:
+    """Returns a module's outputs, with a gradient that follows the rule registered for it.
+
+    Without a rule, relevance passes through unchanged.
+    """
     rule = next((LAYER_RULES[kind] for kind in type(module).__mro__ if kind in LAYER_RULES), None)
     if rule is not None:
         return rules.redistributed(inputs, outputs, functools.partial(rule, module))
@@ -33,7 +41,7 @@ def _by_own_rule(module: nn.Module, inputs: Tensor, outputs: Tensor) -> Tensor:
 
 
 class Operations:
-    """One forward pass of a model, after which value × gradient is relevance.
+    """Applies the rules to one forward pass, after which value × gradient is relevance.
 
     Without `ruled` the gradients are the model's own, recorded whatever modes it sets.
     """
@@ -45,6 +53,7 @@ class Operations:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        """Intercepts the model's modules and torch calls while the context lasts."""
         with contextlib.ExitStack() as stack:
             for module in self._names if self._ruled else ():
                 stack.enter_context(module.register_forward_pre_hook(self._enter, prepend=True))
@@ -53,6 +62,7 @@ class Operations:
                 yield
 
     def _enter(self, module: nn.Module, inputs: Any) -> Any:
+        """Notes that a module starts, and detaches its input if it has a rule of its own."""
         self.state.running.append(module)
         if self._opaque is None and _has_own_rule(module) and inputs[0].requires_grad:
             self._opaque = module, inputs[0]
@@ -60,6 +70,7 @@ class Operations:
         return None
 
     def _leave(self, module: nn.Module, _: Any, outputs: Any) -> Any:
+        """Notes that a module ends, and applies its own rule if it has one."""
         if self._opaque is not None and self._opaque[0] is module:
             with recording():
                 outputs = _by_own_rule(*self._opaque, outputs)
@@ -68,7 +79,10 @@ class Operations:
         return outputs
 
     def _refusing(self, name: str, result: Any) -> Any:
-        """Only if relevance gets there: a gate, or another output, may be computed in any way."""
+        """Returns the result of an operation with no rule, set to raise if relevance reaches it.
+
+        It does not raise at once: a gate, or another output, may be computed in any way.
+        """
         module = self.state.running[-1]
         where = f"{self._names[module]} ({type(module).__name__})".strip()
         cause = f"{where} in {type(self._model).__name__} uses {name}"
@@ -82,6 +96,7 @@ class Operations:
         return result
 
     def _apply(self, name: str, call: Call) -> Any:
+        """Runs one operation under its rule. An in-place one is run on a copy and written back."""
         if name in AS_IS:
             return call.run()
         name, written = _IN_PLACE.get(name, name), call.function.__name__
@@ -99,6 +114,7 @@ class Operations:
         return target.copy_(RULES[name](call._replace(args=(target.clone(), *others))))
 
     def _see(self, name: str, function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
+        """Runs one torch call, under its rule if it depends on the image, and tracks the gates."""
         call = Call(function, args, kwargs, self.state)
         live = call.live
         with recording():
@@ -117,7 +133,7 @@ class Operations:
 
 
 def check_graph(model: nn.Module, score: Tensor) -> None:
-    """Refuses what computes its own gradient out of the rules' sight."""
+    """Raises if the model has TorchScript or a custom gradient, which the rules cannot see into."""
     for name, module in model.named_modules():
         if isinstance(module, torch.jit.ScriptModule):
             raise UnsupportedArchitectureError(f"{name} is TorchScript")

@@ -1,4 +1,4 @@
-"""Which rule each operation follows. To cover another, decorate a function with `rule`."""
+"""Assigns each operation its relevance rule. To cover another, decorate a function with `rule`."""
 
 import inspect
 from collections.abc import Callable
@@ -28,19 +28,22 @@ GATES = ("sigmoid", "hardsigmoid")
 
 
 class ForwardPass:
-    """What the rules remember during one forward pass."""
+    """The state that the rules share during one forward pass."""
 
     def __init__(self, batch: Tensor):
         self.gates = WeakIdKeyDictionary()  # tensors that only say how much to let through
-        self.convolutions = WeakIdKeyDictionary()  # by their outputs, with those's versions
+        self.convolutions = WeakIdKeyDictionary()  # each with its output's version, by output
         self.photo: Tensor | None = None  # what the first layer with weights reads
         self.pixels = batch  # the tensor whose relevance is the heatmap
-        self.running: list[nn.Module] = []  # those that have been entered, the innermost last
+        self.running: list[nn.Module] = []  # the modules now running, the innermost last
 
     @property
     def attention_shares(self) -> dict[str, float]:
-        """AttnLRP halves relevance between the factors of each of the two products. Where
-        attention only pools, its weights are a gate: their relevance can outweigh the values'.
+        """Returns the shares of attention's relevance that go to its query, key and value.
+
+        AttnLRP halves relevance between the factors of each of the two products. Where attention
+        only pools, its weights count as a gate and get none, because their relevance can outweigh
+        the values'.
         """
         is_pooling = any(map(pools_by_attention, self.running))
         shares = (0.0, 0.0, 1.0) if is_pooling else (0.25, 0.25, 0.5)
@@ -48,7 +51,7 @@ class ForwardPass:
 
 
 def pools_by_attention(module: nn.Module) -> bool:
-    """As the end of CLIP's ResNet does."""
+    """Says whether a module pools a map by attention, as the end of CLIP's ResNet does."""
     return type(module).__name__.endswith("AttentionPool2d")
 
 
@@ -62,18 +65,21 @@ class Call(NamedTuple):
 
     @property
     def live(self) -> list[Tensor]:
-        """The inputs that depend on the image."""
+        """Returns the inputs that depend on the image."""
         given = tensors_in([self.args, list(self.kwargs.values())])
         return [tensor for tensor in given if tensor.requires_grad]
 
     def run(self) -> Any:
+        """Runs the operation with its ordinary gradient."""
         return self.function(*self.args, **self.kwargs)
 
     def value(self) -> Tensor:
+        """Runs the operation without recording a gradient."""
         with torch.no_grad():
             return self.run()
 
     def named(self, *names: str) -> dict[str, Any]:
+        """Returns all the arguments by name, given the names of the positional ones."""
         return dict(zip(names, self.args, strict=False)) | self.kwargs
 
 
@@ -96,17 +102,22 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 @rule("pow", "rdiv", "reciprocal", "rsqrt", "rtruediv", "sqrt", "square")
 @rule("local_response_norm", "normalize", "rms_norm")
 def _elementwise(call: Call) -> Tensor:
+    """Passes relevance unchanged through an activation, or an operation that is treated as one."""
     return pass_through(call.live[0], call.value())
 
 
 @rule("bfloat16", "detach", "half")
 def _unchanged(call: Call) -> Tensor:
-    """A frozen backbone is explained like any other."""
+    """Skips a `detach` or a cast to half precision, so that relevance passes through it.
+
+    A frozen backbone is then explained like any other.
+    """
     return call.args[0].clone()
 
 
 @rule("scaled_dot_product_attention")
 def _attention(call: Call) -> Any:
+    """Shares attention's relevance among its query, key and value, by `attention_shares`."""
     given = call.named("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
     for name, share in call.state.attention_shares.items():
         given[name] = scale_gradient(given[name], share)
@@ -115,7 +126,11 @@ def _attention(call: Call) -> Any:
 
 @rule("multi_head_attention_forward")
 def _projected_attention(call: Call) -> Any:
-    """Its four projections are taken out, to follow the rule of any other layer on tokens."""
+    """Applies the attention rule to `nn.MultiheadAttention`, and the gamma rule to its projections.
+
+    The four projections are taken out of the call, to follow the rule of any other linear layer on
+    tokens.
+    """
     given = inspect.signature(call.function).bind(*call.args, **call.kwargs).arguments
     weights: Any = [given.get(f"{part}_proj_weight") for part in "qkv"]
     if not given.get("use_separate_proj_weight"):
@@ -134,19 +149,24 @@ def _projected_attention(call: Call) -> Any:
 
 @rule("bmm", "einsum", "matmul", "mm", "rmatmul")
 def _product(call: Call) -> Tensor:
-    """Factors that both depend on the image get half of the relevance each."""
+    """Shares a product's relevance equally among the factors that depend on the image."""
     count = len(call.live)
     return call.run() if count == 1 else scale_gradient(call.run(), 1 / count)
 
 
 @rule("var")
 def _variance(call: Call) -> Tensor:
+    """Halves a variance's gradient, which conserves relevance because it is quadratic."""
     return scale_gradient(call.run(), 0.5)
 
 
 @rule("mul", "multiply", "rmul")
 def _gated(call: Call) -> Tensor:
-    """A gate gets no relevance: a sigmoid, or a factor that is spread over the other."""
+    """Gives all of an elementwise product's relevance to the signal, and none to a gate.
+
+    A gate is a sigmoid, or a factor that is broadcast over the other. Without a gate, the factors
+    share the relevance as in any product.
+    """
     if len(call.live) == 2:
         first, second = call.live
         pairs = (first, second), (second, first)
@@ -161,6 +181,7 @@ def _gated(call: Call) -> Tensor:
 
 @rule("addcmul")
 def _scaled_sum(call: Call) -> Tensor:
+    """Treats `addcmul` as a sum, one of whose terms is a product that may have a gate."""
     start, *factors = call.args
     product = call._replace(function=torch.mul, args=tuple(factors), kwargs={})
     scaled = _gated(product) if product.live else product.run()
@@ -169,7 +190,11 @@ def _scaled_sum(call: Call) -> Tensor:
 
 @rule("div", "divide", "true_divide", "truediv")
 def _quotient(call: Call) -> Tensor:
-    """A divisor counts as a constant: a norm, or linear attention's sum of weights."""
+    """Gives a quotient's relevance to its numerator, and treats the divisor as a constant.
+
+    Such a divisor is a norm, or linear attention's sum of weights. If only the divisor depends on
+    the image, relevance passes to it unchanged.
+    """
     given = call.named("input", "other")
     numerator, divisor = given["input"], given["other"]
     if not (isinstance(numerator, Tensor) and numerator.requires_grad):
@@ -179,6 +204,7 @@ def _quotient(call: Call) -> Tensor:
 
 @rule("linear")
 def _linear(call: Call) -> Tensor:
+    """Applies the gamma rule to a linear layer on tokens, and the product's rule to any other."""
     given = call.named("input", "weight", "bias")
     if call.state.photo is None:
         call.state.photo = given["input"]
@@ -189,6 +215,10 @@ def _linear(call: Call) -> Tensor:
 
 @rule("conv2d")
 def _convolution(call: Call) -> Tensor:
+    """Applies the flat rule to a convolution that reads the photo, and z+ to any other.
+
+    It also records the call, so that a batch norm after it can be merged into it.
+    """
     given = call.named("input", "weight", "bias", "stride", "padding", "dilation", "groups")
     inputs, weight, bias = given.pop("input"), given.pop("weight"), given.pop("bias", None)
     state = call.state
@@ -206,11 +236,13 @@ def _convolution(call: Call) -> Tensor:
 
 @rule("layer_norm")
 def _layer_norm(call: Call) -> Tensor:
+    """Applies AttnLRP's rule to a layer norm: its standard deviation counts as a constant."""
     return rules.layer_norm(*call.args[:5], **call.kwargs)
 
 
 @rule("group_norm", "instance_norm")
 def _channel_norm(call: Call) -> Tensor:
+    """Passes relevance through a group, instance or batch norm, keeping it within each channel."""
     inputs = call.live[0]
     if inputs.ndim == 2:
         return pass_through(inputs, call.value())
@@ -219,7 +251,11 @@ def _channel_norm(call: Call) -> Tensor:
 
 @rule("batch_norm")
 def _batch_norm(call: Call) -> Tensor:
-    """Straight after a convolution, it is part of that convolution."""
+    """Merges a batch norm into the convolution straight before it, and applies that one's rule.
+
+    Any other batch norm follows `_channel_norm`, or keeps its ordinary gradient if it normalises
+    vectors by stored statistics.
+    """
     given = call.named(*inspect.signature(nn.functional.batch_norm).parameters)
     inputs, variance = given["input"], given["running_var"]
     if inputs.ndim == 2 and not given.get("training"):

@@ -1,4 +1,4 @@
-"""The rules themselves, each as a result whose gradient is not the usual one.
+"""Implements the relevance rules, each as a result whose gradient is not the usual one.
 
 Relevance is carried as value × gradient. For any linear operation plain autograd then is the
 epsilon rule, so residual additions, pooling and reshaping conserve relevance in every
@@ -23,7 +23,7 @@ Slope = Callable[[Tensor], Tensor]
 
 
 class Regraded(torch.autograd.Function):
-    """Gives `value`, whose gradient reaches `source` through `slope`."""
+    """An autograd function that returns `value`, and sends `source` the `slope` of its gradient."""
 
     @staticmethod
     def forward(ctx: Any, source: Tensor, value: Tensor, slope: Slope) -> Tensor:
@@ -36,22 +36,26 @@ class Regraded(torch.autograd.Function):
 
 
 def scale_gradient(tensor: Tensor, factor: float) -> Tensor:
+    """Returns the same values, with their gradient multiplied by `factor`."""
     return Regraded.apply(tensor, tensor.detach(), lambda gradient: gradient * factor)
 
 
 def safe_ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
-    """Zero where the denominator vanishes: a value of zero holds no relevance."""
+    """Divides, giving zero where the denominator vanishes: a value of zero holds no relevance."""
     return torch.where(denominator.abs() > 1e-20, numerator / denominator, 0)
 
 
 def pass_through(inputs: Tensor, outputs: Tensor) -> Tensor:
-    """An elementwise function hands its relevance on unchanged."""
+    """Returns an elementwise function's outputs, whose relevance passes to the inputs unchanged."""
     factor = safe_ratio(outputs.detach(), inputs.detach())
     return Regraded.apply(inputs, outputs.detach(), lambda gradient: gradient * factor)
 
 
 def redistributed(inputs: Tensor, outputs: Tensor, share: Callable[..., Tensor]) -> Tensor:
-    """`share(inputs, outputs, the outputs' relevance)` is the inputs' relevance."""
+    """Returns the outputs, with a gradient that hands their relevance to the inputs by `share`.
+
+    `share(inputs, outputs, the outputs' relevance)` returns the inputs' relevance.
+    """
     given, value = kept(inputs), outputs.detach()
 
     def slope(gradient: Tensor) -> Tensor:
@@ -61,18 +65,20 @@ def redistributed(inputs: Tensor, outputs: Tensor, share: Callable[..., Tensor])
 
 
 def within_channels(inputs: Tensor, _: Tensor, relevance: Tensor) -> Tensor:
-    """Through a norm, each value keeps its relevance, except that those near zero give theirs to
-    the rest of their channel. A residual sum that nearly cancels would multiply it without bound.
+    """Returns the relevance of a norm's inputs, from that of its outputs.
+
+    Each value keeps its relevance, except that those near zero give theirs to the rest of their
+    channel. A residual sum that nearly cancels would otherwise multiply it without bound.
     """
     places, squares = tuple(range(2, inputs.ndim)), inputs.square()
     floor = _NEAR_ZERO**2 * squares.mean(places, keepdim=True)
-    own = relevance * safe_ratio(squares, squares + floor)
-    rest = (relevance - own).sum(places, keepdim=True)
-    return own + rest * safe_ratio(inputs.abs(), inputs.abs().sum(places, keepdim=True))
+    retained = relevance * safe_ratio(squares, squares + floor)
+    rest = (relevance - retained).sum(places, keepdim=True)
+    return retained + rest * safe_ratio(inputs.abs(), inputs.abs().sum(places, keepdim=True))
 
 
 def gamma(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """A linear layer under the gamma rule: terms with the output's sign count 1 + γ times.
+    """Applies a linear layer with the gamma rule: terms with the output's sign count 1 + γ times.
 
     Those terms are (w·x ± |w|·|x|) / 2, so two products do what takes zennit's rule nine.
     """
@@ -90,22 +96,25 @@ def gamma(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class Convolution(NamedTuple):
-    """One call, with the weights that it really used: a standardised one computes them."""
+    """One call of a convolution, with the weights that it really used.
+
+    Those may not be its module's: a weight-standardised convolution computes them.
+    """
 
     inputs: Tensor
     weight: Tensor
     bias: Tensor | None
     options: dict[str, Any]
-    pixels: Tensor | None  # if it reads the photo: the ones that stand for the pixels
+    pixels: Tensor | None  # if it reads the photo: a tensor of ones that stands for the pixels
 
     def merged(self, scale: Tensor, shift: Tensor) -> "Convolution":
-        """With the batch norm that follows it."""
+        """Returns this convolution merged with the scale and shift of the batch norm after it."""
         bias = shift if self.bias is None else self.bias * scale + shift
         return self._replace(weight=self.weight * scale[:, None, None, None], bias=bias)
 
 
 class _Convolving(nn.Module):
-    """zennit's rules attach to modules."""
+    """A `Convolution` as a module, because zennit's rules attach to modules."""
 
     def __init__(self, call: Convolution):
         super().__init__()
@@ -117,7 +126,10 @@ class _Convolving(nn.Module):
 
 
 def convolved(call: Convolution, outputs: Tensor) -> Tensor:
-    """zennit's EpsilonPlusFlat: the flat rule on the photo, and z+ after that."""
+    """Returns a convolution's outputs, with a gradient that follows zennit's EpsilonPlusFlat.
+
+    That is the flat rule on the photo, and z+ after that.
+    """
 
     def share(inputs: Tensor, _: Tensor, relevance: Tensor) -> Tensor:
         rule = ZPlus() if call.pixels is None else Flat()
@@ -138,7 +150,7 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """AttnLRP: the standard deviation counts as a constant."""
+    """Applies a layer norm with AttnLRP's rule: the standard deviation counts as a constant."""
     axes = tuple(range(-len(normalized_shape), 0))
     centred = inputs - inputs.mean(axes, keepdim=True)
     outputs = centred * (centred.detach().square().mean(axes, keepdim=True) + eps).rsqrt()

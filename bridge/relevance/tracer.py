@@ -1,4 +1,4 @@
-"""One pass through a classifier that scores every channel of the chosen layers."""
+"""Scores every channel of a torch classifier's chosen layers in one pass, and ablates channels."""
 
 import contextlib
 import dataclasses
@@ -22,7 +22,10 @@ _BLUR_KERNEL = 19
 
 @dataclasses.dataclass
 class TorchTrace:
-    """A batch's pass. `heatmaps` works only inside the `Tracer.trace` block that gave it."""
+    """The outputs and gradients of the chosen layers, from one batch's pass.
+
+    `heatmaps` works only inside the `Tracer.trace` block that gave it.
+    """
 
     layers: Sequence[Layer]
     logits: Tensor
@@ -32,51 +35,56 @@ class TorchTrace:
     features: Tensor  # the head's inputs
 
     def values(self, index: int) -> Tensor:
-        """A layer's relevance, or its activation, in the shape of its output."""
+        """Returns a layer's relevance, or its activation, in the shape of its output."""
         output = self.outputs[index].detach()
         return output if self.gradients is None else output * self.gradients[index]
 
     def scores(self) -> Tensor:
-        """(images, all channels). Relevance is a share of its layer's ℓ1 norm on that image."""
+        """Returns each channel's score on each image, as (images, all channels).
+
+        Relevance is given as a share of its layer's ℓ1 norm on that image.
+        """
         totals = [channel_totals(self.values(i), layer) for i, layer in enumerate(self.layers)]
         if self.gradients is not None:
             totals = [nn.functional.normalize(total, p=1, eps=1e-30) for total in totals]
         return torch.cat(totals, dim=1)
 
     def activations(self) -> Tensor:
-        """(images, all channels), summed over space."""
+        """Returns each channel's activation summed over space, as (images, all channels)."""
         pairs = zip(self.outputs, self.layers, strict=True)
         return torch.cat([channel_totals(output.detach(), layer) for output, layer in pairs], dim=1)
 
     def maps(self, index: int) -> Tensor:
-        """(images, channels, height, width): where in its own map each channel's score lies."""
+        """Returns where in its map each channel's score lies: (images, channels, height, width)."""
         return channel_maps(self.values(index), self.layers[index], self.pixels.shape[2:])
 
     def _projected(self, index: int, directions: Tensor) -> Tensor:
+        """Returns a layer's relevance for `directions`·features, in the shape of its output."""
         output = self.outputs[index]
         score = (self.features * directions.to(output.device)).sum()
         (gradient,) = torch.autograd.grad(score, output, retain_graph=True)
         return output.detach() * gradient
 
     def projected_maps(self, index: int, directions: Tensor) -> Tensor:
-        """(images, height, width): the relevance of a layer's places for `directions`·features."""
+        """Returns each cell's relevance for `directions`·features, as (images, height, width)."""
         relevance = self._projected(index, directions)
         return channel_maps(relevance, self.layers[index], self.pixels.shape[2:]).sum(dim=1)
 
     def projected_totals(self, index: int, directions: Tensor) -> Tensor:
-        """(images, channels): the same for a layer's channels."""
+        """Returns each channel's relevance for `directions`·features, as (images, channels)."""
         return channel_totals(self._projected(index, directions), self.layers[index])
 
     def _through(self, index: int, channels: Sequence[int]) -> Tensor:
-        """The layer's gradient in one channel per image, and zero in the others."""
+        """Returns the layer's gradient in one channel per image, and zero in the others."""
         assert self.gradients is not None
         layer, output = self.layers[index], self.outputs[index]
         chosen = nn.functional.one_hot(torch.tensor(channels), layer.channels)
         return self.gradients[index] * channel_mask(output, layer, chosen)
 
     def inflows(self, index: int, channels: Sequence[int]) -> Tensor:
-        """(images, the previous layer's channels): each one's share of one channel's relevance.
+        """Returns the share of one channel's relevance that each previous channel supplies.
 
+        `channels` has one channel per image. The shape is (images, the previous layer's channels).
         Biases, and paths that go round the previous layer, take the rest.
         """
         output, source = self.outputs[index], self.outputs[index - 1]
@@ -84,14 +92,14 @@ class TorchTrace:
         (gradient,) = torch.autograd.grad(
             output, source, start, retain_graph=True, materialize_grads=True
         )
-        own = (start * output.detach()).flatten(1).sum(dim=1, keepdim=True)
-        return channel_totals(source.detach() * gradient, self.layers[index - 1]) / own
+        total = (start * output.detach()).flatten(1).sum(dim=1, keepdim=True)
+        return channel_totals(source.detach() * gradient, self.layers[index - 1]) / total
 
     def heatmaps(self, index: int, channels: Sequence[int]) -> Tensor:
-        """(images, height, width): the pixels' relevance through one channel per image, blurred.
+        """Returns the pixels' relevance through one channel per image: (images, height, width).
 
-        It starts from the channel's relevance; started from its activation it can be inverted.
-        When tracing activations, this is the channel's own map.
+        The heatmap is blurred. It starts from the channel's relevance, because one that starts from
+        its activation can be inverted. When tracing activations, this is the channel's own map.
         """
         if self.gradients is None:
             return self.maps(index)[list(range(len(channels))), list(channels)]
@@ -104,6 +112,7 @@ class TorchTrace:
 
 
 def _gradients(score: Tensor, inputs: list[Tensor]) -> list[Tensor]:
+    """Returns a score's gradients by the inputs, and reports a failure as an unsupported model."""
     try:
         return list(torch.autograd.grad(score, inputs, retain_graph=True, allow_unused=True))
     except RuntimeError as error:
@@ -125,15 +134,18 @@ class TorchTracer:
                 raise UnsupportedArchitectureError("applying them changes its logits")
             if measure == "relevance":
                 check_graph(classifier.module, trace.features)
-                _gradients(trace.outputs[0].sum(), [trace.pixels])  # meets any refusal on the way
+                _gradients(
+                    trace.outputs[0].sum(), [trace.pixels]
+                )  # raises at an operation with no rule
 
     @contextlib.contextmanager
     def trace(
         self, batch: Tensor, classes: Sequence[int], against: int | None = None
     ) -> Iterator[TorchTrace]:
-        """Relevance is conditioned on one class per image; −1 stands for the predicted one.
+        """Runs a batch through the model, and gives its `TorchTrace` while the context lasts.
 
-        With `against`, it is that of the class's lead over this other class.
+        Relevance is conditioned on one class per image; −1 stands for the predicted one. With
+        `against`, it is the relevance for the class's lead over this other class.
         """
         classifier, backward = self._classifier, self._measure != "activation"
         kept: dict[str, Tensor] = {}
@@ -167,6 +179,7 @@ class TorchTracer:
             yield TorchTrace(self._layers, logits.detach(), outputs, gradients, pixels, features)
 
     def _backward(self, score: Tensor, outputs: list[Tensor]) -> list[Tensor]:
+        """Returns the score's gradient by each layer's output, or raises if none finite arrives."""
         gradients = _gradients(score, outputs)
         for layer, gradient in zip(self._layers, gradients, strict=True):
             if gradient is None or not gradient.isfinite().all():
@@ -174,15 +187,18 @@ class TorchTracer:
         return gradients
 
     def features_without(self, batch: Tensor, removed: Tensor) -> Tensor:
-        """With the channels that `removed`, (images, all channels), marks set to zero."""
+        """Returns the features with some channels ablated (set to zero).
+
+        `removed`, (images, all channels), marks those channels.
+        """
         parts = removed.split([layer.channels for layer in self._layers], dim=1)
         with contextlib.ExitStack() as stack:
             for layer, part in zip(self._layers, parts, strict=True):
 
                 def erase(
-                    _: Any, __: Any, y: Tensor, layer: Layer = layer, part: Tensor = part
+                    _: Any, __: Any, output: Tensor, layer: Layer = layer, part: Tensor = part
                 ) -> Tensor:
-                    return y * images_first(channel_mask(y, layer, ~part), layer)
+                    return output * images_first(channel_mask(output, layer, ~part), layer)
 
                 module = self._classifier.module.get_submodule(layer.name)
                 stack.enter_context(module.register_forward_hook(erase))
