@@ -77,7 +77,8 @@ def _from_entry(entry: Any, column: str | None = None, in_loader: bool = False) 
     elif isinstance(pictures, list | tuple) or (_is_array(pictures) and len(pictures.shape) > 2):
         if isinstance(labels, list) and in_loader and labels and _is_array(labels[0]):
             labels = list(zip(*labels, strict=True))  # torch collates lists entry by entry
-        if isinstance(labels, Mapping) or len(() if labels is None else labels) != len(pictures):
+        is_listed = isinstance(labels, list | tuple) or (_is_array(labels) and labels.shape)
+        if not is_listed or len(labels) != len(pictures):
             labels = [labels] * len(pictures)
         for pair in zip(pictures, labels, strict=True):
             yield from _from_entry(pair)

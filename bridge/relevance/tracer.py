@@ -93,7 +93,8 @@ class TorchTrace:
             output, source, start, retain_graph=True, materialize_grads=True
         )
         total = (start * output.detach()).flatten(1).sum(dim=1, keepdim=True)
-        return channel_totals(source.detach() * gradient, self.layers[index - 1]) / total
+        supplied = channel_totals(source.detach() * gradient, self.layers[index - 1])
+        return torch.where(total != 0, supplied / total, 0)
 
     def heatmaps(self, index: int, channels: Sequence[int]) -> Tensor:
         """Returns the pixels' relevance through one channel per image: (images, height, width).

@@ -57,7 +57,7 @@ class Cue(abc.ABC):
     inserts_into_crops: ClassVar[bool] = False  # see `Photos.cropping`
     is_imitation: ClassVar[bool] = False  # its insertion only resembles whatever made the cue
 
-    donors: list[str]  # photos that have it, the clearest first
+    donors: list[str]  # photos that have it; the clearest first, where that is known
     controls: list[str]  # photos of other classes
 
     def __init_subclass__(cls) -> None:

@@ -80,6 +80,7 @@ class MaskedCue(Cue):
         return Edited(filled(view, mask), filled(view, elsewhere(mask)))
 
     def is_in(self, photos: Photos, key: str) -> bool:
+        """Says whether the cue can be located in a photo."""
         return self.mask_in(photos, key) is not None
 
     @functools.cached_property
@@ -88,6 +89,7 @@ class MaskedCue(Cue):
         return dict(self.masks)
 
     def mask_in(self, photos: Photos, key: str) -> np.ndarray | None:
+        """Returns a donor's mask, or else locates the cue in the photo, once."""
         if key not in self._known_masks:
             self._known_masks[key] = self.locate(photos, key)
         return self._known_masks[key]

@@ -72,7 +72,10 @@ class Outcome(NamedTuple):
 
     @property
     def may_matter(self) -> bool:
-        """Says whether the flips are too many to pass over, though maybe too few for a proof."""
+        """Says whether the flips are too many to pass over, though maybe too few for a proof.
+
+        Where the control flips most photos too, a strong pull on the margin counts instead.
+        """
         enough = min(THRESHOLDS.flips_that_matter * self.photos, THRESHOLDS.flips_that_wait)
         beyond_noise = 1.96 * math.sqrt(self.flipped + self.control_flipped)
         if self.net_flips >= max(enough, beyond_noise):

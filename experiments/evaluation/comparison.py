@@ -150,5 +150,5 @@ def comparison(workdir: Path) -> tuple[Results, Digests]:
 
 def of_every_image(fit: ConceptFit) -> ResultTable:
     """Tabulates the measures of a streamed fit, which used every image and not a sample."""
-    text = "Streamed, with no sample. The rivals train on all their images at once, and cannot be."
+    text = "This fit streams every image. The rivals hold theirs in memory, so they get a sample."
     return ResultTable("streamed", "coe-jax on every image", [_measures(fit.metrics)], text)

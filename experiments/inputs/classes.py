@@ -72,7 +72,7 @@ class Classes:
                 f"class_names lists {len(names)} names, but the model has {len(self)} classes. "
                 + advice
             )
-        synsets = [[alias for alias in known if alias[1:].isdigit()] for known in self.aliases]
+        synsets = [[*filter(re.compile(r"n\d{8}").fullmatch, known)] for known in self.aliases]
         return Classes([[*_aliases(name), *ids] for name, ids in zip(names, synsets, strict=True)])
 
     def by_name(self, name: str) -> list[int]:

@@ -228,7 +228,8 @@ def orders(
 ) -> list[list[str]]:
     """Lists the orders in which labels could name a model's unnamed outputs, the likeliest first.
 
-    `count` is the number of outputs, and `known` is the order used so far.
+    `count` is the number of outputs, and `known` is the order used so far. Labels that come with
+    numbers have that one order. Others may be in the known order, in text order or in number order.
     """
     known = list(known) if known and len(known) == count else None
     names = sorted({label.name for label in labels if label.name})

@@ -54,6 +54,7 @@ class Project:
             checkpoint=self.root / "tuned.pt",
             class_names=self.root / "classes.txt",
             encoder=self._encoder,
+            batch_size=1,
         )
 
     def fresh(self, workdir):
@@ -83,9 +84,8 @@ def explained(run):
 
 
 def assert_alike(result, expected):
-    """Features differ in their last bits with the batch that a photo was in. Words must not."""
     for ours, fresh in zip(*map(jax.tree.leaves, (result, expected)), strict=True):
-        assert ours == (pytest.approx(fresh, 2e-3, 2e-3) if isinstance(fresh, float) else fresh)
+        assert ours == (pytest.approx(fresh, 1e-6, 1e-6) if isinstance(fresh, float) else fresh)
     assert jax.tree.structure(result) == jax.tree.structure(expected)
 
 
@@ -95,8 +95,10 @@ CHANGES = "new_checkpoint", "new_photo", "new_bank", "new_class_names", "copy"
 
 @pytest.mark.parametrize("seed", range(3))
 def test_every_result_is_a_fresh_folders_and_every_link_leads_somewhere(
-    run, tmp_path, encoder, seed
+    run, tmp_path, encoder, monkeypatch, seed
 ):
+    # An embedding's last bits depend on its batch, so every photo and text has one to itself.
+    monkeypatch.setattr("coe_experiments.workdir.extraction._TEXTS_PER_IMAGE", 1)
     random = np.random.default_rng(seed)
     project = Project(tmp_path / "first", encoder, random)
     project.fresh(project.root / "run")
@@ -105,7 +107,7 @@ def test_every_result_is_a_fresh_folders_and_every_link_leads_somewhere(
         if step in CHANGES:
             getattr(project, step)()
             continue
-        result = COMMANDS[step](coe.Run(project.root / "run"))
+        result = COMMANDS[step](coe.Run(project.root / "run", batch_size=1))
         assert_alike(result, COMMANDS[step](project.fresh(tmp_path / f"fresh{number}")))
         assert dead_links(project.root / "run") == [], step
 

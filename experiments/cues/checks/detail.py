@@ -104,6 +104,7 @@ class Detail(Swap):
     def swapped(
         self, picture: Image.Image, donor: Image.Image, part: np.ndarray | None
     ) -> Image.Image:
+        """Gives each piece of a picture the detail of the donor's most similar piece."""
         side = self.side
         coarse, donor_coarse = _coarse(picture, side), _coarse(donor, side)
         step = math.ceil(max(donor.size) / MASK_SIDE)
@@ -122,6 +123,7 @@ class Detail(Swap):
         return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
     def is_in(self, photos: Photos, key: str) -> bool:
+        """Says whether a photo's fine detail is nearer a donor's than any control's."""
         return is_nearest_a_donor(self, detail_of, photos, key)
 
     @classmethod

@@ -25,13 +25,17 @@ class Occlusion(Cue):
         return cls([], [], mask)
 
     def insert(self, photos: Photos, key: str, turn: int) -> None:
+        """Returns `None`: an occlusion has nothing to put into another photo."""
         return None
 
     def remove(self, photos: Photos, key: str, turn: int) -> Edited:
+        """Fills the masked part of a photo in."""
         return Edited(filled(photos.view(key), self.mask), None)
 
     def is_in(self, photos: Photos, key: str) -> bool:
+        """Returns `True`, since any photo can be occluded."""
         return True
 
     def mask_in(self, photos: Photos, key: str) -> np.ndarray:
+        """Returns the mask, which is the same in every photo."""
         return self.mask

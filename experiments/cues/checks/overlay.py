@@ -47,9 +47,11 @@ class Overlay(MaskedCue):
     moves: bool = False
 
     def donor(self, turn: int) -> str:
+        """Takes the donors in turn. Their copies are all alike, so none has its own control."""
         return self.donors[turn % len(self.donors)]
 
     def control(self, turn: int) -> str:
+        """Takes the controls in turn, however few the donors are."""
         return self.controls[turn % len(self.controls)]
 
     def source(self, turn: int) -> str:

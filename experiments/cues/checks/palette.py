@@ -69,6 +69,7 @@ class Palette(Swap):
     def swapped(
         self, picture: Image.Image, donor: Image.Image, part: np.ndarray | None
     ) -> Image.Image:
+        """Matches each colour channel's histogram to that of a donor, or of its `part`."""
         from skimage.exposure import match_histograms
 
         wanted = donor if part is None else _part_of(donor, part)
@@ -76,6 +77,7 @@ class Palette(Swap):
         return Image.fromarray(pixels)
 
     def is_in(self, photos: Photos, key: str) -> bool:
+        """Says whether a photo's levels are nearer a donor's than any control's."""
         return is_nearest_a_donor(self, levels_of, photos, key)
 
     @classmethod

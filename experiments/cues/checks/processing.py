@@ -60,9 +60,11 @@ class Processing(Cue):
         return None
 
     def remove(self, photos: Photos, key: str, turn: int) -> None:
+        """Returns `None`: processing cannot be undone."""
         return None
 
     def is_in(self, photos: Photos, key: str) -> bool:
+        """Says whether a photo's fine detail is nearer a donor's than any control's."""
         return is_nearest_a_donor(self, detail_of, photos, key)
 
     @classmethod

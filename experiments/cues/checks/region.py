@@ -71,9 +71,11 @@ class Region(MaskedCue):
     aspect, order, thresholds = "pattern", 60, THRESHOLDS
 
     def shift_for(self, photos: Photos, key: str, mask: np.ndarray) -> tuple[int, int]:
+        """Moves a donor's mask beside the recipient's subject, where there is room."""
         return shift_beside(mask, photos.subject_map(key))
 
     def includes(self, other: Cue) -> bool:
+        """Says whether another cue's masks lie within this region's."""
         return isinstance(other, MaskedCue) and _lies_within(other, self)
 
     def beyond(self, followed: Sequence[Candidate]) -> Self | None:
@@ -96,6 +98,7 @@ class Region(MaskedCue):
         return {}
 
     def locate(self, photos: Photos, key: str) -> np.ndarray | None:
+        """Finds the part of a photo that looks like the donors' regions."""
         if photos not in self._locators:
             self._locators[photos] = RegionLocator(photos, self.masks, self.controls)
         return self._locators[photos].mask_in(key)

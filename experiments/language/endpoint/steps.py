@@ -134,9 +134,11 @@ class RemoteSteps:
         )
 
     def check_budget(self, channels: Sequence[ChannelPatches], images: int) -> None:
+        """Estimates what the work would cost, and raises if that is over the budget."""
         self._client.check_budget([*map(self._description, channels)], images * _CALLS_PER_IMAGE)
 
     def describe(self, channels: Sequence[ChannelPatches]) -> Iterator[Atoms | ItemError]:
+        """Asks the language model for the atoms of each channel's patches."""
         return self._client.ask_all([*map(self._description, channels)])
 
     def _ask_about(self, picture: Image.Image, request: ChatRequest) -> Any:
@@ -147,6 +149,8 @@ class RemoteSteps:
         return self._client.ask(shown)
 
     def caption(self, picture: Image.Image) -> str:
+        """Asks the language model for a photo's caption."""
+
         def read(reply: prompts.Caption) -> str:
             return _text(reply.caption, _CAPTION_WORDS)
 
@@ -154,6 +158,7 @@ class RemoteSteps:
         return self._ask_about(picture, ChatRequest(instruction, {}, prompts.Caption, read))
 
     def choose(self, caption: str, nodes: Sequence[Candidates]) -> list[str]:
+        """Asks the language model which atom of each node suits the caption."""
         listed = [{"number": i, "meanings": node.atoms} for i, node in enumerate(nodes, 1)]
 
         def read(reply: prompts.Choices) -> list[str]:
@@ -165,6 +170,7 @@ class RemoteSteps:
         )
 
     def narrate(self, facts: Facts, objections: Sequence[str]) -> str:
+        """Asks the language model for a narrative of the facts."""
         by_channel = facts.preset == "paper"
         data = {
             "prediction": facts.prediction,
@@ -181,6 +187,8 @@ class RemoteSteps:
         )
 
     def judge(self, photo: PhotoPatch, label: str | None, prediction: str, text: str) -> Verdict:
+        """Asks the language model to score a narrative against its photo."""
+
         def read(reply: prompts.Grades) -> Verdict:
             grades = {name: getattr(reply, name) for name in CRITERIA}
             scores = {name: grade.score for name, grade in grades.items()}

@@ -61,6 +61,7 @@ class LocalDescriber:
         )
 
     def prepare(self, images: Sequence[str]) -> None:
+        """Encodes these photos now, so that describing finds them cached."""
         self._scorer.regions.prepare(images)
         self._scorer.regions.measurements(images)
 
@@ -120,6 +121,7 @@ class LocalDescriber:
         return ChannelDescription(words[np.asarray(common.words)[0, :count]].tolist(), foreseen)
 
     def describe(self, channels: Sequence[ChannelPatches]) -> Iterator[ChannelDescription]:
+        """Yields the atoms of each channel's patches, from the vocabulary."""
         regions = self._scorer.regions
         for batch in batched(channels, _CHANNELS_AT_ONCE):
             patches = [shown.patch for channel in batch for shown in channel.patches]

@@ -40,6 +40,7 @@ class LocalFilter:
         return next(iter(self._namer.seen(node.region, node.atoms)), None)
 
     def choose(self, caption: str, nodes: Sequence[Candidates]) -> Sequence[str | None]:
+        """Returns for each node the first of its atoms that its region shows, or `None`."""
         return [*map(self._choice, nodes)]
 
 
@@ -53,6 +54,7 @@ class LocalJudge:
         self._namer = namer
 
     def judge(self, photo: PhotoPatch, label: str | None, prediction: str, text: str) -> Verdict:
+        """Scores a narrative by how many of its quoted words fit the photo, and by its length."""
         atoms = sorted(set(re.findall(r'"([^"]+)"', text)) - {label, prediction})
         fitting = set(self._namer.seen(photo, atoms))
         share = len(fitting) / max(len(atoms), 1)

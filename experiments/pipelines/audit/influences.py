@@ -105,6 +105,7 @@ class OfCue(NamedTuple):
         return inserted, removals(self.taught, photos, keys, turn)
 
     def versions(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the photos' features with the cue inserted and removed, and which had it."""
         cued, covered, had_cue = [], [], []
         with self.audited.photos.working("Editing", len(rows)) as bar:
             for number, batch in enumerate(batched(rows, _PHOTOS_AT_ONCE)):
@@ -117,11 +118,13 @@ class OfCue(NamedTuple):
         return np.concatenate(cued), np.concatenate(covered), np.concatenate(had_cue)
 
     def trial(self, rows: Sequence[int]) -> np.ndarray:
+        """Inserts the test donors' cue, and returns features before, after and for the control."""
         keys = [self.audited.keys[row] for row in rows]
         trial = self.audited.trial(self.of_class, self.tested, keys)
         return features_in(trial.insert(self.tested, keys))
 
     def evenly(self, rows: Sequence[int]) -> np.ndarray:
+        """Returns features with the cue in every photo and, if it can be removed, in none."""
         photos, keys = self.audited.photos, [self.audited.keys[row] for row in rows]
         with_cue = [key for key, has_cue in zip(keys, self._has_cue(keys), strict=True) if has_cue]
         without = [key for key in keys if key not in with_cue]
@@ -163,6 +166,7 @@ class OfScore(NamedTuple):
         return features + np.outer(level - features @ self.reading, self.direction)
 
     def versions(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns features with the score raised and lowered, and which photos score high."""
         features = self.audited.features(rows)
         values = features @ self.reading
         raised, lowered = np.maximum(values, self.high), np.minimum(values, self.low)
@@ -173,9 +177,11 @@ class OfScore(NamedTuple):
         )
 
     def evenly(self, rows: Sequence[int]) -> np.ndarray:
+        """Returns features with the score raised in every photo, and lowered in every photo."""
         return np.array(self.versions(rows)[:2])
 
     def trial(self, rows: Sequence[int]) -> np.ndarray:
+        """Returns features as they are, with the score raised, and with it lowered."""
         return np.stack([self.audited.features(rows), *self.evenly(rows)], axis=1)
 
 
@@ -224,6 +230,7 @@ class OfChannel(NamedTuple):
         return np.concatenate(parts)
 
     def versions(self, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the two versions of `evenly`, and marks every photo as having the channel."""
         cued, covered = self.evenly(rows)
         return cued, covered, np.ones(len(rows), bool)
 
@@ -239,6 +246,7 @@ class OfChannel(NamedTuple):
         return np.array([ablated + added, ablated])
 
     def trial(self, rows: Sequence[int]) -> np.ndarray:
+        """Returns features as they are, followed by the two versions of `evenly`."""
         return np.stack([self.audited.features(rows), *self.evenly(rows)], axis=1)
 
 
