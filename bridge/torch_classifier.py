@@ -82,6 +82,7 @@ class TorchClassifier:
         self.account = split.account
         self.batch_size = default_batch_size(split.device)
         self._example = split.module, split.sample.to(split.device)
+        self._tracers: dict[tuple[tuple[Layer, ...], str], _NumpyTracer] = {}
 
     def identity(self) -> Identity:
         module = self._model.module
@@ -130,7 +131,10 @@ class TorchClassifier:
         return spatial_layer(*self._example, _DECIDING_DEPTH)
 
     def tracer(self, layers: Sequence[Layer], measure: str) -> _NumpyTracer:
-        return _NumpyTracer(tracer.TorchTracer(self._model, layers, measure))
+        key = tuple(layers), measure
+        if key not in self._tracers:  # making one tests the model, which takes several passes
+            self._tracers[key] = _NumpyTracer(tracer.TorchTracer(self._model, layers, measure))
+        return self._tracers[key]
 
     def checkpoint(self, head: Head, suffix: str) -> bytes:
         return checkpoint_with_head(self._model, *head, suffix)

@@ -112,27 +112,34 @@ def write_photos(workdir: Path) -> tuple[Path, Path, Path]:
     return folder / "crops", folder / "probes", folder / "whole"
 
 
+def _heading(number: int, title: str) -> None:
+    """Prints the heading of one of the demo's three parts."""
+    line = f"Part {number} of 3: {title}"
+    print(f"\n{line}\n{'=' * len(line)}", flush=True)
+
+
 def _audit(folder: Path) -> None:
     """Trains the flawed sample model, audits it, and prints the result."""
+    _heading(1, "Auditing a model that was trained on flawed photos")
     photos = flawed.photos()
     run = Run(folder, flawed.fine_tuned(photos["train"]), class_names=flawed.CLASSES)
     audit = run.audit(photos)
-    print(f"{audit.text}\n", flush=True)
+    print(audit.text, flush=True)
 
 
 def _explain(folder: Path, crops: Path, probes: Path, whole: Path) -> None:
     """Fits the pretrained model, builds its atlas, and prints each whole photo's explanation."""
+    _heading(2, "Summing up a pretrained ResNet-18's classes in words")
     run = Run(folder, MODEL)
     fit = run.fit(crops, CONCEPTS, classes=CLASSES)
     print(summary(fit), flush=True)
+    _heading(3, "Explaining three of its answers")
     if shared.CHAIN.value:
         run.atlas(probes)
     explanations = run.explain_all(whole, chain=shared.CHAIN.value)
     write_explanations(explanations, run.workdir)
     for explanation in explanations:
-        text = explanation.chain.narrative if explanation.chain else explanation.text
-        print(f"\n{explanation.image}: {text}")
-    print()
+        print(f"{explanation.image}: {explanation.text}\n")
 
 
 def main() -> None:

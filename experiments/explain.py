@@ -1,8 +1,9 @@
 """Explains the prediction for one image, or for each in a folder, as JSON and as a page.
 
-coe explain --workdir=run/ --image=dog.jpg
+coe explain --model=timm:resnet18.a1_in1k --image=dog.jpg --workdir=run/
 
-It uses the work folder's fit and atlas. --images names the probe photos for a new atlas.
+A model and a photo are enough. The work folder's fit, atlas and audit add to the explanation, if it
+has them. --images, or another flag of coe atlas, builds an atlas first.
 """
 
 from absl import flags
@@ -15,6 +16,7 @@ from .reports.writers import write_explanations
 shared.takes(*shared.OF_THE_MODEL, *shared.OF_THE_ATLAS, *shared.OF_THE_BACKEND)
 shared.takes(shared.CIRCUIT, shared.CHAIN)
 
+_TRACING = "layers", "ranking", "preset"
 _IMAGE = flags.DEFINE_string("image", None, "The photo, or a folder of photos, to explain.")
 _LABEL = flags.DEFINE_string("label", None, "The true class; by default the class folder's.")
 _AGAINST = flags.DEFINE_string(
@@ -25,16 +27,21 @@ _JUDGE = flags.DEFINE_bool("judge", False, "Also has the back end score each nar
 
 @values.in_turn
 def main() -> None:
-    """Explains the photos of --image and writes their pages; atlas flags first build an atlas."""
+    """Explains the photos of --image and writes their pages."""
     if not _IMAGE.value:
         raise ValueError("Give the photo or folder to explain: --image=dog.jpg")
     run, backend, of_the_atlas = values.open_run(), values.backend(), vars(values.atlas_arguments())
     if not shared.CHAIN.value:
         shared.refuse(
-            [*shared.OF_THE_ATLAS, shared.CIRCUIT, _JUDGE, *shared.OF_THE_BACKEND], "with --nochain"
+            [*shared.OF_THE_ATLAS, shared.IMAGES, shared.CIRCUIT, _JUDGE, *shared.OF_THE_BACKEND],
+            "with --nochain",
         )
     list_photos(_IMAGE.value)  # a wrong path should not wait for the atlas
-    if shared.CHAIN.value and any(of_the_atlas.values()):
+    remembered = run.folder.remembered()
+    has_photos = of_the_atlas["images"] or remembered.images or remembered.probe_images
+    # Without photos there can be no atlas, but these three also say how to trace one circuit.
+    traced = {} if has_photos else {name: of_the_atlas.pop(name) for name in _TRACING}
+    if any(of_the_atlas.values()):
         run.atlas(**of_the_atlas, backend=backend)
     explanations = run.explain_all(
         _IMAGE.value,
@@ -44,6 +51,7 @@ def main() -> None:
         judge=_JUDGE.value,
         backend=backend,
         circuit=shared.CIRCUIT.value,
+        **traced,
     )
     page = write_explanations(explanations, run.workdir)
     if len(explanations) == 1:
@@ -54,4 +62,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    launch(main, stages={"Channels": 4, "Circuits": 2, "Describing": 3, "Explaining": 2})
+    launch(main, stages={"Circuits": 2, "Describing": 3, "Explaining": 2})

@@ -20,11 +20,11 @@ ORDER = {
     "torch_classifier jax_classifier classifiers extraction",
     "experiments": "presets workdir inputs language cues pipelines evaluation reports running "
     "options launching samples",
-    "experiments/language": "errors atoms boxes facts patches protocols backend story "
+    "experiments/language": "errors vectors atoms boxes facts patches protocols backend story "
     "template text_models entailment grounding vocabulary local endpoint",
     "experiments/language/endpoint": "settings prompts connection client steps backend",
-    "experiments/pipelines": "display hosts arguments requests model concepts intake audit chain "
-    "explanation upgrade folder resolving",
+    "experiments/pipelines": "display hosts arguments requests model concepts intake audit cause "
+    "chain explanation explaining upgrade folder resolving",
 }
 
 

@@ -128,10 +128,10 @@ class TorchTracer:
         if measure == "activation":
             return
         sample = classifier.sample[:1]
-        expected = classifier.logits(sample)
+        expected = classifier.features(sample)
         with self.trace(sample, [0]) as trace:
             # The margin allows for a model that runs in half precision, which is traced in full.
-            if (trace.logits - expected).abs().max() > 0.05 * expected.abs().max():
+            if (trace.features.detach() - expected).norm() > 0.05 * expected.norm():
                 raise UnsupportedArchitectureError("applying them changes its logits")
             if measure == "relevance":
                 check_graph(classifier.module, trace.features)

@@ -6,6 +6,7 @@ A mask is a square of `MASK_SIDE` booleans, stretched over the photo as the mode
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -39,6 +40,17 @@ def box_mask(box: Sequence[float]) -> np.ndarray:
     return mask
 
 
+def peak_weights(values: np.ndarray) -> np.ndarray:
+    """Stretches a map to the size of a mask, and sets it to zero below half of its peak."""
+    smooth = enlarged(values)
+    return np.where(smooth >= max(smooth.max() / 2, 1e-30), smooth, 0)
+
+
+def weight_within(weights: np.ndarray, mask: np.ndarray) -> float:
+    """Gives the share of a map's weight that lies within a mask."""
+    return float(weights[mask].sum() / max(weights.sum(), 1e-30))
+
+
 def grown(mask: np.ndarray, pixels: int) -> np.ndarray:
     """Dilates a mask by so many pixels."""
     return ndimage.distance_transform_edt(~mask) <= pixels if mask.any() else mask
@@ -58,12 +70,16 @@ def pasted(
     return Image.composite(source.resize(picture.size), picture, alpha)
 
 
-def filled(picture: Image.Image, mask: np.ndarray) -> Image.Image:
-    """Replaces the masked part by a smooth continuation of what surrounds it."""
+def filled(picture: Image.Image, mask: np.ndarray, fades: bool = False) -> Image.Image:
+    """Replaces the masked part by a smooth continuation of what surrounds it.
+
+    If it `fades`, it turns grey away from its edge, so that a large part loses its colour too.
+    """
     size = 28, 28
     known = np.asarray(Image.fromarray(mask).convert("L").resize(size, Image.Resampling.BOX)) == 0
     colours = np.asarray(picture.resize(size, Image.Resampling.BOX), np.float32) * known[..., None]
-    sums, counts = 1e-9 * 127, 1e-9
+    counts: Any = 3e-2 if fades else 1e-9  # the weight of grey
+    sums = counts * 127
     for sigma, weight in ((1.5, 1), (4, 1e-2), (12, 1e-4)):
         sums += weight * ndimage.gaussian_filter(colours, (sigma, sigma, 0))
         counts += weight * ndimage.gaussian_filter(known.astype(np.float32), sigma)[..., None]
@@ -76,6 +92,12 @@ def elsewhere(mask: np.ndarray) -> np.ndarray:
     steps = range(0, MASK_SIDE, MASK_SIDE // 4)
     moved = [np.roll(mask, (y, x), axis=(0, 1)) for y in steps for x in steps]
     return min(moved, key=lambda other: (other & mask).sum())
+
+
+def as_much_elsewhere(mask: np.ndarray) -> np.ndarray:
+    """Marks as many pixels as a mask has, as far from it as possible; or else all the others."""
+    distances = ndimage.distance_transform_edt(~mask)
+    return ~mask & (distances >= np.quantile(distances, 1 - mask.mean()))
 
 
 def _possible_shifts(occupied: np.ndarray) -> list[int]:
@@ -103,6 +125,17 @@ def shifted(picture: Image.Image, down: int, right: int) -> Image.Image:
     """Rolls a picture by a shift that is given in a mask's pixels."""
     steps = round(down * picture.height / MASK_SIDE), round(right * picture.width / MASK_SIDE)
     return Image.fromarray(np.roll(np.asarray(picture), steps, axis=(0, 1)))
+
+
+def outline(mask: np.ndarray) -> str:
+    """Traces a mask's outline as an SVG path, in hundredths of the picture."""
+    from skimage import measure
+
+    parts = []
+    for contour in measure.find_contours(np.pad(mask, 1), 0.5):
+        points = (measure.approximate_polygon(contour, 0.7)[:, ::-1] - 0.5) * 100 / len(mask)
+        parts.append("M" + "L".join(f"{x:.0f} {y:.0f}" for x, y in points.clip(0, 100)) + "Z")
+    return "".join(parts)
 
 
 def mask_text(mask: np.ndarray) -> str:

@@ -4,6 +4,7 @@ import functools
 
 from ..inputs.dataset import PhotoSet
 from ..language.backend import Backend
+from ..pipelines.cause.examining import Examiner
 from ..pipelines.chain.building import AtlasBuilder
 from ..pipelines.model import OpenModel
 from ..workdir.settings import AtlasOptions
@@ -64,5 +65,8 @@ class ChainStudy:
         wrong.
         """
         sample = judging.sample_photos(labelled, count, self._models)
-        chains = self._opened.chains
-        return judging.judged_cases(sample, self._single_labels, labelled.classes, chains)
+        classes, chains = labelled.classes, self._opened.chains
+        examiner = Examiner(
+            self._models, classes.names, scorer=None
+        )  # its words are not under test
+        return judging.judged_cases(sample, self._single_labels, classes, chains, examiner)

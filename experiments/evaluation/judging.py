@@ -12,6 +12,7 @@ from bridge.progress import progress
 from ..inputs.classes import UNLABELLED, Classes
 from ..inputs.dataset import PhotoSet
 from ..language.protocols import CRITERIA, Verdict
+from ..pipelines.cause.examining import Examiner
 from ..pipelines.chain.explainer import ChainExplainer, PhotoToExplain
 from ..pipelines.chain.narration import Narration
 from ..workdir.cached import CachedModels
@@ -78,6 +79,7 @@ def judged_cases(
     single_labels: Sequence[str],
     classes: Classes,
     chains: ChainExplainer,
+    examiner: Examiner,
 ) -> list[JudgedCase]:
     """Narrates each photo's circuit by each of `METHODS`, and has the judge score the texts.
 
@@ -93,13 +95,14 @@ def judged_cases(
                 _random_atoms(narration, int(photo.key[:8], 16)),
                 narration.filtered_atoms(caption),
             ]
-            prediction = classes.names[circuit.decision.prediction]
+            of_photo = examiner.examine(photo.key, circuit.decision, photo.label).facts
+            prediction = of_photo.prediction
             case = JudgedCase(
                 chains.views.open(photo.key), prediction, classes.names[photo.label], {}, {}
             )
             for method, chosen in zip(METHODS, atoms, strict=True):
                 # The narrator gets only the words under test, so that nothing else differs.
-                facts = narration.facts(chosen, chosen, caption, classes.names, photo.label)
+                facts = narration.facts(of_photo, chosen, chosen, caption)
                 nodes = [dataclasses.replace(node, elsewhere=[]) for node in facts.nodes]
                 facts = facts._replace(nodes=nodes)
                 case.texts[method] = narration.narrative(facts).text

@@ -11,10 +11,10 @@ from PIL import Image
 
 Box = tuple[float, float, float, float]
 WHOLE: Box = (0, 0, 1, 1)
-_STRONG = 0.5  # of a map's maximum, from which a cell is in its strong part
 _LARGEST_CORNER = 0.42  # the width from which a box is too large to be called a corner
 _IN_USUAL_PLACE = 0.6  # the share of a mask that lies where most of the others do
 _RIM_COVERED, _RIM_OVER_MIDDLE = 0.3, 4
+_COMPACT = 0.55  # the largest share of the photo that the box of a thing with a place takes up
 _QUARTER, _MOST_OF_A_PHOTO = 0.25, 0.7
 
 
@@ -108,9 +108,9 @@ def whereabouts(masks: list[np.ndarray]) -> str | None:
     return where if usual.mean() <= _QUARTER else where.removesuffix(" corner")
 
 
-def share_inside(strength: np.ndarray, box: Box, outside: bool = False) -> float:
-    """Returns the share of a map's strong part that lies in a box, or else `outside` it."""
-    rows, columns = np.nonzero(strength >= _STRONG * strength.max())
-    y, x = (rows + 0.5) / strength.shape[0], (columns + 0.5) / strength.shape[1]
-    inside = (box[0] <= x) & (x <= box[2]) & (box[1] <= y) & (y <= box[3])
-    return float(np.mean(inside != outside))
+def mask_whereabouts(mask: np.ndarray) -> str | None:
+    """Puts one mask's place into words. Returns `None` if it is spread too widely to have one."""
+    left, top, right, bottom = box = mask_box(mask)
+    if _keeps_to_the_rim(mask) and min(right - left, bottom - top) == 1:
+        return "around the edges"
+    return box_whereabouts(box) if (right - left) * (bottom - top) <= _COMPACT else None

@@ -2,9 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .boxes import Box
+
+MOST_WORDS = 90  # of an explanation's text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Node:
     place: str | None  # where it acts, in words
     here: str | None  # a word for what it fires on in this photo
     elsewhere: list[str]  # the words of its name, which other photos gave it
+    is_thing: bool  # whether `here` names a thing, and not a colour or a texture
 
 
 class Ablation(NamedTuple):
@@ -51,16 +54,52 @@ class Edge(NamedTuple):
     share: float  # of the target's relevance
 
 
-class Focus(NamedTuple):
-    """The part of the photo whose occlusion lowers the prediction's lead most."""
+class FocusPart(NamedTuple):
+    """One thing within a focus."""
 
-    name: str | None
-    where: str | None  # in words; None for a cue without a place, such as a colour cast
+    name: str | None  # None if no word is sure
+    where: str | None  # in words; None if it has no one place
+    colour: str | None = None  # that most of it has, if it has no name
+
+
+class Focus(NamedTuple):
+    """What a prediction rests on: a few regions of the photo, or a cue that it has."""
+
+    parts: Sequence[FocusPart]  # the weightiest first
     box: Box
+    outline: str  # an SVG path in hundredths of the picture; empty for a cue without a place
     share: float  # of the lead, that is lost when it is occluded
-    control_share: float  # how far occluding a typical part moves the lead
-    decisive: bool
+    control_share: float  # the same for as much of the rest of the photo
+    decisive: bool  # if not, it is only the region that speaks most for the prediction
     then: str  # the prediction with it occluded
+
+    @property
+    def names(self) -> list[str]:
+        """The names of those of its parts that have one."""
+        return [part.name for part in self.parts if part.name]
+
+    @property
+    def name(self) -> str | None:
+        """The name of its weightiest part."""
+        return self.parts[0].name
+
+    @property
+    def where(self) -> str | None:
+        """The place of its weightiest part, in words."""
+        return self.parts[0].where
+
+    def to_json(self) -> dict[str, Any]:
+        parts = [part._asdict() for part in self.parts]
+        return {"name": self.name, "where": self.where, **self._asdict(), "parts": parts}
+
+
+class Belief(NamedTuple):
+    """A concept that the model finds in the photo, beside what the encoder finds at that place."""
+
+    concept: str
+    seen: bool | None  # whether it is there; None if that is unsure, or cannot be asked
+    mistaken: str | None = None  # what is there instead, if it is not and that has a name
+    on_focus: bool = False  # whether the place lies mostly in the focus
 
 
 class Facts(NamedTuple):
@@ -68,13 +107,19 @@ class Facts(NamedTuple):
 
     prediction: str
     label: str | None
-    caption: str | None
-    measure: str  # what the nodes were chosen by: "relevance", "gradient" or "activation"
-    nodes: Sequence[Node]  # from shallow to deep, and by weight within a layer
-    edges: list[Edge]
-    strength: Strength
     focus: Focus
+    compared_with: str | None = None  # the photos whose look-alike regions are shown, if any
+    # From a fit:
+    beliefs: Sequence[Belief] = ()  # the weightiest first
+    lacking: Sequence[str] = ()  # concepts of the rival class, which count by being absent
+    # From a circuit:
+    caption: str | None = None
+    measure: str = "relevance"  # what chose the nodes: "relevance", "gradient" or "activation"
+    nodes: Sequence[Node] = ()  # from shallow to deep, and by weight within a layer
+    edges: Sequence[Edge] = ()
+    strength: Strength = Strength(0, 0, 0, matters=False)
     preset: str = "default"  # with "paper", the narrative goes by channels and their relevance
+    most_words: int = MOST_WORDS  # of the template's account
 
     @property
     def here(self) -> list[str | None]:

@@ -51,14 +51,15 @@ def objections(narrative: str, facts: Facts) -> list[str]:
     """Lists what is wrong with a narrative, as sentences for the narrator.
 
     It objects to each quoted name, numeral or claim of a cause that the facts do not back, to each
-    repeat, and to using no name of the circuit. Other claims in plain words, such as how two names
-    relate, are not checked.
+    repeat, and to using none of the facts' names. Other claims in plain words, such as how two
+    names relate, are not checked.
     """
     by_channel, atoms = facts.preset == "paper", [node.atom for node in facts.nodes]
-    told = atoms if by_channel else [step.word for step in steps_of(facts)]
     classes = [facts.prediction, facts.label, facts.focus.then]
-    names = [*classes, facts.caption, facts.focus.name, *atoms, *facts.here]
-    names += [word for words in facts.elsewhere for word in words]
+    concepts = [word for belief in facts.beliefs for word in (belief.concept, belief.mistaken)]
+    words = [*filter(None, [*facts.focus.names, *concepts, *facts.lacking, *atoms, *facts.here])]
+    names = [*classes, facts.caption, *words]
+    names += [word for name in facts.elsewhere for word in name]
     given = sorted(filter(None, names), key=len, reverse=True)
     text, faults = narrative, []
     for name in given:  # names may hold digits and quotes of their own
@@ -79,7 +80,7 @@ def objections(narrative: str, facts: Facts) -> list[str]:
     proved = facts.focus.decisive or facts.chain_matters
     if not proved and (claim := _CAUSE.search(text)):
         faults.append(f'No test found a cause, so "{claim[0]}" claims too much.')
-    words = filter(None, [*atoms, *facts.here])
-    if any(told) and not any(word in narrative.casefold() for word in words):
-        faults.append("No name of the circuit is used.")
+    must_name = any(atoms) if by_channel else facts.focus.names
+    if must_name and not any(word.casefold() in narrative.casefold() for word in words):
+        faults.append("No name among the facts is used.")
     return list(dict.fromkeys(faults))

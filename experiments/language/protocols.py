@@ -114,7 +114,8 @@ class Narrator(Protocol):
 
         Args:
             facts: The `prediction`, `label`, `caption`, `focus`, `nodes`, `edges` and `strength`;
-                and per node `here`, `elsewhere`, `places` and `shares`.
+                per node `here`, `elsewhere`, `places` and `shares`; and from a fit, the `beliefs`
+                and what is `lacking`.
             objections: What was wrong with the last attempt, if there was one.
         """
 

@@ -1,4 +1,4 @@
-"""Reduces a circuit to the few steps that a narrative tells, from simple to complex."""
+"""Reduces a circuit to the few steps that a language model tells, from simple to complex."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,6 @@ class Step(NamedTuple):
     word: str | None  # None if they have no word that is new
     place: str | None
     share: float  # of the layer's positive score
-    without_word: str | None  # why: "focus", "told", "class" or "unnamed"
 
 
 def _key(word: str) -> frozenset[str]:
@@ -24,8 +23,8 @@ def _key(word: str) -> frozenset[str]:
 
 
 def _opening(facts: Facts) -> set[frozenset[str]]:
-    """Returns a set with the key of the focus's name, if the first sentence uses that name."""
-    return {_key(facts.focus.name)} if facts.focus.decisive and facts.focus.name else set()
+    """Returns the keys of the focus's names, if the first sentence gives them as the cause."""
+    return {*map(_key, facts.focus.names)} if facts.focus.decisive else set()
 
 
 def _stage(facts: Facts, stage: int, nodes: list[Node], told: set[frozenset[str]]) -> list[Step]:
@@ -37,12 +36,11 @@ def _stage(facts: Facts, stage: int, nodes: list[Node], told: set[frozenset[str]
     for node in nodes:
         by_word.setdefault(node.here, []).append(node)
 
-    def step(word: str | None, without_word: str | None = None) -> Step:
+    def step(word: str | None) -> Step:
         """Merges the nodes that have this word into one step."""
         places = {node.place for node in by_word[word]}
         share = sum(node.share for node in by_word[word])
-        place = places.pop() if len(places) == 1 else None
-        return Step(stage, None if without_word else word, place, share, without_word)
+        return Step(stage, word, places.pop() if len(places) == 1 else None, share)
 
     heaviest = sorted(by_word, key=lambda word: -step(word).share)
     steps: list[Step] = []
@@ -51,14 +49,7 @@ def _stage(facts: Facts, stage: int, nodes: list[Node], told: set[frozenset[str]
         if is_new and len(steps) < _WORDS_PER_STAGE:
             told.add(_key(word))
             steps.append(step(word))
-    if steps:
-        return steps
-    leading = next(filter(None, heaviest), None)
-    if leading is None:
-        return [step(None, "unnamed")]
-    if _key(leading) in _opening(facts):
-        return [step(leading, "focus")]
-    return [step(leading, "told" if _key(leading) in told else "class")]
+    return steps or [step(next(filter(None, heaviest), None))._replace(word=None)]
 
 
 def _by_layer(facts: Facts) -> list[list[Node]]:

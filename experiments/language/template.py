@@ -1,22 +1,21 @@
-"""Composes a narrative from the facts alone, with no language model."""
+"""Composes an account from the facts alone, with no language model."""
 
-import itertools
 from collections.abc import Sequence
 
-from .facts import Facts
-from .story import Step, elsewhere, steps_of
+from .atoms import names_class, stems
+from .facts import Facts, Focus
 
-_WITHOUT_WORD = {
-    "focus": "that same part",
-    "told": "more of what it has found",
-    "class": "what looks like the thing itself",
-    "unnamed": "something that no word fits",
-}
+_MOST_NAMED = 2  # concepts or nodes in one clause
 
 
-def listed(texts: Sequence[str]) -> str:
+def listed(texts: Sequence[str], last: str = "and") -> str:
     """Joins texts as in "a, b and c"."""
-    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
+    return f" {last} ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
+
+
+def _quoted(words: Sequence[str], last: str = "and") -> str:
+    """Joins the first few of some words, each in quotation marks."""
+    return listed([f'"{word}"' for word in words[:_MOST_NAMED]], last)
 
 
 def _amount(share: float) -> str:
@@ -24,55 +23,135 @@ def _amount(share: float) -> str:
     return "all" if share >= 0.995 else "none" if share < 0.005 else f"{share:.0%}"
 
 
-def _reason(facts: Facts) -> str:
-    """Writes the opening: the prediction, the part that decides it, and the effect of occlusion."""
-    focus, said = facts.focus, f'It said "{facts.prediction}"'
+def _untold(words: Sequence[str], told: Sequence[str]) -> list[str]:
+    """Leaves out the words that repeat a told one or each other, as "rock face" does "rock"."""
+    kept: list[str] = []
+    for word in words:
+        ours = set(stems(word))
+        if not any(
+            ours <= set(stems(other)) or ours >= set(stems(other)) for other in [*told, *kept]
+        ):
+            kept.append(word)
+    return kept
+
+
+def _taken_for(facts: Facts, name: str | None) -> list[str]:
+    """Lists the concepts that the model mistook a named thing, or the unnamed focus, for."""
+    return [
+        belief.concept
+        for belief in facts.beliefs
+        if belief.seen is False and belief.mistaken == name and (name or belief.on_focus)
+    ][:_MOST_NAMED]
+
+
+def _parts(focus: Focus) -> str:
+    """Writes the phrase for a focus. A part has its place only if it is alone, or has no name."""
+    if not focus.outline and not focus.name:
+        return " ".join(filter(None, ["the photo's", focus.parts[0].colour, "colour"]))
+    phrases = []
+    for part in focus.parts:
+        if part.name:
+            words = [f'the "{part.name}"', part.where if len(focus.parts) == 1 else None]
+        else:
+            words = ["the outlined", part.colour, "area", part.where]
+        phrases.append(" ".join(filter(None, words)))
+    return listed(phrases)
+
+
+def _cause(facts: Facts) -> list[str]:
+    """Writes the opening: the answer, what it rests on, and what occluding that does."""
+    focus, rightly = facts.focus, "rightly " if facts.correct else ""
+    said, comma = f'It {rightly}said "{facts.prediction}"', ""
     if facts.correct is False:
-        said += f', not "{facts.label}",'
+        said, comma = f'{said}, not "{facts.label}"', ","
+    those = "that" if len(focus.parts) == 1 else "those"
     if not focus.decisive:
-        return f"{said.rstrip(',')}, and no one part of the photo decides that."
-    if focus.name is None:
-        part = f"what lies {focus.where}"
-    else:
-        part = " ".join(filter(None, [f'the "{focus.name}"', focus.where]))
+        leans = f"{said}, and leans most on {_parts(focus)}."
+        return [leans, f"Occluding {those} does too little to prove it."]
     effect = f'it says "{focus.then}"'
-    if facts.correct is False and focus.then == facts.label:
-        effect = "it gives the right answer"
     if focus.then == facts.prediction:
         effect = f"it loses {_amount(focus.share)} of its lead"
-    without = "With another photo's palette" if focus.where is None else "With that covered"
-    return f"{said} mainly because of {part}. {without}, {effect}."
+    elif focus.then == facts.label:
+        effect = "it gives the right answer"
+    without = f"With {those} occluded"
+    if not focus.outline:
+        without = "With another photo's palette" if focus.name else "In grey"
+    return [f"{said}{comma} mainly because of {_parts(focus)}.", f"{without}, {effect}."]
 
 
-def _step(step: Step, facts: Facts, is_first: bool) -> str:
-    """Writes the phrase for one step: what is seen, where, and its share of the stage."""
-    seen = f'"{step.word}"' if step.word else _WITHOUT_WORD[step.without_word or ""]
-    place = None if step.without_word == "focus" else step.place
-    amount = "under 1%" if step.share < 0.005 else _amount(step.share)
-    if is_first:
-        amount += f" of that stage's {'activity' if facts.measure == 'activation' else 'evidence'}"
-    return " ".join(filter(None, [seen, place, f"({amount})"]))
+def _mistakes(facts: Facts) -> tuple[str, list[str]]:
+    """Writes what the model took a thing for. Also returns the words that this uses.
+
+    It tells of the one thing behind the weightiest mistaken concept.
+    """
+    focus = facts.focus
+    for belief in facts.beliefs:
+        if belief.concept not in (concepts := _taken_for(facts, belief.mistaken)):
+            continue
+        is_the_focus = belief.on_focus and belief.mistaken in (None, *focus.names)
+        if is_the_focus and (len(focus.parts) == 1 or belief.mistaken is None):
+            thing = "that" if len(focus.parts) == 1 else "some of that"
+        elif belief.mistaken in focus.names:
+            thing = f"the {belief.mistaken}"
+        else:
+            thing = f'the "{belief.mistaken}"'
+        alike = (
+            f", as in the {facts.compared_with} shown"
+            if is_the_focus and facts.compared_with
+            else ""
+        )
+        words = [*concepts, *filter(None, [belief.mistaken])]
+        return f"It took {thing} for {_quoted(concepts)}{alike}.", words
+    return "", []
 
 
-def _chain(facts: Facts) -> list[str]:
-    """Writes the sentences that go through the circuit, stage by stage."""
-    stages: dict[int, list[str]] = {}
-    for position, step in enumerate(steps_of(facts)):
-        stages.setdefault(step.stage, []).append(_step(step, facts, position == 0))
-    told = [listed(stage) for stage in stages.values()]
-    if len(told) < 2:
-        sentences = [f"It responds to {stage}." for stage in told]
-    else:
-        first, *middle, last = told
-        openings = itertools.cycle(["Next it finds", "Then it finds"])
-        sentences = [f"First it picks up {first}.", *(f"{next(openings)} {s}." for s in middle)]
-        sentences.append(f"Last, it responds to {last}.")
-    if (words := elsewhere(facts)) is not None:
-        named = listed([f'"{word}"' for word in words]) or "much the same"
-        sentences.append(f"Elsewhere, in the probe photos, one of those channels fires on {named}.")
-    if any(node.unspecific for node in facts.nodes):
-        sentences.append("What leads for nearly every image is left out.")
-    return sentences
+def _seen(facts: Facts, told: list[str]) -> str:
+    """Writes the sentence on concepts that are there, and adds their words to `told`."""
+    seen = _untold([belief.concept for belief in facts.beliefs if belief.seen], told)[:_MOST_NAMED]
+    told += seen
+    return f"It also goes by {_quoted(seen)}." if seen else ""
+
+
+def _doubted(facts: Facts, told: list[str]) -> str:
+    """Writes the sentence on concepts that may not be there, and adds their words to `told`."""
+    doubted = _untold([belief.concept for belief in facts.beliefs if not belief.seen], told)
+    told += doubted[:_MOST_NAMED]
+    return f"It responds as if to {_quoted(doubted)}, not confirmed here." if doubted else ""
+
+
+def _nodes(facts: Facts, told: list[str]) -> str:
+    """Writes the sentence on the nodes that add a thing, and adds their words to `told`."""
+    things = [
+        node.here
+        for node in reversed(facts.nodes)  # the deepest first
+        if node.here and node.is_thing and not node.unspecific
+        if not (facts.focus.names and names_class(node.here, facts.prediction))
+    ]
+    if not (new := _untold(things, told)[:_MOST_NAMED]):
+        return ""
+    told += new
+    if facts.chain_matters:
+        return f"The channels behind its answer respond to {_quoted(new)}."
+    return f"Some channels respond to {_quoted(new)}, but were not shown to be a reason."
+
+
+def _lacking(facts: Facts, told: list[str]) -> str:
+    """Writes the sentence on concepts that count by being absent."""
+    if not (lacking := _untold(facts.lacking, told)):
+        return ""
+    rival = "the right class" if facts.correct is False else "another class"
+    return f"It finds no {_quoted(lacking, 'or')}, which would speak for {rival}."
+
+
+def _account(facts: Facts) -> list[str]:
+    """Writes the sentences that follow the cause, the most telling first."""
+    mistake, words = ("", []) if facts.correct else _mistakes(facts)
+    told = [*facts.focus.names, *words]
+    seen = _seen(facts, told)
+    # Once a mistake is told, or on a right answer that has a true concept, doubts add little.
+    is_settled = mistake or (seen and facts.correct is not False)
+    doubted = "" if is_settled else _doubted(facts, told)
+    return [mistake, seen, doubted, _nodes(facts, told), _lacking(facts, told)]
 
 
 def _channels(facts: Facts) -> list[str]:
@@ -87,7 +166,7 @@ def _channels(facts: Facts) -> list[str]:
     ]
 
 
-def _support(facts: Facts) -> str:
+def _ablation(facts: Facts) -> str:
     """Writes the sentence on whether ablating the channels shows them to be a reason."""
     strength = facts.strength
     if not facts.nodes:
@@ -95,25 +174,27 @@ def _support(facts: Facts) -> str:
     if facts.measure == "activation":
         return "These are its most active channels, whatever the class, so they are no reason."
     if not strength.matters:
-        return (
-            "Switching these channels off does too little, beside random ones, to call them the "
-            "reason: they only show some of what the model responds to."
-        )
+        return "Ablating these channels does too little, beside random ones, to call them a reason."
     weaker = strength.channels - len(facts.nodes)
     return (
-        f"Switching off these channels{f' and {weaker} more' if weaker else ''} takes "
-        f"away {_amount(strength.share)} of its lead; as many random ones take "
+        f"Ablating these channels{f' and {weaker} more' if weaker else ''} takes away "
+        f"{_amount(strength.share)} of its lead; as many random ones take "
         f"{_amount(strength.random_share)}."
     )
 
 
 def compose(facts: Facts) -> str:
-    """Writes the whole narrative: the reason, the circuit, and the result of its ablation."""
-    outcome = {True: ["That is right."], False: [], None: ["There is no label to compare with."]}
-    chain = _channels(facts) if facts.preset == "paper" else _chain(facts)
-    sentences = [_reason(facts), *outcome[facts.correct], *chain, _support(facts)]
-    if facts.measure == "gradient":
-        sentences.append("They were chosen by gradients, which are noisier than relevance.")
+    """Writes the account: the cause, and then as many further sentences as its length allows.
+
+    The paper's preset has no such limit, and goes through every channel.
+    """
+    sentences = _cause(facts)
+    if facts.preset == "paper":
+        concepts = _account(facts._replace(nodes=()))
+        return " ".join(filter(None, [*sentences, *concepts, *_channels(facts), _ablation(facts)]))
+    for sentence in filter(None, _account(facts)):
+        if len(" ".join([*sentences, sentence]).split()) <= facts.most_words:
+            sentences.append(sentence)
     return " ".join(sentences)
 
 
@@ -123,4 +204,5 @@ class Template:
     name = "template"
 
     def narrate(self, facts: Facts, objections: Sequence[str]) -> str:
+        """Composes the account. It says only what the facts hold, so it draws no objections."""
         return compose(facts)

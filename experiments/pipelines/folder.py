@@ -164,21 +164,21 @@ class WorkFolder:
         path = self.path / AUDIT_FILE
         return Audit.load(path) if path.exists() else None
 
-    def suspects(self, fingerprint: str) -> list[Finding]:
-        """Lists the suspects of the folder's audit that the model was shown to rely on.
-
-        The list is empty if the audit is missing, damaged, out of date or of another model.
-        """
+    def current_audit(self, fingerprint: str) -> Audit | None:
+        """Reads the folder's audit, unless it is damaged, out of date or of another model."""
         try:
             audit = self.stored_audit()
         except DamagedFileError as error:
             assume(f"{AUDIT_FILE} is damaged, so its findings are left out.", error)
-            return []
+            return None
         if audit is None or audit.made_from["fingerprint"] != fingerprint:
-            return []
-        if self.changed_inputs(audit.made_from):
-            return []
-        return [suspect for suspect in audit.suspects if suspect.followed]
+            return None
+        return None if self.changed_inputs(audit.made_from) else audit
+
+    def suspects(self, fingerprint: str) -> list[Finding]:
+        """Lists the suspects of the `current_audit` that the model was shown to rely on."""
+        audit = self.current_audit(fingerprint)
+        return [suspect for suspect in audit.suspects if suspect.followed] if audit else []
 
     def store_audit(self, audit: Audit) -> None:
         """Writes the folder's audit. If its suspects have changed, what used them becomes stale."""

@@ -131,7 +131,8 @@ class ExplainRequest(Request):
     chain: bool
     judge: bool
     circuit: str | None
-    atlas: AtlasRequest  # which is built if the work folder has none that is current
+    atlas: AtlasRequest  # whose options also serve where there is no atlas
+    builds_atlas: bool  # if the work folder has none that is current
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

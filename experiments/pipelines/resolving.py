@@ -48,7 +48,7 @@ from .requests import (
 Record = TypeVar("Record", bound=Any)
 
 BANK_SOURCES = ("vocabulary", "conceptnet", "llm", "cub", "awa")
-_BORROWED_PROBES = 1000  # of a fit's photos, which an explanation surveys when there is no atlas
+_BORROWED_PROBES = 1000  # of a fit's photos, which are surveyed when there is no atlas
 _FILES = {"checkpoint", "annotations", "validity", "subject", "metadata", "decisions"}
 _FILES |= {"array_concepts", "array_classes"}
 _CHOICES = "logits", "multi_label", "weights", "preprocess"
@@ -443,14 +443,16 @@ class Resolver:
         memory = Memory(after, tuple(recalled), tuple(forgotten))
         return AtlasRequest(model=after.of_model, images=images, options=options, memory=memory)
 
-    def known_atlas(self, preset: str | None = None) -> AtlasRequest:
+    def known_atlas(self, given: AtlasArguments | None = None) -> AtlasRequest:
         """Resolves the atlas that is built if the folder has none that is current.
 
         It takes the known photos. Whether there are any is checked only when it is built.
         """
         settings, options = self.settings, self.settings.atlas
-        if preset not in (None, options.preset):
-            options = atlas_options(options, AtlasArguments(preset=preset))
+        if given is not None:
+            # Naming the preset that it has already changes none of its options.
+            preset = None if given.preset == options.preset else given.preset
+            options = atlas_options(options, dataclasses.replace(given, preset=preset))
         images = settings.probe_images or settings.images or ""
         recalled = *self._recalled_of_model(), _setting_text("images", images)
         return AtlasRequest(
@@ -470,12 +472,16 @@ class Resolver:
         chain: bool,
         judge: bool,
         circuit: str | None,
-        preset: str | None,
+        traced: AtlasArguments,
     ) -> ExplainRequest:
-        """Resolves the explanation of a photo, or of a folder of them."""
+        """Resolves the explanation of a photo, or of a folder of them.
+
+        `traced` says how circuits are traced. Naming a preset there asks for its atlas, if the work
+        folder has photos to build one from.
+        """
         if circuit not in (None, *RULES):
             raise ValueError(f"circuit must be one of {', '.join(RULES)}, not {circuit!r}.")
-        settings = self.settings
+        settings, atlas = self.settings, self.known_atlas(traced)
         return ExplainRequest(
             model=settings.of_model,
             images=self.located(images),
@@ -484,7 +490,8 @@ class Resolver:
             chain=chain,
             judge=judge,
             circuit=circuit,
-            atlas=self.known_atlas(preset),
+            atlas=atlas,
+            builds_atlas=bool(traced.preset and atlas.images),
             memory=Memory(settings),
         )
 

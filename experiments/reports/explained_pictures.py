@@ -68,6 +68,8 @@ class ExplainedPictures:
     nodes: list[NodePictures]
     concepts: dict[str, str]  # a shade over the photo, for each concept that has a map
     trials: list[list[str]]  # for each "what if": before, after and control, or none
+    focus_trial: list[str] = dataclasses.field(default_factory=list)  # likewise
+    look_alikes: list[str] = dataclasses.field(default_factory=list)
 
     @classmethod
     def of(cls, explanation: Explanation) -> "ExplainedPictures":
@@ -83,6 +85,8 @@ class ExplainedPictures:
                 [thumbnail(picture, 224) for picture in what_if.pictures]
                 for what_if in explanation.what_ifs
             ],
+            focus_trial=[thumbnail(picture, 224) for picture in explanation.trial.pictures],
+            look_alikes=[thumbnail(alike.picture, 224) for alike in explanation.look_alikes],
         )
 
     def store(self, owner: Owner, explanation_file: str) -> None:

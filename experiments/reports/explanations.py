@@ -76,7 +76,8 @@ def _node_card(node: Json, pictures: NodePictures, photo: str) -> dict[str, Any]
 def _shots(explanation: Json, pictures: ExplainedPictures) -> dict[str, Any]:
     """Gives the page's pictures their captions."""
     name, label = without_folders(explanation["image"]), explanation["label"]
-    focus = explanation["chain"] and explanation["chain"]["focus"]
+    focus, trial = explanation["focus"] or {}, explanation["trial"]
+    outline, box = focus.get("outline"), focus["box"] if focus.get("decisive") else WHOLE
     rival = "the other classes" if label in (None, explanation["prediction"]) else f'"{label}"'
     speaks_for = f'What speaks for "{explanation["prediction"]}" rather than {rival}'
     small, trials = pictures.small_photo, []
@@ -84,9 +85,17 @@ def _shots(explanation: Json, pictures: ExplainedPictures) -> dict[str, Any]:
         if sources:
             answers = what_if["answers"], what_if["probabilities"]
             trials.append((what_if["finding"], trial_shots(name, sources, False, *answers)))
+    alike = [(without_folders(one["image"]), one["outline"]) for one in explanation["look_alikes"]]
     return {
-        "picture": Shot(
-            pictures.photo, name, box=focus["box"] if focus and focus["decisive"] else WHOLE
+        "picture": Shot(pictures.photo, name, box=box, outline=outline),
+        "region": Shot(small, f"The outlined part of {name}", outline=outline),
+        "look_alikes": [
+            Shot(source, f"A part of {other} that the model finds alike", other, outline=path)
+            for source, (other, path) in zip(pictures.look_alikes, alike, strict=False)
+        ],
+        "occlusion": pictures.focus_trial
+        and trial_shots(
+            name, pictures.focus_trial, False, trial["answers"], trial["probabilities"]
         ),
         "heatmap": Shot(pictures.heatmap, speaks_for) if pictures.heatmap else None,
         "nodes": [
@@ -101,6 +110,14 @@ def _shots(explanation: Json, pictures: ExplainedPictures) -> dict[str, Any]:
     }
 
 
+def _missing(explanation: Json) -> list[str]:
+    """Lists the results that would add to an explanation. An earlier release's does not say."""
+    if explanation["built_on"] is None:
+        return []
+    useful = ["fit", "atlas", "audit"] if explanation["chain"] else ["fit", "audit"]
+    return [name for name in useful if name not in explanation["built_on"]]
+
+
 def _values(explanation: Json, pictures: ExplainedPictures | None) -> dict[str, Any]:
     """Gives the template all that it shows. Pictures that are lost leave their places empty."""
     no_nodes = [NodePictures("", "", [])] * len(_nodes(explanation))
@@ -111,6 +128,8 @@ def _values(explanation: Json, pictures: ExplainedPictures | None) -> dict[str, 
         "reasons": reasons and Reasons.from_json(reasons),
         "contrast": reasons and Reasons.from_json(explanation["contrast"]),
         "decomposition": Decomposition.from_json(full_sum) if is_the_predictions else None,
+        "beliefs": {belief["concept"]: belief for belief in explanation["beliefs"]},
+        "missing": _missing(explanation),
         "graph": circuit_graph(explanation),
         **_shots(explanation, pictures or ExplainedPictures("", "", None, no_nodes, {}, [])),
     }

@@ -9,7 +9,7 @@ from .pages import class_page, concept_page
 _WIDTH, _HEIGHT = 168, 46
 _COLUMN, _ROW, _TOP = 246, 56, 24
 _LETTERS = 17
-LEAST_SHARE = 0.01  # a link with a smaller share is not drawn
+LEAST_SHARE = 0.01  # a link with a smaller share is drawn only if it is a card's strongest
 
 
 class GraphBox(NamedTuple):
@@ -58,14 +58,21 @@ class Graph:
         self.cards.append(GraphBox(x, y, "".join(short), detail, node, page))
         return self.cards[-1]
 
-    def link(self, source: GraphBox, target: GraphBox, share: float) -> None:
-        """Joins two cards by a curve, unless the size of the share is below `LEAST_SHARE`."""
-        if abs(share) >= LEAST_SHARE:
-            left, right = source.x + _WIDTH, target.x
-            start, end, middle = source.y + _HEIGHT / 2, target.y + _HEIGHT / 2, (left + right) / 2
-            path = f"M{left} {start}C{middle} {start} {middle} {end} {right} {end}"
-            text = f"{share:.0%} of {target.title} comes through {source.title}"
-            self.links.append(Link(path, share, text))
+    def link(self, target: GraphBox, sources: list[tuple[GraphBox, float]]) -> None:
+        """Joins cards, each with its share, to a target. The strongest is always drawn."""
+        strongest = max((share for _, share in sources), default=0)
+        for source, share in sources:
+            if abs(share) >= LEAST_SHARE or share == strongest:
+                left, right, middle = (
+                    source.x + _WIDTH,
+                    target.x,
+                    (source.x + _WIDTH + target.x) / 2,
+                )
+                start, end = source.y + _HEIGHT / 2, target.y + _HEIGHT / 2
+                path = f"M{left} {start}C{middle} {start} {middle} {end} {right} {end}"
+                amount = "Under 1%" if 0 <= share < LEAST_SHARE else f"{share:.0%}"
+                text = f"{amount} of {target.title} comes through {source.title}"
+                self.links.append(Link(path, share, text))
 
 
 def circuit_graph(explanation: dict[str, Any]) -> Graph | None:
@@ -79,14 +86,14 @@ def circuit_graph(explanation: dict[str, Any]) -> Graph | None:
     for position, node in enumerate(nodes):
         name, detail = node["here"] or "no word", f"channel {node['channel']}"
         cards.append(graph.add(layers.index(node["layer"]), name, detail, node=position))
-    for edge in chain["edges"]:
-        graph.link(cards[edge["source"]], cards[edge["target"]], edge["share"])
+    for position, card in enumerate(cards):
+        incoming = [edge for edge in chain["edges"] if edge["target"] == position]
+        graph.link(card, [(cards[edge["source"]], edge["share"]) for edge in incoming])
+    last = [pair for pair in zip(cards, nodes, strict=True) if pair[1]["layer"] == layers[-1]]
     decision = graph.add(len(layers), prediction, "the prediction", page=class_page(prediction))
-    for card, node in zip(cards, nodes, strict=True):
-        if node["layer"] == layers[-1] and chain["measure"] != "activation":
-            graph.link(card, decision, node["share"] or 0)
+    if chain["measure"] != "activation":
+        graph.link(decision, [(card, node["share"] or 0) for card, node in last])
     for concept in dict.fromkeys(concept for node in nodes for concept in node["concepts"]):
         target = graph.add(len(layers), concept, "a concept", page=concept_page(concept))
-        for card, node in zip(cards, nodes, strict=True):
-            graph.link(card, target, node["concepts"].get(concept, 0))
+        graph.link(target, [(card, node["concepts"].get(concept, 0)) for card, node in last])
     return graph

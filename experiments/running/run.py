@@ -34,7 +34,7 @@ from ..pipelines.folder import WorkFolder
 from ..pipelines.hosts import turn_in
 from ..pipelines.resolving import Resolver
 from ..reports.site import follow_results
-from . import audits, banks, chains, fits
+from . import audits, banks, chains, explanations, fits
 from .sweeps import Sweep, share_of
 
 Job = Mapping[str, Any] | FitArguments
@@ -482,22 +482,25 @@ class Run:
         backend: Backend | None = None,
         circuit: str | None = None,
         preset: str | None = None,
+        layers: Sequence[str] | None = None,
+        ranking: str | None = None,
     ) -> Explanation:
-        """Explains one photo's prediction.
+        """Explains one photo's prediction. A fit, an atlas and an audit add to it, if they exist.
 
         Args:
             image: The photo.
             label: Its true class. By default that of its folder, if that names a class.
             against: A class to set the prediction against. By default the label if the model
                 is wrong, and otherwise the runner-up.
-            chain: Whether to trace and narrate a circuit. Without an atlas, one is built from
-                the fit's photos. If false, only the fit's concepts explain it.
+            chain: Whether to trace a circuit too.
             judge: Whether the back end also scores the narrative.
             backend: `LocalBackend()`, the default, an `Endpoint` or a `CustomBackend`.
             circuit: "grown" traces a wrong prediction against its label, and adds channels until
                 removing them matters. "paper" keeps each layer's leaders for the prediction.
                 By default it follows the preset.
-            preset: As for `atlas`, which is built again if it was not of this preset.
+            preset: As for `atlas`, which is built for it if the work folder has photos.
+            layers: As for `atlas`. An atlas of other layers is left out.
+            ranking: Likewise.
         """
         request = Resolver(self.folder).explain(
             image,
@@ -506,10 +509,10 @@ class Run:
             chain=chain,
             judge=judge,
             circuit=circuit,
-            preset=preset,
+            traced=AtlasArguments(layers=layers, ranking=ranking, preset=preset),
         )
         _check_one_photo(request.images, "; use explain_all")
-        return chains.explain(self.folder, request, backend or LocalBackend())[0]
+        return explanations.explain(self.folder, request, backend or LocalBackend())[0]
 
     @_command
     def explain_all(
@@ -523,6 +526,8 @@ class Run:
         backend: Backend | None = None,
         circuit: str | None = None,
         preset: str | None = None,
+        layers: Sequence[str] | None = None,
+        ranking: str | None = None,
     ) -> list[Explanation]:
         """Explains every readable photo in a folder.
 
@@ -536,6 +541,6 @@ class Run:
             chain=chain,
             judge=judge,
             circuit=circuit,
-            preset=preset,
+            traced=AtlasArguments(layers=layers, ranking=ranking, preset=preset),
         )
-        return chains.explain(self.folder, request, backend or LocalBackend())
+        return explanations.explain(self.folder, request, backend or LocalBackend())

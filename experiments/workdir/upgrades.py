@@ -127,6 +127,9 @@ def explanation(stored: Json) -> Json:
         nodes = [*map(_node, chain["nodes"])]
         chain = {"edges": [], "focus": None, "strength": None, **chain, "nodes": nodes}
     lacking: Json = {"found": None, "reasons": None, "contrast": None, "what_ifs": []}
+    # Before version 4, a focus was a box, and only a chain had one.
+    focus = chain and chain["focus"] and {"outline": "", **chain["focus"]}
+    lacking |= {"focus": focus, "trial": None, "look_alikes": [], "beliefs": [], "built_on": None}
     return {
         "text": chain["narrative"] if chain else "",
         **lacking,

@@ -18,12 +18,10 @@ from coe_experiments.cues.checks.processing import Processing
 from coe_experiments.cues.masks import mask_from, mask_text
 from coe_experiments.cues.search import ClassSearch, SearchContext
 from coe_experiments.language import boxes
-from coe_experiments.language.facts import Focus
 from coe_experiments.language.vocabulary.lexicon import open_vocabulary
 from coe_experiments.language.vocabulary.words import is_place_or_material
 from coe_experiments.pipelines.audit import decisions, findings, repairing, witness
 from coe_experiments.pipelines.audit.audited import AuditedSet
-from coe_experiments.pipelines.explanation import _misread
 from coe_experiments.workdir.cached import CachedModels
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from skimage import data
@@ -365,10 +363,12 @@ def test_a_narrative_names_the_stamp_that_caused_an_error(planted, fitted, run):
     run.atlas(root / "photos", layers=["layer4"])
     explanation = run.explain(root / "photos/val/square/stamped.png")
     (what_if,) = explanation.what_ifs
-    assert what_if.answers == ["circle", "square", "circle"] and what_if.text in explanation.text
+    assert what_if.answers == ["circle", "square", "circle"]
+    assert explanation.text.endswith("The audit found that cause to be a shortcut.")
+    assert explanation.trial.answers == what_if.answers
     opening, name, place = explanation.text.split('"')[4:7]
     assert opening == ", mainly because of the " and name in ("logo", "coloured square patch")
-    assert place.startswith(" in the lower right corner. With that covered")
+    assert place.startswith(" in the lower right corner. With that occluded")
 
 
 @pytest.mark.pretrained
@@ -610,11 +610,3 @@ def test_only_what_reaches_the_edges_is_said_to_lie_around_them():
     frame, ring = np.ones((7, 7)), np.pad(np.ones((3, 3)), 2)
     frame[1:-1, 1:-1] = ring[3, 3] = 0
     assert [boxes.whereabouts([m]) for m in (frame, ring)] == ["around the edges", "in the centre"]
-
-
-def test_a_word_that_acts_on_a_mark_is_doubted_unless_it_names_one():
-    corner, middle = np.zeros((2, 4, 4))
-    corner[3, 3] = middle[1, 1] = 1
-    focus = Focus("logo", "in the corner", (0.7, 0.7, 1, 1), 1, 0, True, "other")
-    assert _misread({"zip": corner, "logo": corner, "beak": middle}, focus) == ["zip"]
-    assert _misread({"zip": corner}, focus._replace(name="wing")) == []

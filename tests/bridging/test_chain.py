@@ -103,11 +103,11 @@ def test_right_wrong_and_unlabelled(run, photos, tmp_path):
     path = shutil.copy(photos / "blue" / "002.png", tmp_path / "loose.png")
     right, wrong, unlabelled = (run.explain(path, label=label) for label in ("blue", "red", None))
     assert [e.correct for e in (right, wrong, unlabelled)] == [True, False, None]
-    assert "That is right" in right.text and '"blue", not "red"' in wrong.text
-    assert "no label" in unlabelled.text
+    assert 'rightly said "blue"' in right.text and '"blue", not "red"' in wrong.text
+    assert unlabelled.text.startswith('It said "blue"') and ', not "' not in unlabelled.text
     for explanation in (right, wrong, unlabelled):
         assert not explanation.chain.objections
-        assert explanation.text.endswith(explanation.conclusion)
+        assert explanation.text == explanation.chain.narrative and explanation.conclusion
 
 
 def test_prediction_and_ablation_use_the_normalised_image(run, photos):
@@ -133,7 +133,8 @@ def test_a_channel_that_always_leads_is_unspecific(run, photos, encoder):
     atlas = run.atlas(photos, layers=["layer2"])
     assert [atlas.unspecific("layer2", channel) for channel in range(8)] == [True] + [False] * 7
     explanation = run.explain(photos / "red" / "000.png", circuit="paper")
-    assert "leads for nearly every image" in explanation.text
+    assert [node.unspecific for node in explanation.chain.nodes] == [True]
+    assert "leads for most photos" in coe.write_explanations([explanation], run.workdir).read_text()
 
 
 def test_file_names_stay_text_in_pages(run, photos):

@@ -1,4 +1,4 @@
-"""Edges, growth and covering, on models whose arithmetic can be done by hand."""
+"""Edges, growth and occlusion, on models whose arithmetic can be done by hand."""
 
 import coe_experiments as coe
 import numpy as np
@@ -17,6 +17,7 @@ from tests.inside import model_of
 
 def test_a_wrong_prediction_is_traced_against_its_label_and_into_concepts(run, photos):
     fit = run.fit(photos, toys.CONCEPTS)
+    run.atlas(photos)
     explanation = run.explain(photos / "green" / "003.png", label="red")
     net, features = last_layer([photos / "green" / "003.png"])
     chain = explanation.chain
@@ -71,13 +72,14 @@ def test_a_weak_circuit_is_grown_or_called_weak(mixing, photos, copies, channels
     weight = (2 * torch.eye(3) - 1).repeat(copies, 1)
     run = mixing(weight, 40 * torch.eye(3).repeat(1, copies) / copies)
     run.atlas(photos, layers=["3"])
-    chain = run.explain(photos / "red" / "000.png").chain
+    explanation = run.explain(photos / "red" / "000.png")
+    chain, page = explanation.chain, coe.write_explanations([explanation], run.workdir).read_text()
     assert (len(chain.nodes), chain.strength.channels) == (3, channels)
     assert chain.strength.share == pytest.approx(channels / copies, rel=0.2)
-    assert chain.strength.matters == (channels > 3) != ("too little" in chain.narrative)
+    assert chain.strength.matters == (channels > 3) != ("do not carry the decision" in page)
 
 
-def test_covering_finds_the_part_that_decides_and_only_such_a_part(mixing, photos, tmp_path):
+def test_occlusion_finds_the_part_that_decides_and_only_such_a_part(mixing, photos, tmp_path):
     run = mixing(2 * torch.eye(3) - 1, 200 * torch.eye(3))
     run.atlas(photos, layers=["3"])
     picture = Image.new("RGB", (48, 48), (0, 12, 0))
@@ -87,7 +89,9 @@ def test_covering_finds_the_part_that_decides_and_only_such_a_part(mixing, photo
     spot, plain = (run.explain(tmp_path / f"{n}.png", label="green") for n in ("spot", "plain"))
     assert (spot.prediction, spot.chain.focus.then) == ("red", "green")
     assert "mainly because" in spot.text and "in the upper right corner" in spot.text
-    assert not plain.chain.focus.decisive and "because" not in plain.text
+    assert (
+        not (plain.focus.decisive and plain.focus.outline) and "because of the o" not in plain.text
+    )
 
 
 def test_a_cast_gives_way_to_a_palette_that_is_not_the_labels(mixing, photos, tmp_path):

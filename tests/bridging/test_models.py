@@ -189,6 +189,7 @@ def test_open_clip_fits_and_describes_with_its_own_preprocessing(tiny_clip, run,
     torch.testing.assert_close(encoder.images(encoder.preprocess(PHOTO)[None]).cpu(), expected)
     other = coe.Run(run.workdir, toys.classifier, encoder=spec, class_names=toys.CLASSES)
     assert other.fit(photos, toys.CONCEPTS).metrics["exactness"]["exact"]
+    other.atlas()
     assert len(other.explain(photos / "red" / "000.png").chain.nodes[0].entry.patch_atoms[0]) == 3
 
 

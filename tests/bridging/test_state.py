@@ -239,7 +239,8 @@ def test_an_earlier_banks_tables_are_marked_or_moved(named, photos):
 def test_an_atlas_follows_the_labels(named, photos):
     named.atlas(photos)
     swapped = coe.Run(named.workdir, class_names=toys.CLASSES[::-1])
-    swapped.explain(photos / "red" / "000.png")
+    assert swapped.explain(photos / "red" / "000.png").built_on == []
+    swapped.load_atlas()
     images = json.loads((named.workdir / "atlas.json").read_text())["index"]["images"]
     assert {image["label"] for image in images if image["name"].startswith("red")} == {2}
 
@@ -280,7 +281,8 @@ def test_a_new_version_of_an_algorithm_computes_afresh(run, photos, monkeypatch)
     monkeypatch.setattr(fitting, "FIT_VERSION", 99)
     monkeypatch.setattr(models, "rules_key", lambda: "other rules")
     assert run.fit().settings["key"] != first.settings["key"]
-    run.explain(photos / "red" / "000.png")
+    assert run.explain(photos / "red" / "000.png").built_on == ["fit"]
+    run.load_atlas()
     assert len(list(run.workdir.glob("cache/v1/channels-*"))) == 2
 
 
@@ -292,8 +294,11 @@ def cut_short(paths):
 def test_damaged_files_are_made_again_or_come_with_a_remedy(named, photos, encoder):
     photo, workdir = photos / "red" / "000.png", named.workdir
     named.fit(photos, toys.CONCEPTS)
+    named.atlas()
     expected = named.explain(photo)
     cut_short([*workdir.glob("cache/v1/views-*/*.jpg"), workdir / "atlas.json"])
+    assert coe.Run(workdir).explain(photo).built_on == ["fit"]
+    coe.Run(workdir).atlas()
     found = coe.Run(workdir).explain(photo)
     assert found.text == expected.text and found.picture.tobytes() == expected.picture.tobytes()
 
@@ -311,6 +316,7 @@ def test_damaged_files_are_made_again_or_come_with_a_remedy(named, photos, encod
 
 def test_moved_photos(named, photos, tmp_path):
     named.fit(photos, toys.CONCEPTS)
+    named.load_atlas()
     expected = named.explain(photos / "red" / "000.png").text
     moved = photos.rename(tmp_path / "moved")
     shutil.rmtree(next(named.workdir.glob("cache/v1/views-*")))

@@ -22,7 +22,7 @@ def test_fit_then_explain_with_only_the_work_folder(tmp_path, photos, encoder):
     assert 'src="site/pictures/' in report and 'src="http' not in report
     done = coe("explain", workdir=workdir, image=photos / "blue" / "000.png", chain=False)
     (result,) = (workdir / "explanations").glob("*.json")
-    assert json.loads(result.read_text())["correct"] and 'It says "blue"' in done.stdout
+    assert json.loads(result.read_text())["correct"] and 'It rightly said "blue"' in done.stdout
 
 
 WITHOUT_TORCH = """

@@ -335,8 +335,9 @@ def test_a_concept_gets_one_judgement(reader, built):
         assert all(poor != fit.evidence(name).reliable for name, poor in hatched)
 
 
-def test_an_answer_outside_the_fitted_classes_gets_no_bars(browser, built, tmp_path):
-    outside = dataclasses.replace(built[4][0], prediction="teapot", chain=None, what_ifs=[])
+def test_an_answer_outside_the_fitted_classes_gets_no_bars(browser, run, photos, tmp_path):
+    run.fit(photos, toys.CONCEPTS, classes=["red", "green"])
+    outside = run.explain(photos / "blue" / "000.png", chain=False)
     browser.get(coe.write_explanations([outside], tmp_path).as_uri())
     reader = Reader(browser, tmp_path)
     assert "not among the fitted classes" in reader.one(".lead").text

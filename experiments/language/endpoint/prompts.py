@@ -73,13 +73,20 @@ _CHECKED = (
     "use no name or numeral that you were not given. If `objections` is not empty, an earlier "
     "draft had those faults; avoid them."
 )
+_OF_THE_PHOTO = (
+    "The `focus` is the parts of the photo whose occlusion mattered most. If it is `decisive`, "
+    "your first sentence gives it as the reason, by its parts' names and places; if not, your "
+    "first sentence says that no part decides. `beliefs` are concepts that the classifier finds. "
+    "Give one as being in the photo only if it is `seen`. If it has a `really`, say that the "
+    "classifier took that thing for the concept. `lacking` are concepts that count by being "
+    "absent; give them a clause of their own. "
+)
 NARRATE = (
     "Write one short paragraph that tells a non-specialist how an image classifier reached its "
     "prediction. You get the prediction, the label (null if unknown: then do not say right or "
-    "wrong), a caption, the `focus` and the `chain`. The focus is the part of the photo whose "
-    "covering mattered most. If it is `decisive`, your first sentence gives it as the reason, by "
-    "its name and place; if not, your first sentence says that no one part decides. For a wrong "
-    "prediction, say that this is why it did not choose the label. Then follow the chain from "
+    "wrong), a caption, and the `chain`. "
+    f"{_OF_THE_PHOTO}For a wrong "
+    "prediction, say that the focus is why it did not choose the label. Then follow the chain from "
     "its first stage to its last. For each link, say what was seen (`name`; if that is null, say "
     "only that it responds there), where (`place`), and its `share` of that stage's evidence. "
     "Those are claims about this photo. `elsewhere` is what one of the last channels fires on "
@@ -107,7 +114,7 @@ NARRATE_BY_CHANNEL = (
     'answer "zebra" is wrong, for this is a "horse". Channel 12 responds to "stripes" (1.0), '
     'which may be the fence, and channel 31 to a "mane" (1.0), which both animals have. Only the '
     "first of these sets the answer apart from the label.\n"
-    f"If `chain_matters` is false, call nothing a cause. {_CHECKED}"
+    f"{_OF_THE_PHOTO}If `chain_matters` is false, call no channel a cause. {_CHECKED}"
 ) + _DATA
 
 

@@ -68,19 +68,29 @@ def _text(text: str, words: int | None = None) -> str:
     return " ".join(text.split()[:words])
 
 
-def _by_step(facts: Facts) -> dict[str, Any]:
-    """Returns the narrator's data by default: the focus, the steps and the words from elsewhere."""
+def _of_the_photo(facts: Facts) -> dict[str, Any]:
+    """Returns the narrator's data on the focus and on the concepts, which both presets get."""
     focus = facts.focus
     return {
         "focus": {
-            "name": focus.name,
-            "place": focus.where,
+            "parts": [{"name": part.name, "place": part.where} for part in focus.parts],
             "decisive": focus.decisive,
-            "prediction_when_covered": focus.then,
+            "prediction_when_occluded": focus.then,
         },
+        "beliefs": [
+            {"name": belief.concept, "seen": belief.seen, "really": belief.mistaken}
+            for belief in facts.beliefs
+        ],
+        "lacking": list(facts.lacking),
+    }
+
+
+def _by_step(facts: Facts) -> dict[str, Any]:
+    """Returns the narrator's data by default: the steps, and the words from elsewhere."""
+    return {
         "chain": [
             {"stage": stage, "name": word, "place": place, "share": f"{share:.0%}"}
-            for stage, word, place, share, _ in steps_of(facts)
+            for stage, word, place, share in steps_of(facts)
         ],
         "elsewhere": elsewhere(facts) or [],
     }
@@ -176,6 +186,7 @@ class RemoteSteps:
             "prediction": facts.prediction,
             "label": facts.label,
             "caption": facts.caption,
+            **_of_the_photo(facts),
             **(_by_channel(facts) if by_channel else _by_step(facts)),
             "chain_matters": facts.chain_matters,
             "objections": list(objections),

@@ -19,7 +19,7 @@ from ...inputs.classes import UNLABELLED
 from ...workdir.cached import CachedModels
 from ...workdir.hashing import digest
 from ..vocabulary.embeddings import vocabulary_embeddings
-from ..vocabulary.words import entries
+from ..vocabulary.words import SPECIALIST_TOPICS, entries
 from .regions import Regions
 
 _PHOTOS, _MOST_CLASSES = 72, 12
@@ -29,8 +29,9 @@ _CLEAR_RECALL = 0.85  # the recall on a first few photos that spares the rest
 _SURE_ANSWER = 0.6  # the probability at which the model's answer can stand for a label
 _LABELLED_ENOUGH = 0.6  # the share of photos with a class that allows the test
 _MOSTLY_EVERYDAY = 0.6  # the share of everyday photos that stands in for the test
+_FEW_PHOTOS, _BEST_WORDS = 5, 3
 _PLACEHOLDER = re.compile(r"(class|label|output|[a-z])?[ _-]?\d+", re.IGNORECASE)
-_NOT_EVERYDAY = "medicine", "industry", "aerial", "general"  # topics
+_NOT_EVERYDAY = *SPECIALIST_TOPICS, "general"
 
 
 def sure_answers(logits: np.ndarray) -> np.ndarray:
@@ -104,12 +105,17 @@ class Competence:
         return spread(keys, _PHOTOS // tested)[::_FIRST_LOOK]
 
     def _share_of_everyday(self, keys: list[str]) -> float:
-        """Returns the share of photos whose best word is for an everyday thing or a part of one."""
+        """Returns the share of photos whose best word is for an everyday thing or a part of one.
+
+        With only a few photos, one odd word would decide, so each photo has a few words.
+        """
         words = vocabulary_embeddings(self._extractor, self._encoder)
         cosines = np.asarray(coe_jax.cosine_similarity(self._regions.wholes(keys), words))
         of_content = [entry.kind not in ("colour", "artefact") for entry in entries()]
-        best = np.where(of_content, cosines, -1).argmax(axis=1)
-        return float(np.mean([entries()[word].topic not in _NOT_EVERYDAY for word in best]))
+        count = _BEST_WORDS if len(keys) <= _FEW_PHOTOS else 1
+        best = np.argsort(np.where(of_content, cosines, -1), axis=1)[:, -count:]
+        is_everyday = np.array([entry.topic not in _NOT_EVERYDAY for entry in entries()])
+        return float(np.mean(is_everyday[best].any(axis=1)))
 
     def _reason(self) -> str | None:
         """Returns why the encoder seems not to know the photos, or `None` if it does know them.
@@ -120,7 +126,9 @@ class Competence:
         known = {key: index for key, index in classes.items() if index != UNLABELLED}
         if not self.has_names or len(known) <= _LABELLED_ENOUGH * len(classes):
             keys = spread(list(classes), _PHOTOS // 3)
-            everyday = self._cache.memoised(self._share_of_everyday, *self._store)(keys)
+            everyday = self._cache.memoised(self._share_of_everyday, *self._store, _BEST_WORDS)(
+                keys
+            )
             if everyday > _MOSTLY_EVERYDAY:
                 return None
             lacking = "photos without labels" if self.has_names else "classes without names"

@@ -41,7 +41,10 @@ class Mosaics:
 
         An encoder that cannot pool regions gives each tile the embedding of the whole mosaic.
         """
-        sheets = [mosaic(crops, across) for crops in groups]
+        return self.cells([mosaic(crops, across) for crops in groups], across)
+
+    def cells(self, sheets: Sequence[Image.Image], across: int) -> np.ndarray:
+        """Embeds the `across`² cells of each picture, as (pictures, cells, width)."""
         keys = [digest(np.asarray(sheet)) for sheet in sheets]
         store = self._cache.arrays("mosaics", self._encoder.fingerprint, across)
         todo, by_key = store.missing(keys), dict(zip(keys, sheets, strict=True))

@@ -1,4 +1,4 @@
-"""Names a region of a photo as a mark, a thing, a place, or a colour or texture."""
+"""Names marks, cutouts, colours and textures, and checks a channel's words against a region."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +8,6 @@ from PIL import Image, ImageOps
 
 from coe_jax.chain import SHOWN
 
-from ..atoms import names_class
 from ..boxes import cut, mask_box, peak_box
 from ..patches import PhotoPatch
 from . import marks
@@ -18,9 +17,6 @@ from .scoring import WordScorer
 # Scores are in standard deviations among all words.
 # A crop of one photo has no other patches to agree with, so a word must stand out further.
 _SEEN = 3.0
-# A less likely word must stand out further still: an object other than the photo's main one, a
-# scene in a mere crop, or a word that is to be preferred to the class's own name.
-_SURE = 3.6
 _NAMES_A_MARK = 3  # the least score for one of the few kinds of mark
 _NAMES_A_CUTOUT = 4  # the least score for a cutout's name
 # A cutout is still scenery if a thing's word leads by this much: sky on grey looks like a map.
@@ -90,14 +86,10 @@ class RegionNamer:
         within, photo = regions.kept(region.patch), regions.wholes([region.patch.image])
         return np.concatenate([alone, within, photo])
 
-    def _encoded_scores(self, region: PhotoPatch) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the encoded words' scores in the region, and in its whole photo.
-
-        A score in the region is the lower of those for its crop and for it within the photo.
-        """
+    def _encoded_scores(self, region: PhotoPatch) -> np.ndarray:
+        """Scores the encoded words in a region: the lower of its crop's score and its own."""
         embeddings = self._embeddings(region)
-        alone, within, photo = self._scorer.of_regions(embeddings, embeddings[[2, 2, 2]])
-        return np.minimum(alone, within), photo
+        return self._scorer.of_regions(embeddings[:2], embeddings[[2, 2]]).min(axis=0)
 
     def _measured_scores(self, region: PhotoPatch) -> dict[str, float]:
         """Returns the measured words that a region shows, with their scores."""
@@ -111,36 +103,13 @@ class RegionNamer:
         """
         shown, columns = set(self._measured_scores(region)), self._scorer.columns
         if known := [word for word in words if word in columns and word not in MEASURED]:
-            things, _ = self._encoded_scores(region)
+            things = self._encoded_scores(region)
             shown |= {word for word in known if things[columns[word]] >= _SEEN}
         if others := [word for word in words if word not in columns]:
             texts = self._scorer.embed_texts(others)
             scores = self._scorer.z_scores(self._embeddings(region)[:2], texts).min(axis=0)
             shown |= {word for word, score in zip(others, scores, strict=True) if score >= _SEEN}
         return [word for word in words if word in shown]
-
-    def own_word(self, region: PhotoPatch) -> str | None:
-        """Returns the user's word that stands out most in a region, or `None` if none does."""
-        if not self._scorer.own:
-            return None
-        scores = np.where(self._scorer.kinds == "own", self._encoded_scores(region)[0], -np.inf)
-        return self._scorer.encoded[scores.argmax()].text if scores.max() >= _SEEN else None
-
-    def thing(self, region: PhotoPatch, class_name: str) -> str | None:
-        """Returns the encoded word that stands out most in a region, or `None` if none does.
-
-        The class's own name says least, so any other word that is sure enough is preferred.
-        """
-        (scores, in_photo), kinds = self._encoded_scores(region), self._scorer.kinds
-        # A part shows one object, and the others that score are its look-alikes.
-        best, main = np.where(kinds == "object", [scores, in_photo], -np.inf).argmax(axis=1)
-        needed = np.select([kinds == "object", kinds == "scene"], [np.inf, _SURE], _SEEN)
-        needed[best] = _SEEN if best == main else _SURE
-        seen = [column for column in np.argsort(-scores) if scores[column] >= needed[column]]
-        words = {self._scorer.encoded[column].text: scores[column] for column in seen}
-        sure = (word for word, score in words.items() if score >= _SURE)
-        others = (word for word in sure if not names_class(word, class_name))
-        return next(others, next(iter(words), None))
 
     def look(self, region: PhotoPatch, meanings: Sequence[str] = ()) -> str | None:
         """Returns a measured word for a region, such as a colour, an edge or a texture.

@@ -25,6 +25,7 @@ RANGES = {
     "pink to purple": ("pink", "purple"),
 }
 VERSION = 2  # part of the cache key
+_MAIN_COLOUR = 0.7  # the share of a region that has it
 
 MEASURED = {
     **dict.fromkeys(COLOURS, "colour"),
@@ -73,6 +74,18 @@ def colours_of(picture: Image.Image) -> np.ndarray:
     ):
         names[where] = COLOURS.index(name)
     return names
+
+
+def colour_shares(picture: Image.Image, mask: np.ndarray) -> dict[str, float]:
+    """Gives each colour's share of a picture's masked part."""
+    colours = colours_of(picture.resize(mask.shape[::-1]))[mask]
+    return {name: float(np.mean(colours == index)) for index, name in enumerate(COLOURS)}
+
+
+def main_colour(picture: Image.Image, mask: np.ndarray) -> str | None:
+    """Names the colour that most of a picture's masked part has, if one does."""
+    shares = colour_shares(picture, mask)
+    return next((name for name, share in shares.items() if share >= _MAIN_COLOUR), None)
 
 
 def _colours(view: Image.Image) -> list[np.ndarray]:

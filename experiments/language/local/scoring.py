@@ -18,6 +18,7 @@ from coe_jax.bottleneck import word_z_scores, word_z_scores_in_photos
 from ..atoms import normalize_atom
 from ..backend import Context
 from ..patches import MAP_SIZE, Patch, whole
+from ..vectors import unit_vectors
 from ..vocabulary.lexicon import Vocabulary, open_vocabulary
 from ..vocabulary.words import Entry
 from .mosaics import Mosaics
@@ -62,10 +63,17 @@ class WordScorer:
 
     def __init__(self, context: Context, own: Sequence[str] = (), classes: Sequence[str] = ()):
         self._context, self._classes = context, classes
+        self.models = context.models
         self._extractor, self._encoder = context.models.extractor, context.models.encoder
         self.own = [text for text in map(normalize_atom, own) if text and text not in MEASURED]
         self.regions = Regions(context.models)
         self.mosaics = Mosaics(context.models)
+        self._baseline_in = functools.lru_cache(1)(self._photo_baseline)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """Gives all that its choice of words depends on, for cache keys."""
+        return self._encoder.fingerprint, self._context.competence.key, self.own
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
@@ -90,6 +98,21 @@ class WordScorer:
     def encoded(self) -> list[Entry]:
         """Returns the entries of the vocabulary that the encoder scores."""
         return [*filter(_is_usable, self.vocabulary.entries)]
+
+    @functools.cached_property
+    def _directions(self) -> np.ndarray:
+        """Returns the embeddings of all the vocabulary's words, scaled to a length of 1."""
+        return unit_vectors(self.vocabulary.lexicon.embeddings)
+
+    @functools.cached_property
+    def encoded_embeddings(self) -> np.ndarray:
+        """Returns the embeddings of the `encoded` words, scaled to a length of 1."""
+        return self._directions[self._usable]
+
+    def standardised(self, embedding: np.ndarray, texts: np.ndarray) -> np.ndarray:
+        """Gives the `z_scores` of texts of length 1 on one embedding, without leaving the host."""
+        known = self._directions @ embedding
+        return (texts @ embedding - known.mean()) / max(known.std(), 1e-30)
 
     @functools.cached_property
     def kinds(self) -> np.ndarray:
@@ -164,5 +187,8 @@ class WordScorer:
 
     def of_pixels_in_photo(self, patch: Patch) -> np.ndarray:
         """Scores the measured words in one patch, against other regions of its own photo."""
-        others = _random_regions([patch.image], _REGIONS_OF_ONE_PHOTO)
-        return self._measured([patch], *self._baseline(others))[0]
+        return self._measured([patch], *self._baseline_in(patch.image))[0]
+
+    def _photo_baseline(self, image: str) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the `_baseline` of random regions of one photo."""
+        return self._baseline(_random_regions([image], _REGIONS_OF_ONE_PHOTO))

@@ -5,20 +5,28 @@ Those of the default encoder ship with the package. Any other's are computed onc
 
 import functools
 import importlib.resources
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from PIL import Image
 
 import coe_jax
+from bridge.photos.decoding import open_photo
 from bridge.progress import logger
 from coe_jax.files import ReadOnlyError
 
 from ...workdir.cache import Cache, user_cache_folder
+from ...workdir.cached import CachedModels
 from ...workdir.extraction import Extractor
 from ...workdir.models import LazyEncoder
+from ..vectors import unit_vectors
 from .words import entries
 
 SHIPPED_FILE = "siglip.npz"
 _PROBES = 4
+# Varied photos that come with scikit-image.
+_SAMPLES = ["astronaut.png", "brick.png", "camera.png", "chelsea.png", "coffee.png"]
+_SAMPLES += ["coins.png", "grass.png", "gravel.png", "rocket.jpg"]
 
 
 @functools.cache
@@ -55,3 +63,28 @@ def vocabulary_embeddings(extractor: Extractor, encoder: LazyEncoder, every: int
     except ReadOnlyError:
         logger.info("%s is read-only; keeping the words in the work folder.", user_cache_folder())
         return extractor.texts(encoder, texts)
+
+
+def mean_cell(cells: np.ndarray) -> np.ndarray:
+    """Averages the directions of some pictures' cells, which are (pictures, cells, width)."""
+    return unit_vectors(cells).mean(axis=(0, 1))
+
+
+def usual_cell(
+    models: CachedModels, embed: Callable[[Sequence[Image.Image], int], np.ndarray], side: int
+) -> np.ndarray:
+    """Returns the mean embedding of the cells of varied photos.
+
+    Some words match every cell, and others, such as "sky", none. Taking this off evens them out.
+    The default encoder's ships with the package. Any other's is taken from a few sample photos, of
+    which `embed` gives `side`² cells each.
+    """
+    if are_shipped(models.extractor, models.encoder):
+        with (importlib.resources.files(__package__) / SHIPPED_FILE).open("rb") as file:
+            return np.load(file)["usual_cell"]
+
+    def of_samples() -> np.ndarray:
+        folder = importlib.resources.files("skimage") / "data"
+        return mean_cell(embed([open_photo(str(folder / name)) for name in _SAMPLES], side))
+
+    return models.cache.memoised(of_samples, "usual", models.encoder.fingerprint, side)()

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from ..atoms import stems
 
+SPECIALIST_TOPICS = "medicine", "industry", "aerial"
+
 
 class Entry(NamedTuple):
     """One word of the vocabulary."""
@@ -31,6 +33,33 @@ def entries() -> tuple[Entry, ...]:
                 for text in line.split(", ")
             ]
     return tuple(words)
+
+
+class PlainName(NamedTuple):
+    """The name that stands for several words which an encoder confuses with each other."""
+
+    text: str
+    is_scenery: bool
+
+
+@functools.cache
+def plain_names() -> dict[str, PlainName]:
+    """Maps built-in words to their plain names, as plain.txt lists them."""
+    names: dict[str, PlainName] = {}
+    is_scenery = False
+    source = importlib.resources.files(__package__) / "plain.txt"
+    for line in source.read_text(encoding="utf-8").splitlines():
+        if line.startswith("["):
+            is_scenery = line == "[scenery]"
+        elif line and not line.startswith("#"):
+            name, words = line.split(": ")
+            names |= dict.fromkeys(words.split(", "), PlainName(name, is_scenery))
+    return names
+
+
+def plain_name(word: str) -> str:
+    """Returns a word's plain name, or the word itself if it has none."""
+    return plain_names()[word].text if word in plain_names() else word
 
 
 def is_place_or_material(name: str) -> bool:

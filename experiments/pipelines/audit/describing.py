@@ -8,11 +8,12 @@ from coe_jax.bottleneck import class_directions, class_scores
 
 from ...cues.cue import Candidate, Cue
 from ...cues.harness import features_in
+from ...cues.masks import outline
 from ...cues.trial import Side, Tried
 from ...language.boxes import WHOLE, mask_box, whereabouts, within
 from ..concepts.named import ConceptFit
 from .audited import AuditedSet
-from .examples import TrialExample, TrialExamples, outline
+from .examples import TrialExample, TrialExamples
 from .findings import Finding, Place, Removal
 
 _PLACES, _EXAMPLES, _RESPONDING = 8, 4, 3

@@ -26,17 +26,6 @@ class TrialExample(NamedTuple):
     cropped: bool = False  # a crop stood in for the photo
 
 
-def outline(mask: np.ndarray) -> str:
-    """Traces a mask's outline as an SVG path, in hundredths of the picture."""
-    from skimage import measure
-
-    parts = []
-    for contour in measure.find_contours(np.pad(mask, 1), 0.5):
-        points = (measure.approximate_polygon(contour, 0.7)[:, ::-1] - 0.5) * 100 / len(mask)
-        parts.append("M" + "L".join(f"{x:.0f} {y:.0f}" for x, y in points.clip(0, 100)) + "Z")
-    return "".join(parts)
-
-
 class TrialExamples(NamedTuple):
     """Makes examples of edited photos, and stores their pictures in the work folder."""
 

@@ -13,7 +13,7 @@ from ...inputs.annotations import read_annotations
 from ...inputs.classes import UNLABELLED
 from ...inputs.dataset import PhotoSet
 from ...inputs.folders import Photo, paths_of
-from ...language.backend import Backend, Context
+from ...language.backend import Backend, Context, Steps
 from ...language.local.backend import word_scorer
 from ...language.local.competence import Competence, sure_answers
 from ...language.local.namer import RegionNamer
@@ -25,7 +25,6 @@ from ..model import OpenModel
 from .atlas import Atlas
 from .circuits import CircuitFinder
 from .explainer import ChainExplainer
-from .focus import Coverer
 from .index import AtlasIndex, ProbeImage
 from .stored import StoredAtlas
 from .survey import Probe, Survey
@@ -189,20 +188,38 @@ class AtlasBuilder:
             store=store,
             doubt=lambda: context.competence.doubt if is_local else None,
         )
-        finder = CircuitFinder(self._models, survey, index.reference_probes)
-        focus_finder = Coverer(context, RegionNamer(scorer), index.images)
-        chains = ChainExplainer(
+        chains = self._chains(atlas, survey, index.reference_probes, steps, scorer, preset, rule)
+        return OpenAtlas(index, atlas, survey, chains, scorer)
+
+    def _chains(
+        self,
+        atlas: Atlas | None,
+        survey: Survey,
+        reference: Sequence[Probe],
+        steps: Steps,
+        scorer: WordScorer,
+        preset: str,
+        rule: str | None,
+    ) -> ChainExplainer:
+        """Builds the explainer of circuits. By default their `rule` is the preset's."""
+        return ChainExplainer(
             atlas,
             self._models.views,
             survey,
-            finder,
-            focus_finder,
+            CircuitFinder(self._models, survey, reference),
             steps,
             RegionNamer(scorer),
             preset,
             rule or ("paper" if preset == "paper" else "grown"),
         )
-        return OpenAtlas(index, atlas, survey, chains, scorer)
+
+    def without_atlas(
+        self, options: AtlasOptions, steps: Steps, scorer: WordScorer, rule: str | None
+    ) -> ChainExplainer:
+        """Builds an explainer that needs no probe photos. Raises if the model cannot be traced."""
+        survey = self.survey(self.layers(options.layers), options.ranking)
+        survey.check()
+        return self._chains(None, survey, (), steps, scorer, options.preset, rule)
 
 
 @dataclasses.dataclass(frozen=True)

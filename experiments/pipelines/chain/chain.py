@@ -79,7 +79,7 @@ class Chain:
             **{name: getattr(self, name) for name in plain},
             "nodes": [node.to_json() for node in self.nodes],
             "edges": [edge._asdict() for edge in self.edges],
-            "focus": self.focus._asdict(),
+            "focus": self.focus.to_json(),
             "strength": self.strength._asdict(),
             "ablation": self.ablation._asdict(),
             "verdict": self.verdict

@@ -13,13 +13,13 @@ from bridge.protocols import Trace
 from coe_jax.chain import Decision, decisive_fall, leading_channels, share_of, unusual_channels
 
 from ...language.facts import Ablation, Edge, Strength
-from ...language.patches import patch_maps, shrunk
+from ...language.patches import shrunk
 from ...workdir.cached import CachedModels
 from ...workdir.models import LazyClassifier
 from .survey import Probe, Survey
 
 # Part of the cache key: raise it when the same photo would get another circuit.
-_VERSION = 3
+_VERSION = 4
 RULES = ("grown", "paper")
 HEATMAP_SIZE = 56
 RANDOM_TRIALS = 8
@@ -37,7 +37,6 @@ class Circuit(NamedTuple):
     ablation: Ablation
     strength: Strength
     heatmaps: np.ndarray  # (nodes, size, size), signed, each with a largest magnitude of 1
-    regions: np.ndarray  # (nodes, MAP_SIZE, MAP_SIZE), masks like those of the atlas's patches
 
 
 class _Ablator:
@@ -135,42 +134,45 @@ class CircuitFinder:
 
     @functools.cached_property
     def _mean_scores(self) -> np.ndarray:
-        """Each channel's mean score over the reference probes."""
+        """Each channel's mean score over the reference probes; zero if there are none."""
+        if not self._reference:
+            return np.zeros(len(self._survey.numbering), np.float32)
         return self._survey.require(self._reference, "scores").mean(axis=0)
+
+    def _nodes(self, scores: np.ndarray, is_grown: bool) -> np.ndarray:
+        """Marks a circuit's nodes: the unusual channels if it is grown, and else the paper's."""
+        if is_grown:
+            spans = self._survey.numbering.spans
+            unusual = [unusual_channels(scores[span], self._mean_scores[span]) for span in spans]
+            if (nodes := np.concatenate(unusual)).any():  # or the photo is like every probe photo
+                return nodes
+        return self._survey.nodes(scores[None])[0] > 0
 
     def _trace(self, probe: Probe, rule: str = "grown") -> Circuit:
         """Finds the circuit behind the model's prediction. The probe's label is the true one."""
         survey, numbering = self._survey, self._survey.numbering
-        tracer, ablator = survey.tracer, _Ablator(self._classifier, survey, probe)
-        batch, decision, prediction = ablator.batch, ablator.decision, ablator.decision.prediction
+        ablator, is_grown = (
+            _Ablator(self._classifier, survey, probe),
+            rule == "grown" and survey.by_class,
+        )
+        decision = ablator.decision
         against = None if rule == "paper" else decision.rival
-        with tracer.trace(batch, [prediction], against) as trace:
+        with survey.tracer.trace(ablator.batch, [decision.prediction], against) as trace:
             scores = trace.scores()[0]
-        if rule == "grown" and survey.by_class:
-            spans = numbering.spans
-            nodes = np.concatenate(
-                [unusual_channels(scores[s], self._mean_scores[s]) for s in spans]
-            )
-            if not nodes.any():  # the photo is like every probe photo
-                nodes = survey.nodes(scores[None])[0] > 0
-            tests = _grown(survey, scores, ablator, nodes)
-        else:
-            nodes = survey.nodes(scores[None])[0] > 0
-            tests = ablator.test(nodes)
-        numbers = np.flatnonzero(nodes).tolist()
-        numbers.sort(key=lambda number: (numbering.locate(number)[0], -scores[number]))
-        units = [numbering.locate(number) for number in numbers]
-        heatmaps, regions, weights, shares = [], [], [], []
-        with tracer.trace(batch, [prediction], against) as trace:
+            nodes = self._nodes(scores, is_grown)
+            numbers = np.flatnonzero(nodes).tolist()
+            numbers.sort(key=lambda number: (numbering.locate(number)[0], -scores[number]))
+            units = [numbering.locate(number) for number in numbers]
             edges = _edges(trace, units) if survey.by_class else []
-            for layer, channel in units:
-                heatmaps.append(shrunk(trace.heatmaps(layer, [channel])[0], HEATMAP_SIZE))
-                regions.append(patch_maps(trace.maps(layer, [0], [channel]))[0])
-                layer_scores = scores[numbering.span(layer)]
-                weights.append(float(layer_scores[channel] / layer_scores.max()))
-                shares.append(float(layer_scores[channel] / layer_scores.clip(min=0).sum()))
-        maps = np.array(heatmaps, np.float16), np.array(regions, np.uint8)
-        return Circuit(decision, numbers, weights, shares, edges, *tests, *maps)
+            heatmaps = [trace.heatmaps(layer, [channel])[0] for layer, channel in units]
+        tests = _grown(survey, scores, ablator, nodes) if is_grown else ablator.test(nodes)
+        weights, shares = [], []
+        for layer, channel in units:
+            layer_scores = scores[numbering.span(layer)]
+            weights.append(float(layer_scores[channel] / layer_scores.max()))
+            shares.append(float(layer_scores[channel] / layer_scores.clip(min=0).sum()))
+        maps = np.array([shrunk(heatmap, HEATMAP_SIZE) for heatmap in heatmaps], np.float16)
+        return Circuit(decision, numbers, weights, shares, edges, *tests, maps)
 
     def _concept_shares(self, image: str, directions: np.ndarray) -> np.ndarray:
         """Gives each last-layer channel's share of each concept's positive relevance.

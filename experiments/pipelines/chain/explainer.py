@@ -15,7 +15,6 @@ from ...workdir.views import Views
 from .atlas import Atlas
 from .chain import Chain
 from .circuits import CircuitFinder
-from .focus import Coverer
 from .narration import Narration, Traced
 from .survey import Probe, Survey
 
@@ -30,27 +29,26 @@ class PhotoToExplain(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ChainExplainer:
-    """Explains photos by their circuits, with one atlas and one back end's language steps."""
+    """Explains photos by their circuits, with one back end's language steps and any atlas."""
 
-    atlas: Atlas
+    atlas: Atlas | None
     views: Views
     survey: Survey
     finder: CircuitFinder
-    focus_finder: Coverer
     steps: Steps
     namer: RegionNamer
     preset: str
     rule: str
 
     def _trace(self, photo: PhotoToExplain) -> Traced:
-        """Finds a photo's circuit, and the part of the photo that its prediction rests on."""
+        """Finds a photo's circuit."""
         circuit = self.finder.find(Probe(photo.key, photo.label), self.rule)
         return Traced(
             PhotoPatch(photo.name, whole(photo.key), self.views.open),
             self.survey.measure,
             circuit,
             [self.survey.numbering.unit(number) for number in circuit.numbers],
-            self.focus_finder.focus(photo.key, circuit.decision, circuit.regions),
+            self.survey.numbering,
         )
 
     def begin(self, photos: Sequence[PhotoToExplain], rounds: int = 1) -> list[Narration]:
@@ -65,11 +63,12 @@ class ChainExplainer:
                 traces.append(self._trace(photo))
                 bar.update()
         needed = [unit for traced in traces for unit in traced.units]
-        entries = dict(zip(needed, self.atlas.entries(needed, rounds * len(photos)), strict=True))
+        described = self.atlas.entries(needed, rounds * len(photos)) if self.atlas else []
+        entries = dict(zip(needed, described, strict=False))
         return [
             Narration(
                 traced,
-                [entries[unit] for unit in traced.units],
+                [entries.get(unit) for unit in traced.units],
                 atlas=self.atlas,
                 views=self.views,
                 steps=self.steps,
@@ -81,7 +80,7 @@ class ChainExplainer:
 
     def with_concepts(self, chain: Chain, key: str, directions: Mapping[str, np.ndarray]) -> Chain:
         """Adds the edges from the last layer to concepts, each a direction among the features."""
-        last = self.atlas.layers[-1].name
+        last = self.survey.numbering.layers[-1].name
         has_last_layer = any(node.layer == last for node in chain.nodes)
         if not (directions and has_last_layer and self.survey.by_class):
             return chain

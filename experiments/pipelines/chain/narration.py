@@ -6,12 +6,11 @@ from typing import NamedTuple, TypeVar
 
 from bridge.progress import logger
 
-from ...inputs.classes import UNLABELLED
-from ...language.atoms import names_class
+from ...cues.masks import peak_weights, weight_within
 from ...language.backend import Steps
-from ...language.boxes import WHOLE, box_whereabouts, peak_box, share_inside
+from ...language.boxes import box_whereabouts, peak_box
 from ...language.errors import ItemError
-from ...language.facts import Facts, Focus, Node
+from ...language.facts import Facts, Node
 from ...language.grounding import objections
 from ...language.local import marks
 from ...language.local.namer import RegionNamer
@@ -19,16 +18,16 @@ from ...language.local.pixels import MEASURED
 from ...language.patches import PhotoPatch, under_heatmap
 from ...language.protocols import Candidates, Verdict
 from ...language.template import Template
-from ...workdir.numbering import Unit
+from ...workdir.numbering import Numbering, Unit
 from ...workdir.views import Views
+from ..cause.examining import Examination
 from .atlas import Atlas
 from .chain import Chain, ChainNode
 from .circuits import Circuit
 from .clustering import Channel
-from .focus import Covered
 
 Result = TypeVar("Result")
-_ON_FOCUS = 0.6  # a node names the focus if this share of its region lies there
+_ON_FOCUS = 0.6  # a node is named for a mark if this share of its region lies there
 
 
 class CheckedNarrative(NamedTuple):
@@ -40,30 +39,33 @@ class CheckedNarrative(NamedTuple):
 
 
 class Traced(NamedTuple):
-    """One photo's circuit and occlusion result, before any word is chosen for its nodes."""
+    """One photo's circuit, before any word is chosen for its nodes."""
 
     photo: PhotoPatch
     measure: str
     circuit: Circuit
     units: list[Unit]
-    covered: Covered
+    numbering: Numbering
 
 
 class Narration:
-    """Runs the language steps for one image. A step that fails is noted, and the others go on."""
+    """Runs the language steps for one image. A step that fails is noted, and the others go on.
+
+    Without an `atlas`, the nodes have no `entries`, and are named from this photo alone.
+    """
 
     def __init__(
         self,
         traced: Traced,
-        entries: Sequence[Channel | ItemError],
+        entries: Sequence[Channel | ItemError | None],
         *,
-        atlas: Atlas,
+        atlas: Atlas | None,
         views: Views,
         steps: Steps,
         namer: RegionNamer,
         preset: str,
     ):
-        self._photo, self._measure, self.circuit, self._units, self._covered = traced
+        self._photo, self._measure, self.circuit, self._units, self._numbering = traced
         self._atlas, self._steps = atlas, steps
         self._namer, self._preset = namer, preset
         name, image = self._photo.name, self._photo.patch.image
@@ -152,49 +154,22 @@ class Narration:
         return atoms
 
     def _is_late(self, position: int) -> bool:
-        """Says whether a node lies in the deeper half of the atlas's layers."""
-        layers = [layer.name for layer in self._atlas.layers]
+        """Says whether a node lies in the deeper half of the circuit's layers."""
+        layers = [layer.name for layer in self._numbering.layers]
         return self._units[position].layer in layers[len(layers) // 2 :]
 
-    def _is_on_focus(self, position: int) -> bool:
-        """Says whether most of a node's region lies in the photo's focus."""
-        covered = self._covered
-        return share_inside(self._regions[position].map, covered.box, covered.around) >= _ON_FOCUS
-
-    def _word_here(self, position: int, prediction: str) -> str | None:
+    def _word_here(self, position: int, examined: Examination) -> str | None:
         """Names what a node fires on in this photo: a mark, a thing, or a colour or texture.
 
         A mark comes first, since an encoder would read its letters. An early channel sees too
         little to fire on a thing, unless that is the user's own word.
         """
         region, is_late = self._regions[position], self._is_late(position)
-        if is_late and self._covered.name in marks.NAMES and self._is_on_focus(position):
-            return self._covered.name
-        if is_late:
-            return self._namer.thing(region, prediction) or self._namer.look(region)
-        return self._namer.own_word(region) or self._namer.look(region, self._named[position])
-
-    def _focus(self, here: Sequence[str | None], class_names: Sequence[str]) -> Focus:
-        """Builds the photo's `Focus` from the occlusion result, and names it if possible.
-
-        Unless it is a known cue, such as a mark or a tint, it is named by the deepest node that
-        acts there. A node's crop takes in the subject, so its word cannot name what lies around
-        that.
-        """
-        covered, name = self._covered, self._covered.name
-        if name is None and covered.decisive and not covered.around:
-            prediction = class_names[self.circuit.decision.prediction]
-            there = [
-                (self._units[position].layer, word)
-                for position, word in enumerate(here)
-                if word and word not in MEASURED and not names_class(word, prediction)
-                if self._is_late(position) and self._is_on_focus(position)
-                if not self._atlas.unspecific(*self._units[position])
-            ]
-            name = next((word for layer, word in there if layer == there[-1][0]), None)
-        box = WHOLE if covered.around else covered.box
-        tests = covered.share, covered.control_share, covered.decisive
-        return Focus(name, covered.where, box, *tests, class_names[covered.then])
+        place, cue_name = peak_weights(region.map), examined.cause.cue_name
+        if is_late and cue_name in marks.NAMES and weight_within(place, examined.mask) >= _ON_FOCUS:
+            return cue_name
+        thing = examined.places.name_at(place, own_only=not is_late)
+        return thing or self._namer.look(region, () if is_late else self._named[position])
 
     def _node(self, position: int, atom: str | None, here: str | None) -> Node:
         """Builds the `Node` at a position of the circuit, with its atom and its word here."""
@@ -204,11 +179,12 @@ class Narration:
             channel=unit.channel,
             weight=self.circuit.weights[position],
             atom=atom,
-            unspecific=self._atlas.unspecific(*unit),
+            unspecific=self._atlas is not None and self._atlas.unspecific(*unit),
             share=self.circuit.shares[position],
             place=box_whereabouts(peak.box) if peak.holds_most else None,
             here=here,
             elsewhere=self._named[position],
+            is_thing=here is not None and here not in MEASURED,
         )
 
     def _with_pictures(self, position: int, node: Node) -> ChainNode:
@@ -223,30 +199,22 @@ class Narration:
 
     def facts(
         self,
+        of_photo: Facts,
         atoms: Sequence[str | None],
         here: Sequence[str | None],
         caption: str | None,
-        names: Sequence[str],
-        label: int,
     ) -> Facts:
-        """Gathers the facts that a narrative may state.
-
-        `names` are the classes' names, and `label` is a position among them or `UNLABELLED`.
-        """
-        circuit = self.circuit
+        """Adds the circuit, with these words for its nodes, to the other facts of its photo."""
         nodes = [
             self._node(position, *words)
             for position, words in enumerate(zip(atoms, here, strict=True))
         ]
-        return Facts(
-            prediction=names[circuit.decision.prediction],
-            label=None if label == UNLABELLED else names[label],
+        return of_photo._replace(
             caption=caption,
             measure=self._measure,
             nodes=nodes,
-            edges=circuit.edges,
-            strength=circuit.strength,
-            focus=self._focus(here, names),
+            edges=self.circuit.edges,
+            strength=self.circuit.strength,
             preset=self._preset,
         )
 
@@ -274,17 +242,22 @@ class Narration:
         Patches of the meanings in the channel's name come first, one of each meaning in turn. The
         rest follow, strongest first.
         """
+        if self._atlas is None:
+            return []
         patches, channel = self._atlas.patches(*self._units[position]), self.channels[position]
         turns = itertools.zip_longest(*(m.patches for m in channel.named)) if channel else ()
         order = [i for turn in turns for i in turn if i is not None] + [*range(len(patches))]
         explained = self._photo.patch.image
         return [patches[i] for i in dict.fromkeys(order) if patches[i].patch.image != explained]
 
-    def chain(self, names: Sequence[str], label: int, judge: bool) -> Chain:
+    def chain(self, examined: Examination, judge: bool) -> Chain:
         """Runs every language step in turn, and returns the finished chain."""
-        caption, prediction = self.caption(), names[self.circuit.decision.prediction]
-        here = [self._word_here(position, prediction) for position in range(len(self._units))]
-        facts = self.facts(self.filtered_atoms(caption), here, caption, names, label)
+        caption = self.caption()
+        here = [self._word_here(position, examined) for position in range(len(self._units))]
+        atoms = self.filtered_atoms(caption)
+        if self._atlas is None and self._preset == "paper":  # its narrative tells the atoms
+            atoms = here
+        facts = self.facts(examined.facts, atoms, here, caption)
         narrative = self.narrative(facts)
         verdict = self.verdict(facts, narrative.text) if judge else None
         return Chain(
@@ -299,5 +272,5 @@ class Narration:
             notes=self.notes,
             focus=facts.focus,
             strength=facts.strength,
-            edges=facts.edges,
+            edges=self.circuit.edges,
         )

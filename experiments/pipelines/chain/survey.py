@@ -69,6 +69,14 @@ class Survey:
         """The classifier's tracer for these layers and this measure. Using it loads the model."""
         return self._classifier.loaded.tracer(self.numbering.layers, self.measure)
 
+    def check(self) -> None:
+        """Raises if the model cannot be traced by this measure. A pass is cached."""
+
+        def can_trace() -> bool:
+            return self.tracer is not None
+
+        self._cache.memoised(can_trace, "layouts", *self.key)()
+
     def _maps(self, masks: str) -> ArrayStore:
         """Returns the cache's store of patch masks of one kind."""
         return self._cache.arrays("maps", *self.key, masks)

@@ -1,18 +1,15 @@
 """Explains single photos by the concepts of a fit."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from bridge.errors import UnsupportedArchitectureError
 from coe_jax.bottleneck import per_class, probabilities
 
-from ...workdir.cells import Cells
-from .from_photos import PhotoFitter
-from .maps import concept_maps
+from ...workdir.cached import CachedModels
 from .named import ConceptFit
 from .reasons import Reasons
 from .terms import Decomposition
@@ -26,45 +23,42 @@ class ByConcepts(NamedTuple):
     All three are about the leading class among those that were fitted.
     """
 
-    decomposition: Decomposition | None = None
-    reasons: Reasons | None = None
-    contrast: Reasons | None = None
+    decomposition: Decomposition
+    reasons: Reasons
+    contrast: Reasons
 
-    def doubting(self, concepts: Sequence[str]) -> "ByConcepts":
-        """Returns a copy with these concepts marked as not confirmed in the photo."""
+    @property
+    def present(self) -> list[str]:
+        """Names the concepts that the model finds in the photo, in the summary or the contrast."""
+        terms = *self.reasons.terms, *self.contrast.terms
+        return list(dict.fromkeys(term.concept for term in terms if not term.absent))
 
-        def marked(reasons: Reasons | None) -> Reasons | None:
-            if reasons is None:
-                return None
-            terms = [t._replace(seen=False) if t.concept in concepts else t for t in reasons.terms]
+    @property
+    def leading(self) -> list[str]:
+        """Names the first few concepts that speak for the decision by being present."""
+        terms = self.reasons.terms
+        return [term.concept for term in terms if term.value > 0 and not term.absent][:_MAPPED]
+
+    def with_seen(self, seen: Mapping[str, bool]) -> "ByConcepts":
+        """Returns a copy whose terms say whether their concepts are in the photo."""
+
+        def marked(reasons: Reasons) -> Reasons:
+            terms = [term._replace(seen=seen.get(term.concept)) for term in reasons.terms]
             return dataclasses.replace(reasons, terms=terms)
 
         return self._replace(reasons=marked(self.reasons), contrast=marked(self.contrast))
 
 
-def _leading(reasons: Reasons) -> list[str]:
-    """Names the first few concepts that speak for a decision by being present."""
-    return [term.concept for term in reasons.terms if term.value > 0 and not term.absent][:_MAPPED]
-
-
 class ConceptExplainer:
     """Explains photos' predictions by a fit's concepts, and maps where those act."""
 
-    def __init__(self, fit: ConceptFit, fitter: PhotoFitter, cells: Cells):
-        self.fit, self._fitter, self._cells = fit, fitter, cells
-
-    def seen(self, keys: Sequence[str]) -> Sequence[np.ndarray | None]:
-        """Marks the concepts that the encoder finds in each photo; None where that is unknown."""
-        seen = self._fitter.seen(self.fit, keys)
-        return [None] * len(keys) if seen is None else seen
+    def __init__(self, fit: ConceptFit, models: CachedModels):
+        self.fit, self._models = fit, models
+        fingerprint = models.classifier.fingerprint
+        self._maps = models.cache.memoised(self._compute_maps, "decisions", fingerprint, "concepts")
 
     def explain(
-        self,
-        features: np.ndarray,
-        logits: np.ndarray,
-        names: Sequence[str],
-        rival: int | None,
-        seen: np.ndarray | None,
+        self, features: np.ndarray, logits: np.ndarray, names: Sequence[str], rival: int | None
     ) -> ByConcepts:
         """Explains the leading fitted class for one photo, and contrasts it with another.
 
@@ -84,25 +78,29 @@ class ConceptExplainer:
         }
         return ByConcepts(
             dataclasses.replace(fit.decompose(features, best), class_name=names[output]),
-            dataclasses.replace(fit.why(features, best, seen=seen), **of_best),
-            dataclasses.replace(fit.why(features, best, other, seen), **of_best, **of_other),
+            dataclasses.replace(fit.why(features, best), **of_best),
+            dataclasses.replace(fit.why(features, best, other), **of_best, **of_other),
         )
 
-    def directions(self, reasons: Reasons) -> dict[str, np.ndarray]:
-        """Returns each leading concept's direction among the features: its row of W."""
+    def directions(self, concepts: Sequence[str]) -> dict[str, np.ndarray]:
+        """Returns each concept's direction among the features: its row of W."""
         weight = np.asarray(self.fit.cbm.weight)
-        return {name: weight[self.fit.concept_index(name)] for name in _leading(reasons)}
+        return {name: weight[self.fit.concept_index(name)] for name in concepts}
 
-    def maps(self, photo: Image.Image, reasons: Reasons) -> dict[str, np.ndarray]:
-        """Returns a map of each leading concept over the photo, by the concept's name.
+    def _compute_maps(self, key: str, weight: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
+        """Maps some scores over a photo. Returns no maps for a model that gives none."""
+        try:
+            return list(self._models.cells.maps(self._models.extractor.require(key), weight, bias))
+        except UnsupportedArchitectureError:
+            return []
+
+    def maps(self, key: str, concepts: Sequence[str]) -> dict[str, np.ndarray]:
+        """Returns a map of each concept over a photo, by the concept's name.
 
         There are none unless the fit learnt from regions and the model gives maps.
         """
-        names = _leading(reasons)
-        if not names or not self.fit.settings.get("grid"):
+        if not concepts or not self.fit.settings.get("grid"):
             return {}
-        try:
-            maps = concept_maps(self.fit, self._cells, photo, names)
-        except UnsupportedArchitectureError:
-            return {}
-        return dict(zip(names, maps, strict=False))
+        rows, cbm = [*map(self.fit.concept_index, concepts)], self.fit.cbm
+        maps = self._maps(key, np.asarray(cbm.weight)[rows], np.asarray(cbm.bias)[rows])
+        return dict(zip(concepts, maps, strict=False))

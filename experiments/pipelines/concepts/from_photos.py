@@ -36,9 +36,8 @@ from .class_choice import with_chosen_classes
 from .data import FitData, Split, check_enough_images
 from .fitting import FIT_VERSION, Pictures
 from .loading import load_split
-from .named import ConceptFit
 from .naming import KnownCue
-from .presence import BUILT_IN, OWN, WordPresence, class_presence, peak_presence
+from .presence import WordPresence, class_presence
 from .scenes import SHARED_SCENES, share_scenes
 
 _TESTED_PHOTOS = 5000  # the size of the sample from which the encoder's test photos are chosen
@@ -255,20 +254,3 @@ class PhotoFitter:
             return self._cells.maps(self._extractor.require(key), weight, bias)
         except UnsupportedArchitectureError:
             return None
-
-    def seen(self, fit: ConceptFit, keys: Sequence[str]) -> list[np.ndarray] | None:
-        """Marks the fit's concepts that the encoder finds in each photo.
-
-        Returns None unless the fit measured presence in regions, with this same encoder.
-        """
-        kind, grid = fit.settings.get("presence"), fit.settings.get("grid")
-        if not kind or not grid or fit.settings["encoder"] != self._encoder.name:
-            return None
-        known = {entry.text for entry in entries()}
-        extra_words = [name for name in fit.words if kind == "own" or name not in known]
-        vocabulary = open_vocabulary(self._extractor, self._encoder, fit.class_names, extra_words)
-        least = (OWN if kind == "own" else BUILT_IN).in_photo
-        columns = vocabulary.positions(fit.words)
-        cells = self._regions.cells(keys, (grid[0], grid[1]))
-        peaks = (peak_presence(cells.read([key], "rows")[0], vocabulary) for key in keys)
-        return [(row[columns] >= least) | fit.renamed for row in peaks]

@@ -58,14 +58,14 @@ class Reasons:
     remainder: float  # all that the summary leaves out
 
     @property
-    def _leading(self) -> list[Reason]:
+    def leading(self) -> list[Reason]:
         """The terms that add more than a slight share of the margin."""
         return [term for term in self.terms if term.value > _SLIGHT * abs(self.margin)]
 
     @property
     def named_share(self) -> float:
         """The share of the margin that comes from leading reasons which the photo bears out."""
-        borne_out = sum(term.value for term in self._leading if not term.poor)
+        borne_out = sum(term.value for term in self.leading if not term.poor)
         return min(borne_out / self.margin, 1) if self.margin > 0 else 0
 
     @property
@@ -81,23 +81,24 @@ class Reasons:
             return (
                 f'It puts "{self.class_name}" ({percent(self.probability)}) below the mean class.'
             )
-        backed = [term for term in self._leading if not term.poor][:_NAMED]
-        phrases = [
-            f'the lack of "{term.concept}"' if term.absent else f'"{term.concept}"'
-            for term in backed
-        ]
-        if not phrases:
+        backed = [term for term in self.leading if not term.poor][:_NAMED]
+        present = [f'"{term.concept}"' for term in backed if not term.absent]
+        absent = [f'"{term.concept}"' for term in backed if term.absent]
+        clauses = [f"for {listed(present)}"] if present else []
+        if absent:
+            clauses.append(f"because it finds no {listed(absent, 'or')}")
+        if not clauses:
             sentence = f"{opening}, for no reason that a reliable concept names."
         elif self.named_share >= 0.5:
-            sentence = f"{opening} mainly for {listed(phrases)}."
+            sentence = f"{opening} mainly {', and '.join(clauses)}."
         else:
-            sentence = f"{opening} partly for {listed(phrases)}; most of the reason is unnamed."
+            sentence = f"{opening} partly {', and '.join(clauses)}; most of the reason is unnamed."
         return sentence + self.caveat
 
     @property
     def caveat(self) -> str:
         """The sentence of `text` that names leading reasons not seen in the photo, or else ""."""
-        unseen = [f'"{t.concept}"' for t in self._leading[:_NAMED] if t.poor and not t.absent]
+        unseen = [f'"{t.concept}"' for t in self.leading[:_NAMED] if t.poor and not t.absent]
         if not unseen:
             return ""
         return f" It responds as if to {listed(unseen)}, not confirmed in this photo."

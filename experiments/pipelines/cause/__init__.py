@@ -1,0 +1,1 @@
+"""What in one photo caused its answer: its regions, their occlusion, and their look-alikes."""
