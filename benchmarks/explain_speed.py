@@ -2,7 +2,7 @@
 
 python -m benchmarks.explain_speed --train=imagenette/train --images=imagenette/val --workdir=empty/
 
-Every timed photo is new to the work folder, and its page is written too.
+Every timed photo is new to the work folder. The figures are medians.
 """
 
 import statistics
@@ -21,31 +21,32 @@ MODEL = flags.DEFINE_string("model", "timm:resnet18.a1_in1k", "The classifier.")
 TRAIN = flags.DEFINE_string("train", None, "Photos for the fit and the atlas.", required=True)
 IMAGES = flags.DEFINE_string("images", None, "The photos to explain.", required=True)
 WORKDIR = flags.DEFINE_string("workdir", None, "An empty folder.", required=True)
-COUNT = flags.DEFINE_integer("count", 8, "How many photos to time, each way.")
+COUNT = flags.DEFINE_integer("count", 12, "How many photos to time, each way.")
 
 
-def seconds(function, *arguments):
+def timed(function, *arguments):
     start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
+    result = function(*arguments)
+    return time.perf_counter() - start, result
 
 
 def report(title, run, paths):
     """Times each photo but the first, which loads the models, and an encoder's pass beside it."""
     encoder = Resolver(run.folder).model().encoder.loaded
 
-    def explain(path):
-        write_explanations([run.explain(path)], run.workdir)
-
     def encode(path):
         encoder.embed_images(encoder.inputs(open_photo(path))[None])
 
-    times = [(seconds(explain, path), seconds(encode, path)) for path in paths][1:]
-    explained, encoded = map(statistics.median, zip(*times, strict=True))
-    slowest = max(pair[0] for pair in times)
+    times = []
+    for path in paths:
+        explaining, explanation = timed(run.explain, path)
+        writing, _ = timed(write_explanations, [explanation], run.workdir)
+        times.append((explaining, writing, timed(encode, path)[0]))
+    explaining, writing, encoding = map(statistics.median, zip(*times[1:], strict=True))
+    slowest = max(row[0] for row in times[1:])
     print(
-        f"{title}: {explained:.1f} s, or {explained / encoded:.1f} passes of {encoded:.2f} s; "
-        f"the slowest took {slowest / encoded:.1f}",
+        f"{title}: {explaining:.1f} s, or {explaining / encoding:.1f} passes of {encoding:.2f} s. "
+        f"The slowest took {slowest / encoding:.1f}, and a page {writing / encoding:.1f}.",
         flush=True,
     )
 

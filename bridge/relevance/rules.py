@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from zennit.core import BasicHook
-from zennit.rules import ClampMod, Flat, ZPlus
+from zennit.core import stabilize
+from zennit.rules import Flat, ZPlus
 
 from bridge.models.execution import kept
 
@@ -125,16 +125,39 @@ class _Convolving(nn.Module):
         return nn.functional.conv2d(inputs, self.weight, self.bias, **self._options)
 
 
+class _PositivePass:
+    """The z+ rule on inputs that are never negative, where half of that rule is zero."""
+
+    def __init__(self, call: Convolution, inputs: Tensor):
+        weight, bias = call.weight.detach().clamp(min=0), call.bias
+        bias = None if bias is None else bias.detach().clamp(min=0)
+        with torch.enable_grad():
+            self._inputs = inputs.detach().requires_grad_()
+            self._outputs = nn.functional.conv2d(self._inputs, weight, bias, **call.options)
+
+    def share(self, relevance: Tensor) -> Tensor:
+        """Returns the inputs' relevance, from that of the outputs."""
+        ratios = relevance.detach() / stabilize(self._outputs.detach())
+        (slopes,) = torch.autograd.grad(self._outputs, self._inputs, ratios, retain_graph=True)
+        return self._inputs.detach() * slopes
+
+
 def convolved(call: Convolution, outputs: Tensor) -> Tensor:
     """Returns a convolution's outputs, with a gradient that follows zennit's EpsilonPlusFlat.
 
     That is the flat rule on the photo, and z+ after that.
     """
 
+    positive: _PositivePass | None = None
+
     def share(inputs: Tensor, _: Tensor, relevance: Tensor) -> Tensor:
+        nonlocal positive
+        if positive or (call.pixels is None and inputs.min() >= 0):
+            current = positive or _PositivePass(call, inputs)
+            if len(inputs) == 1:  # one photo's circuit goes back many times; a batch goes once
+                positive = current
+            return current.share(relevance)
         rule = ZPlus() if call.pixels is None else Flat()
-        if call.pixels is None and inputs.min() >= 0:  # half of z+ is then zero
-            rule = BasicHook(param_modifiers=[ClampMod(min=0.0)])
         # Calling the rule's own two steps spares the plain pass that would set off its hooks.
         layer, start = _Convolving(call), (inputs.detach(),)
         rule.forward(layer, start, None)

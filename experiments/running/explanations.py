@@ -17,7 +17,6 @@ from ..language.local.scoring import WordScorer
 from ..pipelines.audit.what_if import WhatIfs
 from ..pipelines.cause.examining import Examiner
 from ..pipelines.cause.known import KnownPhotos
-from ..pipelines.chain.atlas import Atlas
 from ..pipelines.chain.building import AtlasBuilder, OpenAtlas
 from ..pipelines.chain.explainer import ChainExplainer
 from ..pipelines.concepts.explainer import ConceptExplainer
@@ -94,15 +93,16 @@ def _chains_without_atlas(
         return None
 
 
-def _keep_new_words(folder: WorkFolder, atlas: Atlas) -> None:
-    """Saves the atlas if it has changed, as when an explanation has described channels.
+def _keep_new_words(folder: WorkFolder, opened: OpenAtlas) -> None:
+    """Saves the atlas if the explanations have described further channels.
 
     It does not if that would drop the descriptions of another describer.
     """
-    stored, now = folder.stored_atlas(), atlas.stored()
-    has_other_words = stored and stored.describer != now.describer and stored.channels
-    if not has_other_words and stored != now:
-        atlas.save()
+    stored = folder.stored_atlas()
+    if stored is None or not opened.atlas.has_news_for(stored):
+        return
+    if not stored.channels or stored.describer == opened.chains.steps.describer.name:
+        opened.atlas.save()
 
 
 def _provenance(
@@ -167,5 +167,5 @@ def explain(folder: WorkFolder, request: ExplainRequest, backend: Backend) -> li
     depends_on = [name for name in explainer.built_on if name != AUDIT or suspects]
     explanations = explainer.explain(dataset, _provenance(folder, request, model, depends_on))
     if opened is not None:
-        _keep_new_words(folder, opened.atlas)
+        _keep_new_words(folder, opened)
     return explanations

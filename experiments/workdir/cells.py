@@ -106,6 +106,10 @@ class Cells:
 
     @functools.cached_property
     def _middle_layer(self) -> Layer | None:
+        key = self._classifier.backbone_key, "middle"
+        return self._cache.memoised(self._find_middle_layer, "layouts", *key)()
+
+    def _find_middle_layer(self) -> Layer | None:
         """Finds the spatial layer half way up, if the cached cells are those of the last one."""
         model = self._classifier.loaded
         if self.grid is not None:

@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import functools
 import io
 import types
 import typing
@@ -30,11 +31,17 @@ def to_plain(value: Any) -> Any:
     return value
 
 
+@functools.cache
+def _field_types(kind: type) -> dict[str, Any]:
+    """Gives a record's annotations. Looking them up takes longer than rebuilding the record."""
+    return typing.get_type_hints(kind)
+
+
 def from_plain(kind: Any, plain: Any) -> Any:
     """Rebuilds a value of the type `kind` from what `to_plain` made of it."""
+    if plain is None or kind in (int, float, str):
+        return plain
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if plain is None:
-        return None
     if origin in (types.UnionType, typing.Union):
         return from_plain(_member_for(arguments, plain), plain)
     if kind is np.ndarray:
@@ -47,9 +54,9 @@ def from_plain(kind: Any, plain: Any) -> Any:
         kinds = arguments[:1] * len(plain) if arguments[-1] is Ellipsis else arguments
         return tuple(map(from_plain, kinds, plain))
     if hasattr(kind, "_fields"):  # a NamedTuple
-        return kind(*map(from_plain, typing.get_type_hints(kind).values(), plain))
+        return kind(*map(from_plain, _field_types(kind).values(), plain))
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = typing.get_type_hints(kind)
+        hints = _field_types(kind)
         return kind(**{name: from_plain(hints[name], item) for name, item in plain.items()})
     return plain
 

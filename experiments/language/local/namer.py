@@ -80,16 +80,22 @@ class RegionNamer:
         return CutoutName(vocabulary.texts[best] if is_named else None, is_scenery)
 
     def _embeddings(self, region: PhotoPatch) -> np.ndarray:
-        """Returns three embeddings: the region's crop, the region in its photo, and the photo."""
+        """Returns two embeddings: of the region's crop, and of the region within its photo."""
         crop, regions = cut(region.picture(), peak_box(region.map).box), self._scorer.regions
         alone = self._scorer.mosaics.embed([[crop]], across=1)[:, 0]
-        within, photo = regions.kept(region.patch), regions.wholes([region.patch.image])
-        return np.concatenate([alone, within, photo])
+        return np.concatenate([alone, regions.kept(region.patch)])
 
-    def _encoded_scores(self, region: PhotoPatch) -> np.ndarray:
-        """Scores the encoded words in a region: the lower of its crop's score and its own."""
-        embeddings = self._embeddings(region)
-        return self._scorer.of_regions(embeddings[:2], embeddings[[2, 2]]).min(axis=0)
+    def _encoded_words(self, region: PhotoPatch, words: Sequence[str]) -> list[str]:
+        """Returns those of some encoded words that stand out both within the photo and in a crop.
+
+        The crop takes a pass of the encoder, so it is made only if a word passes the first test.
+        """
+        scorer, photo = self._scorer, self._scorer.regions.wholes([region.patch.image])
+        (within,) = scorer.of_regions(scorer.regions.kept(region.patch), photo)
+        if not (words := [word for word in words if within[scorer.columns[word]] >= _SEEN]):
+            return []
+        (alone,) = scorer.of_regions(self._embeddings(region)[:1], photo)
+        return [word for word in words if alone[scorer.columns[word]] >= _SEEN]
 
     def _measured_scores(self, region: PhotoPatch) -> dict[str, float]:
         """Returns the measured words that a region shows, with their scores."""
@@ -103,13 +109,20 @@ class RegionNamer:
         """
         shown, columns = set(self._measured_scores(region)), self._scorer.columns
         if known := [word for word in words if word in columns and word not in MEASURED]:
-            things = self._encoded_scores(region)
-            shown |= {word for word in known if things[columns[word]] >= _SEEN}
+            shown.update(self._encoded_words(region, known))
         if others := [word for word in words if word not in columns]:
             texts = self._scorer.embed_texts(others)
-            scores = self._scorer.z_scores(self._embeddings(region)[:2], texts).min(axis=0)
+            scores = self._scorer.z_scores(self._embeddings(region), texts).min(axis=0)
             shown |= {word for word, score in zip(others, scores, strict=True) if score >= _SEEN}
         return [word for word in words if word in shown]
+
+    def first_seen(self, region: PhotoPatch, words: Sequence[str]) -> str | None:
+        """Returns the first word that `seen` would, without trying any after a measured one."""
+        measured = self._measured_scores(region)
+        last = next(
+            (position for position, word in enumerate(words) if word in measured), len(words)
+        )
+        return next(iter(self.seen(region, words[: last + 1])), None)
 
     def look(self, region: PhotoPatch, meanings: Sequence[str] = ()) -> str | None:
         """Returns a measured word for a region, such as a colour, an edge or a texture.

@@ -37,7 +37,7 @@ class LocalFilter:
         """Returns the first of a node's atoms that its region shows, or `None`."""
         if node.atoms[0] in marks.NAMES and _same_pixels(node):
             return node.atoms[0]
-        return next(iter(self._namer.seen(node.region, node.atoms)), None)
+        return self._namer.first_seen(node.region, node.atoms)
 
     def choose(self, caption: str, nodes: Sequence[Candidates]) -> Sequence[str | None]:
         """Returns for each node the first of its atoms that its region shows, or `None`."""

@@ -1,5 +1,6 @@
 """Joins the built-in words and a user's own into a lexicon, in which they compete for regions."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -53,8 +54,16 @@ class Vocabulary(NamedTuple):
 def _topics(words: Sequence[Entry]) -> np.ndarray:
     """Returns a (words, topics) matrix, with 1 where a word belongs to a topic."""
     names = sorted({word.topic for word in words} - set(_WITHIN) - set(_FLOORS))
-    held = [_WITHIN.get(word.topic, (word.topic,)) for word in words]
-    return np.array([[name in topics for name in names] for topics in held], np.float32)
+    rows = {
+        topic: np.isin(names, _WITHIN.get(topic, topic)) for topic in {word.topic for word in words}
+    }
+    return np.array([rows[word.topic] for word in words], np.float32)
+
+
+@functools.cache
+def _built_in_stems() -> list[list[str]]:
+    """Returns the stems of each built-in word."""
+    return [stems(entry.text) for entry in entries()]
 
 
 def open_vocabulary(
@@ -77,7 +86,7 @@ def open_vocabulary(
     any_stem = {stem for name in class_stems for stem in name}
     whole = {"".join(name) for name in class_stems}
     last = {name[-1] for name in class_stems if name}
-    word_stems = [stems(word.text) for word in words]
+    word_stems = [*(_built_in_stems()[position] for position in kept), *map(stems, own)]
     objects = np.array([word.kind == "object" for word in words])
     lexicon = Lexicon(
         embeddings=embeddings,

@@ -26,13 +26,15 @@ from .segments import is_background
 _SEEN = 4.3  # the least score of a word that is said to be there
 _SPECIFIC = 0.5  # how much more a word needs if it has no plain name to fall back on
 _SECOND_OBJECT = 1.2  # and if it is an object other than the photo's main one
-_WHOLE_BEFORE_PART = 1  # how far a part must lead to name a whole region
+_PART_FOR_WHOLE = 0.5  # how much more a part needs to name a whole region
+_OVER_SCENERY = 1.5  # how far a thing must lead every word for scenery to fill a background
 _MIXED = 0.7  # how much more a word needs across several regions, and a thing in a background
 _MAIN_OBJECT, _ON_MAIN_OBJECT = 3.8, 3.2  # the least scores of that, in the photo and in a place
 _OBJECT_IN_PHOTO, _IN_PHOTO = (
     3,
     2,
 )  # what a specific object, and any other thing, needs in the photo
+_ON_ITS_PLACE = 2.5  # what a given word needs at a place, if the photo clearly shows it
 _ABSENT = 3  # the score below which a word is taken not to be there
 _NEAR_THE_BEST = 1  # how far a given word may trail the place's best one
 # How far a score may exceed the weaker of its two readings. Plain scenery reads weakly in a photo.
@@ -185,41 +187,58 @@ class PlaceNamer:
         is_everyday = self._scorer.encoded[main].topic not in SPECIALIST_TOPICS
         return main if is_everyday and self._in_photo[main] >= _MAIN_OBJECT else None
 
-    def _name(self, place: np.ndarray, regions: Sequence[np.ndarray], own_only: bool) -> str | None:
-        """Returns the word that most exceeds its need at a place, or else the photo's object."""
-        if self._optional_scorer is None or not place.any():
-            return None
-        if not self._scorer.own and (own_only or not self.can_judge):
-            return None
-        on_background = len(regions) == 1 and is_background(regions[0])
-        needed, main = self._needed, None if own_only or on_background else self._main_object
-        if own_only:
-            needed = np.where(self._scorer.kinds == "own", needed, np.inf)
-        is_mixed = len(regions) > 1 or (on_background & ~self._is_scenery)
-        margin = np.where(is_mixed, _MIXED, np.zeros(len(needed)))
-        least = needed + margin
-        if main is not None:
-            least[main] = _ON_MAIN_OBJECT + margin[main]
-        slack = np.where(self._is_scenery & on_background, _SCENERY_SLACK, _SLACK)
-        texts = self._scorer.encoded_embeddings
-        scores = self._scores(texts, place, regions, least, slack) - margin
-        excess = np.where(scores >= needed, scores - needed, -np.inf)
-        if len(regions) == 1:
-            excess -= _WHOLE_BEFORE_PART * (self._scorer.kinds == "part")
-        if main is not None and scores[main] >= _ON_MAIN_OBJECT:
-            excess[main] = max(excess[main], -_WHOLE_BEFORE_PART / 2)
-        if not np.isfinite(excess[best := int(excess.argmax())]):
+    @property
+    def _has_words(self) -> bool:
+        """Says whether any word could name a place: a built-in one, or one of the user's."""
+        return self._optional_scorer is not None and (bool(self._scorer.own) or self.can_judge)
+
+    def _best_word(self, scores: np.ndarray, needed: np.ndarray) -> str | None:
+        """Returns the plain name of the encoded word that most exceeds its need, if any does."""
+        best = int((scores - needed).argmax())
+        if scores[best] < needed[best]:
             return None
         entry = self._scorer.encoded[best]
         return entry.text if entry.kind == "own" else plain_name(entry.text)
 
+    def _word_or_main_object(
+        self, place: np.ndarray, regions: Sequence[np.ndarray], needed: np.ndarray, margin: float
+    ) -> str | None:
+        """Names a place by the best word, or else by the photo's object, which needs less."""
+        fallback = np.full(len(needed), np.inf)
+        if self.can_judge and self._main_object is not None:
+            fallback[self._main_object] = _ON_MAIN_OBJECT
+        least = np.minimum(needed, fallback) + margin
+        scores = self._scores(self._scorer.encoded_embeddings, place, regions, least) - margin
+        return self._best_word(scores, needed) or self._best_word(scores, fallback)
+
+    def _name_of_background(self, mask: np.ndarray, needed: np.ndarray) -> str | None:
+        """Names a background. A thing may be a small part of it, so it must well outdo scenery."""
+        slack = np.where(self._is_scenery, _SCENERY_SLACK, _SLACK)
+        scores = self._scores(self._scorer.encoded_embeddings, mask, [mask], needed, slack)
+        is_doubtful = ~self._is_scenery & (scores < scores[self._is_scenery].max() + _OVER_SCENERY)
+        return self._best_word(scores, needed + _MIXED * is_doubtful)
+
     def name_of_region(self, mask: np.ndarray) -> str | None:
         """Names what a mask shows, or returns `None` if no word is sure."""
-        return self._name(mask, [mask], own_only=False)
+        if not (self._has_words and mask.any()):
+            return None
+        needed = self._needed + _PART_FOR_WHOLE * (self._scorer.kinds == "part")
+        if is_background(mask):
+            return self._name_of_background(mask, needed)
+        return self._word_or_main_object(mask, [mask], needed, margin=0)
 
     def name_at(self, place: np.ndarray, own_only: bool = False) -> str | None:
         """Names what lies at a place, which may cross regions; if asked, by a user's word only."""
-        return self._name(place, list(self.regions), own_only)
+        if not (place.any() and self._optional_scorer and (self._scorer.own or not own_only)):
+            return None
+        regions = list(self.regions)
+        if own_only:
+            needed = np.where(self._scorer.kinds == "own", _SEEN, np.inf)
+            scores = self._scores(self._scorer.encoded_embeddings, place, regions, needed)
+            return self._best_word(scores, needed)
+        if not self._has_words:
+            return None
+        return self._word_or_main_object(place, regions, self._needed, margin=_MIXED)
 
     def region_name_at(self, place: np.ndarray) -> str | None:
         """Returns the name that the regions under most of a place have, if they have one."""
@@ -234,19 +253,24 @@ class PlaceNamer:
         """Says whether any word or phrase is true at a place. Returns `None` if that is unsure.
 
         To be true it must score nearly as well as the best word there, since every word for a
-        shore scores well on every shore. A colour is measured from the pixels instead.
+        shore scores well on every shore; or else the whole photo must clearly show it. A colour is
+        measured from the pixels instead.
         """
         if word in COLOURS:
             shares = colour_shares(self._scorer.models.views.open(self._key), place > 0)
             return shares[word] >= _COLOURED
         text = self._scorer.embed_texts([word])
         texts = np.vstack([unit_vectors(text), self._scorer.encoded_embeddings])
-        least = np.append(_ABSENT, np.full(len(texts) - 1, np.inf))
-        score, *others = self._scores(texts, place, list(self.regions), least)
-        if score >= _SEEN and score >= max(others) - _NEAR_THE_BEST:
-            return True
+        least = np.append(_ON_ITS_PLACE, np.full(len(texts) - 1, np.inf))
+        scores = self._scores(texts, place, list(self.regions), least)
+        score, behind = scores[0], scores[1:].max() - scores[0]
         whole = self._scorer.regions.wholes([self._key])[0]
+        (in_photo,) = self._scorer.standardised(whole, texts[:1])
+        if score >= _SEEN and behind <= _NEAR_THE_BEST:
+            return True
+        if in_photo >= _MAIN_OBJECT and score >= _ON_ITS_PLACE:
+            return True
         is_part = word in (e.text for e in itertools.compress(self._scorer.encoded, self._is_part))
-        if is_part or self._scorer.standardised(whole, texts[:1])[0] >= _OBJECT_IN_PHOTO:
+        if is_part or in_photo >= _OBJECT_IN_PHOTO:
             return None  # it may lie beside the place, since a map is blurred
-        return False if score < _ABSENT or score < max(others) - 2 * _NEAR_THE_BEST else None
+        return False if score < _ABSENT or behind > 2 * _NEAR_THE_BEST else None

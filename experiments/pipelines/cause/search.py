@@ -124,7 +124,7 @@ class CauseSearch:
         ranked = [best, *(region for region in others if weights[region] > 0)][:_MOST_REGIONS]
         groups = [ranked[:count] for count in range(2, len(ranked) + 1)]
         groups = [group for group in groups if self._areas[group].sum() <= _LARGEST]
-        together = self._falls(groups, is_rough)[1] if groups else []
+        together = self._falls(groups, is_rough)[1] if groups else np.zeros(0)
         return [[best], *groups], np.array([falls[best], *together])
 
     def _decisive_occlusion(self, is_rough: bool) -> PhotoRemoval | None:

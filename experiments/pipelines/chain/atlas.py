@@ -166,6 +166,12 @@ class Atlas(Displayed):
         """Returns the atlas's origin, and the mean of each CPE version by layer and in all."""
         return self.stored().summary()
 
+    def has_news_for(self, stored: StoredAtlas) -> bool:
+        """Says whether a channel that was asked for has atoms which a stored atlas lacks."""
+        known = {(entry.layer, entry.channel): entry.patch_atoms for entry in stored.channels}
+        asked = self._channels.values()
+        return any(known.get((e.layer, e.channel)) != e.patch_atoms for e in asked)
+
     def save(self) -> None:
         """Writes the work folder's `atlas.json`, with every channel described so far."""
         self._store(self)

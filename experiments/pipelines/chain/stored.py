@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import math
 import os
@@ -17,6 +18,7 @@ from coe_jax.files import ReadOnlyError
 
 from ...workdir import upgrades
 from ...workdir.formats import DamagedFileError, read_stored
+from ...workdir.hashing import digest
 from ...workdir.names import ATLAS_FILE, PATCHES_FILE
 from ...workdir.owner import Owner
 from ...workdir.records import from_plain, to_plain
@@ -112,6 +114,12 @@ class StoredAtlas:
     @classmethod
     def load(cls, path: Path) -> "StoredAtlas":
         """Reads an `atlas.json`, upgrading it if an earlier release wrote it."""
+        return cls._parsed(path, digest(path.read_bytes()))
+
+    @classmethod
+    @functools.lru_cache(1)
+    def _parsed(cls, path: Path, _content: str) -> "StoredAtlas":
+        """Parses the file. Every explanation and page reads it, so the last one is kept."""
         stored = read_stored(path, FORMAT_VERSION)
         try:
             stored = upgrades.atlas(stored)
