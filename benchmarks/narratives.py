@@ -51,8 +51,8 @@ def main(_):
         named = 0
         for path in (chosen := paths[:: max(len(paths) // COUNT.value, 1)][: COUNT.value]):
             explanation = run.explain(path)
-            focus = explanation.chain.focus
-            named += focus.decisive and any(word in (focus.name or "") for word in NAMES[kind])
+            focus = explanation.focus
+            named += focus.decisive and any(word in " ".join(focus.names) for word in NAMES[kind])
             print(" ", explanation.text)
         print(f"{kind}: named in {named} of {len(chosen)}", flush=True)
 

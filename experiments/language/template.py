@@ -75,7 +75,7 @@ def _cause(facts: Facts) -> list[str]:
         effect = "it gives the right answer"
     without = f"With {those} occluded"
     if not focus.outline:
-        without = "With another photo's palette" if focus.name else "In grey"
+        without = "With that swapped for another photo's" if focus.name else "In grey"
     return [f"{said}{comma} mainly because of {_parts(focus)}.", f"{without}, {effect}."]
 
 
@@ -95,11 +95,9 @@ def _mistakes(facts: Facts) -> tuple[str, list[str]]:
             thing = f"the {belief.mistaken}"
         else:
             thing = f'the "{belief.mistaken}"'
-        alike = (
-            f", as in the {facts.compared_with} shown"
-            if is_the_focus and facts.compared_with
-            else ""
-        )
+        alike = ""
+        if is_the_focus and facts.compared_with:
+            alike = f", as in the {facts.compared_with} shown"
         words = [*concepts, *filter(None, [belief.mistaken])]
         return f"It took {thing} for {_quoted(concepts)}{alike}.", words
     return "", []

@@ -124,7 +124,7 @@ class PhotoExplainer:
             label=facts.label,
             chain=chain,
             picture=models.views.open(key),
-            text=text,
+            account=text,
             focus=facts.focus,
             trial=FocusTrial(trial.answers, trial.probabilities, edited),
             look_alikes=[

@@ -45,7 +45,7 @@ class Explanation(Displayed):
     chain: Chain | None
     decomposition: Decomposition | None  # of the leading class among those that were fitted
     picture: Image.Image  # as the model saw it
-    text: str  # the account, in words
+    account: str
     focus: Focus
     trial: FocusTrial
     look_alikes: list[ShownLookAlike]  # in photos of the predicted class, the nearest first
@@ -97,6 +97,11 @@ class Explanation(Displayed):
                 "Fit again with that class among them (--classes)."
             )
         return f"{self.reasons.text} {self.contrast.text.removesuffix(self.reasons.caveat)}"
+
+    @property
+    def text(self) -> str:
+        """Tells in one paragraph what the answer rests on, and what the model took that for."""
+        return self.account
 
     def to_json(self) -> dict[str, Any]:
         """Returns everything but the pictures, as plain values."""

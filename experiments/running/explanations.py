@@ -115,6 +115,9 @@ def _provenance(
     remembered = folder.remembered()
     digests = model_digests(model.to_remember)
     digests |= {name: remembered.digests.get(name, UNKNOWN) for name in built_on}
+    if compared := remembered.images or remembered.probe_images:
+        name = file_input(PHOTOS, compared, folder.path)
+        digests |= {name: remembered.digests[name]} if name in remembered.digests else {}
     photos = remembered.images, remembered.probe_images if ATLAS in built_on else None
     images = ", ".join(dict.fromkeys(filter(None, photos))) or None
     return {"images": images, "request": request.to_json(), "digests": digests}

@@ -85,7 +85,7 @@ def test_only_new_photos_and_concepts_are_computed(run, photos, work):
     run.fit(photos, [*toys.CONCEPTS, "new"])
     assert work == {"features": 3, "tokens": 3, "texts": 1, "fits": 1}
     run.atlas(photos)
-    assert work["traces"] == 3 + 1  # and the new tracer's check of its logits
+    assert work["traces"] == 3
 
 
 def test_an_edited_photo_is_noticed_even_with_its_old_size_and_date(run, photos):

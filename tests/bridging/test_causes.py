@@ -192,6 +192,7 @@ def test_a_place_is_named_for_what_lies_there_and_not_for_its_neighbour(tmp_path
 @pytest.mark.pretrained
 def test_a_lone_specialist_photo_gets_pictures_and_no_words(tmp_path):
     run = coe.Run(tmp_path / "run", RESNET)
-    tissue = run.explain(Image.fromarray(skimage.data.immunohistochemistry()), chain=False)
+    tissue = run.explain(Image.fromarray(skimage.data.immunohistochemistry()))
     assert tissue.focus.names == [] and "does not know" in tissue.made_from["assumptions"][0]
+    assert not any(node.is_thing for node in tissue.chain.nodes)
     assert run.explain(Image.fromarray(skimage.data.chelsea()), chain=False).focus.names

@@ -15,7 +15,7 @@ from coe_experiments.cues.masks import box_mask, shift_beside
 from coe_experiments.cues.photos import Photos
 from coe_experiments.cues.processes import quality_of
 from coe_experiments.language import boxes
-from coe_experiments.pipelines.chain.backdrop import backdrop_of
+from coe_experiments.pipelines.cause.backdrop import backdrop_of
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
 from tests.shapes import STAMP, grainy, shape, stamped

@@ -107,7 +107,8 @@ class Competence:
     def _share_of_everyday(self, keys: list[str]) -> float:
         """Returns the share of photos whose best word is for an everyday thing or a part of one.
 
-        With only a few photos, one odd word would decide, so each photo has a few words.
+        With only a few photos, one odd word would decide, so each photo has a few words. One
+        of those must be everyday, and none medical.
         """
         words = vocabulary_embeddings(self._extractor, self._encoder)
         cosines = np.asarray(coe_jax.cosine_similarity(self._regions.wholes(keys), words))
@@ -115,7 +116,8 @@ class Competence:
         count = _BEST_WORDS if len(keys) <= _FEW_PHOTOS else 1
         best = np.argsort(np.where(of_content, cosines, -1), axis=1)[:, -count:]
         is_everyday = np.array([entry.topic not in _NOT_EVERYDAY for entry in entries()])
-        return float(np.mean(is_everyday[best].any(axis=1)))
+        is_clinical = np.array([entry.topic == "medicine" for entry in entries()])
+        return float(np.mean(is_everyday[best].any(axis=1) & ~is_clinical[best].any(axis=1)))
 
     def _reason(self) -> str | None:
         """Returns why the encoder seems not to know the photos, or `None` if it does know them.
@@ -126,9 +128,9 @@ class Competence:
         known = {key: index for key, index in classes.items() if index != UNLABELLED}
         if not self.has_names or len(known) <= _LABELLED_ENOUGH * len(classes):
             keys = spread(list(classes), _PHOTOS // 3)
-            everyday = self._cache.memoised(self._share_of_everyday, *self._store, _BEST_WORDS)(
-                keys
-            )
+            everyday = self._cache.memoised(
+                self._share_of_everyday, *self._store, _BEST_WORDS, _FEW_PHOTOS
+            )(keys)
             if everyday > _MOSTLY_EVERYDAY:
                 return None
             lacking = "photos without labels" if self.has_names else "classes without names"

@@ -26,6 +26,7 @@ from .pixels import MEASURED
 from .regions import Regions
 
 _BASELINE_PHOTOS, _REGIONS_PER_PHOTO, _REGIONS_OF_ONE_PHOTO = 96, 8, 64
+_FEWEST_BASELINE_PHOTOS = 5  # to say what is bright, dark or vivid
 _LEAST_COLOUR_SPREAD = 0.15
 # A measured word that is three deviations above its usual level counts as much as a clear thing.
 _MEASURED_SCALE, _MOST_DEVIATIONS = 1.5, 3
@@ -183,7 +184,11 @@ class WordScorer:
 
     def of_pixels(self, patches: Sequence[Patch]) -> np.ndarray:
         """Scores the measured words against regions of the probe photos, as (patches, words)."""
-        return self._measured(patches, *self._usual)
+        scores = self._measured(patches, *self._usual)
+        if len(self._context.reference) < _FEWEST_BASELINE_PHOTOS:
+            # The palest spot of one vivid photo is not "colourless".
+            scores[:, np.isin([*MEASURED.values()], "brightness")] = _NEVER
+        return scores
 
     def of_pixels_in_photo(self, patch: Patch) -> np.ndarray:
         """Scores the measured words in one patch, against other regions of its own photo."""

@@ -12,7 +12,7 @@ from coe_jax.bottleneck import class_directions
 from coe_jax.chain import Decision, share_of
 
 from ...cues.checks import read_cue
-from ...cues.cue import MARK
+from ...cues.cue import MARK, Cue
 from ...cues.masks import enlarged, outline
 from ...cues.photos import Photos
 from ...inputs.classes import UNLABELLED
@@ -105,19 +105,35 @@ class Examiner:
             return marks.plain_name(mask)
         return RegionNamer(self._scorer).mark_name(mask, [self._photos.view(key)])
 
-    def _cues(self, key: str, decision: Decision, evidence: np.ndarray) -> Iterator[SharedCue]:
-        """Yields the predicted class's suspects that a photo has; or else the cues that it shares.
+    def _name_suspect(self, key: str, suspect: Finding) -> str | None:
+        """Gives a suspect's name if that was measured, as a mark's or a tint's is.
 
-        A suspect keeps its name if that was measured, as a mark's or a tint's is.
+        A mark that the audit knew only by its shape is named from this photo.
         """
+        mask = read_cue(suspect.edit).mask_in(self._photos, key)
+        if suspect.name == marks.OVERLAY and mask is not None:
+            return self._name_mark(key, mask)
+        return suspect.name if suspect.kind == MARK or suspect.is_whole_photo else None
+
+    def _can_remove(self, cue: Cue, key: str) -> bool:
+        """Says whether a photo has a cue that can be taken out of it.
+
+        It cannot if the cue's own photos are gone, which the what-ifs then report.
+        """
+        try:
+            return cue.is_in(self._photos, key) and cue.remove(self._photos, key, 0) is not None
+        except ValueError:
+            return False
+
+    def _cues(self, key: str, decision: Decision, evidence: np.ndarray) -> Iterator[SharedCue]:
+        """Yields the class's suspects that a photo has; or else the cues that it shares."""
         has_suspect = False
         for number, suspect in enumerate(self._suspects):
             cue = read_cue(suspect.edit)
             is_of_class = suspect.class_name == self._class_names[decision.prediction]
-            if is_of_class and cue.is_in(self._photos, key):
-                name = suspect.name if suspect.kind == MARK or suspect.is_whole_photo else None
+            if is_of_class and self._can_remove(cue, key):
                 has_suspect = True
-                yield SharedCue(cue, functools.partial(_given, name), number)
+                yield SharedCue(cue, functools.partial(self._name_suspect, key, suspect), number)
         if self._known and not has_suspect:
             sample = self._known.of_class(decision.prediction)
             name_mark = functools.partial(self._name_mark, key)
@@ -202,8 +218,3 @@ class Examiner:
             compared_with=self._known.kind if self._known and alike else None,
         )
         return Examination(facts, cause, self._heatmap(key, decision), alike, places)
-
-
-def _given(name: str | None) -> str | None:
-    """Returns a name that is known already."""
-    return name

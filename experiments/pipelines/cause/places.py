@@ -30,10 +30,8 @@ _PART_FOR_WHOLE = 0.5  # how much more a part needs to name a whole region
 _OVER_SCENERY = 1.5  # how far a thing must lead every word for scenery to fill a background
 _MIXED = 0.7  # how much more a word needs across several regions, and a thing in a background
 _MAIN_OBJECT, _ON_MAIN_OBJECT = 3.8, 3.2  # the least scores of that, in the photo and in a place
-_OBJECT_IN_PHOTO, _IN_PHOTO = (
-    3,
-    2,
-)  # what a specific object, and any other thing, needs in the photo
+_OBJECT_IN_PHOTO = 3  # what a specific object needs in the whole photo
+_IN_PHOTO = 2  # and any other thing
 _ON_ITS_PLACE = 2.5  # what a given word needs at a place, if the photo clearly shows it
 _ABSENT = 3  # the score below which a word is taken not to be there
 _NEAR_THE_BEST = 1  # how far a given word may trail the place's best one

@@ -14,7 +14,7 @@ from ...language.facts import Facts, Node
 from ...language.grounding import objections
 from ...language.local import marks
 from ...language.local.namer import RegionNamer
-from ...language.local.pixels import MEASURED
+from ...language.local.pixels import MEASURED, main_colour
 from ...language.patches import PhotoPatch, under_heatmap
 from ...language.protocols import Candidates, Verdict
 from ...language.template import Template
@@ -27,7 +27,7 @@ from .circuits import Circuit
 from .clustering import Channel
 
 Result = TypeVar("Result")
-_ON_FOCUS = 0.6  # a node is named for a mark if this share of its region lies there
+_ON_FOCUS = 0.6  # a node may take its name from the focus if this share of its region lies there
 
 
 class CheckedNarrative(NamedTuple):
@@ -169,7 +169,13 @@ class Narration:
         if is_late and cue_name in marks.NAMES and weight_within(place, examined.mask) >= _ON_FOCUS:
             return cue_name
         thing = examined.places.name_at(place, own_only=not is_late)
-        return thing or self._namer.look(region, () if is_late else self._named[position])
+        if is_late and thing is None:
+            under = [
+                part for part in examined.cause.parts if weight_within(place, part) >= _ON_FOCUS
+            ]
+            thing = examined.places.name_of_region(under[0]) if under and not cue_name else None
+        word = thing or self._namer.look(region, () if is_late else self._named[position])
+        return word or main_colour(region.picture(), place > 0)
 
     def _node(self, position: int, atom: str | None, here: str | None) -> Node:
         """Builds the `Node` at a position of the circuit, with its atom and its word here."""
