@@ -14,7 +14,7 @@ from bridge.models.names import ModelChoice
 from bridge.photos.batches import check_batch_size, load_batches
 from bridge.photos.decoding import UnreadableImageError, open_photo, range_of
 from bridge.photos.depth import EACH, Range, check_levels, covers, possible_levels
-from bridge.photos.sources import Images, Item, items, on_one_scale, peeked
+from bridge.photos.sources import Images, Item, items, on_one_scale, peeked, trial_photos
 from bridge.progress import logger
 from bridge.protocols import MEASURES, Classifier
 from coe_jax.files import PathLike, absolute
@@ -98,12 +98,23 @@ def _batches(
 
 
 def _loaded(
-    model: Any, checkpoint: PathLike | None, preprocess: Any, choice: ModelChoice
+    model: Any,
+    checkpoint: PathLike | None,
+    preprocess: Any,
+    choice: ModelChoice,
+    first: Sequence[Item],
 ) -> Classifier:
-    """Loads the classifier. A `preprocess` that is a string is read as changes to its recipe."""
+    """Loads the classifier, and tries it on the first photos.
+
+    A `preprocess` that is a string is read as changes to its recipe.
+    """
     if isinstance(preprocess, str):
         preprocess, choice = None, choice._replace(preprocess=preprocess)
-    return load_classifier(model, absolute(checkpoint) if checkpoint else None, preprocess, choice)
+    path, photos = (
+        absolute(checkpoint) if checkpoint else None,
+        trial_photos(item.picture for item in first),
+    )
+    return load_classifier(model, path, preprocess, choice, photos)
 
 
 def extract_features(
@@ -136,9 +147,11 @@ def extract_features(
         `names` says which photo each row is.
     """
     check_batch_size(batch_size)
-    sources = peeked(items(images))
+    first, sources = peeked(items(images))
     check_levels(levels)
-    classifier = _loaded(model, checkpoint, preprocess, ModelChoice.of(logits, None, weights))
+    classifier = _loaded(
+        model, checkpoint, preprocess, ModelChoice.of(logits, None, weights), first
+    )
     size = batch_size or classifier.batch_size
     names, rows = [], []
     for batch_names, batch in _batches("Features", sources, classifier, size, levels):
@@ -185,10 +198,10 @@ def channel_relevance(
     check_batch_size(batch_size)
     if ranking not in MEASURES[:2]:
         raise ValueError(f"ranking must be relevance or gradient, not {ranking!r}.")
-    sources = peeked(items(images))
+    first, sources = peeked(items(images))
     check_levels(levels)
     classifier = _loaded(
-        model, checkpoint, preprocess, ModelChoice.of(logits, multi_label, weights)
+        model, checkpoint, preprocess, ModelChoice.of(logits, multi_label, weights), first
     )
     chosen_layers = classifier.layers([layers] if isinstance(layers, str) else layers)
     tracer = classifier.tracer(chosen_layers, ranking)

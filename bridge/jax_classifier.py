@@ -13,12 +13,15 @@ import safetensors.numpy
 from PIL import Image
 from scipy import ndimage
 
+from bridge.photos.charts import patterns
+from bridge.photos.geometry import Turn
 from bridge.photos.preprocessing import Preprocessing
 from bridge.protocols import Account, Head, Identity, Layer
-from coe_jax.arrays import ArrayLike, as_float
+from coe_jax.arrays import ArrayLike
 from coe_jax.bottleneck.model import checked_head, class_directions, class_logits
 
 _DEFAULT_LAYERS = 4
+_ROUNDING, _HALF_ROUNDING = 1e-3, 0.03  # of the features, between processors
 _BLUR = 3.2  # pixels, of a heatmap
 
 Arrays = list[np.ndarray]
@@ -55,7 +58,9 @@ class _Programs:
             """
             outputs = []
             for stage, offset, mask in zip(stages, added, kept, strict=True):
-                pixels = stage(pixels) * mask + offset
+                pixels = stage(pixels)
+                pixels = (pixels * mask + offset).astype(pixels.dtype)  # the next may need its type
+                self.is_reduced |= pixels.dtype.itemsize < 4
                 outputs.append(pixels.astype(jnp.float32))
             return outputs
 
@@ -65,6 +70,7 @@ class _Programs:
             return jax.vjp(lambda x, added: run(x, added, ones), pixels, zeros)[1](starts)
 
         self._size, count = batch_size, len(stages)
+        self.is_reduced = False  # whether a stage computes in half precision
         pixels = np.zeros((batch_size, *example.shape[1:]), np.float32)
         with jax.default_matmul_precision("highest"):
             traced, outputs = jax.make_jaxpr(run, return_shape=True)(
@@ -77,6 +83,7 @@ class _Programs:
             )
             self._lowered_pull = jax.jit(pull).lower(pixels, outputs)
         self.constants = [np.array(constant) for constant in traced.consts if _is_numeric(constant)]
+        self.inner_constants = list(_inner_constants(traced.jaxpr))
         self._pull: Any = None
 
     @staticmethod
@@ -122,14 +129,28 @@ def _is_numeric(constant: Any) -> bool:
     return not jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
 
 
+def _inner_constants(jaxpr: Any) -> Iterator[np.ndarray]:
+    """Yields the bytes of the constants that a program's own compiled parts hold."""
+    for equation in jaxpr.eqns:
+        for part in jax.tree.leaves(list(equation.params.values())):
+            for constant in filter(_is_numeric, getattr(part, "consts", ())):
+                yield _bytes(constant)
+            if hasattr(part, "eqns"):
+                yield from _inner_constants(part)
+
+
+def _bytes(array: Any) -> np.ndarray:
+    return np.frombuffer(np.asarray(array).tobytes(), np.uint8)
+
+
 class _JaxTrace:
     """A `Trace` of a JAX model.
 
     Relevance is gradient × activation, which for a network of ReLUs is LRP's ε rule.
     """
 
-    def __init__(self, programs: _Programs, stages: list[int], pixels: np.ndarray):
-        self._programs, self._stages, self._pixels = programs, stages, pixels
+    def __init__(self, programs: _Programs, stages: list[int], pixels: np.ndarray, turn: Turn):
+        self._programs, self._stages, self._pixels, self._turn = programs, stages, pixels, turn
         self._outputs = programs.outputs(pixels)
         self._slopes: Arrays | None = None
 
@@ -162,7 +183,8 @@ class _JaxTrace:
         return np.concatenate([_totals(self._outputs[stage]) for stage in self._stages], axis=1)
 
     def maps(self, layer: int, images: Sequence[int], channels: Sequence[int]) -> np.ndarray:
-        return _as_maps(self._values(layer, self._slopes))[list(images), :, :, list(channels)]
+        maps = _as_maps(self._values(layer, self._slopes))
+        return self._turn.undone(maps[list(images), :, :, list(channels)])
 
     def _through(self, layer: int, channels: Sequence[int]) -> np.ndarray:
         """Returns the layer's gradient in one channel per image, and zero in the others."""
@@ -176,7 +198,8 @@ class _JaxTrace:
             return self.maps(layer, range(len(channels)), channels)
         start = self._through(layer, channels)
         slopes, _ = self._programs.slopes(self._pixels, self._stages[layer], start)
-        return ndimage.gaussian_filter(np.sum(slopes * self._pixels, axis=-1), (0, _BLUR, _BLUR))
+        relevance = self._turn.undone(np.sum(slopes * self._pixels, axis=-1))
+        return ndimage.gaussian_filter(relevance, (0, _BLUR, _BLUR))
 
     def inflows(self, layer: int, channels: Sequence[int]) -> np.ndarray:
         start, stage = self._through(layer, channels), self._stages[layer]
@@ -185,7 +208,8 @@ class _JaxTrace:
         return _totals(self._values(layer - 1, slopes)) / np.where(total == 0, np.inf, total)
 
     def projected_maps(self, layer: int, direction: np.ndarray) -> np.ndarray:
-        return _as_maps(self._values(layer, self._slopes_of(direction))).sum(axis=-1)
+        maps = _as_maps(self._values(layer, self._slopes_of(direction)))
+        return self._turn.undone(maps.sum(axis=-1))
 
     def projected_totals(self, layer: int, direction: np.ndarray) -> np.ndarray:
         return _totals(self._values(layer, self._slopes_of(direction)))
@@ -204,14 +228,17 @@ def _pixels(batch: np.ndarray) -> np.ndarray:
 class _JaxTracer:
     """A `Tracer` for some stages of a JAX model."""
 
-    def __init__(self, programs: _Programs, head: Head, stages: list[int], measure: str):
+    def __init__(
+        self, programs: _Programs, head: Head, stages: list[int], measure: str, turn: Turn
+    ):
         self._programs, self._head, self._stages, self._measure = programs, head, stages, measure
+        self._turn = turn
 
     @contextlib.contextmanager
     def trace(
         self, batch: np.ndarray, classes: Sequence[int], against: int | None = None
     ) -> Iterator[_JaxTrace]:
-        trace = _JaxTrace(self._programs, self._stages, _pixels(batch))
+        trace = _JaxTrace(self._programs, self._stages, _pixels(batch), self._turn)
         if self._measure != "activation":
             predicted = class_logits(trace.features, self._head).argmax(axis=1)
             weight = self._head[0]
@@ -248,17 +275,20 @@ class JaxClassifier:
         if not stages:
             raise ValueError("stages is empty.")
         self._names = list(stages)
-        self.preprocessing = Preprocessing(
-            lambda photo: np.moveaxis(np.asarray(as_float(preprocess(photo))), 2, 0), is_users=True
-        )
+        self.preprocessing = Preprocessing(preprocess, is_users=True)
         self.batch_size = 8 if jax.default_backend() == "cpu" else 64
         sample = self.preprocessing.sample
+        if self.preprocessing.function.in_own_layout(sample).shape != _pixels(sample).shape:
+            raise ValueError(
+                "preprocess must give an array of (height, width, colours), and goes "
+                f"{self.preprocessing.function}."
+            )
         self._programs = _Programs([*stages.values()], _pixels(sample), self.batch_size)
         weight, bias = checked_head(head_weight, head_bias, self._programs.shapes[-1][-1])
         self.head, self.has_bias = (np.array(weight), np.array(bias)), head_bias is not None
         self.aliases: list[list[str]] = [[] for _ in range(max(len(weight), 2))]
         self.multi_label, self.averages_cells = False, len(self._programs.shapes[-1]) == 3
-        self.account = Account(preprocessing="your own function")
+        self.account = Account(preprocessing=f"your own function ({self.preprocessing.function})")
         together, alone = self.features(sample)[0], self.features(sample[:1])[0]
         if abs(together - alone).max() > 1e-3 * abs(together).max():
             raise ValueError(
@@ -267,15 +297,18 @@ class JaxClassifier:
             )
 
     def identity(self) -> Identity:
-        """Returns the constants, head and sample features that identify the model.
-
-        Stages may hide their weights in programs of their own, so the exact features count as
-        weights too.
-        """
-        features = self.features(self.preprocessing.sample)
+        """Returns the constants and the head, which identify the model."""
         weights = {f"constant {i}": array for i, array in enumerate(self._programs.constants)}
-        weights |= {"features": features, "head.weight": self.head[0], "head.bias": self.head[1]}
-        return Identity(weights.items(), "head.", features)
+        # Earlier releases took these features for weights, so stored fingerprints may include them.
+        weights["features"] = self.features(np.stack([*map(self.preprocessing, patterns())]))
+        weights |= {"head.weight": self.head[0], "head.bias": self.head[1]}
+        return Identity(
+            weights.items(),
+            head_prefix="head.",
+            idle=["features"],
+            settings=self._programs.inner_constants,
+            rounding=_HALF_ROUNDING if self._programs.is_reduced else _ROUNDING,
+        )
 
     def preprocessing_with(self, recipe: str) -> Preprocessing:
         raise ValueError("A JaxClassifier has its own preprocessing.")
@@ -288,7 +321,8 @@ class JaxClassifier:
         if not np.isfinite(outputs[-1]).all():
             raise ValueError("The model's output is NaN or infinite; check its weights.")
         spatial = [output for output in outputs if output.ndim > 2]
-        return _features(outputs[-1]), _as_maps(spatial[-1]) if spatial else None
+        cells = self.preprocessing.turn.undone(_as_maps(spatial[-1]), (1, 2)) if spatial else None
+        return _features(outputs[-1]), cells
 
     def layers(self, names: Sequence[str] | None) -> list[Layer]:
         if unknown := [name for name in names or () if name not in self._names]:
@@ -311,7 +345,7 @@ class JaxClassifier:
 
     def tracer(self, layers: Sequence[Layer], measure: str) -> _JaxTracer:
         stages = [self._names.index(layer.name) for layer in layers]
-        return _JaxTracer(self._programs, self.head, stages, measure)
+        return _JaxTracer(self._programs, self.head, stages, measure, self.preprocessing.turn)
 
     def checkpoint(self, head: Head, suffix: str) -> bytes:
         """Serialises the head alone, as `head_weight` and `head_bias`.

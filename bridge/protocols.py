@@ -1,11 +1,11 @@
 """Defines the protocols through which the pipelines use a classifier.
 
 Arrays are NumPy's, and nothing here needs torch. A batch is a stack of what the classifier's
-`preprocessing` gives.
+`preprocessing` gives. Maps are upright, as its views are.
 """
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -29,11 +29,13 @@ class Layer(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """The weights and behaviour that tell one model from another, for its fingerprint."""
+    """The weights and settings that tell one model from another, for its fingerprint."""
 
     weights: Iterable[tuple[str, np.ndarray]]  # as bytes, by name
     head_prefix: str  # of the last layer's names
-    sample_features: np.ndarray  # of `preprocessing.sample`
+    idle: Collection[str] = ()  # names among the weights that have no effect on the output
+    settings: Sequence[Any] = ()  # what else it computes with, as arrays or JSON values
+    rounding: float = 1e-3  # by what share its features may differ on another processor
     relevance_version: int = 1  # rises when the same photo would get other relevance
 
 
@@ -46,7 +48,8 @@ class Account:
     is_nested: bool = False  # its file holds its state dict among other things
     preprocessing: str = "the model's own"
     is_users_function: bool = True
-    is_blind_guess: bool = False  # its preprocessing is unknown, so ImageNet's is used
+    is_blind_guess: bool = False  # its preprocessing is unknown, so a usual one is used
+    may_be_renamed: bool = False  # it may have been fine-tuned to classes other than its own
     label_row: int | None = None  # of the one label that was chosen among several
     # Other ways to read it: changes to its `ModelChoice`, and texts for `preprocessing_with`.
     variants: list[dict[str, Any]] = dataclasses.field(default_factory=list)
@@ -121,7 +124,7 @@ class Classifier(Protocol):
     account: Account
 
     def identity(self) -> Identity:
-        """Returns the weights and sample features from which the model is fingerprinted."""
+        """Returns the weights and settings from which the model is fingerprinted."""
 
     def preprocessing_with(self, recipe: str) -> Preprocessing:
         """Returns the preprocessing as changed by one of the account's `recipes`."""

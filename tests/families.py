@@ -140,7 +140,7 @@ def row(family, library, side, make):
     expected = getattr(output, "logits", output)
     margin = 1e-4 * float(expected.abs().max())
     torch.testing.assert_close(classifier.logits(batch[:2]).cpu(), expected, atol=margin, rtol=0)
-    layers = find_layers(classifier.module, classifier.sample.to(classifier.device), None)
+    layers = find_layers(classifier.module, classifier.sample, None)
     classes = expected[0].argsort(descending=True)[:2].tolist()
     with TorchTracer(classifier, layers, "relevance").trace(batch[[0, 0]], classes) as trace:
         torch.testing.assert_close(trace.logits[0].cpu(), expected[0], atol=10 * margin, rtol=0)

@@ -1,85 +1,19 @@
 """Reads and rewrites checkpoint files. Nothing that a pickle names is imported or called."""
 
 import io
-import pickle
-import types
+import struct
 import zipfile
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
 
+from bridge.checkpoints.unpickling import INERT_PICKLE, Inert, StoredArray
+
 _SAVE_AS = "Save it with torch.save(model.state_dict(), path)."
-
-
-class Inert(dict):
-    """A harmless stand-in for any pickled object, whose items and attributes become its items."""
-
-    __hash__ = object.__hash__  # type: ignore[assignment]
-
-    def __init__(self, *arguments: Any, **_: Any):
-        super().__init__(*(argument for argument in arguments[:1] if isinstance(argument, dict)))
-
-    def __setstate__(self, state: Any) -> None:
-        self.update(state if isinstance(state, dict) else {})
-
-    def __call__(self, *_: Any) -> "Inert":
-        return Inert()
-
-    def append(self, item: Any) -> None:
-        self[len(self)] = item
-
-    def extend(self, items: Any) -> None:
-        for item in items:
-            self.append(item)
-
-
-def _rebuilt_tensor(storage: Any, offset: int, size: tuple, stride: tuple, *_: Any) -> torch.Tensor:
-    """Rebuilds a pickled tensor as a view of its storage, in place of torch's own function."""
-    return torch.empty(0, dtype=storage.dtype).set_(storage, offset, size, stride)
-
-
-_BUILDERS: dict[str, Callable] = {
-    "collections.OrderedDict": OrderedDict,
-    "__builtin__.set": set,
-    "torch._utils._rebuild_tensor": _rebuilt_tensor,
-    "torch._utils._rebuild_tensor_v2": _rebuilt_tensor,
-    "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
-    "torch._utils._rebuild_parameter_with_state": lambda tensor, *_: tensor,
-    "torch._tensor._rebuild_from_type_v2": lambda build, _, arguments, __: build(*arguments),
-}
-
-
-class _Sealed:
-    """A wrapper of a function, on which a pickle can set no attribute."""
-
-    def __init__(self, function: Callable):
-        self._function = function
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self._function(*arguments)
-
-    def __setstate__(self, _: Any) -> None:
-        raise pickle.UnpicklingError("it tampers with a function")
-
-
-class _Unpickler(pickle.Unpickler):
-    """An unpickler that builds tensors and plain containers, and makes other classes `Inert`."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        build = _BUILDERS.get(f"{module}.{name}")
-        return _Sealed(build) if build else Inert
-
-
-# torch's own safe reader knows only pickle protocol 2, and no class that it was not told of.
-_PICKLE = types.SimpleNamespace(
-    __name__=__name__,
-    Unpickler=_Unpickler,
-    load=lambda file, **options: _Unpickler(file, **options).load(),
-)
+_ALIGNMENT = 64  # bytes, at which torch starts each record of an archive, so that it can be mapped
 
 
 class StoredTensor(NamedTuple):
@@ -115,16 +49,28 @@ def entries(value: Any, holder: str = "", above: tuple = ()) -> Iterator[tuple[s
             yield from entries(item, f"{holder}{key}.", (*above, id(item)))
 
 
-def _plain(value: Any) -> Any:
-    """Copies nested containers so that they can be saved again.
-
-    An `Inert` becomes a dict, or is dropped where it is a key. Other callables become `None`.
-    """
-    if not isinstance(value, Mapping | list | tuple):
-        return None if callable(value) else value
+def _as_saved(value: Any) -> Any:
+    """Copies nested containers so that they can be saved again, or raises if anything is lost."""
+    if isinstance(value, StoredArray) and value.values is not None:
+        return value.values.copy()
+    if isinstance(value, Inert | StoredArray) or callable(value):
+        raise ValueError(
+            "The checkpoint has torch's format from before 1.6, and holds objects that could not "
+            "be written again. Repair with --output=FILE.safetensors, which has the weights alone."
+        )
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items() if not isinstance(key, Inert)}
-    return type(value)(map(_plain, value))
+        return {_as_saved(key): _as_saved(item) for key, item in value.items()}
+    return type(value)(map(_as_saved, value)) if isinstance(value, list | tuple) else value
+
+
+def _aligned(name: str, position: int) -> zipfile.ZipInfo:
+    """Returns the header of an archive's record, padded so that its data is aligned."""
+    info = zipfile.ZipInfo(name)
+    padding = (
+        -(position + len(name.encode()) + 34) % _ALIGNMENT
+    )  # a header and a field have 34 bytes
+    info.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
+    return info
 
 
 def is_safetensors(name: str) -> bool:
@@ -185,7 +131,7 @@ class CheckpointFile:
             return storage
 
         content.seek(0)
-        return torch.load(content, keep, _PICKLE, weights_only=False)  # type: ignore[arg-type]
+        return torch.load(content, keep, INERT_PICKLE, weights_only=False)  # type: ignore[arg-type]
 
     def content(self, suffix: str, holders: set[str]) -> bytes:
         """Returns the file's bytes, with its tensors as they are now.
@@ -199,13 +145,14 @@ class CheckpointFile:
         # torch numbers an archive's storages in the order in which it reads them.
         storages = {f"data/{number}": storage for number, storage in enumerate(self._storages)}
         if not set(storages) <= set(self._records):  # the format from before zip archives
-            return state_bytes(_plain(self.tree), suffix)
+            return state_bytes(_as_saved(self.tree), suffix)
         content = io.BytesIO()
         with zipfile.ZipFile(self.path) as old, zipfile.ZipFile(content, "w") as new:
             for name, record in zip(old.namelist(), self._records, strict=True):
                 if record in storages:
                     values = torch.empty(0, dtype=torch.uint8).set_(storages[record])
-                    new.writestr(name, values.numpy().tobytes())
+                    data = values.numpy().tobytes()
                 else:
-                    new.writestr(name, old.read(name))
+                    data = old.read(name)
+                new.writestr(_aligned(name, content.tell()), data)
         return content.getvalue()

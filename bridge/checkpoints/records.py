@@ -3,14 +3,30 @@
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
 import torch
 
 from bridge.assumptions import assume
 from bridge.checkpoints.files import CheckpointFile, entries
+from bridge.checkpoints.unpickling import Inert, StoredArray
 
 _SIZES = ("img_size", "image_size", "input_size", "val_crop_size")
 _SETTINGS = (*_SIZES, "val_resize_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
 _SIDES = range(16, 2049)
+_ARCHITECTURES = ("arch", "architecture", "model", "model_name", "backbone")
+# Options of timm's script, by the names that its constructors give them.
+_TIMM_OPTIONS = {"gp": "global_pool", "bn_eps": "bn_eps", "in_chans": "in_chans"}
+
+
+def _as_python(stored: Any) -> Any:
+    """Converts arrays, small tensors and NumPy's numbers to lists and Python's, in lists too."""
+    if isinstance(stored, StoredArray):
+        stored = stored.values
+    if isinstance(stored, torch.Tensor) and stored.numel() <= 3:
+        return stored.flatten().tolist()
+    if isinstance(stored, np.ndarray | np.generic):
+        return (stored.ravel() if stored.ndim else stored).tolist()
+    return [*map(_as_python, stored)] if isinstance(stored, list | tuple) else stored
 
 
 def _value(stored: Any) -> Any:
@@ -18,9 +34,8 @@ def _value(stored: Any) -> Any:
 
     Anything else gives `None`, as do zero and the empty string.
     """
-    if isinstance(stored, torch.Tensor) and stored.numel() <= 3:
-        stored = stored.flatten().tolist()
-    if isinstance(stored, list | tuple) and all(isinstance(v, int | float) for v in stored):
+    stored = _as_python(stored)
+    if isinstance(stored, list) and all(isinstance(v, int | float) for v in stored):
         return tuple(stored) if 1 <= len(stored) <= 3 else None
     return stored or None if isinstance(stored, int | float | str) else None
 
@@ -65,20 +80,31 @@ def recorded_preprocessing(file: CheckpointFile) -> dict[str, Any]:
     return fields
 
 
-def recorded_timm_options(file: CheckpointFile) -> dict[str, Any]:
-    """Returns the options of timm's training script that change a model's architecture.
+def recorded_architectures(file: CheckpointFile) -> list[str]:
+    """Returns the texts that the file records under the usual names for an architecture."""
+    items = ((key.lower(), stored) for _, key, stored in entries(file.tree))
+    return [stored for key, stored in items if key in _ARCHITECTURES and isinstance(stored, str)]
 
-    These are the ones that need not change its weights, such as the pooling and the activation.
+
+def recorded_timm_options(file: CheckpointFile) -> dict[str, Any]:
+    """Returns the options that timm's training script gave the model's constructor.
+
+    It raises for one that is an object, such as a class of activation, which cannot be read.
     """
     arguments = file.tree.get("args") if isinstance(file.tree, dict) else None
     if not isinstance(arguments, dict):
         return {}
-    model_kwargs = arguments.get("model_kwargs")
-    options = {"global_pool": arguments.get("gp"), "bn_eps": arguments.get("bn_eps")}
-    for name in ("img_size", "act_layer", "norm_layer", "output_stride", "global_pool"):
-        if isinstance(model_kwargs, dict) and name in model_kwargs:
-            options[name] = model_kwargs[name]
-    return {name: _value(value) for name, value in options.items() if _value(value) is not None}
+    options = {ours: _value(arguments.get(theirs)) for theirs, ours in _TIMM_OPTIONS.items()}
+    options = {name: value for name, value in options.items() if value is not None}
+    given = arguments.get("model_kwargs")
+    for name, value in given.items() if isinstance(given, dict) else ():
+        if isinstance(value, Inert) or callable(value):
+            raise ValueError(
+                f"{file.path} records that the model was built with an object as its {name}. Give "
+                "a python: factory that builds it so."
+            )
+        options[name] = value
+    return options
 
 
 def recorded_classes(file: CheckpointFile) -> list[str] | None:
@@ -88,7 +114,8 @@ def recorded_classes(file: CheckpointFile) -> list[str] | None:
             numbers = list(stored.values())
             if all(number in numbers for number in range(len(numbers))):
                 return [str(name) for name in sorted(stored, key=stored.__getitem__)]
-        listing = key in ("classes", "class_names") and isinstance(stored, list | tuple)
-        if listing and all(isinstance(name, str) for name in stored):
-            return list(stored)
+        if key in ("classes", "classes_", "class_names"):
+            names = _as_python(stored)
+            if isinstance(names, list) and all(isinstance(name, str) for name in names):
+                return names
     return None

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import torch
 
 from bridge.assumptions import assume
-from bridge.checkpoints.files import CheckpointFile, StoredTensor
+from bridge.checkpoints.files import CheckpointFile, StoredTensor, entries
 from bridge.checkpoints.matching import Copy, find_copies
 
 State = Mapping[str, torch.Tensor]
@@ -16,7 +16,7 @@ _AVERAGED = re.compile(r"(^|[._])(ema|swa|averaged?)($|[._])", re.IGNORECASE)
 _ADAPTER = re.compile(r"lora|adapter|modules_to_save|ia3_|hada_|lokr_|oft_", re.IGNORECASE)
 _FOR_TRAINING = re.compile(
     r"(^|[._])(aux(iliary)?_?(\d|logits|head|classifier|fc|\.)|criteri|loss|optim|metrics?\."
-    r"|n_averaged|mask_token|total_(ops|params)|(class|pos)_weight)",
+    r"|n_averaged|initted$|steps?$|mask_token|total_(ops|params)|(class|pos)_weight)",
     re.IGNORECASE,
 )
 # Buffers that a model computes for itself, and that its releases store or do not.
@@ -50,6 +50,20 @@ def _could_load(stored: torch.Tensor, expected: torch.Tensor) -> bool:
     """
     start = 2 if expected.ndim == 4 and expected.shape[1] == 3 else 1
     return stored.ndim == expected.ndim and stored.shape[start:] == expected.shape[start:]
+
+
+def _preference(file: CheckpointFile, root: str) -> int:
+    """Ranks a copy of the weights by where it lies: averaged first, then plain, then the rest."""
+    top = root.partition(".")[0]
+    # mmengine exchanges its two copies, and ema-pytorch keeps the plain one inside the averaged.
+    is_plain = "online" in root or f"{top}.steps" in file.tensors
+    has_not_begun = any(
+        key == "n_averaged" and f"{root}.".startswith(holder) and bool(count == 0)
+        for holder, key, count in entries(file.tree)
+    )
+    if "teacher" in root or has_not_begun or (is_plain and _AVERAGED.search(root)):
+        return 2
+    return 0 if _AVERAGED.search(root) else 1
 
 
 class Weights:
@@ -86,7 +100,7 @@ class Weights:
             return named
         copied = {name for copy in whole for name in copy.names.values()}
         spare = [n for n in self._offered if n not in copied and not _FOR_TRAINING.search(n)]
-        whole.sort(key=lambda copy: ("teacher" in copy.root, not _AVERAGED.search(copy.root)))
+        whole.sort(key=lambda copy: _preference(self.file, copy.root))
         whole.sort(key=lambda copy: any(copy.holds(n) and n.endswith(".weight") for n in spare))
         shapes = {tuple(self._stored[n].tensor.shape for n in c.names.values()) for c in whole}
         if len(shapes) > 1 and most > len(self._expected) / 2:

@@ -143,11 +143,11 @@ def _block(cut: _Cut, zeroed: _ZeroedPass, logits: Tensor, names: dict[int, str]
     """
     rows = torch.stack([cut.arranged(_slopes(logit, zeroed.zeros[cut]))[0] for logit in logits])
     pooled = torch.allclose(rows, rows[:, :1], atol=1e-6 * float(rows.abs().max()))
-    weight = rows.sum(dim=1) if pooled else rows.flatten(1)
+    weight = (rows.sum(dim=1) if pooled else rows.flatten(1)).cpu()
     for args, result in zeroed.products[cut]:
         stored = [a for a in args if isinstance(a, Tensor) and a.data_ptr() in names]
         if stored and stored[0].numel() == weight.numel():
-            scale = cut.arranged(_slopes(logits.sum(), result))[0].sum(dim=0)
+            scale = cut.arranged(_slopes(logits.sum(), result))[0].sum(dim=0).cpu()
             source = Source(weight.shape[1], [names[a.data_ptr()] for a in stored], scale)
             return _Block(cut, pooled, weight, source)
     return _Block(cut, pooled, weight, Source(weight.shape[1], [], torch.ones(())))
@@ -204,7 +204,7 @@ def find_affine_head(module: nn.Module, forward: Forward, sample: Tensor) -> Las
         if not cut_off or rectified != zeroed.skipped_relu:
             continue
         blocks = [_block(cut, zeroed, logits[0], names) for cut in zeroed.zeros]
-        head = AffineHead(blocks, logits[0].detach(), rectified)
+        head = AffineHead(blocks, logits[0].detach().cpu(), rectified)
         if head.weight.shape[1] <= _MOST_FEATURES and head.link(
             *head.read(forward, sample.clone())
         ):

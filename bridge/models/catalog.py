@@ -1,192 +1,123 @@
 """Builds a classifier from its name, with its own preprocessing and class names."""
 
-import copy
 import dataclasses
-import functools
-import importlib.util
 import os
 import pkgutil
 import re
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from PIL import Image
 from torch import nn
 
 from bridge.assumptions import assume
 from bridge.checkpoints.files import CheckpointFile
-from bridge.checkpoints.loading import load_weights
-from bridge.checkpoints.records import recorded_classes, recorded_timm_options
-from bridge.checkpoints.weights import COMPUTED, Weights, listed
+from bridge.checkpoints.records import (
+    recorded_architectures,
+    recorded_preprocessing,
+    recorded_timm_options,
+)
+from bridge.models.built import Blueprint, Built
 from bridge.models.clip import ZeroShot, load_clip
+from bridge.models.describing import described
 from bridge.models.execution import own_copy, place
-from bridge.models.hub import from_hub
+from bridge.models.hugging_face import build_hugging_face
 from bridge.models.inputs import ModelInputs, Preprocess, given_inputs, own_inputs
 from bridge.models.names import ModelChoice
-from bridge.models.recipes import Recipe
-from bridge.protocols import Account
+from bridge.models.recipes import Recipe, named_settings
+from bridge.photos.calling import PhotoFunction
+from bridge.photos.charts import patterns
 
 
-class Tuning(NamedTuple):
-    """A checkpoint, and the user's choices for it."""
+def _as_recorded(name: str, file: CheckpointFile | None, exists: Callable[[str], bool]) -> str:
+    """Returns a model's name, with the tag of its weights if only the checkpoint records that.
 
-    file: CheckpointFile
-    choice: ModelChoice
-
-
-@dataclasses.dataclass
-class Built:
-    """A module that has been built, with its preprocessing, class names and source of weights."""
-
-    module: nn.Module
-    inputs: ModelInputs | None = None
-    labels: list[str] | None = None
-    multi_label: bool = False
-    original: str | None = None  # the file that its weights came from, if that is at hand
-    absent: list[str] = dataclasses.field(default_factory=list)  # tensors that the file lacks
-    account: Account = dataclasses.field(default_factory=Account)
-
-    def account_for(self, weights: Weights, translated: list[str]) -> None:
-        """Records which of a checkpoint's tensors were used and left out, and its class names.
-
-        `translated` are the tensors that a library has found a place for under other names.
-        """
-        left_out = weights.left_out(translated)
-        weights.state_assumptions(left_out)
-        self.original, self.labels = weights.file.path, recorded_classes(weights.file)
-        where = f" under {weights.copy.root!r}" if weights.copy.root else ""
-        count = len(weights.copy.names) + len(translated)
-        self.account = Account(
-            weights=f"{count} tensors{where} in {weights.file.name}",
-            left_out=left_out,
-            is_nested=any(stored.holder for stored in weights.file.tensors.values()),
-            variants=[{"weights": part} for part in weights.other_parts],
+    It raises if the checkpoint records another architecture of the same library. Two can have the
+    same weights and compute different things.
+    """
+    recorded = [other for other in recorded_architectures(file) if exists(other)] if file else []
+    if file is None or not recorded or not exists(name):
+        return name
+    same = [other for other in recorded if other.partition(".")[0] == name.partition(".")[0]]
+    if not same:
+        raise ValueError(
+            f"{file.path} records that it was trained as {recorded[0]}, and not as {name}. Name "
+            "that architecture as the model; or, if the record is wrong, give a python: factory."
         )
+    return name if "." in name else same[0]
 
 
-def _with_checkpoint(built: Built, tuning: Tuning | None) -> Built:
-    """Loads the checkpoint, if there is one, into the built module."""
-    if tuning is not None:
-        weights = Weights(tuning.file, built.module.float().state_dict(), tuning.choice.weights)
-        built.absent = load_weights(built.module, weights)
-        built.account_for(weights, [])
-    return built
-
-
-def _timm(name: str, tuning: Tuning | None) -> Built:
+def _timm(name: str, blueprint: Blueprint) -> Built:
     """Builds a timm model, with the checkpoint's weights or else its pretrained ones."""
     import timm
 
     if ":" not in name and not timm.is_model(name):
         raise ValueError(f"timm has no model called {name!r}; see timm.list_models().")
-    options = recorded_timm_options(tuning.file) if tuning else {}
+    name, file = _as_recorded(name, blueprint.file, timm.is_model), blueprint.file
+    options = recorded_timm_options(file) if file else {}
     try:
-        module = timm.create_model(name, pretrained=tuning is None, **options)
-    except (RuntimeError, TypeError) as error:
+        config = timm.models.get_pretrained_cfg(name)
+        if file and config and not config.num_classes:  # its pretrained weights have no head
+            options.setdefault("num_classes", 2)
+        if (
+            blueprint.size
+            and config
+            and config.fixed_input_size
+            and not options.get("dynamic_img_size")
+        ):
+            height, width = blueprint.size
+            options.setdefault("img_size", height if height == width else (height, width))
+        module = timm.create_model(name, pretrained=file is None, **options)
+    except (RuntimeError, TypeError, AssertionError) as error:
         raise ValueError(f"timm cannot build {name!r}: {error}") from error
-    return _with_checkpoint(Built(module), tuning)
+    return Built(module).loaded(blueprint, is_stock=True)
 
 
-def _torchvision(name: str, tuning: Tuning | None) -> Built:
+def _torchvision(name: str, blueprint: Blueprint) -> Built:
     """Builds a torchvision model from "ARCHITECTURE[.WEIGHTS]", with its preprocessing."""
     from torchvision import models
 
-    architecture, _, tag = name.partition(".")
+    file, (architecture, _, tag) = blueprint.file, name.partition(".")
     available = models.get_model_weights(architecture)
-    from_scratch = tuning is not None and (tag.upper() == "NONE" or tuning.choice.from_scratch)
+    _as_recorded(architecture, file, models.list_models().__contains__)
+    from_scratch = file is not None and (tag.upper() == "NONE" or blueprint.choice.from_scratch)
     if tag and tag.upper() not in available.__members__ and not from_scratch:
         raise ValueError(f"{architecture} has the weights {', '.join(available.__members__)}.")
     weights = available.__members__.get(tag.upper(), available["DEFAULT"])
     # What torchvision sets along with pretrained weights, and a fine-tuned copy keeps.
-    options: dict[str, Any] = {} if tuning else {"weights": weights}
-    if tuning and architecture in ("googlenet", "inception_v3"):
+    options: dict[str, Any] = {} if file else {"weights": weights}
+    if file and architecture in ("googlenet", "inception_v3"):
         options = {"transform_input": not from_scratch, "init_weights": False}
-    elif tuning and architecture.startswith("vit_"):
-        options = {"image_size": weights.meta["min_size"][0]}
+    elif file and architecture.startswith("vit_"):
+        options = {"image_size": (blueprint.size or weights.meta["min_size"])[0]}
+    elif file and blueprint.size and architecture.startswith("maxvit"):
+        options = {"input_size": blueprint.size}
     transform = weights.transforms()
     side, mode = transform.crop_size[0], transform.interpolation.value
-    recipe = Recipe(
-        (side, side), side / transform.resize_size[0], "center", mode, transform.mean, transform.std
-    )
+    mean, std = tuple(transform.mean), tuple(transform.std)
+    recipe = Recipe((side, side), side / transform.resize_size[0], "center", mode, mean, std)
     module = models.get_model(architecture, **options)
-    built = _with_checkpoint(Built(module, ModelInputs(transform, "torchvision's", recipe)), tuning)
-    if tuning and options.get("transform_input") and not tag:
+    built = Built(module, ModelInputs(transform, "torchvision's", recipe))
+    built.loaded(blueprint, is_stock=True)
+    if file and options.get("transform_input") and not tag:
         built.account.variants.append({"from_scratch": True})
         assume(
-            f"{tuning.file.name} is taken to be fine-tuned from torchvision's weights, which "
+            f"{file.name} is taken to be fine-tuned from torchvision's weights, which "
             f"rescale their input. If it was not, name the model torchvision:{architecture}.NONE."
         )
     return built
 
 
-def _check_loaded(source: str, report: dict[str, Any]) -> None:
-    """Raises if transformers' loading report lists a weight as missing or of the wrong shape."""
-    if untrained := sorted(report["missing_keys"]) + sorted(report["mismatched_keys"]):
-        raise ValueError(
-            f"{source} has no trained weights that fit {untrained[0]}, "
-            "so it is not a whole image classifier of this architecture."
-        )
-
-
-def _hugging_face(name: str, tuning: Tuning | None) -> Built:
-    """Builds a transformers image classifier, and checks that no weight is missing or spare."""
-    from transformers import AutoModelForImageClassification
-    from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
-
-    has_adapter = os.path.exists(os.path.join(name, "adapter_config.json"))
-    if has_adapter and importlib.util.find_spec("peft") is None:
-        raise ValueError(f"{name} holds an adapter. Merge it first, or install peft.")
-    module, report = from_hub(AutoModelForImageClassification, name, output_loading_info=True)
-    if tuning is not None:
-        return _hugging_face_tuned(module, tuning)
-    _check_loaded(name, report)
-    if spare := sorted(key for key in report["unexpected_keys"] if not COMPUTED.search(key)):
-        if not all("pooler." in key or "mask_token" in key for key in spare):
-            raise ValueError(
-                f"{name} holds {listed(spare)}, for which {type(module).__name__} has no place. "
-                "Give a python: factory that builds your own class."
-            )
-        assume(f"Left out of the model's file, as used only in pretraining: {listed(spare)}.")
-    options = {"local_files_only": True, "_raise_exceptions_for_connection_errors": False}
-    original = cached_file(
-        name, SAFE_WEIGHTS_NAME, _raise_exceptions_for_missing_entries=False, **options
-    )
-    return Built(module, original=original)
-
-
-def _hugging_face_tuned(base: Any, tuning: Tuning) -> Built:
-    """Builds a model of the same architecture as `base`, with a checkpoint's weights.
-
-    transformers renames weights between releases, and only `from_pretrained` translates them.
-    """
-    weights = Weights(tuning.file, base.state_dict(), tuning.choice.weights)
-    used, unplaced = weights.used(), weights.unplaced()
-    head = [name for name, layer in base.named_modules() if isinstance(layer, nn.Linear)][-1]
-    config = copy.deepcopy(base.config)
-    if (stored := used.get(f"{head}.weight")) is not None:
-        config.num_labels = len(stored)
-    options = {"output_loading_info": True, "ignore_mismatched_sizes": True}
-    module, report = from_hub(
-        type(base), None, config=config, state_dict=used | unplaced, **options
-    )
-    if spare := sorted(report["unexpected_keys"]):
-        raise ValueError(weights.refusal(spare))
-    _check_loaded(tuning.file.path, report)
-    built = Built(module)
-    built.account_for(weights, list(unplaced))
-    module.name_or_path = base.name_or_path
-    return built
-
-
-def _image_tower(name: str, tuning: Tuning | None, classes: Sequence[str] | None) -> Built:
+def _image_tower(name: str, blueprint: Blueprint) -> Built:
     """Builds a zero-shot classifier from an open_clip model, by default of ImageNet's classes."""
-    clip, preprocess, tokenizer = load_clip(name)
-    labels = list(classes or (names[0] for names in class_aliases(None, 1000)))
-    built = Built(ZeroShot(clip, tokenizer, labels), ModelInputs(preprocess, "open_clip's"), labels)
-    return _with_checkpoint(built, tuning)
+    clip, preprocess, tokenizer = load_clip(name, blueprint.size)
+    labels = list(blueprint.choice.classes or (names[0] for names in class_aliases(None, 1000)))
+    inputs = ModelInputs(preprocess, "open_clip's", described(preprocess))
+    return Built(ZeroShot(clip, tokenizer, labels), inputs, labels).loaded(blueprint)
 
 
-def _factory(name: str, tuning: Tuning | None) -> Built:
+def _factory(name: str, blueprint: Blueprint) -> Built:
     """Imports "MODULE:FACTORY", and builds the model that it gives."""
     # Installed commands do not search the current folder, where a user's model file usually is.
     if os.getcwd() not in sys.path:
@@ -195,21 +126,31 @@ def _factory(name: str, tuning: Tuning | None) -> Built:
         factory = pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
         raise ValueError(f"Cannot import the factory {name!r}: {error}") from error
-    return _made(factory, tuning)
+    return _made(factory, blueprint)
 
 
-def _made(factory: Any, tuning: Tuning | None) -> Built:
+def _made(factory: Any, blueprint: Blueprint) -> Built:
     """Builds a private copy of a module, or of what a factory function returns.
 
     Either may be a pair of the module and its preprocessing.
     """
-    made = factory() if callable(factory) and not isinstance(factory, nn.Module) else factory
+    expected = (
+        "The model must be a torch nn.Module, a function without arguments that returns one (with "
+        "its preprocessing, if you like), or a JaxClassifier"
+    )
+    made = factory
+    if callable(factory) and not isinstance(factory, nn.Module):
+        try:
+            made = factory()
+        except TypeError as error:
+            raise ValueError(
+                f"{expected}. Calling the {type(factory).__name__} that was given fails: {error}. "
+                "A Keras 3 model is a torch module with KERAS_BACKEND=torch."
+            ) from error
     module, preprocess = made if isinstance(made, tuple) else (made, None)
     if not isinstance(module, nn.Module):
-        raise ValueError(
-            f"The model must be an nn.Module, or one and its preprocessing, not {type(module)}."
-        )
-    return _with_checkpoint(Built(own_copy(module), preprocess and ModelInputs(preprocess)), tuning)
+        raise ValueError(f"{expected}; not {type(module)}.")
+    return Built(own_copy(module), preprocess and ModelInputs(preprocess)).loaded(blueprint)
 
 
 def _own_labels(module: Any) -> list[str] | None:
@@ -220,33 +161,54 @@ def _own_labels(module: Any) -> list[str] | None:
     return getattr(module, "pretrained_cfg", {}).get("label_names")
 
 
-_BUILDERS: dict[str, Callable[[str, Tuning | None], Built]] = {
+_BUILDERS: dict[str, Callable[[str, Blueprint], Built]] = {
     "timm": _timm,
     "torchvision": _torchvision,
-    "hf": _hugging_face,
+    "hf": build_hugging_face,
+    "open_clip": _image_tower,
     "python": _factory,
 }
 
 
+def _input_size(
+    file: CheckpointFile | None,
+    preprocess: Preprocess | None,
+    text: str | None,
+    photos: Sequence[Image.Image],
+) -> tuple[int, ...] | None:
+    """Returns the size that the user names, or else the one that a checkpoint was trained at."""
+    if (named := named_settings(text).get("size")) or file is None:
+        return named
+    if preprocess is None:
+        return recorded_preprocessing(file).get("size")
+    function = PhotoFunction(preprocess, False, photos or patterns(), grey=False)
+    return function(function.photo).shape[1:]
+
+
 def build(
-    model: Any, checkpoint: str | None, preprocess: Preprocess | None, choice: ModelChoice
+    model: Any,
+    checkpoint: str | None,
+    preprocess: Preprocess | None,
+    choice: ModelChoice,
+    photos: Sequence[Image.Image] = (),
 ) -> Built:
     """Builds a private float32 copy in evaluation mode, from a name, a module or a factory."""
-    tuning = Tuning(CheckpointFile(checkpoint), choice) if checkpoint else None
+    file = CheckpointFile(checkpoint) if checkpoint else None
+    blueprint = Blueprint(file, choice, _input_size(file, preprocess, choice.preprocess, photos))
     if isinstance(model, str):
         source, _, name = model.partition(":")
-        tower = functools.partial(_image_tower, classes=choice.classes)
-        built = (tower if source == "open_clip" else _BUILDERS[source])(name, tuning)
+        built = _BUILDERS[source](name, blueprint)
     else:
-        built = _made(model, tuning)
+        built = _made(model, blueprint)
     module = built.module
     if any(parameter.is_meta for parameter in module.parameters()):
         raise ValueError("The model is on the meta device, so it has no weights.")
     place(module.eval().requires_grad_(False), "cpu")
     inputs = ModelInputs(preprocess) if preprocess else built.inputs or own_inputs(module)
-    is_tuned = tuning is not None or not isinstance(model, str) or model.startswith("python:")
-    built.inputs = given_inputs(inputs, module, tuning and tuning.file, choice.preprocess, is_tuned)
+    is_tuned = file is not None or not isinstance(model, str) or model.startswith("python:")
+    built.inputs = given_inputs(inputs, module, file, choice.preprocess, is_tuned)
     built.labels = built.labels or _own_labels(module)
+    built.account = dataclasses.replace(built.account, may_be_renamed=is_tuned)
     task = getattr(getattr(module, "config", None), "problem_type", None)
     built.multi_label = task == "multi_label_classification"
     return built

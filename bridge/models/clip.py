@@ -14,8 +14,11 @@ _PROMPT = "a photo of a {}."
 _TEXTS_AT_ONCE = 64
 
 
-def load_clip(name: str) -> tuple[Any, Any, Any]:
-    """Loads an open_clip model, and returns it with its preprocessing and its tokenizer."""
+def load_clip(name: str, size: tuple[int, ...] | None = None) -> tuple[Any, Any, Any]:
+    """Loads an open_clip model, and returns it with its preprocessing and its tokenizer.
+
+    `size` is the height and width of its inputs, if they are not its own.
+    """
     import open_clip
 
     hosted = name.startswith(("hf-hub:", "local-dir:"))
@@ -35,9 +38,10 @@ def load_clip(name: str) -> tuple[Any, Any, Any]:
             "was trained with: if it comes from OpenAI's or MetaCLIP's weights, name "
             f"{architecture}-quickgelu."
         )
+    sides = size and (size[0] if size[0] == size[1] else size)
     try:
         module, _, preprocess = open_clip.create_model_and_transforms(
-            architecture, tag or None, force_quick_gelu=quick_gelu
+            architecture, tag or None, force_quick_gelu=quick_gelu, force_image_size=sides
         )
     except RuntimeError as error:
         raise ValueError(f"open_clip cannot load {name}: {error}") from error

@@ -30,6 +30,13 @@ def weight_bytes(module: nn.Module) -> Iterator[tuple[str, np.ndarray]]:
             yield name, value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
 
 
+def random_state(device: torch.device) -> Tensor:
+    """Returns the state of the generator from which a model on this device draws."""
+    if device.type in ("cuda", "mps", "xpu"):
+        return torch.get_device_module(device).get_rng_state(device)
+    return torch.get_rng_state()
+
+
 class Interceptor(TorchFunctionMode):
     """A context in which `see` runs each torch call on tensors, and returns its result.
 
@@ -57,6 +64,26 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
     elif isinstance(value, tuple | list):
         for item in value:
             yield from tensors_in(item)
+
+
+def idle_buffers(module: nn.Module, sample: Tensor) -> set[str]:
+    """Names the buffers that a forward pass never reads or only counts in, as steps do."""
+    read: set[int] = set()
+
+    def see(_: str, function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
+        read.update(map(id, tensors_in([args, list(kwargs.values())])))
+        return function(*args, **kwargs)
+
+    before = dict(module.named_buffers(remove_duplicate=False))
+    values = {name: buffer.clone() for name, buffer in before.items()}
+    with Interceptor(see):
+        module(sample.clone())
+    after = dict(module.named_buffers(remove_duplicate=False))
+    return {
+        name
+        for name, buffer in before.items()
+        if id(buffer) not in read or not torch.equal(values[name], after[name])
+    }
 
 
 @contextlib.contextmanager

@@ -52,7 +52,8 @@ class LastLayer(abc.ABC):
         if features.shape[1] != self.weight.shape[1]:
             return None
         logits = self.logits(features.detach())
-        if logits.numel() != scores.numel() or len(logits) != len(torch.atleast_1d(scores)):
+        is_by_image = len(logits) in (1, len(torch.atleast_1d(scores)))  # a squeeze may drop a 1
+        if logits.numel() != scores.numel() or not is_by_image:
             return None
         scores = scores.detach().reshape(logits.shape)
         misses = {name: (link(logits) - scores).abs().max() for name, link in LINKS.items()}

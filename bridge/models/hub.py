@@ -1,6 +1,7 @@
 """Loads models and image processors from Hugging Face."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,9 +28,34 @@ def from_hub(loader: Any, name: str | None, **options: Any) -> Any:
         logging.set_tqdm_hook(hook)
 
 
+def _as_function(processor: Any) -> Callable[[Image.Image], torch.Tensor]:
+    return lambda image: processor(images=image, return_tensors="pt")["pixel_values"][0]
+
+
 def image_processor(name: str) -> Callable[[Image.Image], torch.Tensor]:
     """Loads a model's image processor, as a function from a PIL image to a tensor."""
     from transformers import AutoImageProcessor
 
-    processor = from_hub(AutoImageProcessor, name)
-    return lambda image: processor(images=image, return_tensors="pt")["pixel_values"][0]
+    return _as_function(from_hub(AutoImageProcessor, name))
+
+
+def saved_processor(name: str) -> Callable[[Image.Image], torch.Tensor] | None:
+    """Loads a model's image processor, or returns `None` if its folder has none.
+
+    A Trainer's `checkpoint-500` may have left that in the folder above it.
+    """
+    if not (folder := Path(name)).is_dir():
+        return image_processor(name)
+    folders = [folder, folder.parent] if folder.name.startswith("checkpoint-") else [folder]
+    for searched in folders:
+        if any(searched.glob("*processor_config.json")):
+            return image_processor(str(searched))
+    return None
+
+
+def usual_processor(config: Any) -> Callable[[Image.Image], torch.Tensor] | None:
+    """Returns transformers' default image processor for an architecture, if it has one."""
+    from transformers import IMAGE_PROCESSOR_MAPPING
+
+    classes = IMAGE_PROCESSOR_MAPPING.get(type(config), None)
+    return _as_function(classes["torchvision"]()) if classes else None

@@ -63,6 +63,10 @@ def check_model(model: Any, checkpoint: str | None, choice: ModelChoice) -> None
     """Raises for what can be known to be wrong without loading anything."""
     if isinstance(model, str):
         check_source(model, CLASSIFIER_SOURCES, "timm:resnet18.a1_in1k")
+    if checkpoint is not None and Path(checkpoint, "config.json").is_file():
+        raise ValueError(
+            f"{checkpoint} is a whole model's folder. Give it as --model=hf:{checkpoint}."
+        )
     if checkpoint is not None and not Path(checkpoint).is_file():
         raise FileNotFoundError(f"There is no checkpoint file at {checkpoint}.")
     if choice.weights is not None and checkpoint is None:

@@ -40,7 +40,7 @@ def state_with_head(model: SplitModel, weight: np.ndarray, bias: np.ndarray) -> 
     wanted.weight, wanted.bias = wanted.weight.clone(), wanted.bias.clone()
     wanted.weight[model.rows], wanted.bias[model.rows] = torch.tensor(weight), torch.tensor(bias)
     _rewrite_head(state, model.head, wanted)
-    sample = model.sample.to(model.device)
+    sample = model.sample
     placed = {k: v.to(model.device) for k, v in state.items()}
     output = torch.func.functional_call(model.module, placed, sample.clone(), tie_weights=False)
     if not wanted.link(model.features(sample), by_key(output)[model.output_key]):

@@ -2,20 +2,22 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from bridge.assumptions import assume
 from bridge.checkpoints.weights import listed
 from bridge.models.affine import find_affine_head
 from bridge.models.catalog import build, class_aliases
-from bridge.models.execution import make_lenient, ordinary, place
+from bridge.models.execution import make_lenient, ordinary, place, random_state
 from bridge.models.hardware import device
 from bridge.models.heads import LastLayer, find_linear_head
-from bridge.models.inputs import IMAGENET, ModelInputs, Preprocess
+from bridge.models.inputs import YOURS, ModelInputs, Preprocess
 from bridge.models.names import ModelChoice, label_position
 from bridge.models.outputs import by_key, candidate_outputs
 from bridge.models.recipes import COMMON
@@ -30,19 +32,22 @@ def two_class(logits: Tensor) -> Tensor:
     return torch.cat([-logits, logits], dim=1) if logits.shape[1] == 1 else logits
 
 
-def _with_inputs(account: Account, inputs: ModelInputs) -> Account:
-    """Returns the account with the preprocessing's source, and other recipes to try, filled in."""
+def _with_inputs(account: Account, inputs: ModelInputs, preprocessing: Preprocessing) -> Account:
+    """Returns the account with what the preprocessing does, and other recipes to try, filled in."""
     return dataclasses.replace(
         account,
-        preprocessing=f"{inputs.source} ({inputs.recipe})" if inputs.recipe else inputs.source,
-        is_users_function=inputs.recipe is None,
-        is_blind_guess=inputs.source == IMAGENET,
+        preprocessing=f"{inputs.source} ({inputs.recipe or preprocessing.function})",
+        is_users_function=inputs.source == YOURS,
+        is_blind_guess=inputs.is_blind_guess,
         recipes=list(COMMON) if inputs.is_assumed else [],
     )
 
 
 class SplitModel:
-    """A private copy of a model whose output has been checked to be A·f + b."""
+    """A private copy of a model whose output has been checked to be A·f + b.
+
+    It takes inputs as `Preprocessing` gives them. `photos` are a few of the user's, to try it on.
+    """
 
     @ordinary(False)
     def __init__(
@@ -51,30 +56,60 @@ class SplitModel:
         checkpoint: str | None = None,
         preprocess: Preprocess | None = None,
         choice: ModelChoice = ModelChoice(),  # noqa: B008
+        photos: Sequence[Image.Image] = (),
     ):
-        built = build(model, checkpoint, preprocess, choice)
+        built = build(model, checkpoint, preprocess, choice, photos)
         assert built.inputs is not None
-        self.module = built.module
-        self.preprocessing = Preprocessing(built.inputs.function, built.inputs.recipe is None)
-        self.original, self.part, self.recipe = built.original, choice.weights, built.inputs.recipe
-        self.account, self._absent = _with_inputs(built.account, built.inputs), built.absent
-        self.sample = torch.from_numpy(self.preprocessing.sample)
+        self.module, self.inputs, self._absent = built.module, built.inputs, built.absent
+        self.original, self.part, self.device = built.original, choice.weights, device()
+        place(self.module, self.device)
+        self.module.register_forward_pre_hook(self._to_own_layout, prepend=True)
+        self._use(Preprocessing(self.inputs.function, self.inputs.source == YOURS, photos))
+        if self.inputs.source == YOURS:
+            self._give_grey_if_needed(photos)
+        self.account = _with_inputs(built.account, self.inputs, self.preprocessing)
         try:
-            self.head, self.sample_features, link = self._examine(choice.logits)
+            self.head, self._sample_features, link = self._examine(choice.logits)
         except ValueError:
             make_lenient(self.module)
-            self.head, self.sample_features, link = self._examine(choice.logits)
+            self.head, self._sample_features, link = self._examine(choice.logits)
         count = len(self.head.weight)
         self.aliases, self.rows = class_aliases(built.labels, max(count, 2)), slice(None)
         self.multi_label = count > 1 and (link == "sigmoid" or built.multi_label)
         if choice.label is not None:
             self._choose_label(label_position(choice.label, self.aliases[:count]))
-        self.device = device()
-        place(self.module, self.device)
         self._layout = self._fastest_layout()
         if self._absent:
             self.account.left_out["not in the file, and without effect"] = self._absent
             assume(f"The checkpoint lacks {listed(self._absent)}, which change no answer.")
+
+    def _use(self, preprocessing: Preprocessing) -> None:
+        self.preprocessing = preprocessing
+        self.sample = torch.from_numpy(preprocessing.sample).to(self.device)
+
+    def _to_own_layout(self, _: Any, given: tuple[Tensor]) -> Tensor:
+        """Lays a batch out as the preprocessing function does, which is what the model expects."""
+        batch = self.preprocessing.function.in_own_layout(given[0])
+        return batch if batch is given[0] else batch.contiguous()
+
+    def _runs(self) -> bool:
+        """Says whether the model takes the sample."""
+        with contextlib.suppress(Exception):
+            self.module(self.sample.clone())
+            return True
+        return False
+
+    def _give_grey_if_needed(self, photos: Sequence[Image.Image]) -> None:
+        """Gives the user's function greyscale pictures, if the model runs only on those.
+
+        A transform that was written for greyscale files has no step that makes them grey.
+        """
+        coloured = self.preprocessing
+        if coloured.function.mode == "RGB" and not self._runs():
+            with contextlib.suppress(ValueError):
+                self._use(Preprocessing(self.inputs.function, True, photos, grey=True))
+                if not self._runs():
+                    self._use(coloured)
 
     def _choose_label(self, row: int) -> None:
         """Keeps one label of a multi-label model, which makes it a model with a single logit."""
@@ -109,9 +144,9 @@ class SplitModel:
         A model may draw random numbers that seldom matter, or never do, so one that draws any is
         run more often.
         """
-        state = torch.get_rng_state()
+        state = random_state(self.device)
         first = by_key(self.module(self.sample.clone()))
-        draws = not torch.equal(state, torch.get_rng_state())
+        draws = not torch.equal(state, random_state(self.device))
         for _ in range(_REPEATS_IF_DRAWING if draws else _REPEATS):
             for key, again in by_key(self.module(self.sample.clone())).items():
                 if again.numel() and (again - first[key]).abs().max() > 1e-5 * again.abs().max():
@@ -164,12 +199,13 @@ class SplitModel:
             self._check_repeatable()
             head = self._find_head(wanted)
             features, scores = head.read(self._scores, self.sample.clone())
-            alone, _ = head.read(self._scores, self.sample[:1].clone())
+            alone, its_scores = head.read(self._scores, self.sample[:1].clone())
         except Exception as error:
             if isinstance(error, ValueError) and "The model" in str(error):
                 raise
+            shape = tuple(self.preprocessing.function.in_own_layout(self.sample).shape[1:])
             raise ValueError(
-                f"The model fails on one or two images of shape {tuple(self.sample.shape[1:])} "
+                f"The model fails on one or two images of shape {shape} "
                 f"({type(error).__name__}: {error}). It must take a batch of any size as its only "
                 "argument. If it expects another shape, pass its own preprocessing along with it."
             ) from error
@@ -179,6 +215,8 @@ class SplitModel:
                 "evaluation mode. Look for batch statistics that stay on, such as a batch norm "
                 "with track_running_stats=False."
             )
+        if not head.link(alone, its_scores):
+            raise ValueError("The model's output for a batch of one photo is not A·f + b.")
         return head, features, head.link(features, scores)
 
     def _fastest_layout(self) -> torch.memory_format:
@@ -190,7 +228,7 @@ class SplitModel:
             with contextlib.suppress(Exception):
                 sample = self.sample.clone(memory_format=torch.channels_last)
                 features, _ = self.head.read(self._scores, sample)
-                if (features - self.sample_features).abs().max() <= 1e-4 * features.abs().max():
+                if (features - self._sample_features).abs().max() <= 1e-4 * features.abs().max():
                     return torch.channels_last
         return torch.contiguous_format
 

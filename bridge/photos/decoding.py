@@ -9,7 +9,14 @@ from PIL import ExifTags, Image
 
 from bridge.assumptions import assume
 from bridge.photos.depth import EACH, Deep, Range
-from bridge.photos.scientific import needs_a_library, read_values
+from bridge.photos.scientific import (
+    colour_bits,
+    is_dicom,
+    is_tiff,
+    read_deep_colour,
+    read_dicom,
+    read_tiff,
+)
 from coe_jax.files import PathLike
 
 Source = PathLike | Image.Image | Deep
@@ -78,10 +85,14 @@ def _from_file(path: PathLike) -> Image.Image | Deep:
             if image.format != "TIFF":  # the TIFF in a raw file is only a preview
                 return _from_pillow(image)
         raise ValueError(f"{kind} is not supported; convert it to PNG")
-    if (values := read_values(path, MAX_PIXELS)) is not None:
-        return _from_pillow(Image.fromarray(values)) if values.dtype == np.uint8 else Deep(values)
+    if is_dicom(path) or is_tiff(path):
+        read = read_dicom(path) if is_dicom(path) else read_tiff(path, MAX_PIXELS)
+        return read if isinstance(read, Deep) else _from_pillow(read)
     with Image.open(path) as image:
-        if getattr(image, "is_animated", False) and image.format not in ("MPO", "TIFF"):
+        if (bits := colour_bits(image)) > 8:
+            _check_size(image)
+            return read_deep_colour(image, bits)
+        if getattr(image, "is_animated", False) and image.format != "MPO":
             assume(f"Of the animation {os.path.basename(path)}, only the first frame is read.")
         return _from_pillow(image)
 
@@ -120,14 +131,9 @@ def range_of(source: Source) -> Range | None:
     """
     if isinstance(source, str | os.PathLike):
         with contextlib.suppress(Exception), Image.open(source) as image:
-            if not (image.mode.startswith(("I", "F")) or needs_a_library(source)):
+            is_deep = image.mode.startswith(("I", "F")) or colour_bits(image) > 8
+            if not (is_deep or image.format == "TIFF"):
                 _check_size(image)
                 return None
     decoded = decode(source)
     return decoded.range() if isinstance(decoded, Deep) else None
-
-
-def sample_photos() -> list[Image.Image]:
-    """Returns two fixed, smooth pictures for trying a model out."""
-    noise = np.random.RandomState(0).randint(0, 256, (2, 9, 9, 3), dtype=np.uint8)
-    return [Image.fromarray(cells).resize((301, 263), Image.Resampling.BILINEAR) for cells in noise]

@@ -14,7 +14,7 @@ class Range(NamedTuple):
 
     low: float
     high: float
-    most: float  # the largest value of its type if that is uint16, and otherwise 0
+    most: float  # the largest value of its depth if that is unsigned and up to 16 bits, or else 0
 
 
 class Deep(NamedTuple):
@@ -24,21 +24,36 @@ class Deep(NamedTuple):
     """
 
     values: np.ndarray
+    white: int = 0  # the largest value of the depth that its file states, if it states one
+    opacity: np.ndarray | None = None  # from 0 to 1
+    missing: np.ndarray | None = None  # marks the pixels that hold its file's no-data value
 
     def range(self) -> Range:
-        """Returns the range of the finite values, or raises if there are none."""
-        finite = self.values[np.isfinite(self.values)]
+        """Returns the range of the finite values that are data, or raises if there are none."""
+        values = self.values if self.missing is None else self.values[~self.missing]
+        finite = values[np.isfinite(values)]
         if finite.size == 0:
-            raise ValueError("none of its values is finite")
-        most = 65535 if self.values.dtype == np.uint16 else 0
+            raise ValueError("none of its values is finite, and other than its no-data value")
+        most = self.white or (65535 if self.values.dtype == np.uint16 else 0)
         return Range(float(finite.min()), float(finite.max()), most)
 
     def picture(self, levels: str) -> Image.Image:
-        """Scales the values to an 8-bit RGB picture, between the black and white of `levels`."""
+        """Scales the values to an 8-bit RGB picture, between the black and white of `levels`.
+
+        Missing data is black, and what is transparent lies on white.
+        """
         extent = self.range()
         low, high = (min(extent.low, 0), extent.high) if levels == EACH else read_levels(levels)
-        shares = np.nan_to_num((self.values.astype(np.float32) - low) / (high - low or 1))
-        return Image.fromarray((255 * shares.clip(0, 1)).round().astype(np.uint8)).convert("RGB")
+        shares = np.nan_to_num((self.values.astype(np.float32) - low) / (high - low or 1)).clip(
+            0, 1
+        )
+        if self.missing is not None:
+            shares[self.missing] = 0
+        if self.opacity is not None:
+            shares = 1 - (1 - shares) * self.opacity.reshape(
+                self.opacity.shape + (1,) * (shares.ndim - 2)
+            )
+        return Image.fromarray((255 * shares).round().astype(np.uint8)).convert("RGB")
 
 
 def read_levels(text: str) -> tuple[float, float]:
@@ -68,11 +83,12 @@ def covers(levels: str, values: Range) -> bool:
 def possible_levels(ranges: Sequence[Range], as_typed: bool) -> list[str]:
     """Returns the levels that could suit a whole data set, the likeliest first.
 
-    For unsigned 16-bit photos, `as_typed` puts the type's whole range before that of the bits in
+    For unsigned photos, `as_typed` puts the whole range of their depth before that of the bits in
     use.
     """
     low, high = min(extent.low for extent in ranges), max(extent.high for extent in ranges)
-    most = min(extent.most for extent in ranges)
+    most = max(extent.most for extent in ranges) if all(extent.most for extent in ranges) else 0
+    most = most and max(most, high)  # a file may hold more than it states
     if most:  # X-rays often fill only 12 of their 16 bits
         filled = 2 ** max(int(high).bit_length(), 8) - 1
         options = [f"0:{white:.0f}" for white in ((most, filled) if as_typed else (filled, most))]

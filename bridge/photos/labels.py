@@ -82,5 +82,6 @@ def class_names(dataset: Any) -> dict[int, str]:
             numbers.append(read_label(transform(position)).number)
         except (LookupError, TypeError):  # a class that it does not return
             numbers.append(None)
-    pairs = zip(numbers, names, strict=True)
+    # torchvision's ImageNet lists each class's synonyms.
+    pairs = zip(numbers, (n[0] if isinstance(n, tuple | list) else n for n in names), strict=True)
     return {n: str(name) for n, name in pairs if n is not None and numbers.count(n) == 1}

@@ -61,6 +61,11 @@ def _walk(root: Path) -> Iterator[tuple[str, ...]]:
                 assume(f"{path.name} is a link that leads nowhere, and is left out.", path)
 
 
+def first_photos(folder: Path) -> Iterator[Path]:
+    """Yields the photos below a folder as they are found, for a caller that needs only a few."""
+    return (folder.joinpath(*parts) for parts in _walk(folder))
+
+
 def find_photos(path: PathLike) -> dict[str, Path]:
     """Returns every photo below `path` by its name within it, sorted. `path` may be one photo."""
     root = Path(absolute(path))

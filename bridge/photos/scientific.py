@@ -1,11 +1,21 @@
-"""Reads the files that Pillow would misread (DICOM, TIFF, 16-bit colour PNG) by other libraries."""
+"""Reads the files that Pillow would misread (TIFF, DICOM, deep colour) by other libraries."""
+
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from bridge.errors import require_bridge
+from bridge.photos.depth import Deep
 from coe_jax.files import PathLike
 
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_NO_DATA = "GDAL_NODATA"
+# Pillow's modes for a TIFF's colour spaces, by tifffile's names, and their numbers of bands.
+_SPACES = {"MINISBLACK": ("L", 1), "MINISWHITE": ("L", 1), "PALETTE": ("P", 1), "RGB": ("RGB", 3)}
+_SPACES |= {"SEPARATED": ("CMYK", 4), "YCBCR": ("YCbCr", 3), "CIELAB": ("LAB", 3)}
+_JPEG_2000_SIZES = b"\xff\x4f\xff\x51"  # the start of the segment that states the precision
 
 
 def _start(path: PathLike) -> bytes:
@@ -18,6 +28,18 @@ def is_dicom(path: PathLike) -> bool:
     return _start(path)[128:] == b"DICM"
 
 
+def is_tiff(path: PathLike) -> bool:
+    return _start(path).startswith(_TIFF) and not is_dicom(path)
+
+
+def upright(values: np.ndarray, orientation: int) -> np.ndarray:
+    """Turns pixels upright by the orientation that TIFF and Exif number from 1 to 8."""
+    if orientation in (5, 6, 7, 8):
+        values = values.swapaxes(0, 1)
+    values = values[::-1] if orientation in (3, 4, 7, 8) else values
+    return np.ascontiguousarray(values[:, ::-1] if orientation in (2, 3, 6, 7) else values)
+
+
 def _inverted(values: np.ndarray, bits: int) -> np.ndarray:
     """Inverts values of this many bits in which lower is brighter, so that higher is brighter."""
     if values.dtype.kind == "f":
@@ -25,43 +47,74 @@ def _inverted(values: np.ndarray, bits: int) -> np.ndarray:
     return ~values if values.dtype.kind == "i" else (2**bits - 1 - values).astype(values.dtype)
 
 
-def _tiff(path: PathLike, max_pixels: int) -> np.ndarray | None:
-    """Reads a TIFF of more than 8 bits, and returns `None` for one that Pillow can read.
+def _picture(values: np.ndarray, bits: int, alpha: np.ndarray | None = None) -> Image.Image | Deep:
+    """Makes a picture of grey or RGB values, (rows, columns, bands), and their opacity."""
+    values = values[..., 0] if values.shape[2] == 1 else values
+    white = 2**bits - 1 if values.dtype.kind == "u" else 0
+    if bits > 8 or not white:
+        opacity = None if alpha is None else alpha.astype(np.float32) / (white or 1)
+        return Deep(values, white if bits <= 16 else 0, opacity)
+    picture = Image.fromarray((values * (255 / white)).round().astype(np.uint8))
+    if alpha is not None:
+        picture.putalpha(Image.fromarray((alpha * (255 / white)).round().astype(np.uint8)))
+    return picture
 
-    It raises for a stack of planes, or for bands that are not one grey or three colours.
-    """
-    require_bridge("tifffile", "imagecodecs")
+
+def _tiff_bands(file: Any, max_pixels: int) -> np.ndarray:
+    """Reads a TIFF's one plane upright, as (rows, columns, bands). It raises for a stack."""
+    series, *others = file.series
+    sizes = dict(zip(series.axes, series.shape, strict=True))
+    height, width, bands = sizes.get("Y", 1), sizes.get("X", 1), sizes.get("S", 1)
+    planes = series.size // (height * width * bands) + sum(s.size >= series.size for s in others)
+    if planes > 1:
+        raise ValueError(f"it is a stack of {planes} planes; save the one that the model sees")
+    if height * width > max_pixels:
+        raise ValueError(f"it is over the limit of {max_pixels:,} pixels")
+    values = series.asarray()
+    values = np.moveaxis(values, series.axes.index("S"), -1) if "S" in sizes else values
+    values = values.reshape(height, width, bands)
+    values = values.astype(np.uint8) if values.dtype == bool else values
+    return upright(values, series.keyframe.tags.valueof("Orientation", 1))
+
+
+def read_tiff(path: PathLike, max_pixels: int) -> Image.Image | Deep:
+    """Reads a TIFF, with the depth, orientation, transparency and no-data value that it states."""
+    require_bridge("tifffile", "imagecodecs", extra="photos")
     import tifffile
 
     with tifffile.TiffFile(path) as file:
-        series, *others = file.series
-        page, kinds = series.keyframe, tifffile.PHOTOMETRIC
-        sizes = dict(zip(series.axes, series.shape, strict=True))
-        planes = series.size // (sizes["Y"] * sizes["X"] * sizes.get("S", 1))
-        if (planes := planes + sum(other.size >= series.size for other in others)) > 1:
-            raise ValueError(f"it is a stack of {planes} planes; save the one that the model sees")
-        is_colour, bands = page.photometric == kinds.RGB, sizes.get("S", 1)
-        is_grey = page.photometric in (kinds.MINISBLACK, kinds.MINISWHITE)
-        alphas = sum(extra != tifffile.EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples)
-        is_deep = series.dtype not in (np.uint8, bool)
-        counted_bands = bands if is_deep else bands - alphas  # Pillow handles 8-bit transparency
-        if (is_colour or is_grey) and counted_bands != (3 if is_colour else 1):
-            raise ValueError(f"it has {bands} bands; save the one or three that the model sees")
-        if not is_deep:
-            return None
-        if not (is_colour or is_grey) or page.tags.valueof("Orientation", 1) != 1:
-            raise ValueError("it has over 8 bits, and is not upright grey or RGB")
-        if sizes["Y"] * sizes["X"] > max_pixels:
-            raise ValueError(f"it is over the limit of {max_pixels:,} pixels")
-        values = series.asarray()
-        values = np.moveaxis(values, series.axes.index("S"), -1) if is_colour else values
-        height, width = sizes["Y"], sizes["X"]
-        values = values.reshape((height, width, 3) if is_colour else (height, width))
-    is_negative = page.photometric == kinds.MINISWHITE
-    return _inverted(values, page.bitspersample) if is_negative else values
+        values, page = _tiff_bands(file, max_pixels), file.series[0].keyframe
+        no_data, palette = page.tags.valueof(_NO_DATA), np.asarray(page.colormap)
+    space, bits = tifffile.PHOTOMETRIC(page.photometric).name, page.bitspersample
+    if space == "YCBCR" and "JPEG" in tifffile.COMPRESSION(page.compression).name:
+        space = "RGB"  # the decoder has converted it
+    alpha, kinds = None, tifffile.EXTRASAMPLE
+    if page.extrasamples and page.extrasamples[-1] != kinds.UNSPECIFIED:
+        values, alpha = values[..., :-1], values[..., -1]
+        if page.extrasamples[-1] == kinds.ASSOCALPHA and values.dtype.kind == "u":
+            opacity = np.maximum(alpha, 1)[..., None] / (2**bits - 1)
+            values = np.minimum(values / opacity, 2**bits - 1).round().astype(values.dtype)
+    if space == "MINISBLACK" and values.shape[2] == 3:  # as GDAL marks three bands
+        space = "RGB"
+    if space not in _SPACES:
+        raise ValueError(f"its colours are stored as {space}; save it as RGB")
+    mode, bands = _SPACES[space]
+    if values.shape[2] != bands:
+        raise ValueError(
+            f"it has {values.shape[2]} bands; save the one or three that the model sees"
+        )
+    if mode == "P":
+        colours = palette.T >> 8 if palette.max() > 255 else palette.T
+        return _picture(colours.astype(np.uint8)[values[..., 0]], 8, alpha)
+    if mode not in ("L", "RGB"):
+        upper = (values >> (bits - 8)).astype(np.uint8)
+        return Image.frombytes(mode, upper.shape[1::-1], upper.tobytes())
+    missing = None if no_data is None else (values == values.dtype.type(float(no_data))).all(axis=2)
+    picture = _picture(_inverted(values, bits) if space == "MINISWHITE" else values, bits, alpha)
+    return picture._replace(missing=missing) if isinstance(picture, Deep) else picture
 
 
-def _dicom(path: PathLike) -> np.ndarray:
+def read_dicom(path: PathLike) -> Image.Image | Deep:
     """Reads a one-frame DICOM file, with its palette or rescaling applied. Higher is brighter."""
     try:
         import pydicom
@@ -72,37 +125,53 @@ def _dicom(path: PathLike) -> np.ndarray:
         raise ValueError(f"it has {file.NumberOfFrames} frames; save the one that the model sees")
     values = file.pixel_array
     if file.PhotometricInterpretation == "PALETTE COLOR":
-        return pydicom.pixels.apply_color_lut(values, file)
+        colours = pydicom.pixels.apply_color_lut(values, file)
+        return _picture(colours[..., :3], 8 * colours.itemsize)
     if file.PhotometricInterpretation == "MONOCHROME1":
         values = _inverted(values, file.BitsStored)
     rescaled = pydicom.pixels.apply_modality_lut(values, file)
-    return values if np.array_equal(rescaled, values) else rescaled.astype(np.float32)
+    if not np.array_equal(rescaled, values):
+        return Deep(rescaled.astype(np.float32))
+    return _picture(np.atleast_3d(values), file.BitsStored)
 
 
-def _is_deep_colour_png(start: bytes) -> bool:
-    """Says whether a file's first bytes are those of a 16-bit RGB PNG."""
-    return start.startswith(b"\x89PNG") and start[24:26] == b"\x10\x02"
+def colour_bits(image: Any) -> int:
+    """Returns the depth that an opened file states, if Pillow would cut it to 8 bits; else 8."""
+    if image.mode not in ("RGB", "RGBA", "LA"):
+        return 8
+    if image.format == "JPEG2000":
+        content = Path(image.filename).read_bytes()
+        return max(content[content.index(_JPEG_2000_SIZES) + 42] % 128 + 1, 8)
+    if image.format == "PPM" and image.tile[0].codec_name == "ppm":
+        return max(image.tile[0].args[1].bit_length(), 8)
+    return 16 if image.format == "PNG" and "16" in image.tile[0].args else 8
 
 
-def needs_a_library(path: PathLike) -> bool:
-    """Says whether a file is of a kind that Pillow may misread: DICOM, TIFF or 16-bit RGB PNG."""
-    start = _start(path)
-    return start[128:] == b"DICM" or start.startswith(_TIFF) or _is_deep_colour_png(start)
-
-
-def read_values(path: PathLike, max_pixels: int) -> np.ndarray | None:
-    """Returns a file's pixel values, or `None` if Pillow reads the file correctly."""
-    start = _start(path)
-    if start[128:] == b"DICM":
-        return _dicom(path)
-    if start.startswith(_TIFF):
-        return _tiff(path, max_pixels)
-    if not _is_deep_colour_png(start):
-        return None
-    require_bridge("imagecodecs")
+def read_deep_colour(image: Any, bits: int) -> Image.Image | Deep:
+    """Reads the file of a picture that Pillow has opened, with all of its `colour_bits`."""
+    require_bridge("imagecodecs", extra="photos")
     import imagecodecs
 
-    if int.from_bytes(start[16:20]) * int.from_bytes(start[20:24]) > max_pixels:
-        raise ValueError(f"it is over the limit of {max_pixels:,} pixels")
-    with open(path, "rb") as file:  # Pillow would keep only the upper byte
-        return imagecodecs.png_decode(file.read())[..., :3]
+    if image.format == "PPM":  # after its header come the bare values
+        count, start = 3 * image.width * image.height, image.tile[0].offset
+        values = np.fromfile(image.filename, ">u2", count, offset=start).astype(np.uint16)
+        return _picture(values.reshape(image.height, image.width, 3), bits)
+    codec = "png" if image.format == "PNG" else "jpeg2k"
+    values = imagecodecs.imread(Path(image.filename).read_bytes(), codec)
+    if values.shape[2] in (2, 4):
+        return _picture(values[..., :-1], bits, values[..., -1])
+    return _picture(values, bits)
+
+
+def was_misread(path: PathLike) -> bool:
+    """Says whether releases up to e1f7524 could read wrong pixels from a file."""
+    if is_dicom(path):
+        return False
+    if not is_tiff(path):
+        with Image.open(path) as image:
+            return colour_bits(image) > 8 and image.tile[0].args != "RGB;16B"
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        tags = file.series[0].keyframe.tags
+        return tags.valueof("Orientation", 1) != 1 or _NO_DATA in tags

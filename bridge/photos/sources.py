@@ -1,5 +1,6 @@
 """Turns photos, in every form that people hold them in, into one stream of items."""
 
+import contextlib
 import io
 import itertools
 import os
@@ -12,6 +13,8 @@ from PIL import Image
 
 from bridge.assumptions import assume
 from bridge.photos.arrays import Scale, as_array, find_scale, scaled
+from bridge.photos.charts import patterns
+from bridge.photos.decoding import UnreadableImageError, open_photo
 from bridge.photos.labels import LABEL_KEYS, Label, class_names, label_column, read_label
 from bridge.photos.listing import find_photos
 from bridge.photos.preprocessing import Preprocessing
@@ -22,7 +25,19 @@ from coe_jax.files import absolute
 # without labels; or a Hugging Face dataset.
 Images = Any
 
-_PICTURE_KEYS = ("image", "img", "pixel_values", "images", "path", "file", "jpg", "png", "x")
+_PICTURE_KEYS: tuple[str, ...] = (
+    "image",
+    "img",
+    "pixel_values",
+    "images",
+    "path",
+    "file",
+    "jpg",
+    "png",
+    "x",
+)
+_PICTURE_KEYS += ("file_name", "filename", "filepath", "file_path", "image_path", "img_path")
+TRIAL_PHOTOS = 5
 _DECIDING = 256  # items whose arrays decide the scale of all
 
 
@@ -115,6 +130,18 @@ def _from_dataset(dataset: Any) -> Iterator[Item]:
             yield item._replace(label=item.label.named_by(names))
 
 
+def is_data_frame(value: Any) -> bool:
+    """Says whether a value is a table of pandas', which would iterate over its columns' names."""
+    return hasattr(value, "columns") and hasattr(value, "to_dict")
+
+
+def _from_data_frame(frame: Any) -> Iterator[Item]:
+    """Yields an item for each row of a DataFrame, whose columns are named as a mapping's keys."""
+    rows = [{str(k).lower(): value for k, value in row.items()} for row in frame.to_dict("records")]
+    for row, item in zip(rows, _from_dataset(rows), strict=True):
+        yield item._replace(split=row["split"] if isinstance(row.get("split"), str) else None)
+
+
 def is_splits(images: Images) -> bool:
     """Says whether `images` maps the names of splits, such as "train", to their photos."""
     return isinstance(images, Mapping) and not set(images) & set(_PICTURE_KEYS)
@@ -130,6 +157,10 @@ def items(images: Images) -> Iterator[Item]:
     elif is_splits(images):
         for split, part in images.items():
             yield from (item._replace(split=str(split)) for item in items(part))
+    elif is_data_frame(images):
+        yield from _from_data_frame(images)
+    elif hasattr(images, "to_list"):  # one of its columns
+        yield from _from_dataset(images.to_list())
     elif _is_array(images) or isinstance(images, Mapping | Image.Image):
         yield from _from_entry(images)
     elif isinstance(images, Iterable) or hasattr(images, "__len__"):
@@ -138,12 +169,27 @@ def items(images: Images) -> Iterator[Item]:
         raise ValueError(f"Images cannot be read from {type(images).__name__}.")
 
 
-def peeked(stream: Iterator[Item]) -> Iterator[Item]:
-    """Returns the same items, reading the first now to report bad input before any model loads."""
-    first = next(stream, None)
-    if first is None:
+def peeked(stream: Iterator[Item]) -> tuple[list[Item], Iterator[Item]]:
+    """Returns the first few items, and all of them. Bad input shows before any model loads."""
+    first = list(itertools.islice(stream, TRIAL_PHOTOS))
+    if not first:
         raise ValueError("No images were given.")
-    return itertools.chain([first], stream)
+    return first, itertools.chain(first, stream)
+
+
+def trial_photos(sources: Iterable[Any]) -> list[Image.Image]:
+    """Opens some items' pictures, to try a model on. Unreadable ones are reported elsewhere.
+
+    What an array's values mean may depend on the model, so a pattern of its size stands for it.
+    """
+    photos = []
+    for source in sources:
+        if isinstance(source, np.ndarray):
+            photos.append(patterns((source.shape[1], source.shape[0]))[0])
+        else:
+            with contextlib.suppress(UnreadableImageError):
+                photos.append(open_photo(source))
+    return photos
 
 
 def on_one_scale(

@@ -40,6 +40,27 @@ def _by_own_rule(module: nn.Module, inputs: Tensor, outputs: Tensor) -> Tensor:
     return rules.pass_through(inputs, outputs)
 
 
+def _own_gradient(node: Any) -> type | None:
+    """Returns the user's `autograd.Function` behind a node of the graph, if there is one."""
+    function = getattr(node, "_forward_cls", None)
+    return None if function is rules.Regraded else function
+
+
+def _is_custom_activation(module: nn.Module, inputs: Any, outputs: Any) -> bool:
+    """Says whether a module has just applied an elementwise function with a gradient of its own.
+
+    It is elementwise if moving its input's values moves its output's values alike.
+    """
+    if not (isinstance(outputs, Tensor) and _own_gradient(outputs.grad_fn)):
+        return False
+    if len(inputs) != 1 or inputs[0].shape != outputs.shape or [*module.children()]:
+        return False
+    given, result = inputs[0].data.flatten(), outputs.data.flatten()  # which no rule looks at
+    order = torch.randperm(len(given), generator=torch.Generator().manual_seed(0))
+    moved = module.forward(given[order].view(outputs.shape))
+    return torch.allclose(moved.flatten(), result[order], atol=1e-6)
+
+
 class Operations:
     """Applies the rules to one forward pass, after which value × gradient is relevance.
 
@@ -69,8 +90,10 @@ class Operations:
             return inputs[0].detach().clone(), *inputs[1:]
         return None
 
-    def _leave(self, module: nn.Module, _: Any, outputs: Any) -> Any:
+    def _leave(self, module: nn.Module, inputs: Any, outputs: Any) -> Any:
         """Notes that a module ends, and applies its own rule if it has one."""
+        if self._opaque is None and _is_custom_activation(module, inputs, outputs):
+            self._opaque = module, inputs[0]
         if self._opaque is not None and self._opaque[0] is module:
             with recording():
                 outputs = _by_own_rule(*self._opaque, outputs)
@@ -142,7 +165,6 @@ def check_graph(model: nn.Module, score: Tensor) -> None:
         node = waiting.pop()
         if node is not None and node not in seen:
             seen.add(node)
-            function = getattr(node, "_forward_cls", rules.Regraded)
-            if function is not rules.Regraded:
+            if function := _own_gradient(node):
                 raise UnsupportedArchitectureError(f"it uses {function.__name__}'s own gradient")
             waiting += [following for following, _ in node.next_functions]

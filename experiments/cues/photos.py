@@ -113,7 +113,7 @@ class Photos:
         """Preprocesses an edited copy of a photo's `original` into what the model would see."""
         preprocessing = self._models.classifier.loaded.preprocessing
         picture.info = self.original(key).info
-        return preprocessing.view(preprocessing(picture))
+        return preprocessing.view_of(picture)
 
     def _outlined(self, key: str) -> np.ndarray | None:
         """Gives the subject's mask in the uncropped view, if the user has outlined it."""

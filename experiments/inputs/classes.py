@@ -30,6 +30,11 @@ def _aliases(name: str) -> list[str]:
     return [*listed[2].split(", "), listed[1]] if listed else [name]
 
 
+def with_unused(names: Sequence[str], outputs: int) -> list[str]:
+    """Returns a name for each of a head's outputs, of which only the first were trained."""
+    return [*names, *(f"unused output {output}" for output in range(len(names), outputs))]
+
+
 @dataclasses.dataclass(frozen=True)
 class Classes:
     """The classes of a model in output order, each with all the names that it goes by."""
@@ -66,6 +71,10 @@ class Classes:
         """Returns the same outputs under the user's names. WordNet ids still match."""
         if len(names) != len(self):
             advice = "To explain only some classes, use classes."
+            if len(names) < len(self):
+                advice += (
+                    " If its other outputs are unused, labelled photos (--images) will show it."
+                )
             if len(names) == len(self) + 1:
                 advice = f"If the first, {names[0]!r}, is a header, make it 'class'."
             raise ValueError(

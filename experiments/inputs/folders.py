@@ -1,17 +1,19 @@
 """Lists the photos of a folder or a table, which may be flat, by class, or split for testing."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bridge.assumptions import assume
 from bridge.photos.labels import Label
+from bridge.photos.listing import first_photos
 from bridge.photos.sources import Item, items
 from coe_jax.files import PathLike, absolute
 
 from ..workdir.owner import is_our_picture
 from .manifests import is_table, read_manifest
+from .tables_beside import with_labels_beside
 
 _SPLIT = re.compile(
     r"(?:.*[ _.-])?(?:(?P<train>train|training|trn)|(?P<test>test|testing)"
@@ -137,10 +139,27 @@ def _items(path: PathLike) -> list[Item]:
     return images
 
 
+def _with_tables_labels(
+    root: Path, groups: dict[str | None, list[Photo]]
+) -> dict[str | None, list[Photo]]:
+    """Gives a folder's photos the labels and splits of the tables that lie beside them, if any."""
+    folders = {photo.path: photo.folder for photos in groups.values() for photo in photos}
+    if not (root.is_dir() and (rows := with_labels_beside(root, folders))):
+        return groups
+    labelled: dict[str | None, list[Photo]] = {}
+    for split, photos in groups.items():
+        for photo in photos:
+            row = rows.get(photo.path, Item(photo.path))
+            check_label(row.label, photo.name)
+            relabelled = Photo(photo.path, photo.name, *row.label[:3])
+            labelled.setdefault(split or row.split, []).append(relabelled)
+    return labelled
+
+
 def _by_split(path: PathLike, listed: Sequence[Item]) -> dict[str | None, list[Photo]]:
     """Groups the images of a folder or a table by split, under `None` where they have none."""
     if not is_table(path):
-        return _in_folders(listed)
+        return _with_tables_labels(Path(absolute(path)), _in_folders(listed))
     if not any(item.picture.exists() for item in listed):
         raise FileNotFoundError(
             f"None of the photos in {path} exists, such as {listed[0].picture}. A path there is "
@@ -152,6 +171,13 @@ def _by_split(path: PathLike, listed: Sequence[Item]) -> dict[str | None, list[P
         photo = Photo(item.picture, item.name or "", *item.label[:3])
         groups.setdefault(item.split, []).append(photo)
     return groups
+
+
+def some_photos(path: PathLike) -> Iterator[Path]:
+    """Yields the photos of a folder or a table as they are found, for a caller that needs a few."""
+    if Path(path).is_dir():
+        return (photo for photo in first_photos(Path(path)) if not is_our_picture(photo))
+    return (item.picture for item in _items(path))
 
 
 def list_photos(path: PathLike) -> list[Photo]:

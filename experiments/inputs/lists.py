@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bridge.assumptions import assume
+from bridge.photos.sources import is_data_frame
 from bridge.progress import logger
 from coe_jax.files import PathLike, absolute
 
@@ -114,7 +115,7 @@ def _from_headerless(
     rows = split_rows(path, text, "\t" if "\t" in text else max(",;", key=text.count))
     if all(len(row.cells) == 1 for row in rows):
         cells = [row.cells[0] for row in rows]
-        listed = _without_heading(cells, (*columns, *_ANY_HEADING))
+        listed = _without_heading(path, text, cells, (*columns, *_ANY_HEADING))
         if cells[:1] == ["0"] and not any(map(str.isdecimal, cells[1:])):  # pandas' default header
             return cells[1:]
         # A header among class names shows when they are counted against the model's outputs.
@@ -166,12 +167,31 @@ def _from_table(path: PathLike, text: str, columns: Collection[str], ordered: bo
     return _in_order(path, [row.cells[numbers[0]] for row in rows], names)
 
 
-def _without_heading(lines: list[str], columns: Collection[str]) -> list[str]:
-    """Drops a header among the first four lines, with the title above it and any repeats of it."""
+def _stands_out(header: str, text: str, below: list[str]) -> bool:
+    """Says whether a line is set apart as a header: by a blank line, a colon or its capital."""
+    after_blank = re.search(rf"\n[\s,;]*\n\s*\"?{re.escape(header)}\b", text)
+    has_only_capital = header[0].isupper() and not any(name[0].isupper() for name in below[:1])
+    return bool(after_blank) or header.endswith(":") or has_only_capital
+
+
+def _without_heading(
+    path: PathLike, text: str, lines: list[str], columns: Collection[str]
+) -> list[str]:
+    """Drops a header among the first four lines, with the title above it and any repeats of it.
+
+    Below the first line, a header must stand out from the names, since it could be one of them.
+    """
     for position, line in enumerate(lines[:4]):
         # Under a title only the first two of `columns` count, since the others could be names.
-        if name_key(line.rstrip(":")) in list(columns)[: 2 if position else None]:
-            return [name for name in lines[position + 1 :] if name != line]
+        if name_key(line.rstrip(":")) not in list(columns)[: 2 if position else None]:
+            continue
+        file, below = Path(path).name, lines[position + 1 :]
+        if position and not _stands_out(line, text, below):
+            assume(f"In {file}, {line!r} is taken as a name. If it is a header, put it first.")
+            break
+        if position:
+            assume(f"In {file}, {lines[0]!r} is taken as a title above the header {line!r}.")
+        return [name for name in below if name != line]
     return lines
 
 
@@ -197,7 +217,7 @@ def _from_lines(path: PathLike, text: str, columns: Collection[str], ordered: bo
     """Reads one name a line, without Markdown headings, a header, bullets or numbering."""
     lines = [line for line in map(tidy, text.split("\n")) if line]
     lines = [line for line in lines if not re.match(r"#+ |-{3,}$", line)]
-    lines = _without_heading(lines, columns)
+    lines = _without_heading(path, text, lines, columns)
     if all(re.match(r"[-*•] ", line) for line in lines):
         lines = [line[2:] for line in lines]
     return _without_numbers(path, lines, ordered)
@@ -217,6 +237,20 @@ def _from_file(path: PathLike, columns: Collection[str], ordered: bool) -> list[
     return _from_lines(path, text, columns, ordered)
 
 
+def _from_data_frame(frame: Any, columns: Collection[str], ordered: bool) -> list[Any]:
+    """Reads the names in a DataFrame's only column, or in the one that is headed as names are."""
+    rows = [{str(key): value for key, value in row.items()} for row in frame.to_dict("records")]
+    if len(frame.columns) == 1 or not rows:
+        return [value for row in rows for value in row.values()]
+    names = _from_records("The DataFrame", rows, columns, ordered)
+    if names is rows:
+        raise ValueError(
+            f"The DataFrame has several columns, and none is headed {next(iter(columns))!r}. Give "
+            "the one that holds the names."
+        )
+    return names
+
+
 def _check_count(where: str, names: Sequence[Any]) -> None:
     """Refuses far too many names, before the slow work on each of them.
 
@@ -234,6 +268,8 @@ def read_names(source: Names, columns: Collection[str], ordered: bool = True) ->
     """
     if isinstance(source, str | os.PathLike):
         where, names = str(source), _from_file(source, columns, ordered)
+    elif is_data_frame(source):
+        where, names = "The DataFrame", _from_data_frame(source, columns, ordered)
     else:
         where, names = "The list", list(source)
     _check_count(where, names)

@@ -1,5 +1,6 @@
 """Stores photos that are held in memory as files and a table, which later commands can find."""
 
+import functools
 import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -64,12 +65,16 @@ def _rows(
         yield [str(path), name, label.name, number, item.split]
 
 
-def as_table(images: Images, owner: Owner, preprocessing: Callable[[], Preprocessing]) -> Path:
+def as_table(
+    images: Images, owner: Owner, preprocessing: Callable[[list[Any]], Preprocessing]
+) -> Path:
     """Writes a table of the images into the work folder, and returns its path.
 
-    Images that have no file are stored beside it. `preprocessing` is called only to read arrays.
+    Images that have no file are stored beside it. `preprocessing` is called only to read arrays,
+    with the first few pictures.
     """
-    items = peeked(with_files(images, is_our_picture))
-    if not (rows := list(_rows(items, owner, preprocessing))):
+    first, items = peeked(with_files(images, is_our_picture))
+    of_these = functools.cache(lambda: preprocessing([item.picture for item in first]))
+    if not (rows := list(_rows(items, owner, of_these))):
         raise ValueError("None of the images can be read.")
     return owner.write(f"photos/{digest(rows)[:16]}.csv", csv_bytes([PHOTO_COLUMNS, *rows]))

@@ -12,13 +12,17 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import charset_normalizer
+import chardet
 
+from bridge.assumptions import note
 from coe_jax.files import PathLike
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 10
 _MAX_BYTES = 256 << 20
+# What editors and spreadsheets save in. Rarer encodings would only misread short lists.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le"]
+_ENCODINGS += ["cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949"]
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".docx")
 _FENCE = re.compile(r"^ *(```|~~~)\w* *$", re.MULTILINE)  # around what a chat model wrote
 _GROUPED = re.compile(r"[-−+]?[1-9]\d{0,2}(,\d{3})")  # 1,200 is 1200 or 1.2
@@ -42,20 +46,34 @@ def name_key(text: str) -> str:
     return tidy(re.sub(r"(?<=\w)[_+-](?=\w)", " ", text.replace("’", "'"))).casefold()
 
 
+def _encoding(content: bytes) -> str | None:
+    """Names the encoding that some bytes seem to have, or returns `None` if they are no text."""
+    return chardet.detect(content, max_bytes=_MAX_BYTES, include_encodings=_ENCODINGS)["encoding"]
+
+
+def _note(file: Path, encoding: str | None) -> str | None:
+    """Words the note that a file is not in UTF-8, or returns `None` if it is."""
+    if encoding is None or encoding.lower() in ("ascii", "utf-8", "utf-8-sig"):
+        return None
+    return f"{file.name} is read as {encoding}. If its letters come out wrong, save it as UTF-8."
+
+
+def encoding_note(path: PathLike) -> str | None:
+    """Returns a sentence that names a text file's encoding, unless that is UTF-8."""
+    return _note(Path(path), _encoding(Path(path).read_bytes()))
+
+
 def read_text(path: PathLike) -> str:
-    """Reads a file in UTF-8, UTF-16 or Windows-1252, with uniform line ends and no code fences."""
+    """Reads a text file, with uniform line ends and no code fences."""
     file = Path(path).expanduser()
     if file.suffix.lower() in _WORKBOOKS:
         raise ValueError(f"{path} is an {file.suffix} document, not text. Save it as CSV.")
     if file.stat().st_size > _MAX_BYTES:
         raise ValueError(f"{path} is over the limit of {_MAX_BYTES >> 20} MB for a text file.")
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    matches = charset_normalizer.from_path(file, cp_isolation=encodings, threshold=1)
-    best = min(matches, key=lambda match: encodings.index(match.encoding), default=None)
-    if best is None or "\0" in str(best):
-        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    text = io.StringIO(str(best), newline=None).read().removeprefix("\ufeff")
-    return _FENCE.sub("", text)
+    if (encoding := _encoding(file.read_bytes())) is None:
+        raise ValueError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    note(filter(None, [_note(file, encoding)]))
+    return _FENCE.sub("", file.read_text(encoding))
 
 
 def read_json(path: PathLike) -> Any:

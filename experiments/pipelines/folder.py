@@ -60,7 +60,7 @@ class WorkFolder:
         check_levels(given.levels)
         self.cache = Cache(self.path)
         self.owner, self._on_change = self.cache.owner, on_change
-        self._loader = ModelLoader(
+        self.loader = ModelLoader(
             self.cache, given.model, given.preprocess_function, given.batch_size
         )
         self._first_release: upgrade.FirstRelease | None = None
@@ -81,14 +81,14 @@ class WorkFolder:
         if version > 1:
             return remembered
         if self._first_release is None:
-            self._first_release = upgrade.first_release(self._loader, remembered)
+            self._first_release = upgrade.first_release(self.loader, remembered)
         return self._first_release.remembered
 
     def open_model(self, settings: ModelSettings) -> OpenModel:
         """Opens a model lazily, and tells it the remembered folders in which to look for photos."""
         remembered = self.remembered()
         known_photos = {remembered.images, remembered.probe_images}
-        return OpenModel.open(self._loader, settings, sorted(filter(None, known_photos)))
+        return OpenModel.open(self.loader, settings, sorted(filter(None, known_photos)))
 
     def _store(self, settings: Remembered | None, digests: Mapping[str, str]) -> bool:
         """Writes `run.json`, and says whether the digest of a known input has changed.

@@ -3,15 +3,19 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from PIL import Image
 
 from bridge.assumptions import assume, note, noting
 from bridge.models.names import ModelChoice, local_path
 from bridge.photos.depth import Range, covers, possible_levels
+from bridge.photos.sources import TRIAL_PHOTOS, trial_photos
 
-from ..inputs.classes import Classes
+from ..inputs.classes import Classes, with_unused
 from ..inputs.dataset import PhotoSet
 from ..inputs.folders import Photo, list_photos, paths_of
 from ..inputs.labels import Reading, given_labels, with_plain_numbers
@@ -37,9 +41,19 @@ class ModelLoader:
     def __init__(self, cache: Cache, model: Any, preprocess: Any, batch_size: int | None):
         self.cache, self.batch_size = cache, batch_size
         self._model, self._preprocess = model, preprocess
+        self._trial_sources: Callable[[], Iterable[Any]] = list
         # Two are kept: the classifier as it was given, and with settings inferred from its photos.
         self._classifier = functools.lru_cache(2)(self._new_classifier)
         self._encoder = functools.lru_cache(1)(self._new_encoder)
+
+    def try_on(self, sources: Callable[[], Iterable[Any]]) -> None:
+        """Sets the photos on which a classifier is tried if it loads, as paths or pictures."""
+        self._trial_sources = sources
+
+    def _trial_photos(self) -> list[Image.Image]:
+        with contextlib.suppress(OSError, ValueError), noting():  # whoever reads them reports that
+            return trial_photos(itertools.islice(self._trial_sources(), TRIAL_PHOTOS))
+        return []
 
     def has_model(self, settings: ModelSettings) -> bool:
         """Says whether there is a classifier, named in the settings or given as an object."""
@@ -54,7 +68,8 @@ class ModelLoader:
         self, name: str | None, checkpoint: str | None, choice: ModelChoice, _contents: str
     ) -> LazyClassifier:
         """Builds a lazy classifier. `_contents` only serves as part of the LRU cache's key."""
-        return LazyClassifier(self.cache, name or self._model, checkpoint, self._preprocess, choice)
+        given = name or self._model, checkpoint, self._preprocess, choice
+        return LazyClassifier(self.cache, *given, self._trial_photos)
 
     def classifier(self, settings: ModelSettings, choice: ModelChoice) -> LazyClassifier:
         """Returns the lazy classifier for some settings, reusing one whose files are unchanged."""
@@ -193,6 +208,11 @@ class OpenModel:
     def named_classes(self) -> Classes:
         """Gives the model's classes, by the user's names or else its own."""
         model_classes, names = Classes(self.classifier.aliases), self.settings.class_names
+        if used := self.settings.settled.used_outputs:
+            if not names:  # its own are those of the classes that it had before
+                return Classes([[]] * len(model_classes))
+            if len(names) == used:
+                return Classes.named(with_unused(names, len(model_classes)))
         if names and (label := self.settings.multi_label) is not None:
             outputs = Classes.named(names)
             name = outputs.names[outputs.index(label)]

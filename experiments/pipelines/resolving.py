@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from bridge.photos.preprocessing import Preprocessing
 from bridge.photos.sources import Images
 from coe_jax.files import PathLike, absolute
 
 from ..inputs.annotations import read_annotations
-from ..inputs.folders import list_splits
+from ..inputs.folders import list_splits, some_photos
 from ..inputs.lists import NameList, Names, name_list, read_concepts, reread
 from ..inputs.memory import as_table
 from ..workdir.models import absolute_spec
@@ -187,6 +188,8 @@ class Resolver:
         self._given = dataclasses.replace(
             folder.given, checkpoint=checkpoint or folder.given.checkpoint
         )
+        if last := self._stored.images or self._stored.probe_images:
+            folder.loader.try_on(lambda: some_photos(last))
 
     @functools.cached_property
     def settings(self) -> Remembered:
@@ -207,13 +210,16 @@ class Resolver:
     def located(self, images: Images) -> str:
         """Gives the path of a folder, a photo or a table. Photos in memory are stored first."""
         if not isinstance(images, str | os.PathLike):
-            owner = self._folder.owner
-            return str(
-                as_table(images, owner, lambda: self.model().classifier.loaded.preprocessing)
-            )
-        if not os.path.exists(absolute(images)):
+            images = as_table(images, self._folder.owner, self._preprocessing_of)
+        if not os.path.exists(path := absolute(images)):
             raise FileNotFoundError(f"There is no image or folder at {images}.")
-        return absolute(images)
+        self._folder.loader.try_on(lambda: some_photos(path))
+        return path
+
+    def _preprocessing_of(self, pictures: list[Any]) -> Preprocessing:
+        """Loads the model's preprocessing, for some pictures that are in memory."""
+        self._folder.loader.try_on(lambda: pictures)
+        return self.model().classifier.loaded.preprocessing
 
     def images(self, given: Images | None, are_probes: bool = False) -> str:
         """Locates the given photos, or else the last ones. An atlas's own probes come first."""
@@ -481,10 +487,11 @@ class Resolver:
         """
         if circuit not in (None, *RULES):
             raise ValueError(f"circuit must be one of {', '.join(RULES)}, not {circuit!r}.")
+        located = self.located(images)
         settings, atlas = self.settings, self.known_atlas(traced)
         return ExplainRequest(
             model=settings.of_model,
-            images=self.located(images),
+            images=located,
             label=label,
             against=against,
             chain=chain,

@@ -24,6 +24,8 @@ from ..pipelines.explaining import PhotoExplainer
 from ..pipelines.explanation import Explanation
 from ..pipelines.folder import WorkFolder
 from ..pipelines.intake.intake import take_in_share
+from ..pipelines.intake.outputs import with_used_outputs
+from ..pipelines.intake.pictures import try_pictures
 from ..pipelines.model import OpenModel
 from ..pipelines.requests import ExplainRequest, PhotosRequest
 from ..workdir.hashing import digest
@@ -129,6 +131,8 @@ def explain(folder: WorkFolder, request: ExplainRequest, backend: Backend) -> li
     # Neither a photo that cannot be read nor a typo should wait for an atlas.
     if len(photos) == 1:
         open_photo(photos[0].path)
+    model = with_used_outputs(model, photos if model.settings.class_names else [])
+    try_pictures(model.cached, photos)
     fit_of(folder, model, quietly=True)
     for name in (request.label, request.against):
         if name is not None:

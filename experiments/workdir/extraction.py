@@ -14,7 +14,7 @@ from bridge.photos.depth import EACH, Range
 from bridge.progress import batched, logger, progress
 
 from .cache import ArrayStore, Cache
-from .files import file_keys, photo_ranges
+from .files import Header, file_keys, photo_headers
 from .hashing import digest
 from .models import LazyClassifier, LazyEncoder
 
@@ -52,36 +52,34 @@ class Extractor:
         """Returns the user's batch size, or else the model's default."""
         return self._batch_size or model.batch_size
 
-    def _contents_and_ranges(
-        self, paths: Sequence[Path]
-    ) -> tuple[list[str], dict[str, Range | None]]:
-        """Returns the files' content keys, and each readable photo's range by that key."""
+    def _contents_and_headers(self, paths: Sequence[Path]) -> tuple[list[str], dict[str, Header]]:
+        """Returns the files' content keys, and each readable photo's header by that key."""
         contents = file_keys(self._cache, paths)
-        return contents, photo_ranges(self._cache, contents, paths)
+        return contents, photo_headers(self._cache, contents, paths)
 
     def ranges(self, paths: Sequence[Path]) -> list[Range]:
         """Lists the ranges of pixel values of those photos that have more than 8 bits."""
-        _, ranges = self._contents_and_ranges(paths)
-        return [value_range for value_range in ranges.values() if value_range]
+        _, headers = self._contents_and_headers(paths)
+        return [header.values for header in headers.values() if header.values]
 
     def readable(self, paths: Sequence[Path]) -> list[bool]:
         """Says whether each photo can be read, going by its header and the attempts so far."""
-        contents, ranges = self._contents_and_ranges(paths)
+        contents, headers = self._contents_and_headers(paths)
         pairs = zip(contents, paths, strict=True)
-        return [content in ranges and path not in self.unreadable for content, path in pairs]
+        return [content in headers and path not in self.unreadable for content, path in pairs]
 
     def identify(self, paths: Sequence[Path]) -> list[str]:
         """Registers photos, and returns for each the key by which the other methods find it."""
-        contents, ranges = self._contents_and_ranges(paths)
-        deep = [value_range for value_range in ranges.values() if value_range]
+        contents, headers = self._contents_and_headers(paths)
+        deep = [header.values for header in headers.values() if header.values]
         levels = self._levels_for(deep) if deep else EACH
         keys = []
         for content, path in zip(contents, paths, strict=True):
-            key = content
-            if content not in ranges:  # unreadable: rows cached for it may come from a misreading
-                key = digest("unreadable", content)
-            elif ranges[content] and levels != EACH:
-                key = digest(content, levels)
+            # Rows that were cached for an unreadable photo may come from a misreading too.
+            header = headers.get(content, Header(None, was_misread=True))
+            key = digest("read again", content) if header.was_misread else content
+            if header.values and levels != EACH:
+                key = digest(key, levels)
                 self._levels[key] = levels
             keys.append(key)
             for name in {content, key}:  # stored results may know it by its content alone

@@ -5,11 +5,13 @@ import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from bridge.photos.decoding import UnreadableImageError, range_of
 from bridge.photos.depth import Range
+from bridge.photos.scientific import was_misread
 from bridge.progress import batched, progress
 from coe_jax.files import ReadOnlyError
 
@@ -68,32 +70,40 @@ def _remember(store: ArrayStore, contents: dict[str, bytes]) -> None:
             store.add(list(contents), {"content": rows})
 
 
-def _range_row(path: Path) -> Range | None:
-    """Reads a photo's range of values: NaNs if it has 8 bits, and `None` if it is unreadable."""
+class Header(NamedTuple):
+    """What is known of a readable photo before a model sees it."""
+
+    values: Range | None  # if it has more than 8 bits
+    was_misread: bool  # by an earlier release, whose results for it must not be used
+
+
+def _header_row(path: Path) -> list[float] | None:
+    """Reads a photo's `Header` as numbers, with NaNs for 8 bits; `None` if it is unreadable."""
     try:
-        return range_of(path) or Range(np.nan, np.nan, np.nan)
+        return [*(range_of(path) or [np.nan] * 3), was_misread(path)]
     except UnreadableImageError:
         return None
 
 
-def photo_ranges(
-    cache: Cache, keys: Sequence[str], paths: Sequence[Path]
-) -> dict[str, Range | None]:
-    """Returns each photo's range of pixel values, by its key from `file_keys`, and caches it.
+def photo_headers(cache: Cache, keys: Sequence[str], paths: Sequence[Path]) -> dict[str, Header]:
+    """Returns each photo's header, by its key from `file_keys`, and caches it.
 
-    A photo of 8 bits has `None`. One that cannot be read is left out.
+    One that cannot be read is left out.
     """
-    store, path_of = cache.arrays("ranges"), dict(zip(keys, paths, strict=True))
+    store, path_of = cache.arrays("headers"), dict(zip(keys, paths, strict=True))
     new = store.missing(keys)
     known = [key for key in path_of if key in store]
     rows = dict(zip(known, store.read(known, "rows").tolist(), strict=True))
     with ThreadPoolExecutor(_DECODED_AT_ONCE) as pool:
-        ranges = zip(new, pool.map(_range_row, [path_of[key] for key in new]), strict=True)
-        read = {key: row for key, row in ranges if row}
+        headers = zip(new, pool.map(_header_row, [path_of[key] for key in new]), strict=True)
+        read = {key: row for key, row in headers if row}
     if read:
         with contextlib.suppress(ReadOnlyError):
             store.add(list(read), {"rows": np.array(list(read.values()), float)})
-    return {key: None if np.isnan(row[0]) else Range(*row) for key, row in (rows | read).items()}
+    return {
+        key: Header(None if np.isnan(row[0]) else Range(*row[:3]), bool(row[3]))
+        for key, row in (rows | read).items()
+    }
 
 
 def path_key(cache: Cache, path: str) -> list[str]:

@@ -20,7 +20,8 @@ def digest(*parts: Any) -> str:
         array = np.ascontiguousarray(value)
         if array.dtype == object:
             raise TypeError(f"{value!r} cannot be part of a cache key.")
-        return [array.shape, str(array.dtype), hashlib.sha256(array.data).hexdigest()]
+        content = array.reshape(-1).view(np.uint8)  # bfloat16 has no buffer of its own
+        return [array.shape, str(array.dtype), hashlib.sha256(content.data).hexdigest()]
 
     text = json.dumps(parts, sort_keys=True, default=encode)
     return hashlib.sha256(text.encode()).hexdigest()[:32]

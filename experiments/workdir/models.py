@@ -5,11 +5,12 @@ Importing this module needs no torch.
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from bridge.assumptions import assumptions, note, noting
 from bridge.classifiers import load_classifier
@@ -21,7 +22,7 @@ from bridge.protocols import Account, Classifier, Head
 from coe_jax.bottleneck import class_logits
 from coe_jax.files import ReadOnlyError
 
-from .cache import Cache, versioned
+from .cache import Cache
 from .files import path_key
 from .fingerprints import ClassifierFacts, EncoderKeys, classifier_facts, encoder_keys, rules_key
 from .hashing import digest
@@ -30,8 +31,8 @@ if TYPE_CHECKING:
     from bridge.encoders.base import Encoder
 
 
-# Raise it when a checkpoint would load as another model.
-_LOADING_VERSION = 3
+# Raise it when a classifier would load as another model, or with other facts.
+_LOADING_VERSION = 4
 
 
 def _record_key(cache: Cache, spec: str, checkpoint: str | None = None, *choices: Any) -> str:
@@ -40,7 +41,7 @@ def _record_key(cache: Cache, spec: str, checkpoint: str | None = None, *choices
     It depends on the name, on the content of the model's local files, and on the choices.
     """
     files = path_key(cache, local_path(spec)[1]) + path_key(cache, checkpoint or "")
-    return digest(spec, files, *choices, *versioned(_LOADING_VERSION if checkpoint else 1))
+    return digest(spec, files, *choices)
 
 
 def _keep_assumptions(cache: Cache, key: str, assumed: list[str]) -> None:
@@ -68,7 +69,10 @@ def _changed_error(spec: str) -> ValueError:
 
 
 class LazyClassifier:
-    """A classifier that loads on demand; its fingerprint, head and classes come from the cache."""
+    """A classifier that loads on demand; its fingerprint, head and classes come from the cache.
+
+    `photos` opens a few of the user's, on which the model is tried as it loads.
+    """
 
     def __init__(
         self,
@@ -77,29 +81,36 @@ class LazyClassifier:
         checkpoint: str | None,
         preprocess: Any,
         choice: ModelChoice | None = None,
+        photos: Callable[[], Sequence[Image.Image]] = list,
     ):
         check_model(model, checkpoint, choice or ModelChoice())
         named = isinstance(model, str)
         self.name = model if named else getattr(model, "__name__", type(model).__name__)
         self.checkpoint, self._choice = checkpoint, choice or ModelChoice()
         self._cache, self._model, self._preprocess = cache, model, preprocess
-        self._records = cache.records("models")
+        self._records, self._photos = cache.records("models"), photos
         # Code can build anything, so only loading it shows whether it has changed.
         by_name = named and not model.startswith("python:") and not preprocess
-        chosen = [self._choice] if any(self._choice) else []
-        self._record = _record_key(cache, model, checkpoint, *chosen) if by_name else None
+        loading = self._choice, _LOADING_VERSION
+        self._record = _record_key(cache, model, checkpoint, *loading) if by_name else None
 
     def changed(self, changes: Mapping[str, Any]) -> "LazyClassifier":
         """Returns a copy that takes `changes` for the fields that its `ModelChoice` leaves open."""
         choice = self._choice._replace(
             **{name: value for name, value in changes.items() if not getattr(self._choice, name)}
         )
-        return LazyClassifier(self._cache, self._model, self.checkpoint, self._preprocess, choice)
+        return LazyClassifier(
+            self._cache, self._model, self.checkpoint, self._preprocess, choice, self._photos
+        )
+
+    def _load(self) -> Classifier:
+        given = self._model, self.checkpoint, self._preprocess, self._choice
+        return load_classifier(*given, self._photos())
 
     def quietly_loaded(self) -> Classifier:
         """Loads the classifier to try it out, without caching anything or noting assumptions."""
         with noting():
-            return load_classifier(self._model, self.checkpoint, self._preprocess, self._choice)
+            return self._load()
 
     def _remembered(self) -> ClassifierFacts | None:
         """Reads the facts that were recorded when this model was last loaded, if any were."""
@@ -114,11 +125,9 @@ class LazyClassifier:
         """
         logger.info("Loading %s", self.name)
         with noting():
-            classifier = load_classifier(
-                self._model, self.checkpoint, self._preprocess, self._choice
-            )
+            classifier = self._load()
             assumed = assumptions()
-        facts = classifier_facts(classifier, self._choice)
+        facts = classifier_facts(classifier, self._choice, self._cache)
         _keep_assumptions(self._cache, facts.fingerprint, assumed)
         heads = self._cache.arrays("head", facts.fingerprint)
         if heads.missing(["head"]):
@@ -142,10 +151,6 @@ class LazyClassifier:
         """Gives the recorded facts, and loads the model only if there are none."""
         return self._remembered() or self._opened[1]
 
-    def _fact_or_load(self, fact: str) -> Any:
-        """Returns a fact that an old record may lack, and loads the model if it does."""
-        return getattr(self._facts, fact) or getattr(self._opened[1], fact)
-
     @property
     def fingerprint(self) -> str:
         """Gives the digest of the model's weights and behaviour, which keys its cached results."""
@@ -168,17 +173,17 @@ class LazyClassifier:
     @property
     def account(self) -> Account:
         """Gives the account of how the model was read, and of other ways to read it."""
-        return Account(**self._fact_or_load("account"))
+        return Account(**self._facts.account)
 
     @property
     def backbone_key(self) -> str:
         """Gives the cache key for results that do not depend on the last layer."""
-        return self._fact_or_load("backbone_key")
+        return self._facts.backbone_key
 
     @property
     def relevance_version(self) -> int | str:
         """Gives a value that changes whenever the same photo would get other relevance."""
-        return rules_key() or self._fact_or_load("relevance_version")
+        return rules_key() or self._facts.relevance_version
 
     @property
     def multi_label(self) -> bool:

@@ -130,6 +130,7 @@ class Settled:
     preprocess: str | None = None
     from_scratch: bool = False
     levels: str | None = None
+    used_outputs: int | None = None  # if only the first of the head's outputs were trained
     notes: tuple[str, ...] = ()
 
     @property

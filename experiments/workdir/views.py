@@ -10,12 +10,11 @@ import numpy as np
 from PIL import Image
 
 from bridge.photos.decoding import UnreadableImageError, open_photo
+from bridge.photos.preprocessing import LARGEST_VIEW
 
 from .cache import Cache
 from .extraction import Extractor
 from .models import LazyClassifier
-
-_MAX_SIDE = 448
 
 
 class Views:
@@ -41,10 +40,14 @@ class Views:
         """Returns the absolute path of a photo's view, which need not exist yet."""
         return self._cache.owner.root / self.name(key)
 
-    def _write(self, key: str, inputs: np.ndarray) -> None:
-        """Turns a photo's preprocessed inputs back into a picture, and stores it as its view."""
-        view = self._classifier.loaded.preprocessing.view(inputs)
-        view.thumbnail((_MAX_SIDE, _MAX_SIDE))
+    def _write(self, key: str, inputs: np.ndarray | None = None) -> None:
+        """Stores a photo's view. Its preprocessed inputs may spare reading it again."""
+        preprocessing = self._classifier.loaded.preprocessing
+        if inputs is None or preprocessing.scaling is None:
+            view = preprocessing.view_of(self._extractor.require(key))
+        else:
+            view = preprocessing.view(inputs)
+        view.thumbnail((LARGEST_VIEW, LARGEST_VIEW))
         self._cache.owner.write(self.name(key), jpeg(view, quality=95, subsampling=0))
 
     def keep(self, keys: Sequence[str], batch: Iterable) -> None:
@@ -58,8 +61,7 @@ class Views:
         try:
             return open_photo(self.path(key))
         except UnreadableImageError:
-            photo = self._extractor.require(key)
-        self._write(key, self._classifier.loaded.preprocessing(photo))
+            self._write(key)
         return open_photo(self.path(key))
 
 

@@ -86,6 +86,19 @@ LAYOUTS = {
     "beside raw weights": lambda net: under("model", toys.Net(5)) | under("model_ema.module", net),
     "beside a teacher": lambda net: under("teacher", toys.Net(5)) | under("student", net),
     "under a second name": lambda net: under("model", net) | under("embed.0", net.stem),
+    "mmengine's average": lambda net: {
+        "state_dict": net.state_dict(),
+        "ema_state_dict": {"steps": torch.tensor(9)} | under("module", toys.Net(5)),
+    },
+    "ema-pytorch": lambda net: (
+        {"initted": torch.tensor(True), "step": torch.tensor(9)}
+        | under("ema.online_model", toys.Net(5))
+        | under("ema.ema_model", net)
+    ),
+    "before averaging began": lambda net: {
+        "model": net.state_dict(),
+        "swa": AveragedModel(toys.Net(5)).state_dict(),
+    },
     "in a list": lambda net: [net.state_dict(), after_a_step(net), 7],
     "pickled whole": lambda net: {"model": net},
     "pruned": pruned,
@@ -106,16 +119,29 @@ def test_a_layout_loads_and_its_repair_differs_only_in_the_head(opened, tmp_path
     changed = [name for name in old.namelist() if old.read(name) != new.read(name)]
     assert old.namelist() == new.namelist() and len(changed) == 2 + (layout == "pruned")
     torch.load(tmp_path / "fixed.pt", weights_only=False, mmap=True)
+    starts = [i.header_offset + len(i.FileHeader()) for i in new.infolist()]
+    assert not any(start % 64 for start in starts)
 
 
 @pytest.mark.parametrize("options", [{"pickle_protocol": 4}, {"_use_new_zipfile_serialization": 0}])
 def test_other_pickles(opened, options):
     net = toys.Net(5)
-    classifier = opened({"epoch": 3, "model": net.state_dict()}, **options)
+    numbers = {"best": np.float64(0.9), "losses": np.arange(6.0).reshape(2, 3).T}
+    classifier = opened({"epoch": 3, "model": net.state_dict(), **numbers}, **options)
     assert_same_logits(classifier, net)
     content = checkpoint_with_head(classifier, *(-part for part in classifier.head_arrays()), ".pt")
     fixed = torch.load(io.BytesIO(content), weights_only=False)
     assert fixed["epoch"] == 3 and fixed["model"]["fc.bias"].equal(-net.fc.bias)
+    np.testing.assert_equal({name: fixed[name] for name in numbers}, numbers)
+
+
+def test_an_old_pickle_that_cannot_be_written_again_says_what_can(opened):
+    stored = {"model": toys.Net(5).state_dict(), "args": argparse.Namespace(rate=1)}
+    classifier = opened(stored, _use_new_zipfile_serialization=False)
+    with pytest.raises(ValueError, match=r"before 1\.6.*safetensors"):
+        checkpoint_with_head(classifier, *classifier.head_arrays(), ".pt")
+    content = checkpoint_with_head(classifier, *classifier.head_arrays(), ".safetensors")
+    torch.testing.assert_close(safetensors.torch.load(content), dict(stored["model"]))
 
 
 def test_safetensors_keep_their_names_and_notes(tmp_path):
@@ -222,6 +248,69 @@ def test_what_timms_script_records_is_honoured(opened):
     np.testing.assert_allclose(classifier.preprocessing(PHOTO), expected[None], atol=1e-5)
     assert_same_logits(classifier, tuned)
     assert classifier.aliases == [["z"], ["b"]]
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_records_in_numpy_count_as_lists_do(opened, protocol):
+    stored = {"state_dict": timm.create_model("test_resnet", num_classes=2).state_dict()}
+    stored |= {
+        "mean": np.full((3, 1, 1), 0.25),
+        "std": [np.float32(0.5)] * 3,
+        "img_size": np.int64(48),
+    }
+    for classes in (np.array(["b", "a"]), np.array(["b", "a"], object)):
+        classifier = opened(
+            stored | {"classes": classes}, "timm:test_resnet", pickle_protocol=protocol
+        )
+        assert classifier.aliases == [["b"], ["a"]]
+    assert "size=48x48" in classifier.account.preprocessing
+    assert "mean=0.25,0.25,0.25 std=0.5,0.5,0.5" in classifier.account.preprocessing
+
+
+def test_a_recorded_architecture_is_used_or_contradicted(opened):
+    tuned = timm.create_model("test_vit", num_classes=2, img_size=32, num_heads=4)
+    args = argparse.Namespace(model="test_vit", model_kwargs={"img_size": 32, "num_heads": 4})
+    stored = {"state_dict": tuned.state_dict(), "args": args}
+    assert opened(stored, "timm:test_vit").module.blocks[0].attn.num_heads == 4
+    with pytest.raises(ValueError, match="trained as test_vit, and not as test_vit2"):
+        opened(stored, "timm:test_vit2")
+    args.model_kwargs["act_layer"] = nn.SiLU
+    with pytest.raises(ValueError, match=r"an object as its act_layer.*factory"):
+        opened(stored, "timm:test_vit")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda net: setattr(net, "maxpool", nn.Identity()), "maxpool is Identity there"),
+        (lambda net: setattr(net.layer1[0], "act1", nn.SiLU()), r"layer1\.0\.act1 is SiLU there"),
+        (lambda net: setattr(net.layer2[0].conv1, "dilation", (2, 2)), r"dilation=\(2, 2\) there"),
+        (lambda net: setattr(net, "fc", nn.Sequential(nn.Tanh(), net.fc)), "fc.0 is Tanh there"),
+    ],
+)
+def test_a_whole_model_with_other_layers_is_refused(opened, change, cause):
+    net = timm.create_model("test_resnet", num_classes=3)
+    assert_same_logits(opened(nn.DataParallel(net), "timm:test_resnet"), net)
+    change(net)
+    with pytest.raises(ValueError, match=cause):
+        opened({"model": net}, "timm:test_resnet")
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "head"),
+    [
+        ("shufflenet_v2_x0_5", "fc", nn.Sequential(nn.Dropout(), nn.Linear(1024, 3))),
+        ("mobilenet_v3_small", "classifier", nn.Linear(576, 3)),
+        ("mobilenet_v3_small", "classifier", nn.Sequential(nn.Dropout(), nn.Linear(576, 3))),
+    ],
+)
+def test_a_head_of_one_linear_layer_may_stand_anywhere(opened, name, place, head):
+    tuned = torchvision.models.get_model(name)
+    tuned.set_submodule(place, head)
+    tuned = as_if_trained(tuned, torch.stack([toys.preprocess(toys.photo(i, 0)) for i in range(3)]))
+    classifier = opened(tuned.state_dict(), f"torchvision:{name}", preprocess=toys.preprocess)
+    batch = toys.preprocess(PHOTO)[None]
+    torch.testing.assert_close(classifier.logits(batch).cpu(), tuned(batch), rtol=1e-3, atol=0)
 
 
 def test_hugging_face_folder_and_checkpoints(opened, tmp_path):

@@ -127,14 +127,25 @@ def test_an_echoed_key_reaches_no_file_or_log(explain, run, server, caplog):
     assert not any(KEY.encode() in p.read_bytes() for p in run.workdir.rglob("*") if p.is_file())
 
 
-def test_a_prompt_that_the_server_has_cut_stops_the_run():
-    from coe_experiments.language.endpoint.client import _check_read_whole
+@pytest.mark.parametrize(
+    ("needed", "context"), [(9000, 4096), (9000, 6000), (4096, 8192), (3100, 4096)]
+)
+def test_a_reply_is_kept_only_if_the_whole_request_was_read(atlas, server, needed, context):
+    def counting(body, _):
+        status, reply = completion(json.dumps(good_reply(body)))
+        tokens = needed + 200 * body["messages"][0]["content"].startswith("Padding")
+        reply["usage"]["prompt_tokens"] = min(tokens, context)
+        return status, reply
 
-    messages = [{"content": "word " * 4000}, {"content": [{"text": "{}"}]}]
-    for read in (None, 90, 3000, 4096):
-        _check_read_whole(messages, read)
-    with pytest.raises(coe.BackendError, match=r"only 2,048 tokens.*OLLAMA_CONTEXT_LENGTH"):
-        _check_read_whole(messages, 2048)
+    server.fault = counting
+    if needed > context:
+        with pytest.raises(coe.BackendError, match=rf"only {context:,} tokens.*OLLAMA_CONTEXT"):
+            atlas(concurrency=1).describe()
+        server.fault = lambda *_: None
+        server.requests.clear()
+    assert len(atlas(concurrency=1).describe()) == 14
+    # No reply to a cut request was kept, and a count that only looks round is doubted once.
+    assert len(server.requests) == 14 + (needed == 4096)
 
 
 def test_an_exhausted_quota_stops_the_run(atlas, server):
@@ -185,7 +196,7 @@ def test_what_a_server_objects_to_is_sent_once(atlas, server, field, complaint, 
     assert instead in server.requests[-1]
 
 
-@pytest.mark.parametrize("thought", [None, "<think>Perhaps {"])
+@pytest.mark.parametrize("thought", [None, "<think>Perhaps {", '<think>Hm.</think>{"shared": ['])
 def test_the_reply_limit_grows_only_for_a_model_that_thinks(atlas, server, thought):
     server.fault = lambda body, _: body["max_tokens"] < 4000 and completion(thought, "length")
     assert len(atlas().describe()) == 14

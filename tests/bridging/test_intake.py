@@ -175,6 +175,60 @@ def test_missing_preprocessing_is_found_on_the_photos_and_kept(tmp_path, photos)
         read(coe.Run(tmp_path / "other", Thresholded, preprocess="sise=3"), photos)
 
 
+def of_bgr():
+    """A model that was trained on BGR, and came without its preprocessing."""
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3, bias=False))
+    model[2].weight.data = torch.eye(3).flip(0)
+    return model
+
+
+def test_a_mismatch_of_colours_is_never_mended_by_renaming_classes(tmp_path):
+    photos = in_folders(tmp_path / "p", ["a red", "b green", "c blue"], 12)
+    with pytest.raises(ValueError, match=r"colours=bgr.*do not show which.*--class_names"):
+        read(coe.Run(tmp_path / "unnamed", of_bgr), photos)
+    names = {"class_names": ["a red", "b green", "c blue"]}
+    read(run := coe.Run(tmp_path / "run", of_bgr, **names), photos)
+    assert right(run) == (36, 36) and "colours=bgr" in run.folder.remembered().settled.preprocess
+    with pytest.raises(ValueError, match=r"12 of 36 photos, and on 36 with red and blue exchanged"):
+        read(coe.Run(tmp_path / "own", of_bgr, preprocess=toys.preprocess, **names), photos)
+
+
+def with_spare_outputs(count):
+    net, preprocess = toys.classifier()
+    head, net.fc = net.fc, nn.Linear(8, count)
+    net.fc.weight.data = nn.functional.pad(head.weight.data, (0, 0, 0, count - 3))
+    net.fc.bias.data = nn.functional.pad(head.bias.data, (0, count - 3), value=-99)
+    return lambda: (net, preprocess)
+
+
+@pytest.mark.parametrize(
+    ("count", "names"), [(1000, ["daisy", "rose", "tulip"]), (1000, None), (5, None)]
+)
+def test_unused_outputs_are_recognised_from_the_photos(tmp_path, count, names):
+    photos, model = (
+        in_folders(tmp_path / "p", ["daisy", "rose", "tulip"]),
+        with_spare_outputs(count),
+    )
+    read(run := coe.Run(tmp_path / "run", model, class_names=names), photos)
+    assert right(run) == (21, 24)
+    classes = model_of(coe.Run(run.workdir, model)).classes().names
+    assert classes[:4] == ["daisy", "rose", "tulip", "unused output 3"] and len(classes) == count
+
+
+def test_a_list_that_lacks_a_name_is_still_refused(tmp_path, photos):
+    with pytest.raises(ValueError, match="lists 2 names, but the model has 3"):
+        read(coe.Run(tmp_path / "run", toys.classifier, class_names=["red", "blue"]), photos)
+
+
+def test_the_receipt_names_an_encoding(tmp_path, photos):
+    (tmp_path / "names.txt").write_bytes("růže\nšeřík\ntulipán".encode("cp1250"))
+    read(
+        run := coe.Run(tmp_path / "run", toys.classifier, class_names=tmp_path / "names.txt"),
+        photos,
+    )
+    assert "names.txt is read as Windows-1250" in (run.workdir / "receipt.json").read_text()
+
+
 def test_the_better_copy_is_taken_unless_the_user_chose(tmp_path, photos, encoder):
     good, cold = (toys.classifier()[0] for _ in range(2))
     cold.fc.bias.data[0] += 99

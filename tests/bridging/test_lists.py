@@ -6,6 +6,7 @@ from coe_experiments.inputs.classes import Classes
 from coe_experiments.inputs.folders import Photo
 from coe_experiments.inputs.labels import PhotoLabel, readings
 from coe_experiments.inputs.lists import read_classes, read_concepts
+from coe_experiments.inputs.tables import encoding_note
 
 
 @pytest.fixture
@@ -114,6 +115,27 @@ def test_utf8_is_never_taken_for_another_encoding(write):
         "café bee",
         "暴旷敞彩",
     ]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1250", ["kočka", "kůň", "žirafa"]),
+        ("cp1252", ["crème brûlée", "pêche", "mûre"]),
+        ("cp1251", ["кошка", "собака", "лошадь"]),
+        ("cp932", ["猫", "犬", "うさぎ"]),
+    ],
+)
+def test_a_windows_encoding_is_read_and_named(write, encoding, names):
+    path = write("a.txt", "\r\n".join(names).encode(encoding))
+    assert read_classes(path) == names
+    assert encoding[2:] in encoding_note(path)
+    assert encoding_note(write("b.txt", "\n".join(names))) is None
+
+
+def test_a_name_above_what_could_be_a_header_is_kept(write):
+    assert read_concepts(write("a.txt", "idea\nconcept\nplan")) == ["idea", "concept", "plan"]
+    assert read_concepts(write("a.txt", "my bank\n\nconcept\nplan")) == ["plan"]
 
 
 def test_class_numbers_with_gaps_are_refused(write):

@@ -105,9 +105,17 @@ def test_models_that_cannot_run_are_refused_by_name():
         (torch.jit.script(nn.Sequential(nn.Flatten(), nn.Linear(3072, 2))), "TorchScript"),
         (toys.Net().to("meta"), "meta device"),
         (HeadFirst(lambda z: z.view(1, 2)), "batch of any size"),
+        (lambda batch: batch, "KERAS_BACKEND=torch"),
     ):
         with pytest.raises(ValueError, match=cause):
             SplitModel(model, preprocess=toys.preprocess)
+
+
+@pytest.mark.parametrize("ending", [lambda z: z.squeeze(), lambda z: z.squeeze().softmax(1)])
+def test_a_bare_squeeze_keeps_a_batch_of_one(ending):
+    model = HeadFirst(ending)
+    found = bridge.extract_features(model, [PHOTO] * 3, toys.preprocess, batch_size=2).features
+    np.testing.assert_allclose(found[2], found[0], atol=1e-6)
 
 
 def test_the_view_undoes_normalisation():

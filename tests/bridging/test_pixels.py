@@ -7,16 +7,18 @@ import pydicom
 import pytest
 import tifffile
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import nn
 
 import bridge
-from bridge.photos.decoding import UnreadableImageError, open_photo
+from bridge.photos.decoding import UnreadableImageError, open_photo, range_of
+from bridge.photos.depth import possible_levels
 from tests import toys
 from tests.bridging.test_intake import read, right
 
 RAMP = np.tile(np.linspace(0, 1, 40), (48, 1))
 WORDS = (4095 * RAMP).round().astype(np.uint16)
+RGB, OPAQUE = [WORDS] * 3, np.full_like(WORDS, 65535)
 
 
 def mean_colour(classes=3):
@@ -29,6 +31,15 @@ def dicom(path, values, shown="MONOCHROME2", **fields):
     file.set_pixel_data(values, shown, 12)
     file.update(fields)
     file.save_as(path, enforce_file_format=True)
+
+
+def lossless_dicom(path):
+    dicom(path, WORDS)
+    file = pydicom.dcmread(path)
+    frame = imagecodecs.jpeg8_encode(WORDS, lossless=True, predictor=1, bitspersample=12)
+    file.PixelData = pydicom.encaps.encapsulate([frame])
+    file.file_meta.TransferSyntaxUID = pydicom.uid.JPEGLosslessSV1
+    file.save_as(path)
 
 
 def tiff(values, **options):
@@ -44,6 +55,24 @@ FILES = {
     "doubles.tif": tiff(WORDS.astype(float)),
     "image.ome.tif": tiff(WORDS[None, None], ome=True, metadata={"axes": "ZCYX"}),
     "x-ray.dcm": lambda path: dicom(path, 4095 - WORDS, "MONOCHROME1"),
+    "lossless.dcm": lambda path: lossless_dicom(path),
+    "alpha.png": lambda path: path.write_bytes(imagecodecs.png_encode(np.dstack([*RGB, OPAQUE]))),
+    "grey alpha.png": lambda path: path.write_bytes(
+        imagecodecs.png_encode(np.dstack([WORDS, OPAQUE]))
+    ),
+    "colour.jp2": lambda path: path.write_bytes(
+        imagecodecs.jpeg2k_encode(
+            np.dstack(RGB), codecformat="jp2", bitspersample=12, reversible=True
+        )
+    ),
+    "colour.ppm": lambda path: path.write_bytes(
+        b"P6 40 48 4095\n" + np.dstack(RGB).astype(">u2").tobytes()
+    ),
+    "gdal.tif": tiff(
+        np.dstack(RGB), photometric="minisblack", planarconfig="contig", metadata=None
+    ),
+    "alpha.tif": tiff(np.dstack([*RGB, OPAQUE]), photometric="rgb", extrasamples=["unassalpha"]),
+    "turned.tif": tiff(np.rot90(WORDS), extratags=[(274, "H", 1, 6, True)]),
     "1.2.840.7": lambda path: dicom(path, WORDS // 3, RescaleSlope=3, RescaleIntercept=0),
 }
 
@@ -70,6 +99,55 @@ def test_what_is_no_single_picture_is_refused(tmp_path, write, cause):
     write(tmp_path / "a.tif")
     with pytest.raises(UnreadableImageError, match=cause):
         open_photo(tmp_path / "a.tif")
+
+
+COLOURS = np.asarray(toys.photo(0, 0).resize((48, 32)))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_tiff_is_turned_as_pillow_turns_a_png(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    Image.fromarray(COLOURS[..., 0]).save(tmp_path / "a.png", exif=exif)
+    tifffile.imwrite(
+        tmp_path / "a.tif", COLOURS[..., 0], extratags=[(274, "H", 1, orientation, True)]
+    )
+    expected = ImageOps.exif_transpose(Image.open(tmp_path / "a.png")).convert("RGB")
+    np.testing.assert_array_equal(open_photo(tmp_path / "a.tif"), expected)
+
+
+@pytest.mark.parametrize("compression", ["webp", "jpeg2000", "jpegxl", "jpeg", "zstd", "lzw"])
+def test_a_tiff_of_any_compression_is_read(tmp_path, compression):
+    tifffile.imwrite(tmp_path / "a.tif", COLOURS, compression=compression)
+    assert (
+        abs(np.asarray(open_photo(tmp_path / "a.tif"), float) - COLOURS).mean() < 6
+    )  # some are lossy
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA", "CMYK", "YCbCr", "LAB"])
+def test_a_tiff_that_pillow_wrote_reads_as_its_picture(tmp_path, mode):
+    picture = Image.fromarray(np.dstack([COLOURS, COLOURS[..., 0]]))
+    picture = (picture if "A" in mode[-1] else picture.convert("RGB")).convert(mode)
+    picture.save(tmp_path / "a.tif")
+    np.testing.assert_array_equal(open_photo(tmp_path / "a.tif"), open_photo(picture))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "no_data"), [("f4", "-3.4028235e+38"), ("i2", "-9999"), ("u2", "65535")]
+)
+def test_a_no_data_value_is_black_and_outside_the_range(tmp_path, dtype, no_data):
+    values = WORDS.astype(dtype)
+    values[:9, -9:] = float(no_data)
+    tifffile.imwrite(tmp_path / "a.tif", values, extratags=[(42113, "s", 0, no_data, True)])
+    assert range_of(tmp_path / "a.tif")[:2] == (0, 4095)
+    picture = np.asarray(open_photo(tmp_path / "a.tif"))[..., 0]
+    assert not picture[:9, -9:].any() and abs(picture[9:] - 255 * RAMP[9:]).max() < 1
+
+
+@pytest.mark.parametrize("name", ["colour.jp2", "colour.ppm", "x-ray.dcm"])
+def test_the_depth_that_a_file_states_is_its_white(tmp_path, name):
+    FILES[name](tmp_path / name)
+    assert possible_levels([range_of(tmp_path / name)], as_typed=True)[0] == "0:4095"
 
 
 def greys(folder, *values):

@@ -18,7 +18,7 @@ class MeanColour:
     has_bias, multi_label, batch_size, averages_cells = True, False, 8, True
 
     def identity(self):
-        return Identity([], "", self.features(self.preprocessing.sample))
+        return Identity([], "")
 
     def features(self, batch):
         return batch.mean(axis=(2, 3))

@@ -29,7 +29,7 @@ def seeded():
 
 def tracer_of(module, names=None, measure="relevance", preprocess=toys.preprocess):
     classifier = SplitModel(module, preprocess=preprocess)
-    layers = find_layers(classifier.module, classifier.sample.to(classifier.device), names)
+    layers = find_layers(classifier.module, classifier.sample, names)
     return TorchTracer(classifier, layers, measure), layers
 
 
@@ -398,12 +398,21 @@ def test_a_user_registers_a_rule(monkeypatch):
 
 
 def test_a_gradient_that_the_rules_cannot_see_is_refused():
-    class Swish(torch.autograd.Function):
-        forward = staticmethod(lambda ctx, x: x * x.sigmoid())
+    class Mixing(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * x.roll(1, 1).sigmoid())
         backward = staticmethod(lambda ctx, gradient: gradient)
 
-    with pytest.raises(UnsupportedArchitectureError, match="Swish's own gradient"):
-        through(Formula(Swish.apply))
+    with pytest.raises(UnsupportedArchitectureError, match="Mixing's own gradient"):
+        through(Formula(Mixing.apply))
+
+
+def test_an_activation_with_its_own_gradient_keeps_each_values_relevance():
+    class Swish(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * x.sigmoid())
+        backward = staticmethod(lambda ctx, gradient: 7 * gradient)
+
+    _, _, before, after = through(Formula(Swish.apply))
+    np.testing.assert_allclose(before, after, atol=1e-6)
 
 
 class Written(toys.Net):

@@ -4,14 +4,17 @@ import io
 
 import coe_experiments as coe
 import numpy as np
+import pandas
 import pytest
 import torch
 from coe_experiments.inputs.folders import list_splits
+from coe_experiments.inputs.lists import read_classes, read_concepts
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision import datasets, transforms
 
 import bridge
 from tests import toys
+from tests.inside import taken_in
 
 PHOTOS = [toys.photo(label, 0) for label in range(3)]
 ARRAYS = np.array(PHOTOS)
@@ -82,6 +85,86 @@ def test_an_image_folder_is_read_from_its_files(run, photos):
     assert len(names) == 2 and not list(run.workdir.glob("photos/*.png"))
 
 
+def test_a_data_frame_is_read_by_its_rows(run, photos):
+    files = [photos / name / "000.png" for name in toys.CLASSES]
+    frame = pandas.DataFrame(
+        {"Path": files, "label": toys.CLASSES, "split": ["train", "train", "val"]}
+    )
+    dataset = taken_in(run, frame).dataset
+    assert dataset.paths == files and dataset.labels.tolist() == [0, 1, 2]
+    assert dataset.is_test.tolist() == [False, False, True]
+    assert len(bridge.extract_features(toys.classifier, frame["Path"]).names) == 3
+    assert read_classes(pandas.DataFrame({"id": [1, 0], "class": ["b", "a"]})) == ["a", "b"]
+    assert read_concepts(pandas.DataFrame({"anything": ["fur", "tail"]})) == ["fur", "tail"]
+
+
+def files_in(root, *names):
+    for name, text in (pair if isinstance(pair, tuple) else (pair, "") for pair in names):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+TWO = "a.jpg", "b.jpg"
+BESIDE = {
+    "metadata.csv": (*TWO, ("metadata.csv", "file_name,label\nb.jpg,dog\na.jpg,cat")),
+    "JSON lines": (
+        *TWO,
+        (
+            "metadata.jsonl",
+            '{"file_name": "a.jpg", "label": "cat"}\n{"file_name": "b.jpg", "label": "dog"}',
+        ),
+    ),
+    "one column a class": (*TWO, ("_classes.csv", "filename, cat, dog\na.jpg, 1, 0\nb.jpg, 0, 1")),
+    "ids, and a table of something else": (
+        "images/a.jpg",
+        "images/b.png",
+        ("labels.csv", "id,label\na,cat\nb,dog"),
+        ("sites.csv", "image,site\na.jpg,Oslo"),
+    ),
+    "folders that are no classes": (
+        "1/a.jpg",
+        "1/b.jpg",
+        "2/c.jpg",
+        ("metadata.csv", "file_name,label\n1/a.jpg,cat\n1/b.jpg,dog\n2/c.jpg,cat"),
+    ),
+    "class folders, numbered in the table": (
+        "cat/a.jpg",
+        "dog/b.jpg",
+        ("metadata.csv", "file_name,label\ncat/a.jpg,7\ndog/b.jpg,3"),
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", BESIDE)
+def test_labels_beside_the_photos_are_read(tmp_path, layout):
+    train = list_splits(files_in(tmp_path, *BESIDE[layout])).train
+    assert [photo.folder for photo in train[:2]] == ["cat", "dog"]
+
+
+def test_each_split_may_have_its_own_metadata_and_tables_must_agree(tmp_path):
+    for split, label in (("train", "cat"), ("test", "dog")):
+        files_in(
+            tmp_path / "a" / split, "a.jpg", ("metadata.csv", f"file_name,label\na.jpg,{label}")
+        )
+    assert [split[0].folder for split in list_splits(tmp_path / "a")[:2]] == ["cat", "dog"]
+    files_in(
+        tmp_path / "b", *TWO, ("new.csv", "path,label\na.jpg,x"), ("old.csv", "path,label\na.jpg,y")
+    )
+    with pytest.raises(ValueError, match=r"new\.csv and .*old\.csv give a\.jpg different labels"):
+        list_splits(tmp_path / "b")
+
+
+def test_a_table_of_ids_finds_its_photos(tmp_path):
+    table = "image_id,label\n1.2,cat\n7,dog"
+    files_in(tmp_path, "train_images/1.2.png", "train_images/7.jpg", "test_images/7.jpg")
+    files_in(tmp_path, ("train.csv", table), ("all.csv", table))
+    found = [photo.path for photo in list_splits(tmp_path / "train.csv").train]
+    assert found == [tmp_path / "train_images/1.2.png", tmp_path / "train_images/7.jpg"]
+    with pytest.raises(ValueError, match="'7' fits both"):
+        list_splits(tmp_path / "all.csv")
+
+
 def test_a_table_of_paths(tmp_path):
     (tmp_path / "a  b.png").touch()
     (tmp_path / "list.csv").write_text(
@@ -112,7 +195,9 @@ def test_what_is_no_photo_is_named(run, images, cause):
 
 
 def test_a_photo_that_the_preprocessing_rejects_is_skipped(caplog):
-    preprocess = transforms.Compose([transforms.RandomCrop(40), toys.preprocess])
+    preprocess = transforms.Compose(
+        [transforms.FiveCrop(40), lambda five: toys.preprocess(five[4])]
+    )
     photos = [PHOTOS[0], PHOTOS[1].resize((9, 9)), PHOTOS[2]]
     assert bridge.extract_features(toys.Net(), photos, preprocess).names == ["0", "2"]
     assert "(9, 9)" in caplog.text

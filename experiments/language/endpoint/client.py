@@ -26,7 +26,9 @@ _FAILURES_BEFORE_STOPPING = 6  # in a row
 _OPENINGS = 50  # how many braces of a reply are tried as the start of its JSON
 # For estimates: a low-detail image on gpt-4o, one on gpt-4o-mini, and a typical reply.
 _IMAGE_TOKENS, _MINI_IMAGE_TOKENS, _REPLY_TOKENS = 85, 2833, 400
-_LONGEST_TOKEN = 5  # characters, on average over a prompt
+_LONGEST_TOKEN = 6  # characters, on average over a prompt
+_SHORTEST_CONTEXT = 250  # tokens
+_PADDING_WORDS = 200
 
 
 class ChatRequest(NamedTuple):
@@ -70,19 +72,22 @@ def _messages(request: ChatRequest) -> list[Any]:
     return [{"role": "system", "content": instruction}, {"role": "user", "content": content}]
 
 
-def _check_read_whole(messages: list[Any], read: Any) -> None:
-    """Raises if `read`, the server's count of the prompt's tokens, shows that it cut the prompt.
+def _may_be_cut(messages: list[Any], read: Any) -> bool:
+    """Says whether `read`, the server's count of a prompt's tokens, may be that of a cut prompt.
 
-    Ollama cuts a prompt to its context, a power of two, and answers as if it had read it all.
+    Ollama cuts a prompt to its context, and answers as if it had read it all. The count is then
+    about as round as a context's length, or too low for the text.
     """
+    if not isinstance(read, int) or read < _SHORTEST_CONTEXT:
+        return False
     characters = len(messages[0]["content"]) + len(messages[1]["content"][0]["text"])
-    if not isinstance(read, int) or read < 250 or characters < _LONGEST_TOKEN * read:
-        return
-    if abs(math.log2(read) - round(math.log2(read))) < 0.05:
-        raise BackendError(
-            f"The server read only {read:,} tokens of a prompt of {characters:,} characters. Give "
-            "it a longer context; for Ollama, set OLLAMA_CONTEXT_LENGTH."
-        )
+    is_power_of_two = abs(math.log2(read) - round(math.log2(read))) < 0.05
+    is_round = any(min(read % step, -read % step) <= 4 for step in (512, 1000))
+    return is_power_of_two or is_round or characters > _LONGEST_TOKEN * read
+
+
+def _prompt_tokens(completion: Any) -> Any:
+    return getattr(getattr(completion, "usage", None), "prompt_tokens", None)
 
 
 class Client:
@@ -95,6 +100,7 @@ class Client:
         self._connection = Connection(endpoint)
         self._lock = threading.Lock()
         self._calls = self._tokens = self._failures_in_a_row = 0
+        self._read_whole = 0  # tokens, of a prompt that the server has shown it has room for
         self._stopped: BackendError | None = None
 
     def _key(self, request: ChatRequest) -> str:
@@ -192,7 +198,7 @@ class Client:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _complete(self, request: ChatRequest) -> Any:
+    def _complete(self, request: ChatRequest, messages: list[Any], is_probe: bool = False) -> Any:
         """Makes one call within the caps, counts its tokens, and returns the completion."""
         with self._lock:
             if self._stopped is not None:
@@ -200,22 +206,39 @@ class Client:
             if self._calls >= self.endpoint.max_calls or self._tokens >= self.endpoint.max_tokens:
                 raise BackendError(f"A cap has been reached. {self._caps()}")
             self._calls += 1
-        messages = _messages(request)
-        completion = self._connection.complete(messages, request.schema)
-        used = getattr(usage := getattr(completion, "usage", None), "total_tokens", None)
+        completion = self._connection.complete(messages, request.schema, is_probe)
+        used = getattr(getattr(completion, "usage", None), "total_tokens", None)
         with self._lock:
             self._tokens += used if isinstance(used, int) else self._estimate(2000, request.images)
-        _check_read_whole(messages, getattr(usage, "prompt_tokens", None))
         return completion
+
+    def _check_read_whole(self, request: ChatRequest, messages: list[Any], read: Any) -> None:
+        """Raises if the server has cut a prompt, of which it read `read` tokens.
+
+        Where that is in doubt, the prompt is sent again with padding. A server that cuts reads no
+        more of that. One that reads more has shown that it has the room.
+        """
+        if not _may_be_cut(messages, read) or read <= self._read_whole:
+            return
+        padding = "Padding. " * _PADDING_WORDS
+        longer = [{**messages[0], "content": padding + messages[0]["content"]}, *messages[1:]]
+        again = _prompt_tokens(self._complete(request, longer, is_probe=True))
+        if isinstance(again, int) and again < read + _PADDING_WORDS / 2:
+            raise BackendError(
+                f"The server read only {read:,} tokens of a request, and no more of a longer one. "
+                "Give it a longer context; for Ollama, set OLLAMA_CONTEXT_LENGTH."
+            )
+        self._read_whole = read
 
     def _send(self, request: ChatRequest) -> str:
         """Sends a request, and returns the reply's text.
 
-        If the model spent the whole limit on thinking, it is asked once more with a higher limit.
+        If the model ran out of room by thinking, it is asked once more with a higher limit.
         """
-        connection = self._connection
-        was_allowed, completion = connection.allows_thinking, self._complete(request)
+        connection, messages = self._connection, _messages(request)
+        was_allowed, completion = connection.allows_thinking, self._complete(request, messages)
+        self._check_read_whole(request, messages, _prompt_tokens(completion))
         if not was_allowed and connection.ran_out_thinking(completion):
             connection.allow_thinking()
-            completion = self._complete(request)
+            completion = self._complete(request, messages)
         return connection.text(completion)

@@ -12,6 +12,7 @@ from .settings import EndpointSettings, service_of
 MAX_REPLY_CHARACTERS = 200_000
 # Services count the limit against their rate limits, so it is raised only for a model that thinks.
 _REPLY_TOKENS, _THINKING_TOKENS = 1536, 16_384
+_PROBE_TOKENS = 16
 _BAD_KEY = re.compile(
     r"(invalid|incorrect|valid|missing).{0,12}api.?key|api.?key.{0,12}valid", re.I
 )
@@ -118,23 +119,25 @@ class Connection:
         """Returns an error's text as one short line, without the API key."""
         return " ".join(self._scrubbed(str(cause)).split())[:300]
 
-    def complete(self, messages: list[Any], schema: Any) -> Any:
+    def complete(self, messages: list[Any], schema: Any, is_probe: bool = False) -> Any:
         """Sends the messages and returns the completion, adapting the dialect if it is refused.
 
-        Raises `ItemError` if this request failed, and `BackendError` if all would.
+        Raises `ItemError` if this request failed, and `BackendError` if all would. With `is_probe`
+        only the count of the prompt's tokens is wanted, so the reply is kept short.
         """
         import openai
 
         dialect = self._dialect
+        options = (dialect._replace(limit=_PROBE_TOKENS) if is_probe else dialect).options(schema)
         try:
             completion = self._openai.chat.completions.create(
-                model=self._endpoint.model, messages=messages, **dialect.options(schema)
+                model=self._endpoint.model, messages=messages, **options
             )
         except openai.APIStatusError as error:
             complaint = _message(error.body or error.message)
             if error.status_code in (400, 422) and dialect.after(complaint) != dialect:
                 self._dialect = dialect.after(complaint)
-                return self.complete(messages, schema)
+                return self.complete(messages, schema, is_probe)
             raise self._failure(error, self.printable(complaint)) from None
         except openai.APIConnectionError as error:
             if self._answered or isinstance(error, openai.APITimeoutError):
@@ -168,11 +171,23 @@ class Connection:
         return ItemError(f"HTTP {status}: {detail}")
 
     def ran_out_thinking(self, completion: Any) -> bool:
-        """Says whether the model spent its limit of tokens before its answer began."""
+        """Says whether the model was cut off because thinking took some of its tokens.
+
+        Servers show that in the count of tokens, in a field of the message, or in its text.
+        """
         choices = getattr(completion, "choices", None)
         if not choices or choices[0].finish_reason != "length":
             return False
-        return "{" not in answer_of(str(getattr(choices[0].message, "content", None) or ""))
+        message, usage = choices[0].message, getattr(completion, "usage", None)
+        text = str(getattr(message, "content", None) or "")
+        details = getattr(usage, "completion_tokens_details", None)
+        return bool(
+            getattr(details, "reasoning_tokens", None)
+            or any(getattr(message, name, None) for name in ("reasoning", "reasoning_content"))
+            or answer_of(text) != text
+            or "{" not in text
+            or len(text) < (getattr(usage, "completion_tokens", None) or 0)  # the rest is hidden
+        )
 
     def allow_thinking(self) -> None:
         """Raises the limit on a reply's tokens, for a model that thinks before it answers."""

@@ -1,7 +1,5 @@
 """Writes a candidate and its trial down as a finding, with its pictures."""
 
-import functools
-
 import numpy as np
 
 from coe_jax.bottleneck import class_directions, class_scores
@@ -25,8 +23,6 @@ class FindingWriter:
     def __init__(self, audited: AuditedSet, fit: ConceptFit | None):
         self._audited, self._fit = audited, fit
         self._examples = TrialExamples(audited.models.cache, audited.head, audited.class_names)
-        classifier = audited.models.classifier
-        self._window = functools.cache(lambda size: classifier.loaded.preprocessing.window(size))
 
     def _place(self, key: str, mask: np.ndarray | None) -> Place:
         """Describes where a cue lies in one photo. Without a mask, that is the whole photo."""
@@ -35,7 +31,8 @@ class FindingWriter:
         if mask is None:
             return Place(name, WHOLE, view, WHOLE, key)
         box = mask_box(mask)
-        whole = within(box, self._window(audited.models.extractor.require(key).size))
+        size = audited.models.extractor.require(key).size
+        whole = within(box, audited.models.classifier.loaded.preprocessing.window(size))
         return Place(name, whole, view, box, key, outline(mask))
 
     def _responding(self, move: np.ndarray, index: int) -> tuple[list[str], list[int]]:

@@ -1,5 +1,6 @@
 """Turns a path into a data set whose labels, levels and model have been tested on a sample."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from bridge.errors import require_bridge
 from bridge.photos.depth import covers, possible_levels
 from bridge.progress import logger, spread
 
-from ...inputs.classes import UNLABELLED, Classes
+from ...inputs.classes import UNLABELLED, Classes, with_unused
 from ...inputs.dataset import PhotoSet
 from ...inputs.folders import Photo, Splits, list_splits, paths_of
 from ...inputs.labels import (
@@ -21,6 +22,8 @@ from ...inputs.labels import (
     readings,
     with_plain_numbers,
 )
+from ...inputs.manifests import is_table
+from ...inputs.tables import encoding_note
 from ...workdir.cache import Cache
 from ...workdir.files import file_keys
 from ...workdir.hashing import digest
@@ -29,6 +32,8 @@ from ..concepts.class_choice import check_exclusive
 from ..model import OpenModel
 from ..requests import PhotosRequest, Request
 from .guesses import FirstSample
+from .outputs import with_used_outputs
+from .pictures import try_pictures
 from .receipt import Receipt, counted
 from .sample import first_sample
 
@@ -57,6 +62,17 @@ def photos_digest(cache: Cache, photos: Sequence[Photo]) -> str:
     return digest(sorted(zip(contents, labels, strict=True)))
 
 
+def _encodings(request: PhotosRequest) -> list[str]:
+    """Names the encoding of each of the user's lists and tables that is not in UTF-8."""
+    settings = request.memory.after
+    fit, audit = settings.fit_inputs, settings.audit
+    files = [path for path in (request.images, request.test_images) if path and is_table(path)]
+    files += filter(None, [settings.class_names_file, settings.concepts_file])
+    files += filter(None, [fit.annotations, fit.validity, settings.atlas.annotations])
+    files += filter(None, [audit.subject, audit.metadata, audit.decisions])
+    return [text for path in files if os.path.isfile(path) and (text := encoding_note(path))]
+
+
 def take_in(model: OpenModel, request: PhotosRequest, splits: Splits | None = None) -> Intake:
     """Reads a request's photos, tests on them what had to be assumed, and prints the receipt.
 
@@ -68,7 +84,8 @@ def take_in(model: OpenModel, request: PhotosRequest, splits: Splits | None = No
     splits = splits or list_splits(images, test_images)
     reader = _Reader(model, images, splits, test_images)
     require_bridge("skimage", "sklearn", extra="photos")  # a torch model has asked for more
-    receipt = reader.receipt(request.memory.lines)
+    try_pictures(reader.model.cached, splits.train)
+    receipt = reader.receipt([*request.memory.lines, *_encodings(request)])
     logger.info("%s", "\n".join(receipt.lines))
     workdir = cache.owner.root
     digests = {
@@ -89,11 +106,13 @@ class _Reader:
 
     def __init__(self, model: OpenModel, source: str, splits: Splits, test_source: str | None):
         self.model, self._source, self._test_source = model, source, test_source
-        self._classes, self._unused = model.named_classes(), splits.unused
+        self._unused = splits.unused
+        self._levels = self._possible_levels(splits.train + splits.test)
+        self.model = with_used_outputs(self.model, splits.train)
+        self._classes = self.model.named_classes()
         chosen = model.classifier.account.label_row
         photos = with_plain_numbers(splits.train + splits.test, len(self._classes), chosen)
         self._train, self._test = photos[: len(splits.train)], photos[len(splits.train) :]
-        self._levels = self._possible_levels(photos)
         if model.classifier.multi_label:
             check_exclusive(self._train, self.model.cached)
         self._readings = self._possible_readings(photos)
@@ -102,7 +121,6 @@ class _Reader:
             logger.warning("%s The photos show that.", self._reading.text)
         self._keep_reading()
         note(self._settled())
-        self._check_deep_scaling()
 
     def _possible_levels(self, photos: Sequence[Photo]) -> list[str]:
         """Chooses the levels of photos with more than 8 bits, and returns the other candidates.
@@ -125,15 +143,16 @@ class _Reader:
         """
         settings, classes = self.model.settings, self._classes
         labels, trained = distinct_labels(photos), distinct_labels(self._train)
-        name_orders = (
-            [] if any(classes.aliases) else orders(len(classes), trained, settings.folder_names)
-        )
+        count = settings.settled.used_outputs or len(classes)
+        known = settings.folder_names and settings.folder_names[:count]
+        name_orders = [] if any(classes.aliases) else orders(count, trained, known)
         if not name_orders:
             return readings(classes, labels, settings.label_outputs)
         is_assumed = sorted(map(str, trained)) == sorted(name_orders[0]) and not is_numbered(
             trained
         )
-        named = (readings(Classes.named(names), labels)[0] for names in name_orders)
+        whole = (Classes.named(with_unused(names, len(classes))) for names in name_orders)
+        named = (readings(in_order, labels)[0] for in_order in whole)
         return [reading._replace(is_assumed=is_assumed, names_outputs=True) for reading in named]
 
     def _tested(self) -> tuple[FirstSample, Reading]:
@@ -146,10 +165,11 @@ class _Reader:
         photos = first_sample(self._train, first) or first_sample(self._test, first)
         while True:
             sample = FirstSample(photos, self.model.cached)
-            reading = sample.best_reading(self._readings)
-            if (change := sample.best_change(reading, self._levels)) is None:
-                sample.check_preprocessing(reading)
-                return sample, reading
+            if (change := sample.change_of_pixels(self._readings, self._levels)) is None:
+                reading = sample.best_reading(self._readings)
+                if (change := sample.best_change(reading, self._levels)) is None:
+                    sample.check_preprocessing(reading)
+                    return sample, reading
             logger.warning("%s", change.text)
             self.model = self.model.settling({change.setting: change.value}, change.text)
             self._levels = [] if change.setting == "levels" else self._levels
@@ -170,26 +190,6 @@ class _Reader:
             notes.append(self._reading.text)
         return notes
 
-    def _check_deep_scaling(self) -> None:
-        """Raises if the user's preprocessing scales deep photos into inputs that no picture gives.
-
-        Deep photos have more than 8 bits. Edits are made to RGB pictures, so they could not be
-        tried on such a model.
-        """
-        models = self.model.cached
-        if not (models.classifier.account.is_users_function and self._deep_levels()):
-            return
-        preprocessing, extractor = models.classifier.loaded.preprocessing, models.extractor
-        for key in extractor.identify(paths_of(spread(self._train, 8))):
-            photo = extractor.open(key)
-            scales_itself = photo is not None and preprocessing.scales_itself(photo)
-            if photo and scales_itself and not preprocessing.can_show(preprocessing(photo)):
-                raise ValueError(
-                    "preprocess scales photos of more than 8 bits otherwise than it scales RGB "
-                    "pictures, so edited photos could not be tried. Give one that takes RGB, and "
-                    "say which values are black and white, as in --levels=0:4095."
-                )
-
     def _deep_levels(self) -> str | None:
         """Returns the levels in use, or `None` if no sampled photo has more than 8 bits."""
         settings, extractor = self.model.settings, self.model.cached.extractor
@@ -202,7 +202,7 @@ class _Reader:
             self._source, self._train, self._test, self._reading, self._test_source
         )
 
-    def receipt(self, remembered: list[str]) -> Receipt:
+    def receipt(self, opening: list[str]) -> Receipt:
         """Builds the receipt, for which it checks that every photo's file can be read."""
         dataset, models = self.dataset, self.model.cached
         readable = np.array(models.extractor.readable(dataset.paths), bool)
@@ -218,5 +218,5 @@ class _Reader:
             len(right),
             self._settled(),
             "training" if (dataset.train.labels != UNLABELLED).any() else "test",
-            remembered,
+            opening,
         )

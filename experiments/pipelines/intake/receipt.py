@@ -56,13 +56,13 @@ class Receipt:
     tried: int
     settled: list[str]  # what was assumed, or changed after a test
     sampled_split: str  # "training" or "test"
-    remembered: list[str]  # sentences on what the request took from earlier commands
+    opening: list[str]  # what the request took from earlier commands, and its files' encodings
 
     @property
     def lines(self) -> list[str]:
         """Returns the receipt as sentences for the user, one a line."""
         account = self.account
-        lines = [*self.remembered, f"Weights: {account.weights}."]
+        lines = [*self.opening, f"Weights: {account.weights}."]
         for reason, names in account.left_out.items():
             lines.append(f"Left out, {len(names)}, as {reason}: {_some(_stems(names))}.")
         lines.append(f"Preprocessing: {account.preprocessing}.")

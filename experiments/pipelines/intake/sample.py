@@ -15,7 +15,7 @@ from ...inputs.folders import Photo
 from ...inputs.labels import Reading
 
 _FEWEST, _PER_CLASS, _MOST = 64, 4, 256  # photos
-_SIGNIFICANCE = 0.01  # the chance that any of the candidates is taken though it is no better
+SIGNIFICANCE = 0.01  # the chance that any of the candidates is taken though it is no better
 
 
 def first_sample(photos: Sequence[Photo], reading: Reading) -> list[Photo]:
@@ -44,7 +44,7 @@ def could_be_better(mended: int, candidates: int) -> bool:
 
     The test is that of `is_clearly_better`.
     """
-    return _at_least(mended, mended, 0.5) * candidates <= _SIGNIFICANCE
+    return _at_least(mended, mended, 0.5) * candidates <= SIGNIFICANCE
 
 
 def is_clearly_better(right: np.ndarray, than: np.ndarray, candidates: int) -> bool:
@@ -54,12 +54,12 @@ def is_clearly_better(right: np.ndarray, than: np.ndarray, candidates: int) -> b
     of `candidates`.
     """
     mended, spoilt = int(np.sum(right & ~than)), int(np.sum(than & ~right))
-    return _at_least(mended, mended + spoilt, 0.5) * candidates <= _SIGNIFICANCE
+    return _at_least(mended, mended + spoilt, 0.5) * candidates <= SIGNIFICANCE
 
 
 def beats_chance(right: np.ndarray, labels: np.ndarray, candidates: int = 1) -> bool:
     """Says whether the accuracy is significantly above that of the best constant answer."""
-    return _at_least(int(right.sum()), len(right), _chance(labels)) * candidates <= _SIGNIFICANCE
+    return _at_least(int(right.sum()), len(right), _chance(labels)) * candidates <= SIGNIFICANCE
 
 
 def is_at_chance(right: np.ndarray, labels: np.ndarray) -> bool:
@@ -67,7 +67,7 @@ def is_at_chance(right: np.ndarray, labels: np.ndarray) -> bool:
 
     It must not be clearly above that, and must be clearly short of half way from there to perfect.
     """
-    is_poor = bdtr(int(right.sum()), len(right), (1 + _chance(labels)) / 2) <= _SIGNIFICANCE
+    is_poor = bdtr(int(right.sum()), len(right), (1 + _chance(labels)) / 2) <= SIGNIFICANCE
     return bool(is_poor) and not beats_chance(right, labels)
 
 
