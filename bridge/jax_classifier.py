@@ -18,7 +18,8 @@ from bridge.photos.geometry import Turn
 from bridge.photos.preprocessing import Preprocessing
 from bridge.protocols import Account, Head, Identity, Layer
 from coe_jax.arrays import ArrayLike
-from coe_jax.bottleneck.model import checked_head, class_directions, class_logits
+from coe_jax.bottleneck import class_directions, class_logits
+from coe_jax.bottleneck.model import checked_head
 
 _DEFAULT_LAYERS = 4
 _ROUNDING, _HALF_ROUNDING = 1e-3, 0.03  # of the features, between processors

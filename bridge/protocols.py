@@ -50,6 +50,7 @@ class Account:
     is_users_function: bool = True
     is_blind_guess: bool = False  # its preprocessing is unknown, so a usual one is used
     may_be_renamed: bool = False  # it may have been fine-tuned to classes other than its own
+    link: str = "none"  # the softmax or sigmoid that it applies to A·f + b
     label_row: int | None = None  # of the one label that was chosen among several
     # Other ways to read it: changes to its `ModelChoice`, and texts for `preprocessing_with`.
     variants: list[dict[str, Any]] = dataclasses.field(default_factory=list)

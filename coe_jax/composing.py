@@ -16,6 +16,8 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Kind = TypeVar("Kind", bound=type)
 
+STATIC = {"static": True}  # marks a field of a `pytree` that is no array
+
 
 @contextlib.contextmanager
 def _numpy_promotion() -> Iterator[None]:
@@ -107,15 +109,18 @@ def host_function(function: Callable[Arguments, Result]) -> Callable[Arguments, 
 
 
 def pytree(kind: Kind) -> Kind:
-    """Registers a dataclass of arrays with JAX, which serves Orbax too, and with Flax."""
-    names = [field.name for field in dataclasses.fields(kind)]
+    """Registers a dataclass of arrays with JAX, which serves Orbax too, and with Flax.
+
+    Those libraries store only arrays, so a restored value has its template's `STATIC` fields.
+    """
+    names = [field.name for field in dataclasses.fields(kind) if field.metadata != STATIC]
 
     def stored(value: Any) -> dict[str, Any]:
         return {name: serialization.to_state_dict(getattr(value, name)) for name in names}
 
     def restored(like: Any, state: dict[str, Any]) -> Any:
-        parts = (serialization.from_state_dict(getattr(like, name), state[name]) for name in names)
-        return kind(*parts)
+        parts = {n: serialization.from_state_dict(getattr(like, n), state[n]) for n in names}
+        return dataclasses.replace(like, **parts)
 
     serialization.register_serialization_state(kind, stored, restored)
     return jax.tree_util.register_dataclass(kind)

@@ -44,7 +44,7 @@ _SOLVER = flags.DEFINE_list(
     "solver", None, "whitened, at first; or adam, the paper's own loop, with --preset=paper."
 )
 _STEPS = flags.DEFINE_list("steps", None, "Of the solver; at first 12, or up to 1,000 for adam.")
-_SEED = flags.DEFINE_list("seed", None, "For the solver's start, and for resamples; at first 0.")
+_SEED = flags.DEFINE_list("seed", None, "For the held-out split, solver and resamples; at first 0.")
 _PLACES = flags.DEFINE_bool(
     "places", None, "Learns from regions of photos; by default up to 10,000 photos."
 )
@@ -86,13 +86,16 @@ def _axes(run: Run) -> dict[str, list[Any]]:
     """
     single: list[flags.FlagHolder] = [shared.VALIDITY, shared.VALIDITY_THRESHOLD]
     if arrays := _arrays(run):
-        shared.refuse(shared.OF_PHOTOS, "with --arrays")
+        of_photos = [flag for flag in shared.OF_PHOTOS if flag is not shared.MULTI_LABEL]
+        shared.refuse(of_photos, "with --arrays")
         axes: dict[str, list[Any]] = {"arrays": _files(arrays)}
     else:
         axes = {"checkpoint": _files(shared.CHECKPOINT.value)}
         single += shared.IMAGES, shared.ANNOTATIONS, shared.TEST_IMAGES
     axes |= {"concepts": _files(shared.CONCEPTS.value), "classes": [values.chosen_classes()]}
-    axes |= {flag.name: [flag.value] for flag in (*single, shared.PRESET, _PLACES, _RESAMPLES)}
+    axes |= {flag.name: [flag.value] for flag in (*single, _PLACES, _RESAMPLES)}
+    presets = (shared.PRESET.value or "").split(",")
+    axes["preset"] = [preset or None for preset in dict.fromkeys(presets)]
     for flag, kind in _SWEPT:
         try:
             axes[flag.name] = [*dict.fromkeys(map(kind, flag.value or ()))] or [None]

@@ -15,7 +15,7 @@ PACKAGES = {"coe_jax": "coe_jax", "bridge": "bridge", "experiments": "coe_experi
 
 # Within a package, each of these imports only those before it. Any other module comes last.
 ORDER = {
-    "coe_jax": "files arrays composing bottleneck chain audit rivals",
+    "coe_jax": "files arrays composing chunks bottleneck chain audit rivals",
     "bridge": "errors progress assumptions photos protocols checkpoints models encoders relevance "
     "torch_classifier jax_classifier classifiers extraction",
     "experiments": "presets workdir inputs language cues pipelines evaluation reports running "
@@ -24,7 +24,7 @@ ORDER = {
     "template text_models entailment grounding vocabulary local endpoint",
     "experiments/language/endpoint": "settings prompts connection client steps backend",
     "experiments/pipelines": "display hosts arguments requests model concepts intake audit cause "
-    "chain explanation explaining upgrade folder resolving",
+    "chain explanation explaining explaining_outputs upgrade folder resolving",
 }
 
 

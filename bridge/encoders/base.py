@@ -47,7 +47,7 @@ class Encoder(abc.ABC):
 
     def inputs(self, photo: Image.Image) -> np.ndarray:
         """Preprocesses a photo for this encoder."""
-        return to_numpy(self.preprocess(photo))
+        return to_numpy(self.preprocess(photo if photo.mode == "RGB" else photo.convert("RGB")))
 
     def embed_images(self, batch: np.ndarray) -> np.ndarray:
         return self._run(self.images, to_tensor(batch))

@@ -8,7 +8,7 @@ import torch
 from torchvision import transforms
 
 from bridge.encoders.base import Encoder
-from bridge.models.hub import from_hub, image_processor
+from bridge.models.hub import encoder_processor, from_hub
 
 
 class TransformersEncoder(Encoder):
@@ -29,7 +29,7 @@ class TransformersEncoder(Encoder):
             steps = [transforms.Resize((side, side)), transforms.ToTensor()]
             super().__init__(module, transforms.Compose([*steps, transforms.Normalize(0.5, 0.5)]))
         else:
-            super().__init__(module, image_processor(name))
+            super().__init__(module, encoder_processor(name))
         if self._is_siglip:
             self.module.vision_model.head.register_forward_pre_hook(_patches_first)
             self.pooling = TokenPooling(self.module.vision_model, self._tower_output)

@@ -19,6 +19,7 @@ class _Hardware:
 
     device: str = "auto"
     precision: str = "auto"
+    accelerator: int | None = None  # the number of the one that "auto" is to take
 
 
 _CHOSEN = _Hardware()
@@ -36,6 +37,11 @@ def use_hardware(device: str | None, precision: str | None) -> None:
     _CHOSEN.device, _CHOSEN.precision = device or _CHOSEN.device, precision or _CHOSEN.precision
 
 
+def prefer_accelerator(number: int) -> None:
+    """Makes the device "auto" take this accelerator, of several on the machine."""
+    _CHOSEN.accelerator = number
+
+
 def device() -> "torch.device":
     """Returns the chosen device: by default the accelerator that torch sees, or else the CPU."""
     import torch
@@ -46,7 +52,8 @@ def device() -> "torch.device":
         return wanted
     if _CHOSEN.device == "auto" and torch.accelerator.device_count() > 1:
         ranks = (int(os.environ[name]) for name in _LOCAL_RANKS if name in os.environ)
-        if (rank := next(ranks, None)) is not None:  # each task on a machine gets its own device
+        rank = next(ranks, None) if _CHOSEN.accelerator is None else _CHOSEN.accelerator
+        if rank is not None:  # each task on a machine gets its own device
             return torch.device(wanted.type, rank % torch.accelerator.device_count())
     if wanted.type != available.type or (wanted.index or 0) >= torch.accelerator.device_count():
         raise ValueError(f"torch sees no device {wanted}; it would use {available}.")

@@ -1,11 +1,18 @@
 """Loads models and image processors from Hugging Face."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
+from torch.nn.functional import interpolate
+
+from bridge.photos.charts import patterns
+
+_MID_GREY = 127.5
 
 
 def from_hub(loader: Any, name: str | None, **options: Any) -> Any:
@@ -37,6 +44,27 @@ def image_processor(name: str) -> Callable[[Image.Image], torch.Tensor]:
     from transformers import AutoImageProcessor
 
     return _as_function(from_hub(AutoImageProcessor, name))
+
+
+def encoder_processor(name: str) -> Callable[[Image.Image], torch.Tensor]:
+    """Loads an image processor for RGB pictures, made quicker if it only resizes and scales.
+
+    Those steps take a third of the processor's time when they are done directly, which they are
+    if that gives the same bits.
+    """
+    function, picture = image_processor(name), patterns()[0]
+    expected = function(picture)
+
+    def directly(mode: str, image: Image.Image) -> torch.Tensor:
+        pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None]
+        (resized,) = interpolate(pixels, expected.shape[1:], mode=mode, antialias=True)
+        inputs = resized.to(torch.float32, memory_format=torch.contiguous_format)
+        return inputs.sub_(_MID_GREY).div_(_MID_GREY)
+
+    for mode in ("bicubic", "bilinear"):
+        if torch.equal(directly(mode, picture), expected):
+            return functools.partial(directly, mode)
+    return function
 
 
 def saved_processor(name: str) -> Callable[[Image.Image], torch.Tensor] | None:

@@ -129,6 +129,7 @@ class Recipe:
         )
         if self.grey:
             return lambda photo: transform(photo.convert("L"))
+        transform = _without_copies(transform)
         return (
             (lambda photo: transform(red_for_blue(photo))) if self.colours == "bgr" else transform
         )
@@ -150,6 +151,26 @@ class Recipe:
             return ((pixels if its.colours == self.colours else pixels[::-1]) - mean) / std
 
         return apply
+
+
+def _without_copies(transform: Any) -> Callable[[Image.Image], Any]:
+    """Speeds up a timm transform of RGB pictures, and leaves every bit of its result as it is.
+
+    Its last two steps make a tensor and normalise it, each by way of several copies.
+    """
+    import torch
+
+    *resizing, _, normalise = transform.transforms
+    mean, std = normalise.mean.reshape(-1, 1, 1), normalise.std.reshape(-1, 1, 1)
+
+    def apply(photo: Image.Image) -> Any:
+        for step in resizing:
+            photo = step(photo)
+        pixels = torch.from_numpy(np.array(photo)).permute(2, 0, 1)
+        inputs = pixels.to(torch.float32, memory_format=torch.contiguous_format)
+        return inputs.div_(255).sub_(mean).div_(std)
+
+    return apply
 
 
 def red_for_blue(photo: Image.Image) -> Image.Image:

@@ -73,7 +73,7 @@ class SplitModel:
         except ValueError:
             make_lenient(self.module)
             self.head, self._sample_features, link = self._examine(choice.logits)
-        count = len(self.head.weight)
+        count, self.account.link = len(self.head.weight), link or "none"
         self.aliases, self.rows = class_aliases(built.labels, max(count, 2)), slice(None)
         self.multi_label = count > 1 and (link == "sigmoid" or built.multi_label)
         if choice.label is not None:

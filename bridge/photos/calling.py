@@ -49,7 +49,7 @@ class PhotoFunction:
         photos: Sequence[Image.Image],
         grey: bool,
     ):
-        self._function = function
+        self._function, self._is_users = function, is_users
         self.photo, self.mode, shape = self._first_taken(photos, _MODES[1:] if grey else _MODES)
         self._colour_axis = int(np.argmin(shape)) if len(shape) == 3 else None
         self._reads_deep = is_users and self._is_written_for_deep()
@@ -118,6 +118,8 @@ class PhotoFunction:
     def __call__(self, photo: Image.Image) -> np.ndarray:
         if self.scales_itself(photo):
             inputs = self._output(Image.fromarray(photo.deep.values))  # type: ignore[attr-defined]
+        elif photo.mode == self.mode and not self._is_users:  # ours leave a photo as it is
+            inputs = self._output(photo)
         else:
             inputs = self._output(_in_mode(photo, self.mode))
         if self._colour_axis is None:

@@ -10,12 +10,12 @@ from PIL import ExifTags, Image
 from bridge.assumptions import assume
 from bridge.photos.depth import EACH, Deep, Range
 from bridge.photos.scientific import (
+    DICOM,
     colour_bits,
-    is_dicom,
-    is_tiff,
     read_deep_colour,
     read_dicom,
     read_tiff,
+    scientific_format,
 )
 from coe_jax.files import PathLike
 
@@ -55,10 +55,10 @@ def _check_size(image: Image.Image) -> None:
         raise ValueError(f"{size} is over {MAX_ASPECT} times as long as it is wide")
 
 
-def _from_pillow(image: Image.Image) -> Image.Image | Deep:
+def _from_pillow(image: Image.Image, is_ours: bool = True) -> Image.Image | Deep:
     """Turns a PIL image upright, and converts it to RGB with any transparency laid on white.
 
-    An image of more than 8 bits is returned as a `Deep`.
+    An image of more than 8 bits is returned as a `Deep`. One that is not ours is copied.
     """
     _check_size(image)
     image.load()
@@ -73,7 +73,8 @@ def _from_pillow(image: Image.Image) -> Image.Image | Deep:
         return Deep(values.astype(values.dtype.newbyteorder("=")))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("RGB")
+    if image.mode != "RGB" or not is_ours:
+        image = image.convert("RGB")
     image.info = marks
     return image
 
@@ -85,8 +86,8 @@ def _from_file(path: PathLike) -> Image.Image | Deep:
             if image.format != "TIFF":  # the TIFF in a raw file is only a preview
                 return _from_pillow(image)
         raise ValueError(f"{kind} is not supported; convert it to PNG")
-    if is_dicom(path) or is_tiff(path):
-        read = read_dicom(path) if is_dicom(path) else read_tiff(path, MAX_PIXELS)
+    if kind := scientific_format(path):
+        read = read_dicom(path) if kind == DICOM else read_tiff(path, MAX_PIXELS)
         return read if isinstance(read, Deep) else _from_pillow(read)
     with Image.open(path) as image:
         if (bits := colour_bits(image)) > 8:
@@ -100,8 +101,10 @@ def _from_file(path: PathLike) -> Image.Image | Deep:
 def decode(source: Source) -> Image.Image | Deep:
     """Reads a photo, or raises `UnreadableImageError` with the file's name and the cause."""
     try:
-        if not isinstance(source, Deep):
-            source = _from_pillow(source) if isinstance(source, Image.Image) else _from_file(source)
+        if isinstance(source, Image.Image):
+            source = _from_pillow(source, is_ours=False)
+        elif not isinstance(source, Deep):
+            source = _from_file(source)
         if isinstance(source, Deep):
             source.range()
         return source

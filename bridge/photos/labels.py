@@ -15,7 +15,8 @@ class Label(NamedTuple):
     name: str | None = None
     number: int | None = None
     flags: tuple[int, ...] | None = None  # 0 or 1 for each of the model's outputs
-    unclear: str | None = None  # the value, if it is none of these
+    unclear: str | None = None  # its text, if it is none of these
+    value: float | None = None  # a number that is not whole, which only a regression can use
 
     def named_by(self, names: Mapping[int, str]) -> "Label":
         """Returns the label with the name that `names` gives its number, if it has a number."""
@@ -36,6 +37,8 @@ def read_label(value: Any) -> Label:
         return Label()
     if values.ndim == 0 and float(values).is_integer():
         return Label(number=int(values))
+    if values.ndim == 0:
+        return Label(value=float(values))
     if values.ndim == 1 and values.size and np.isin(values, (0, 1)).all():
         return Label(flags=tuple(values.astype(int).tolist()))
     shown = np.array2string(values, precision=2, threshold=6)

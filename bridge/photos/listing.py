@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bridge.assumptions import assume
 from bridge.photos.decoding import UNSUPPORTED
-from bridge.photos.scientific import is_dicom
+from bridge.photos.scientific import DICOM, scientific_format
 from bridge.progress import logger
 from coe_jax.files import PathLike, absolute
 
@@ -25,7 +25,7 @@ def _is_photo(path: Path) -> bool:
     """Says whether a file is a photo: by its suffix, or without one by its DICOM header."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if not suffix.strip(".0123456789"):  # scanners name their files by a number alone
-        return os.access(path, os.R_OK) and path.is_file() and is_dicom(path)
+        return os.access(path, os.R_OK) and path.is_file() and scientific_format(path) == DICOM
     return suffix in _SUFFIXES or suffix in UNSUPPORTED
 
 

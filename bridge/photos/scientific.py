@@ -10,6 +10,7 @@ from bridge.errors import require_bridge
 from bridge.photos.depth import Deep
 from coe_jax.files import PathLike
 
+DICOM, TIFF = "DICOM", "TIFF"
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _NO_DATA = "GDAL_NODATA"
 # Pillow's modes for a TIFF's colour spaces, by tifffile's names, and their numbers of bands.
@@ -18,18 +19,11 @@ _SPACES |= {"SEPARATED": ("CMYK", 4), "YCBCR": ("YCbCr", 3), "CIELAB": ("LAB", 3
 _JPEG_2000_SIZES = b"\xff\x4f\xff\x51"  # the start of the segment that states the precision
 
 
-def _start(path: PathLike) -> bytes:
-    """Returns a file's first 132 bytes, which are enough to tell its format."""
+def scientific_format(path: PathLike) -> str | None:
+    """Returns `DICOM` or `TIFF` if a file begins as one does, and otherwise `None`."""
     with open(path, "rb") as file:
-        return file.read(132)
-
-
-def is_dicom(path: PathLike) -> bool:
-    return _start(path)[128:] == b"DICM"
-
-
-def is_tiff(path: PathLike) -> bool:
-    return _start(path).startswith(_TIFF) and not is_dicom(path)
+        start = file.read(132)
+    return DICOM if start[128:] == b"DICM" else TIFF if start.startswith(_TIFF) else None
 
 
 def upright(values: np.ndarray, orientation: int) -> np.ndarray:
@@ -165,9 +159,9 @@ def read_deep_colour(image: Any, bits: int) -> Image.Image | Deep:
 
 def was_misread(path: PathLike) -> bool:
     """Says whether releases up to e1f7524 could read wrong pixels from a file."""
-    if is_dicom(path):
+    if (kind := scientific_format(path)) == DICOM:
         return False
-    if not is_tiff(path):
+    if kind != TIFF:
         with Image.open(path) as image:
             return colour_bits(image) > 8 and image.tile[0].args != "RGB;16B"
     import tifffile

@@ -1,5 +1,6 @@
 """Implements CBM-zero, which rewrites a linear head exactly as a sum over named concepts."""
 
+from coe_jax.bottleneck.adam import curve_stride
 from coe_jax.bottleneck.assessment import (
     Decisions,
     Factuality,
@@ -17,9 +18,15 @@ from coe_jax.bottleneck.fitting import (
     resolve_settings,
     solve_checked,
 )
-from coe_jax.bottleneck.model import (
-    EXACT,
-    ConceptBottleneck,
+from coe_jax.bottleneck.method import Method
+from coe_jax.bottleneck.model import EXACT, ConceptBottleneck
+from coe_jax.bottleneck.moments import blend_places, of_concepts
+from coe_jax.bottleneck.outputs import (
+    EXCLUSIVE,
+    INDEPENDENT,
+    OUTPUTS,
+    VALUES,
+    check_outputs,
     class_directions,
     class_logits,
     class_scores,
@@ -27,7 +34,6 @@ from coe_jax.bottleneck.model import (
     per_class,
     probabilities,
 )
-from coe_jax.bottleneck.moments import blend_places, of_concepts
 from coe_jax.bottleneck.presence import (
     Lexicon,
     weighted_presence,
@@ -35,7 +41,7 @@ from coe_jax.bottleneck.presence import (
     word_z_scores,
     word_z_scores_in_photos,
 )
-from coe_jax.bottleneck.program import Method, Solution, SolverInputs, SolverSettings
+from coe_jax.bottleneck.program import Solution, SolverInputs, SolverSettings
 from coe_jax.bottleneck.reliability import Reliability, rank_reliability
 from coe_jax.bottleneck.resampling import chosen_settings, intervals, refitted_importance
 from coe_jax.bottleneck.selection import ridge_r2
@@ -70,11 +76,15 @@ from coe_jax.bottleneck.targets import (
 
 __all__ = [
     "EXACT",
+    "EXCLUSIVE",
+    "INDEPENDENT",
     "MIN_IMAGES",
     "MOST_FOR",
+    "OUTPUTS",
     "PAPER_POWER",
     "PRESETS",
     "STEPS",
+    "VALUES",
     "ConceptBottleneck",
     "Decisions",
     "ExponentialRule",
@@ -93,6 +103,7 @@ __all__ = [
     "blend_places",
     "check_enough_concepts",
     "check_exact",
+    "check_outputs",
     "check_per_class",
     "check_power",
     "checked_inputs",
@@ -104,6 +115,7 @@ __all__ = [
     "compare_decisions",
     "concept_r2",
     "copies_matter",
+    "curve_stride",
     "decide",
     "factuality",
     "fifths_with_copies",

@@ -12,11 +12,14 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from coe_jax.arrays import inner, matmul
+from coe_jax.bottleneck.model import left_inverse
 from coe_jax.bottleneck.moments import Moments
 from coe_jax.bottleneck.rank import make_full_rank, rank_tolerance
 from coe_jax.bottleneck.solver import elastic_net
+from coe_jax.bottleneck.spectra import is_conditioned_within
 
 STEPS = 1000
+CURVE_POINTS = 100
 _RATE = 0.1
 _CHECK_EVERY = 10  # steps
 _PATIENCE = 3  # checks without progress, after which the rate falls tenfold
@@ -31,6 +34,20 @@ class Invertible(NamedTuple):
     weight: Float[Array, "concepts features"]  # W
     inverse: Float[Array, "features concepts"]  # W⁺
     repairs: Int[Array, ""]
+
+
+class Trained(NamedTuple):
+    """The outcome of `train`: an `Invertible`'s fields, and the loss on the way."""
+
+    weight: Float[Array, "concepts features"]
+    inverse: Float[Array, "features concepts"]
+    repairs: Int[Array, ""]
+    losses: Float[Array, " points"]  # before every `curve_stride`th step; NaN once it has stopped
+
+
+def curve_stride(steps: Array | int) -> Array | int:
+    """Returns the number of steps between two points of the loss curve."""
+    return (steps + CURVE_POINTS - 1) // CURVE_POINTS
 
 
 class _Progress(NamedTuple):
@@ -55,43 +72,50 @@ class _Training(NamedTuple):
     bias: Float[Array, " concepts"]
     optimizer_state: optax.OptState
     progress: _Progress
+    losses: Float[Array, " points"]
 
 
 class _Starts(NamedTuple):
     """The state of `train` between two random starts."""
 
     made: Int[Array, ""]
-    projection: Invertible  # where the last one ended
+    last: Trained
     has_frozen: Bool[Array, ""]
 
 
-def _left_inverse(weight: Array) -> Array:
-    """Returns W⁺ for a W of full column rank, by a QR factorisation."""
-    columns, triangle = jnp.linalg.qr(weight)
-    return jax.scipy.linalg.solve_triangular(triangle, columns.T)
+def _has_full_rank(current: Invertible) -> Array:
+    """Says whether bounds on W's condition number show its rank to be full.
+
+    The Frobenius norms cost nothing, but their product is at least the number of features, which a
+    large W's tolerance does not allow. Only then is the tighter bound computed.
+    """
+    limit = 1 / rank_tolerance(current.weight)
+
+    def tightened(state: tuple[Array, Array, Invertible]) -> tuple[Array, Array, Invertible]:
+        *_, given = state
+        return is_conditioned_within(given.weight, given.inverse, limit), jnp.bool_(True), given
+
+    is_plain = jnp.linalg.norm(current.weight) * jnp.linalg.norm(current.inverse) < limit
+    start = is_plain, jnp.bool_(False), current
+    return jax.lax.while_loop(lambda state: ~(state[0] | state[1]), tightened, start)[0]
 
 
 def invertible(weight: Array, key: Array) -> Invertible:
     """Returns W with its pseudo-inverse, after repairing it by Algorithm 1 if it has lost rank.
 
-    The SVD is skipped if a bound on the condition number shows the rank to be full. It sits in a
-    `while_loop`, because `vmap` would turn a `cond` into an SVD at every step.
+    The SVD is skipped if the rank is shown to be full without it. It sits in a `while_loop`,
+    because `vmap` would turn a `cond` into an SVD at every step.
     """
-
-    def in_doubt(state: tuple[Invertible, Array]) -> Array:
-        """Returns whether the rank may be short, and the SVD has not yet been run."""
-        current, has_looked = state
-        bound = jnp.linalg.norm(current.weight) * jnp.linalg.norm(current.inverse)
-        return ~(has_looked | (bound * rank_tolerance(weight) < 1))
 
     def repair(state: tuple[Invertible, Array]) -> tuple[Invertible, Array]:
         # Given `weight` itself, XLA would hoist the SVD out of the loop.
         lifted = make_full_rank(state[0].weight, key)
         changed = jnp.any(lifted != weight).astype(jnp.int32)
-        return Invertible(lifted, _left_inverse(lifted), changed), jnp.bool_(True)
+        return Invertible(lifted, left_inverse(lifted), changed), jnp.bool_(False)
 
-    as_it_is = Invertible(weight, _left_inverse(weight), jnp.int32(0))
-    return jax.lax.while_loop(in_doubt, repair, (as_it_is, jnp.bool_(False)))[0]
+    as_it_is = Invertible(weight, left_inverse(weight), jnp.int32(0))
+    start = as_it_is, ~_has_full_rank(as_it_is)
+    return jax.lax.while_loop(lambda state: state[1], repair, start)[0]
 
 
 def penalty_gradient(projection: Invertible, l1_ratio: Array) -> Float[Array, "concepts features"]:
@@ -125,7 +149,9 @@ def _attempt(
         moved = invertible(weight, jax.random.fold_in(repair_key, count))
         moved = moved._replace(repairs=current.repairs + moved.repairs)
         progress = optax.tree.where(count % _CHECK_EVERY == 0, progress.after(loss), progress)
-        return _Training(count, moved, bias, optimizer_state, progress)
+        is_due = jnp.arange(CURVE_POINTS) * curve_stride(steps) == state.step
+        losses = jnp.where(is_due, loss, state.losses)
+        return _Training(count, moved, bias, optimizer_state, progress, losses)
 
     def goes_on(state: _Training) -> Array:
         return (state.step < steps) & (state.progress.falls < _MOST_FALLS)
@@ -138,13 +164,12 @@ def _attempt(
         bias=bias,
         optimizer_state=adam.init((weight, bias)),
         progress=_Progress(jnp.float32(jnp.inf), jnp.int32(0), jnp.int32(0)),
+        losses=jnp.full(CURVE_POINTS, jnp.nan, jnp.float32),
     )
     return jax.lax.while_loop(goes_on, step, start)
 
 
-def train(
-    moments: Moments, penalty: Array, l1_ratio: Array, steps: Array, seed: Array
-) -> Invertible:
+def train(moments: Moments, penalty: Array, l1_ratio: Array, steps: Array, seed: Array) -> Trained:
     """Trains W by Adam, for at most `steps` steps a start. Needs as many concepts as features.
 
     A nearly square W can pass close to a singular one, whose gradient freezes Adam. A run that
@@ -156,11 +181,12 @@ def train(
         end = _attempt(moments, penalty, l1_ratio, steps, key)
         error = moments.squared_error(end.projection.weight, end.bias).sum()
         has_frozen = (end.step < steps) & (error > moments.target_variance.sum())
-        return _Starts(state.made + 1, end.projection, has_frozen)
+        return _Starts(state.made + 1, Trained(*end.projection, end.losses), has_frozen)
 
     def starts_again(state: _Starts) -> Array:
         return state.has_frozen & (state.made < _MOST_STARTS)
 
     zeros = jnp.zeros_like(moments.cross_covariance)
-    none_yet = _Starts(jnp.int32(0), Invertible(zeros, zeros.T, jnp.int32(0)), jnp.bool_(True))
-    return jax.lax.while_loop(starts_again, start, none_yet).projection
+    untrained = Trained(zeros, zeros.T, jnp.int32(0), jnp.zeros(CURVE_POINTS, jnp.float32))
+    none_yet = _Starts(jnp.int32(0), untrained, jnp.bool_(True))
+    return jax.lax.while_loop(starts_again, start, none_yet).last

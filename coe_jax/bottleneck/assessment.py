@@ -5,19 +5,21 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from coe_jax.arrays import ArrayLike
 from coe_jax.bottleneck.metrics import x_factuality
-from coe_jax.bottleneck.model import ConceptBottleneck, decide
+from coe_jax.bottleneck.model import ConceptBottleneck
 from coe_jax.bottleneck.moments import Moments
+from coe_jax.bottleneck.outputs import VALUES, decide, is_changed
 
 
 class Decisions(NamedTuple):
     """Each image's decision through concepts, beside the head's own."""
 
-    own: Int[Array, " images"]
-    through_concepts: Int[Array, " images"]
+    own: Array  # as `predict` gives them
+    through_concepts: Array
+    changed: Bool[Array, " images"]
     difference: Float[Array, " images"]  # the largest between the two sets of logits
     largest: Float[Array, " images"]  # of the head's logits, in size
     poor_share: Float[Array, " images"]  # of the contributions' sizes, that of poor concepts
@@ -32,10 +34,11 @@ def compare_decisions(
     It also measures how much of the explanation rests on the concepts that are marked `poor`.
     """
     original, rewritten = cbm.head_logits(features), cbm.logits(features)
-    sizes = jnp.abs(cbm.local_contributions(features))
+    sizes = jnp.abs(cbm.local_contributions(features, 0 if cbm.outputs == VALUES else None))
     return Decisions(
-        own=decide(original),
-        through_concepts=decide(rewritten),
+        own=decide(original, cbm.outputs),
+        through_concepts=decide(rewritten, cbm.outputs),
+        changed=is_changed(original, rewritten, cbm.outputs),
         difference=jnp.abs(original - rewritten).max(axis=1),
         largest=jnp.abs(original).max(axis=1),
         poor_share=(sizes * poor).sum(axis=1) / sizes.sum(axis=1).clip(min=1e-30),

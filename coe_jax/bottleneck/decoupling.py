@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from coe_jax.arrays import inner, matmul
-from coe_jax.bottleneck.problem import row_space
+from coe_jax.bottleneck.spectra import row_space
 
 
 def decouple(weight: Array, head: Array) -> Float[Array, "concepts rank"]:

@@ -1,5 +1,6 @@
 """Fits a bottleneck, from arrays or from moments."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -18,10 +19,12 @@ from coe_jax.arrays import (
     is_tracing,
 )
 from coe_jax.bottleneck import adam
+from coe_jax.bottleneck.method import Method
 from coe_jax.bottleneck.model import EXACT, ConceptBottleneck, checked_head
 from coe_jax.bottleneck.moments import Moments, weighted_moments
+from coe_jax.bottleneck.outputs import EXCLUSIVE, check_outputs
 from coe_jax.bottleneck.problem import concepts_needed
-from coe_jax.bottleneck.program import Method, Solution, SolverInputs, SolverSettings, solve
+from coe_jax.bottleneck.program import Solution, SolverInputs, SolverSettings, solve
 from coe_jax.bottleneck.sparsity import check_sparse
 from coe_jax.bottleneck.splits import held_out_images, held_out_while_tracing
 from coe_jax.bottleneck.streaming import row_batches, stream_moments
@@ -66,6 +69,7 @@ def resolve_settings(
     seed: int | Array = 0,
 ) -> SolverSettings:
     """Fills in the settings that the preset and the solver imply, and checks their ranges."""
+    check_outputs(method.outputs)
     if method.preset not in PRESETS:
         raise ValueError(f"preset must be one of {PRESETS}, not {method.preset!r}.")
     if method.solver not in STEPS:
@@ -146,6 +150,12 @@ def check_exact(model: ConceptBottleneck) -> None:
         )
 
 
+def with_steps(solution: Solution, steps: ArrayLike) -> Solution:
+    """Records in a solution's model how many steps it was given, unless those are traced."""
+    known = None if is_traced(steps) else int(steps)
+    return solution._replace(model=dataclasses.replace(solution.model, steps=known))
+
+
 @host_function
 def solve_checked(inputs: SolverInputs, settings: SolverSettings, method: Method) -> Solution:
     """Runs the compiled solver, and raises unless the fit reproduces the head."""
@@ -154,7 +164,7 @@ def solve_checked(inputs: SolverInputs, settings: SolverSettings, method: Method
     outermost = not (is_traced(inputs, settings) or is_tracing())
     solution = (_small_solver() if is_brief and outermost else _solve)(inputs, settings, method)
     check_exact(solution.model)
-    return solution
+    return with_steps(solution, settings.steps)
 
 
 @host_function
@@ -173,6 +183,7 @@ def fit_moments(
     seed: int | Array = 0,
     concepts_per_class: int | None = None,
     solver: str = "whitened",
+    outputs: str = EXCLUSIVE,
 ) -> ConceptBottleneck:
     """Fits a bottleneck as `fit` does, from the moments of two disjoint image sets of any size.
 
@@ -191,11 +202,12 @@ def fit_moments(
         seed: A number or a `jax.random` key, for the solver's start and Algorithm 1.
         concepts_per_class: The most entries in a row of `class_weight`; see `fit`.
         solver: "whitened" or "adam"; see `fit`.
+        outputs: "exclusive", "independent" or "values"; see `fit`.
 
     Returns:
         The bottleneck, with its `diagnostics`.
     """
-    method, features = Method(preset, solver, concepts_per_class), len(train.feature_mean)
+    method, features = Method(preset, solver, concepts_per_class, outputs), len(train.feature_mean)
     settings = resolve_settings(method, features, penalty, l1_ratio, shrinkage, steps, seed)
     inputs = checked_inputs(train, held_out, head_weight, head_bias, method)
     return solve_checked(inputs, settings, method).model
@@ -212,15 +224,19 @@ def _checked_rows(name: str, values: ArrayLike, images: int) -> Any:
 
 
 def _split_moments(
-    features: Array, targets: Array, weights: ArrayLike | None, held: ArrayLike | None
+    features: Array,
+    targets: Array,
+    weights: ArrayLike | None,
+    held: ArrayLike | None,
+    seed: ArrayLike,
 ) -> tuple[Moments, Moments]:
     """Returns the moments of the training rows and of the `held` rows, by default a fifth."""
     if held is not None:
         held = _checked_rows("held_out", held, len(features)) > 0
-    elif is_traced(features):
-        held = held_out_while_tracing(features)
+    elif is_traced(features, seed):
+        held = held_out_while_tracing(features, seed)
     else:
-        held = held_out_images(features)
+        held = held_out_images(features, int(seed))
     if weights is None and not (is_traced(features, targets, held) or is_tracing()):
         parts = row_batches([np.flatnonzero(~held), np.flatnonzero(held)])
         train, test = (stream_moments((features[r], targets[r]) for r in part) for part in parts)
@@ -248,6 +264,7 @@ def fit(
     seed: int | Array = 0,
     concepts_per_class: int | None = None,
     solver: str = "whitened",
+    outputs: str = EXCLUSIVE,
     weights: ArrayLike | None = None,
     held_out: ArrayLike | None = None,
 ) -> ConceptBottleneck:
@@ -271,13 +288,17 @@ def fit(
         l1_ratio: α of Eq. 4.
         shrinkage: Ridge added to each standardised feature's variance, in place of the preset's.
         steps: Optimiser steps: by default 12, or at most 1,000 for "adam".
-        seed: A number or a `jax.random` key, for the solver's start and Algorithm 1.
+        seed: A number or a `jax.random` key, for the held-out fifth, the solver's start and
+            Algorithm 1.
         concepts_per_class: If given, each row of `class_weight` has at most this many entries,
             and the logits are still exact. The concepts pay for it: compare `diagnostics.r2`
             with `dense_r2`. Needs as many concepts as classes. Static under `jit`.
         solver: "whitened" starts from the ridge solution, and needs few steps. "adam" is the
             paper's loop from a random start. It needs the paper preset, and as many concepts as
             features.
+        outputs: What the head's rows are. "exclusive" classes are rivals, and each is explained
+            beside their mean. "independent" labels, and the "values" of a regression, are each
+            explained by themselves.
         weights: (images,), how much each row counts, such as how often a resample draws it.
         held_out: (images,), true for the rows to hold out, in place of a fifth.
 
@@ -292,7 +313,7 @@ def fit(
         raise ValueError(f"A fit needs at least {MIN_IMAGES} images, but got {len(features)}.")
     check_finite("features", features)
     check_finite("targets", targets)
-    train, held = _split_moments(features, targets, weights, held_out)
+    train, held = _split_moments(features, targets, weights, held_out, as_seed(seed))
     return fit_moments(
         train,
         held,
@@ -306,4 +327,5 @@ def fit(
         seed=seed,
         concepts_per_class=concepts_per_class,
         solver=solver,
+        outputs=outputs,
     )

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from coe_jax.arrays import ArrayLike, as_float, check_shape, matmul
-from coe_jax.bottleneck.model import ConceptBottleneck, of_each_fit, per_class
+from coe_jax.bottleneck.model import ConceptBottleneck, of_each_fit
+from coe_jax.bottleneck.outputs import EXCLUSIVE, VALUES, per_class
 from coe_jax.composing import kernel
 
 
@@ -50,6 +51,16 @@ class Flip(NamedTuple):
     gains: Float[Array, " concepts"]  # how much of the lead each edit takes away
 
 
+def _ways_to_change(cbm: ConceptBottleneck, logits: Array) -> tuple[Array, Array]:
+    """Returns, for each class or label, how concepts close its gap to a change, and that gap."""
+    if cbm.outputs == VALUES:
+        raise ValueError("Values decide nothing that could change. Use local_contributions.")
+    if cbm.outputs != EXCLUSIVE:
+        return jnp.where(logits[:, None] > 0, -cbm.class_weight, cbm.class_weight), jnp.abs(logits)
+    weight, logits = per_class(cbm.class_weight), per_class(logits)
+    return weight - weight[logits.argmax()], logits.max() - logits
+
+
 @kernel
 @jax.jit
 @of_each_fit
@@ -58,7 +69,8 @@ def fewest_changes(
 ) -> Flip:
     """Finds the fewest concepts that, moved to `low` or `high`, change one image's prediction.
 
-    Edits add up, so taking the largest first is optimal. `vmap` it over images.
+    Edits add up, so taking the largest first is optimal. `vmap` it over images. For
+    independent labels, the `rival` is the label that is turned on or off. Values are refused.
 
     Args:
         cbm: The bottleneck.
@@ -78,19 +90,15 @@ def fewest_changes(
     """
     check_shape("features", features, features=cbm.weight.shape[1])
     scores = cbm.concepts(features)
-    weight = per_class(cbm.class_weight)
-    logits = per_class(cbm.classify(scores))
-    leader = logits.argmax()
-    # From here on, each row is about one class that might overtake the leader.
-    slopes = weight - weight[leader]
+    # From here on, each row is about one way for the prediction to change.
+    slopes, leads = _ways_to_change(cbm, cbm.classify(scores))
     edited = jnp.where(slopes > 0, high, low)
     gains = jnp.maximum(slopes * (edited - scores), 0)
     largest_first = jnp.argsort(-gains, axis=1)
     closed = jnp.cumsum(jnp.take_along_axis(gains, largest_first, axis=1), axis=1)
-    leads = logits[leader] - logits
     needed = jnp.sum(closed <= leads[:, None], axis=1) + 1
-    # Among equally cheap rivals, the one with the larger logit.
-    rival = jnp.argmax(jnp.where(needed == needed.min(), logits, -jnp.inf))
+    # Among equally cheap rivals, the one that is nearer.
+    rival = jnp.argmin(jnp.where(needed == needed.min(), leads, jnp.inf))
     possible = needed[rival] <= len(scores)
     places = jnp.argsort(largest_first[rival])  # each concept's place in the order of edits
     changed = possible & (places < needed[rival])

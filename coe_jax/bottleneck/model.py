@@ -7,12 +7,21 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from coe_jax.arrays import ArrayLike, as_float, check_finite, check_shape, is_traced, matmul
+from coe_jax.bottleneck.method import Method
+from coe_jax.bottleneck.outputs import (
+    EXCLUSIVE,
+    VALUES,
+    check_outputs,
+    decide,
+    deviation,
+    is_changed,
+    per_class,
+)
 from coe_jax.bottleneck.problem import RANK_TOLERANCE
-from coe_jax.composing import kernel, pytree, row_kernel
+from coe_jax.composing import STATIC, kernel, pytree, row_kernel
 
 # Logits through concepts count as exact within this share of the largest logit.
 EXACT = 1e-4
@@ -38,52 +47,6 @@ class Exactness(NamedTuple):
     changed_predictions: Int[Array, ""]
 
 
-def decide(logits: Array) -> Int[Array, "*images"]:
-    """Returns the class with the largest logit; for a single logit, 1 where it is positive."""
-    if logits.shape[-1] == 1:
-        return (logits[..., 0] > 0).astype(jnp.int32)
-    return jnp.argmax(logits, axis=-1)
-
-
-def per_class(rows: ArrayLike) -> Array:
-    """Returns one row per class: a single logit's row is class 1's, and its negative class 0's."""
-    return jnp.concatenate([-rows, rows]) if len(rows) == 1 else rows
-
-
-def probabilities(logits: ArrayLike) -> np.ndarray:
-    """Returns each class's probability, on the host: a softmax, or a single logit's sigmoid."""
-    logits = np.asarray(logits, np.float64)
-    if logits.shape[-1] == 1:
-        logits = np.concatenate([np.zeros_like(logits), logits], axis=-1)
-    raised = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return raised / raised.sum(axis=-1, keepdims=True)
-
-
-def deviation(rows: ArrayLike) -> Array:
-    """Subtracts the mean row from each class's row. A single logit already is such a difference."""
-    return rows if len(rows) == 1 else rows - rows.mean(axis=0)
-
-
-def class_logits(features: ArrayLike, head: tuple[ArrayLike, ArrayLike]) -> np.ndarray:
-    """Returns A·f + b, (..., classes), on the host. A single logit z becomes the pair (−z, z)."""
-    logits = np.asarray(features) @ np.asarray(head[0]).T + np.asarray(head[1])
-    return np.concatenate([-logits, logits], axis=-1) if logits.shape[-1] == 1 else logits
-
-
-def class_scores(features: ArrayLike, head: tuple[ArrayLike, ArrayLike]) -> np.ndarray:
-    """Returns each logit minus the mean logit (Eq. 6), (..., classes), on the host."""
-    logits = class_logits(features, head)
-    return logits - logits.mean(axis=-1, keepdims=True)
-
-
-def class_directions(weight: ArrayLike) -> np.ndarray:
-    """Returns how far each feature raises each of the `class_scores`.
-
-    The result is (classes, features), on the host.
-    """
-    return np.asarray(per_class(deviation(np.asarray(weight))))
-
-
 def of_each_fit(function: Function) -> Function:
     """Decorates a function of one bottleneck, so that it maps over stacked ones too.
 
@@ -105,7 +68,8 @@ class ConceptBottleneck:
     """A linear head A·f + b, rewritten as Ã·(W·f + h) + b̃. A pytree.
 
     Made by `fit`, `from_projection` or `load`. Methods take features with any leading axes.
-    A head with a single logit has one row, which speaks for class 1 and against class 0.
+    Its `outputs` say whether the head's rows are rival classes, independent labels or values.
+    Among rivals, a single logit has one row, which speaks for class 1 and against class 0.
     If several are stacked, as by `vmap` or `scan`, each result has their axes in front.
 
     >>> cbm = from_projection([[2, 0], [0, 1]], [0, 0], [[4, 0], [0, 2]], None)
@@ -136,6 +100,10 @@ class ConceptBottleneck:
     # With `concepts_per_class`: what `diagnostics.r2` would have been without it.
     dense_r2: Float[Array, " concepts"] | None = None
     residual: Float[Array, ""] | None = None  # of Ã·W = A, as a share of the largest entry of A
+    outputs: str = dataclasses.field(default=EXCLUSIVE, metadata=STATIC)
+    # How it was fitted, which `bootstrap` repeats. `steps` is `None` if they were traced.
+    method: Method | None = dataclasses.field(default=None, metadata=STATIC)
+    steps: int | None = dataclasses.field(default=None, metadata=STATIC)
 
     @property
     def exact(self) -> Bool[Array, ""]:
@@ -201,36 +169,41 @@ class ConceptBottleneck:
 
     @row_kernel
     @of_each_fit
-    def predict(self, features: ArrayLike) -> Int[Array, "*images"]:
-        """Returns the predicted class.
+    def predict(self, features: ArrayLike) -> Array:
+        """Returns the model's answer.
 
         Args:
             features: (..., features), the inputs of the classifier's last layer.
 
         Returns:
             (...), class numbers. A single logit gives 1 where it is positive, and otherwise 0.
+            Independent labels give (..., labels) of such ones and zeros, and values themselves.
         """
-        return decide(self.logits(features))
+        return decide(self.logits(features), self.outputs)
 
     @kernel
     @of_each_fit
     def global_importance(self) -> Float[Array, "classes concepts"]:
         """Returns Γ of Eq. 6: how far one unit of a concept lifts a class above the mean class.
 
+        For outputs that are not exclusive, it is how far it lifts the output itself.
+
         Returns:
             (classes, concepts), signed.
         """
-        return deviation(self.class_weight)
+        return deviation(self.class_weight, self.outputs)
 
     @kernel
     @of_each_fit
     def offsets(self) -> Float[Array, " classes"]:
         """Returns B of Eq. 6: the part of each logit's deviation that no concept carries.
 
+        For outputs that are not exclusive, it is that part of the output itself.
+
         Returns:
             (classes,).
         """
-        return deviation(self.class_bias)
+        return deviation(self.class_bias, self.outputs)
 
     @row_kernel
     @of_each_fit
@@ -241,18 +214,21 @@ class ConceptBottleneck:
 
         Args:
             features: (..., features), the inputs of the classifier's last layer.
-            classes: The class to explain, one for all or one per image; by default the predicted.
+            classes: The class to explain, one for all or one per image; by default the predicted,
+                or the likeliest of independent labels. Of several values, one must be named.
 
         Returns:
             (..., concepts). With the class's offset they sum to its logit minus the mean logit.
             For a single-logit head they sum to the logit, or to its negative if class 0 is
-            asked for.
+            asked for. Where outputs are not exclusive, they sum to the output itself.
         """
         scores = self.concepts(features)
         if classes is not None:
             return self._rows(classes) * scores
         if len(self.class_weight) == 1:
             return self.class_weight[0] * scores
+        if self.outputs == VALUES:
+            raise ValueError("The head has several values; say which to explain, with classes.")
         return self._rows(decide(self.classify(scores))) * scores
 
     @row_kernel
@@ -268,7 +244,8 @@ class ConceptBottleneck:
             (..., concepts), one row for each pair.
         """
         difference = self._rows(i) - self._rows(j)
-        return difference / 2 if len(self.class_weight) == 1 else difference
+        is_pair = len(self.class_weight) == 1 and self.outputs == EXCLUSIVE
+        return difference / 2 if is_pair else difference
 
     @kernel
     @of_each_fit
@@ -280,18 +257,17 @@ class ConceptBottleneck:
 
         Returns:
             The `max_difference` between logits, that as a `relative_difference` to the largest
-            logit, and the number of `changed_predictions`.
+            logit, and the number of `changed_predictions`, which is 0 for values.
         """
         original, rewritten = self.head_logits(features), self.logits(features)
         difference = jnp.abs(rewritten - original).max()
         largest = jnp.maximum(jnp.abs(original).max(), jnp.finfo(original.dtype).tiny)
-        return Exactness(
-            difference, difference / largest, jnp.sum(decide(rewritten) != decide(original))
-        )
+        changed = is_changed(original, rewritten, self.outputs)
+        return Exactness(difference, difference / largest, changed.sum())
 
     def _rows(self, classes: ArrayLike) -> Array:
         """Returns these classes' rows of Γ. An unknown class raises, or gives NaN if traced."""
-        rows = per_class(self.global_importance())
+        rows = per_class(self.global_importance(), self.outputs)
         classes = jnp.asarray(classes)
         outside = (classes < 0) | (classes >= len(rows))
         if not is_traced(outside) and outside.any():
@@ -340,19 +316,33 @@ def relative_residual(class_weight: Array, weight: Array, head_weight: Array) ->
     return jax.lax.stop_gradient(residual / jnp.maximum(largest, jnp.finfo(largest.dtype).tiny))
 
 
-@jax.jit
+def left_inverse(weight: Array) -> Array:
+    """Returns W⁺ for a W of full column rank, by a QR factorisation."""
+    columns, triangle = jnp.linalg.qr(weight)
+    return jax.scipy.linalg.solve_triangular(triangle, columns.T)
+
+
+@functools.partial(jax.jit, static_argnames="has_full_rank")
 def rewrite_head(
-    weight: Array, bias: Array, head_weight: Array, head_bias: Array, units: Array | None = None
+    weight: Array,
+    bias: Array,
+    head_weight: Array,
+    head_bias: Array,
+    units: Array | None = None,
+    has_full_rank: bool = False,
 ) -> ConceptBottleneck:
     """Builds the bottleneck for this W and h, by solving Ã·W = A.
 
-    `units` are the features' spreads, where they are known.
+    `units` are the features' spreads, where they are known. A W whose columns are known to be
+    independent, by `has_full_rank`, needs no SVD.
     """
-    # Scaling columns leaves the solution alone and takes the features' units out of the SVD.
+    # Scaling columns leaves the solution alone and takes the features' units out of the inverse.
     lengths = _column_lengths(weight, units)
     balanced, head = weight / lengths, head_weight / lengths
     # pinv's default cut-off grows with the number of concepts and would drop real directions.
-    inverse = jnp.linalg.pinv(balanced, rtol=RANK_TOLERANCE)
+    inverse = (
+        left_inverse(balanced) if has_full_rank else jnp.linalg.pinv(balanced, rtol=RANK_TOLERANCE)
+    )
     solution = matmul(head, inverse)
     solution += matmul(head - matmul(solution, balanced), inverse)  # iterative refinement
     class_bias = head_bias - matmul(solution, bias)
@@ -364,7 +354,12 @@ def rewrite_head(
 
 @kernel
 def from_projection(
-    weight: ArrayLike, bias: ArrayLike, head_weight: ArrayLike, head_bias: ArrayLike | None
+    weight: ArrayLike,
+    bias: ArrayLike,
+    head_weight: ArrayLike,
+    head_bias: ArrayLike | None,
+    *,
+    outputs: str = EXCLUSIVE,
 ) -> ConceptBottleneck:
     """Wraps a W and h that were fitted elsewhere.
 
@@ -376,6 +371,7 @@ def from_projection(
         bias: (concepts,), h.
         head_weight: (classes, features), the last layer's A.
         head_bias: (classes,), its b, or `None`.
+        outputs: "exclusive", "independent" or "values"; see `fit`.
 
     Returns:
         The bottleneck, without `diagnostics`.
@@ -384,6 +380,7 @@ def from_projection(
     >>> cbm.class_weight.tolist()
     [[0.5, 0.25]]
     """
+    check_outputs(outputs)
     weight, bias = as_float(weight), as_float(bias)
     check_shape("weight", weight, concepts=None, features=None)
     check_shape("bias", bias, concepts=len(weight))
@@ -397,4 +394,4 @@ def from_projection(
             f"(relative residual {model.residual:.1e}). If there are at least as many concepts "
             "as features, make_full_rank repairs that."
         )
-    return model
+    return dataclasses.replace(model, outputs=outputs)

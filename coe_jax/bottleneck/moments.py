@@ -18,6 +18,7 @@ from coe_jax.arrays import (
     is_traced,
     matmul,
 )
+from coe_jax.chunks import weighted_sum
 from coe_jax.composing import host_function, kernel, pytree
 
 _LARGE = 4_000_000
@@ -221,25 +222,30 @@ def batch_moments(features: Array, targets: Array, count: int | Array) -> Moment
 def weighted_moments(features: Array, targets: Array, weights: Array) -> Moments:
     """Computes the moments of weighted rows.
 
-    It uses only sums over the rows, so that rows on several devices stay where they are.
+    It uses only sums over chunks of the rows, so that rows on several devices stay where they are.
     """
     count = weights.sum()
-    shares = _share(weights, count)[:, None]
+    shares = _share(weights, count)
     positions = jnp.arange(len(weights))
     is_first = positions == jnp.where(weights > 0, positions, len(weights)).min()
 
-    def centred(rows: Array) -> tuple[Array, Array]:
-        """Returns the weighted mean, and the rows less that mean."""
-        # Measuring from one row makes a constant column exactly zero.
-        origin = jnp.where(is_first[:, None], rows, 0).sum(axis=0)
-        shift = jnp.sum(shares * (rows - origin), axis=0)
-        return origin + shift, rows - origin - shift
+    def mean(shares: Array, rows: Array, origin: Array | float) -> Array:
+        """Returns the rows' weighted mean, measured from `origin`."""
+        return weighted_sum(lambda s, r: jnp.sum(s[:, None] * (r - origin), axis=0), shares, rows)
 
-    (feature_mean, features), (target_mean, targets) = centred(features), centred(targets)
-    weighted = shares * features
-    covariances = inner(features, weighted), inner(targets, weighted)
-    variance = jnp.sum(shares * targets**2, axis=0)
-    return Moments(count, feature_mean, target_mean, *covariances, variance)
+    # Measuring from one row makes a constant column exactly zero.
+    origins = [mean(is_first.astype(jnp.float32), rows, 0) for rows in (features, targets)]
+    shifts = [mean(shares, *pair) for pair in zip((features, targets), origins, strict=True)]
+
+    def products(shares: Array, features: Array, targets: Array) -> tuple[Array, Array, Array]:
+        """Returns some rows' parts of the two covariances and of the targets' variance."""
+        features, targets = features - origins[0] - shifts[0], targets - origins[1] - shifts[1]
+        weighted = shares[:, None] * features
+        variance = jnp.sum(shares[:, None] * targets**2, axis=0)
+        return inner(features, weighted), inner(targets, weighted), variance
+
+    covariances = weighted_sum(products, shares, features, targets)
+    return Moments(count, origins[0] + shifts[0], origins[1] + shifts[1], *covariances)
 
 
 @jax.jit

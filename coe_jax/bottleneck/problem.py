@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from coe_jax.arrays import ArrayLike, inner, matmul, noise
 from coe_jax.bottleneck.moments import Moments
+from coe_jax.bottleneck.spectra import row_space
 
 # Singular values below this share of the largest are float32 rounding.
 RANK_TOLERANCE = 1e-6
@@ -54,12 +55,6 @@ def feature_units(moments: Moments, head_weight: Array) -> Float[Array, " featur
 def covariances_in_units(moments: Moments, units: Array) -> tuple[Array, Array]:
     """Returns the feature and cross covariances, with features measured in `units`."""
     return moments.feature_covariance / units / units[:, None], moments.cross_covariance / units
-
-
-def row_space(matrix: Array) -> Array:
-    """Returns orthonormal rows that span the matrix's, then zero rows beyond its rank."""
-    _, values, rows = jnp.linalg.svd(matrix, full_matrices=False)
-    return rows * (values[:, None] > RANK_TOLERANCE * values[0])
 
 
 def _subspace(target: Array, head: Array, rank: int) -> Float[Array, "rank features"]:

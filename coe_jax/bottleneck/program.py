@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -13,30 +13,13 @@ from jax import Array
 from coe_jax.arrays import inner, matmul
 from coe_jax.bottleneck import adam
 from coe_jax.bottleneck.decoupling import decouple
+from coe_jax.bottleneck.method import Method
 from coe_jax.bottleneck.model import ConceptBottleneck, Diagnostics, rewrite_head
 from coe_jax.bottleneck.moments import Moments
 from coe_jax.bottleneck.problem import feature_units, whiten
 from coe_jax.bottleneck.selection import choose_penalty, choose_shrinkage
 from coe_jax.bottleneck.solver import elastic_net, minimize
 from coe_jax.bottleneck.sparsity import Sparse, sparse_bottleneck, sparsify
-
-
-class Method(NamedTuple):
-    """The choices that a fit is compiled for. Changing one compiles it again."""
-
-    preset: str = "default"
-    solver: str = "whitened"
-    concepts_per_class: int | None = None
-    coupled: bool = False  # leaves out the default preset's `decouple`
-
-    @property
-    def scale_free(self) -> bool:
-        """Says whether the penalty sees standardised features, so that their units do not count."""
-        return self.preset == "default"
-
-    def binds(self, moments: Moments) -> bool:
-        """Returns whether `concepts_per_class` is set, and is less than the number of concepts."""
-        return (self.concepts_per_class or len(moments.target_mean)) < len(moments.target_mean)
 
 
 class SolverSettings(NamedTuple):
@@ -74,6 +57,7 @@ class _JobResult(NamedTuple):
     r2: Array
     objective: Array
     repairs: Array
+    losses: Array | None
     class_weight: Array | None = None  # Ã, where it is chosen and does not follow from W
     dense_r2: Array | None = None
 
@@ -84,6 +68,7 @@ class Solution(NamedTuple):
     model: ConceptBottleneck
     trial_weight: Array  # the W of the fit that has not seen the held-out images
     trial_bias: Array
+    losses: Array | None = None  # of the adam solver, as `adam.Trained` has them
 
 
 def _run_both(
@@ -104,6 +89,7 @@ class _Dense(NamedTuple):
     class_weight: Array  # Ã, but for rounding
     inverse: Array  # (W⁺)ᵀ, as the penalty sees it
     repairs: Array
+    losses: Array | None = None
 
 
 def _dense(
@@ -113,8 +99,8 @@ def _dense(
     penalty, l1_ratio, shrinkage, steps, seed = settings
     assert penalty is not None and shrinkage is not None
     if method.solver == "adam":
-        weight, inverse, repairs = adam.train(moments, penalty, l1_ratio, steps, seed)
-        return _Dense(weight, matmul(head_weight, inverse), inverse.T, repairs)
+        weight, inverse, repairs, losses = adam.train(moments, penalty, l1_ratio, steps, seed)
+        return _Dense(weight, matmul(head_weight, inverse), inverse.T, repairs, losses)
     problem = whiten(moments, head_weight, units, shrinkage, method.scale_free)
     reduced, inverse_gram, repairs = minimize(problem, penalty, l1_ratio, steps, seed)
     # With as many classes as directions, the head ignores none.
@@ -131,7 +117,9 @@ def _sparse(dense_fit: _Dense, head_weight: Array, moments: Moments, method: Met
     dense = Sparse(dense_fit.weight, dense_fit.class_weight)
     if not method.binds(moments):
         return dense
-    return sparsify(dense, head_weight, moments, int(method.concepts_per_class or 0))
+    return sparsify(
+        dense, head_weight, moments, int(method.concepts_per_class or 0), method.outputs
+    )
 
 
 def _sequential_on_cpu(fit: Callable) -> Callable:
@@ -141,6 +129,20 @@ def _sequential_on_cpu(fit: Callable) -> Callable:
     each other's threads.
     """
     return jax.custom_batching.sequential_vmap(fit) if jax.default_backend() == "cpu" else fit
+
+
+def _without_gradient(fit: Callable) -> Callable:
+    """Wraps `fit` so that a gradient through it raises an error that says what to do."""
+
+    def refuse(*_: object) -> NoReturn:
+        raise ValueError(
+            "A fit cannot be differentiated. Give it jax.lax.stop_gradient of the features, "
+            "targets and head. Its result's methods are differentiable, and so is from_projection."
+        )
+
+    guarded = jax.custom_vjp(fit)
+    guarded.defvjp(lambda *arguments: (fit(*arguments), None), refuse)
+    return guarded
 
 
 def project_once(
@@ -154,12 +156,13 @@ def project_once(
         )
         return _sparse(dense_fit, head_weight, moments, method).class_weight
 
-    return _sequential_on_cpu(project)(moments, head_weight, settings)
+    return _without_gradient(_sequential_on_cpu(project))(moments, head_weight, settings)
 
 
 def solve(inputs: SolverInputs, settings: SolverSettings, method: Method) -> Solution:
     """Runs a whole fit, without checking it. Under `vmap` on a CPU, the fits take turns."""
-    return _sequential_on_cpu(functools.partial(_solve, method=method))(inputs, settings)
+    program = _sequential_on_cpu(functools.partial(_solve, method=method))
+    return _without_gradient(program)(inputs, settings)
 
 
 def _solve(inputs: SolverInputs, settings: SolverSettings, method: Method) -> Solution:
@@ -185,15 +188,21 @@ def _solve(inputs: SolverInputs, settings: SolverSettings, method: Method) -> So
         dense_fit = _dense(job.fitted_on, head_weight, units, chosen, method)
         bias, errors = centred(dense_fit.weight, job)
         objective = errors.sum() + penalty * elastic_net(dense_fit.inverse, l1_ratio)
+        r2 = job.scored_on.r2(errors)
         dense = _JobResult(
-            dense_fit.weight, bias, job.scored_on.r2(errors), objective, dense_fit.repairs
+            dense_fit.weight, bias, r2, objective, dense_fit.repairs, dense_fit.losses
         )
         if not method.binds(whole):
             return dense._replace(dense_r2=dense.r2 if method.concepts_per_class else None)
         weight, class_weight = _sparse(dense_fit, head_weight, job.fitted_on, method)
         bias, errors = centred(weight, job)
-        r2 = job.scored_on.r2(errors)
-        return _JobResult(weight, bias, r2, objective, dense_fit.repairs, class_weight, dense.r2)
+        return dense._replace(
+            weight=weight,
+            bias=bias,
+            r2=job.scored_on.r2(errors),
+            class_weight=class_weight,
+            dense_r2=r2,
+        )
 
     # One fit scores the concepts on images that it has not seen; the one returned sees all. The
     # first can be short, unless it starts at random.
@@ -202,7 +211,8 @@ def _solve(inputs: SolverInputs, settings: SolverSettings, method: Method) -> So
     final_job = _Job(fitted_on=whole, scored_on=whole, steps=steps)
     scoring, final = _run_both(project, scoring_job, final_job)
     if final.class_weight is None:
-        model = rewrite_head(final.weight, final.bias, head_weight, head_bias, units)
+        is_tall = len(final.weight) >= len(units)  # and then both solvers keep its rank full
+        model = rewrite_head(final.weight, final.bias, head_weight, head_bias, units, is_tall)
     else:
         sparse = Sparse(final.weight, final.class_weight)
         model = sparse_bottleneck(sparse, final.bias, head_weight, head_bias)
@@ -214,5 +224,11 @@ def _solve(inputs: SolverInputs, settings: SolverSettings, method: Method) -> So
         shrinkage=shrinkage,
         repairs=final.repairs,
     )
-    model = dataclasses.replace(model, diagnostics=diagnostics, dense_r2=scoring.dense_r2)
-    return Solution(model, scoring.weight, scoring.bias)
+    model = dataclasses.replace(
+        model,
+        diagnostics=diagnostics,
+        dense_r2=scoring.dense_r2,
+        outputs=method.outputs,
+        method=method,
+    )
+    return Solution(model, scoring.weight, scoring.bias, final.losses)

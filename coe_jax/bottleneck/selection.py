@@ -16,6 +16,7 @@ from coe_jax.arrays import inner, matmul
 from coe_jax.bottleneck.moments import Moments
 from coe_jax.bottleneck.problem import Problem, covariances_in_units
 from coe_jax.bottleneck.solver import penalty_for_floor
+from coe_jax.bottleneck.spectra import singular_factors
 
 _SHRINKAGE_BUDGET = 0.01
 _PENALTY_BUDGET = 0.03  # at the warm start
@@ -58,14 +59,14 @@ def choose_shrinkage(train: Moments, held_out: Moments, units: Array) -> Array:
 def choose_penalty(problem: Problem, held_out: Moments, l1_ratio: Array) -> Array:
     """Chooses the strongest penalty that keeps the held-out R² within its budget.
 
-    It scores the solver's warm start at every penalty from one SVD.
+    It scores the solver's warm start at every penalty from one factorisation.
 
     A penalty lifts V's small singular values to a floor. The steps that follow cost about a third
     as much R² again, whatever the problem, so they need not be taken to compare penalties.
     """
     variance = held_out.target_variance.sum()
     floors = jnp.sqrt(_INJECTED_SHARES * jnp.maximum(variance, 1e-12) / len(problem.basis))
-    left, values, right = jnp.linalg.svd(problem.target, full_matrices=False)
+    left, values, right = singular_factors(problem.target, floors[0])
     directions = matmul(right, problem.basis)
     agreement = jnp.sum(inner(left, held_out.cross_covariance) * directions, axis=1)
     spread = jnp.sum(matmul(directions, held_out.feature_covariance) * directions, axis=1)

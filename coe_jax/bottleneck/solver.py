@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from coe_jax.arrays import inner, matmul, noise
 from coe_jax.bottleneck.problem import Problem
 from coe_jax.bottleneck.rank import GuardedWeight, guarded_inverse_gram
+from coe_jax.bottleneck.spectra import singular_factors
 
 
 class _Descent(NamedTuple):
@@ -119,7 +120,7 @@ def minimize(
     # The jitter, not rounding, decides where directions that predict nothing point.
     jitter = noise(problem.target.shape, seed)
     jittered = problem.target + 0.03 * entry * jitter
-    left, values, right = jnp.linalg.svd(jittered, full_matrices=False)
+    left, values, right = singular_factors(jittered, floor)
     start = matmul(left * jnp.maximum(values, floor), right)
 
     def cosine_decay(count: Any) -> Array:

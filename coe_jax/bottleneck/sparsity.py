@@ -12,8 +12,9 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from coe_jax.arrays import inverse_spread, matmul, noise
-from coe_jax.bottleneck.model import ConceptBottleneck, deviation, relative_residual
+from coe_jax.bottleneck.model import ConceptBottleneck, relative_residual
 from coe_jax.bottleneck.moments import Moments
+from coe_jax.bottleneck.outputs import EXCLUSIVE, deviation
 
 _STEPS = 80
 _RATE = 0.15
@@ -65,7 +66,7 @@ def _gram_solve(class_weight: Array, right: Array) -> Array:
 
 
 def _sparse_class_weight(
-    weight: Array, head_weight: Array, moments: Moments, per_class: int
+    weight: Array, head_weight: Array, moments: Moments, per_class: int, outputs: str
 ) -> Array:
     """Returns an Ã over the `per_class` concepts that vary most with each class's logit.
 
@@ -73,8 +74,10 @@ def _sparse_class_weight(
     """
     classes, concepts = len(head_weight), len(weight)
     scale = inverse_spread(moments.target_mean, moments.target_variance)
-    covariation = matmul(deviation(head_weight), moments.cross_covariance.T) * scale
-    support = _support(jnp.abs(covariation) if classes == 1 else covariation, per_class)
+    covariation = matmul(deviation(head_weight, outputs), moments.cross_covariance.T) * scale
+    # What speaks against one rival speaks for another. Any other output needs both signs.
+    has_rivals = classes > 1 and outputs == EXCLUSIVE
+    support = _support(covariation if has_rivals else jnp.abs(covariation), per_class)
     rows = jnp.arange(classes)[:, None]
     signs = jnp.where(covariation[rows, support] < 0, -1, 1).astype(jnp.float32)
 
@@ -130,13 +133,15 @@ def _blend_towards_dense(dense: Array, few: Array, per_class: int) -> Array:
     return few + share * (kept * dense - few)
 
 
-def sparsify(dense: Sparse, head_weight: Array, moments: Moments, per_class: int) -> Sparse:
+def sparsify(
+    dense: Sparse, head_weight: Array, moments: Moments, per_class: int, outputs: str
+) -> Sparse:
     """Turns a dense fit into an exact one with at most `per_class` concepts for each class.
 
     `moments` are those of the dense fit. The result tends towards that fit as `per_class` grows.
     """
     weight, few = dense.weight, min(per_class, _FEW, max(len(dense.weight) // 2, 1))
-    class_weight = _sparse_class_weight(weight, head_weight, moments, few)
+    class_weight = _sparse_class_weight(weight, head_weight, moments, few, outputs)
     if per_class > few:
         class_weight = _blend_towards_dense(dense.class_weight, class_weight, per_class)
     for _ in range(1 + _REFINEMENTS):

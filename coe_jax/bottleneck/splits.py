@@ -5,12 +5,15 @@ learnable. The copy does that through its features, so that is where copies are 
 Near-copies are found on the host; within a JAX program, only identical rows are.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from coe_jax.arrays import ArrayLike
+from coe_jax.arrays import ArrayLike, is_traced
+from coe_jax.chunks import map_rows
 
 # A near-copy is this close to its original, as a share of the distance between unrelated images
 _OF_UNRELATED = 0.4
@@ -71,47 +74,59 @@ def find_originals(features: Float[np.ndarray, "images features"]) -> Int[np.nda
     return originals
 
 
-def fifths(count: int) -> Int[np.ndarray, " images"]:
-    """Deals rows into five parts, evenly whether classes come sorted or take turns."""
-    golden_ratio = (1 + 5**0.5) / 2
-    return (np.arange(count) * golden_ratio % 1 * 5).astype(int)
+def fifths(count: int, seed: ArrayLike = 0) -> Int[np.ndarray, " images"]:
+    """Deals rows into five parts, evenly whether classes come sorted or take turns.
+
+    Seed 0 deals by the golden ratio. Any other deals each five rows from a start of its own. A
+    traced seed gives a traced result.
+    """
+    rows, golden_ratio = np.arange(count, dtype=np.uint32), (1 + 5**0.5) / 2
+    library: Any = jnp if is_traced(seed) else np
+    mixed = rows // 5 + library.asarray(seed).astype(np.uint32).reshape(1) * np.uint32(0x9E3779B1)
+    for factor in np.array([0x85EBCA6B, 0xC2B2AE35], np.uint32):
+        mixed = (mixed ^ (mixed >> 15)) * factor
+    dealt = (rows + (mixed >> 16)) % 5
+    return library.where(seed == 0, rows * golden_ratio % 1 * 5, dealt).astype(np.int32)
 
 
-def held_out_rows(count: int) -> Bool[np.ndarray, " images"]:
+def held_out_rows(count: int, seed: ArrayLike = 0) -> Bool[np.ndarray, " images"]:
     """Marks the rows in the first of the `fifths`, without regard to copies."""
-    return fifths(count) == 0
+    return fifths(count, seed) == 0
 
 
-def fifths_with_copies(originals: Int[np.ndarray, " images"]) -> Int[np.ndarray, " images"]:
+def fifths_with_copies(
+    originals: Int[np.ndarray, " images"], seed: int = 0
+) -> Int[np.ndarray, " images"]:
     """Deals rows into five parts, with each copy in its original's part.
 
     It returns the plain `fifths` unless that leaves two rows in the first part and two outside.
     """
-    plain = fifths(len(originals))
+    plain = fifths(len(originals), seed)
     parts = plain[originals]
     return parts if 2 <= np.sum(parts == 0) <= len(parts) - 2 else plain
 
 
-def held_out_images(features: ArrayLike) -> Bool[np.ndarray, " images"]:
+def held_out_images(features: ArrayLike, seed: int = 0) -> Bool[np.ndarray, " images"]:
     """Marks about a fifth of the images, each together with its copies."""
     if not copies_matter(*np.shape(features)):  # then they can stay on their device
-        return held_out_rows(len(features))
-    return fifths_with_copies(find_originals(np.asarray(features))) == 0
+        return held_out_rows(len(features), seed)
+    return fifths_with_copies(find_originals(np.asarray(features)), seed) == 0
 
 
-def _hashes(features: Array) -> list[Array]:
+def _hashes(features: Array) -> Array:
     """Returns three hashes of each row, which are equal for equal rows."""
     bits = jax.lax.bitcast_convert_type(jnp.where(features == 0, 0, features), jnp.uint32)
     factors = np.random.RandomState(0).randint(0, 2**32, (3, bits.shape[1]), np.uint32) | 1
     mixed = ((bits ^ (bits >> 16)) * factor for factor in factors)
-    return [jnp.sum(product ^ (product >> 15), axis=1, dtype=jnp.uint32) for product in mixed]
+    hashes = [jnp.sum(product ^ (product >> 15), axis=1, dtype=jnp.uint32) for product in mixed]
+    return jnp.stack(hashes, axis=1)
 
 
 def first_identical(features: Float[Array, "images features"]) -> Int[Array, " images"]:
     """Finds, for each row, the first that equals it. Devices share a hash table, and no rows."""
     count = len(features)
     rows, size = jnp.arange(count, dtype=jnp.int32), 16 * count + 1
-    *hashes, check = _hashes(jax.lax.stop_gradient(features))
+    *hashes, check = map_rows(_hashes, jax.lax.stop_gradient(features)).T
     firsts, is_open = rows, jnp.ones(count, bool)
     for row_hashes in hashes:  # rows that found their slot taken by another try again
         slots = (row_hashes % size).astype(jnp.int32)
@@ -124,8 +139,10 @@ def first_identical(features: Float[Array, "images features"]) -> Int[Array, " i
     return firsts
 
 
-def held_out_while_tracing(features: Float[Array, "images features"]) -> Bool[Array, " images"]:
+def held_out_while_tracing(
+    features: Float[Array, "images features"], seed: ArrayLike = 0
+) -> Bool[Array, " images"]:
     """Marks about a fifth of the images inside a JAX program, keeping identical rows together."""
-    plain = jnp.asarray(held_out_rows(len(features)))
+    plain = jnp.asarray(held_out_rows(len(features), seed))
     together = plain[first_identical(features)]
     return jnp.where((together.sum() >= 2) & ((~together).sum() >= 2), together, plain)

@@ -10,11 +10,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from coe_jax.bottleneck.method import Method
 from coe_jax.bottleneck.model import ConceptBottleneck, Diagnostics, relative_residual
 from coe_jax.files import PathLike, atomic_write, check_version
 
-FORMAT_VERSION = 1
-_ARRAYS = [f.name for f in dataclasses.fields(ConceptBottleneck) if f.default is not None]
+FORMAT_VERSION = 2
+_ARRAYS = [
+    f.name for f in dataclasses.fields(ConceptBottleneck) if f.default is dataclasses.MISSING
+]
 _OPTIONAL = ("dense_r2", "residual")
 
 
@@ -38,6 +41,11 @@ def save(path: PathLike, cbm: ConceptBottleneck, metadata: Mapping[str, Any] | N
         file.write(to_bytes(cbm, metadata))
 
 
+def _as_text(values: Mapping[str, Any]) -> np.ndarray:
+    """Encodes a mapping as JSON, in an array of bytes."""
+    return np.frombuffer(json.dumps(dict(values), default=np.generic.item).encode(), np.uint8)
+
+
 def to_bytes(cbm: ConceptBottleneck, metadata: Mapping[str, Any] | None) -> bytes:
     """Returns the contents of the `.npz` file that `save` writes."""
     arrays = {name: getattr(cbm, name) for name in _ARRAYS}
@@ -45,9 +53,10 @@ def to_bytes(cbm: ConceptBottleneck, metadata: Mapping[str, Any] | None) -> byte
         for name, value in cbm.diagnostics._asdict().items():
             arrays[f"diagnostics.{name}"] = value
     arrays |= {name: getattr(cbm, name) for name in _OPTIONAL if getattr(cbm, name) is not None}
-    text = np.frombuffer(json.dumps(dict(metadata or {})).encode(), np.uint8)
+    method = cbm.method and cbm.method._asdict()
+    arrays["fitted"] = _as_text({"outputs": cbm.outputs, "method": method, "steps": cbm.steps})
     file = io.BytesIO()
-    np.savez(file, format_version=FORMAT_VERSION, metadata=text, **arrays)
+    np.savez(file, format_version=FORMAT_VERSION, metadata=_as_text(metadata or {}), **arrays)
     return file.getvalue()
 
 
@@ -72,6 +81,9 @@ def load_with_metadata(path: PathLike) -> tuple[ConceptBottleneck, dict[str, Any
         if "residual" not in fields:
             parts = (fields[name] for name in ("class_weight", "weight", "head_weight"))
             fields["residual"] = relative_residual(*parts)
+        if "fitted" in stored:  # version 1 has only exclusive outputs, and no method
+            fields |= json.loads(stored["fitted"].tobytes())
+            fields["method"] = fields["method"] and Method(**fields["method"])
         metadata = json.loads(stored["metadata"].tobytes())
         return ConceptBottleneck(**fields), metadata
     except (KeyError, zipfile.BadZipFile) as error:

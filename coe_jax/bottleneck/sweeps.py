@@ -11,10 +11,12 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from coe_jax.arrays import ArrayLike
-from coe_jax.bottleneck.fitting import check_exact, checked_inputs, resolve_settings
+from coe_jax.bottleneck.fitting import check_exact, checked_inputs, resolve_settings, with_steps
+from coe_jax.bottleneck.method import Method
 from coe_jax.bottleneck.model import ConceptBottleneck
 from coe_jax.bottleneck.moments import Moments
-from coe_jax.bottleneck.program import Method, Solution, SolverInputs, SolverSettings, solve
+from coe_jax.bottleneck.outputs import EXCLUSIVE
+from coe_jax.bottleneck.program import Solution, SolverInputs, SolverSettings, solve
 from coe_jax.composing import host_function
 
 
@@ -70,7 +72,10 @@ def solve_many(
     placed += placed[:1] * (-len(fits) % devices)
     arguments = _stacked(placed), _stacked([*distinct.values()])
     solved = jax.device_get(_solve_all(*arguments, method, local_mesh))
-    return [jax.tree.map(operator.itemgetter(index), solved) for index in range(len(fits))]
+    return [
+        with_steps(jax.tree.map(operator.itemgetter(index), solved), settings.steps)
+        for index, (_, settings) in enumerate(fits)
+    ]
 
 
 @host_function
@@ -88,6 +93,7 @@ def sweep(
     seed: int | Array = 0,
     concepts_per_class: int | None = None,
     solver: str = "whitened",
+    outputs: str = EXCLUSIVE,
     mesh: Mesh | None = None,
 ) -> list[ConceptBottleneck]:
     """Runs `fit_moments` for each setting that `penalty`, `l1_ratio` and `shrinkage` broadcast to.
@@ -105,12 +111,13 @@ def sweep(
         seed: A number or a `jax.random` key; see `fit`.
         concepts_per_class: The most entries in a row of `class_weight`; see `fit`.
         solver: "whitened" or "adam"; see `fit`.
+        outputs: "exclusive", "independent" or "values"; see `fit`.
         mesh: If given, the fits are divided among this host's devices in it.
 
     Returns:
         The fits in row-major order, each with its settings in `diagnostics`.
     """
-    method, features = Method(preset, solver, concepts_per_class), len(train.feature_mean)
+    method, features = Method(preset, solver, concepts_per_class, outputs), len(train.feature_mean)
     settings = resolve_settings(method, features, penalty, l1_ratio, shrinkage, steps, seed)
     inputs = checked_inputs(train, held_out, head_weight, head_bias, method)
     grid = np.broadcast_shapes(*map(np.shape, jax.tree.leaves(settings)))

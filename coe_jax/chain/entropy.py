@@ -9,6 +9,8 @@ from jaxtyping import Array, Float, Int
 from coe_jax.arrays import ArrayLike, as_float, is_traced
 from coe_jax.composing import kernel, row_kernel
 
+_LEAST_COUNT = 1e-12  # below which the entropy is linear, so that its slope at zero is finite
+
 
 def _counts(counts: ArrayLike) -> Array:
     """Returns counts as float32. Raises if they lack an axis of atoms, or are negative or NaN."""
@@ -56,13 +58,17 @@ def atom_probabilities(
 
 @functools.partial(jax.jit, static_argnames="padded")
 def _entropy(counts: Array, n_images: int | Array, padded: bool) -> Array:
-    """Returns the entropy of each channel's atoms, scaled to [0, 1]; NaN without atoms (Eq. 9)."""
+    """Returns the entropy of each channel's atoms, on CPE's scale; NaN without atoms (Eq. 9)."""
     distinct, padding = _padding(counts, n_images, padded)
     total = jnp.where(distinct > 0, counts.sum(axis=-1) + padding, 1)
     # −Σ p·ln p = ln T − Σ c·ln c / T, to which padding atoms, of count 1, add nothing.
     weighted = jnp.sum(counts * jnp.log(jnp.maximum(counts, 1)), axis=-1)
-    entropy = (jnp.log(total) - weighted / total) / jnp.log(jnp.maximum(distinct + padding, 2))
-    return jnp.where(distinct > 0, jnp.clip(entropy, 0, 1), jnp.nan)
+    # Counts below 1 add to the entropy, beyond what whole atoms can have.
+    thinness = -jnp.sum(counts * jnp.log(jnp.clip(counts, _LEAST_COUNT, 1)), axis=-1)
+    scale = jnp.log(jnp.maximum(distinct + padding, 2))
+    of_whole = (jnp.log(total) - weighted / total) / scale
+    rounding = jax.lax.stop_gradient(jnp.clip(of_whole, 0, 1) - of_whole)
+    return jnp.where(distinct > 0, of_whole + rounding + thinness / total / scale, jnp.nan)
 
 
 @row_kernel
@@ -74,6 +80,7 @@ def cpe(counts: ArrayLike, n_images: int = 15, *, padded: bool = True) -> Float[
     Args:
         counts: (..., atoms), zero-padded. A channel without any atom gives NaN. They need not be
             whole: the result is continuous in them, with finite gradients, so it can be a loss.
+            Counts below 1 are spread more thinly than whole atoms can be, and can take it above 1.
         n_images: Patches per channel. Atoms of count 1 are added until there are this many.
         padded: Without padding, the counts of raw atoms give the paper's naive CPE, and those
             of `cluster_atoms` its clustered CPE.

@@ -9,7 +9,8 @@ from jax import Array
 
 from coe_jax.arrays import ArrayLike, inner, z_scores
 from coe_jax.bottleneck.fitting import fit
-from coe_jax.bottleneck.model import ConceptBottleneck, deviation, per_class
+from coe_jax.bottleneck.model import ConceptBottleneck
+from coe_jax.bottleneck.outputs import deviation, per_class
 from coe_jax.bottleneck.summary import MOST_AGAINST, MOST_FOR, Summary, model_affinity, summarize
 from coe_jax.bottleneck.targets import (
     PAPER_POWER,

@@ -21,11 +21,13 @@ from ..workdir.staleness import Digests
 from .results import Results, ResultTable
 
 _SOURCES = "arrays", "model", "checkpoint", "encoder", "images", "test_images", "concepts"
-_INPUTS = "annotations", "classes", "validity", "validity_threshold"
+_INPUTS = "annotations", "classes", "validity", "validity_threshold", "outputs", "multi_label"
 _OPTIONS = dataclasses.asdict(FitOptions())
-_SETTINGS = (*_SOURCES, *_INPUTS, *_OPTIONS, "data")  # the last is a digest of what was fitted
+# "data" is a digest of what was fitted.
+_SETTINGS = (*_SOURCES, *_INPUTS, *_OPTIONS, "data")
+_IMPLIED_BY = {"power": "preset", "steps": "solver"}
 _SCORES = "accuracy", "median_r2", "reliable_concepts", "median_remainder", "x_factuality"
-_MEASURES = ("used_penalty", "used_shrinkage", "predictions_changed", *_SCORES)
+_MEASURES = ("used_penalty", "used_shrinkage", "predictions_changed", *_SCORES, "seconds")
 _OVER_SEEDS = ("seeds", *(f"{name}_{part}" for name in _SCORES for part in ("mean", "std")))
 _NOTE = (
     "Each fit is kept in the folder that its row names, and comparison.csv has all its settings, "
@@ -34,8 +36,8 @@ _NOTE = (
     "setting that is picked by X-Factuality or by test images has been tuned on them."
 )
 _SEEDS_NOTE = (
-    "Means and sample standard deviations. A seed changes the solver's start, and not which "
-    "images are held out."
+    "Means and sample standard deviations. A seed changes which images are held out, and the "
+    "solver's start."
 )
 
 Row = dict[str, Any]
@@ -53,6 +55,7 @@ def _measures(metrics: Mapping[str, Any]) -> Row:
         metrics["summary"]["reliable_concepts"],
         metrics["summary"]["median_remainder"],
         metrics["x_factuality"] and metrics["x_factuality"]["mean"],
+        metrics.get("seconds"),
     )
     return dict(zip(_MEASURES, values, strict=True))
 
@@ -114,6 +117,16 @@ def _table(
     return ResultTable(name, title, whole, text, [*filter(is_informative, columns)])
 
 
+def _swept(rows: Sequence[Row], varying: Sequence[str]) -> list[str]:
+    """Lists the settings that vary, without those that only follow from a preset or a solver."""
+
+    def distinct(*names: str) -> int:
+        return len({tuple(row[name] for name in names) for row in rows})
+
+    implied = [name for name, by in _IMPLIED_BY.items() if distinct(name, by) == distinct(by)]
+    return [name for name in varying if name not in implied]
+
+
 def comparison(workdir: Path) -> tuple[Results, Digests]:
     """Tabulates a work folder's sweeps. A fit that no job points to has a row too.
 
@@ -124,11 +137,13 @@ def comparison(workdir: Path) -> tuple[Results, Digests]:
     others = {path.parent.name for path in (workdir / FITS).glob(f"*/{MODEL_FILE}")}
     others -= {record.folder for record in records}
     records += [JobRecord({}, DONE, folder) for folder in sorted(others)]
-    rows, inputs = [], set[str]()
+    rows, inputs, fits = [], set[str](), {}
     for record in records:
         metrics = jobs.metrics(record)
         rows.append(_row(jobs.checked(record, remembered), metrics))
         inputs.update(metrics["settings"].get("digests", ()) if metrics else ())
+        if metrics:
+            fits[record.folder] = {name: metrics.get(name) for name in ("leading", "loss_curve")}
     rows.sort(key=_order)
     shared, groups = [name for name in _SETTINGS if name != "seed"], defaultdict(list)
     for row in rows:
@@ -145,10 +160,12 @@ def comparison(workdir: Path) -> tuple[Results, Digests]:
         firsts = [group[0] for group in groups.values()]
         tables.append(_table("seeds", "Over seeds", firsts, (*shared, *_OVER_SEEDS), _SEEDS_NOTE))
     digests = {name: latest for name, latest in remembered.digests.items() if name in inputs}
-    return Results("Fits compared", tables), digests
+    swept = _swept(rows, [name for name in every.shown or () if name in shared])
+    return Results("Fits compared", tables, sweep={"swept": swept, "fits": fits}), digests
 
 
 def of_every_image(fit: ConceptFit) -> ResultTable:
     """Tabulates the measures of a streamed fit, which used every image and not a sample."""
     text = "This fit streams every image. The rivals hold theirs in memory, so they get a sample."
-    return ResultTable("streamed", "coe-jax on every image", [_measures(fit.metrics)], text)
+    measures = {name: v for name, v in _measures(fit.metrics).items() if name != "seconds"}
+    return ResultTable("streamed", "coe-jax on every image", [measures], text)

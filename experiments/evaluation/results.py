@@ -58,6 +58,7 @@ class Results:
     departures: list[str] = dataclasses.field(default_factory=list)  # from the paper
     needs: list[Need] = dataclasses.field(default_factory=list)  # once models have been tried
     failures: list[str] = dataclasses.field(default_factory=list)
+    sweep: dict[str, Any] | None = None  # the swept flags, and each fit's words and losses
 
     def attempt(self, subject: str, step: Callable[[], None]) -> None:
         """Runs a step. If it fails, that is noted, and the others can go on."""

@@ -46,6 +46,12 @@ class Classes:
         """Builds the classes from one name for each output."""
         return cls([_aliases(name) for name in names])
 
+    @classmethod
+    def of_outputs(cls, names: Sequence[str] | None, count: int) -> "Classes":
+        """Builds one entry for each of a head's labels or values, which are numbered if unnamed."""
+        numbered = cls.named(f"output {row}" for row in range(count))
+        return numbered.renamed(names) if names else numbered
+
     def __len__(self) -> int:
         return len(self.aliases)
 
@@ -109,7 +115,9 @@ class Classes:
             raise ValueError(f"None of the {len(self)} classes is called {name!r}.{hint}")
         return outputs[0]
 
-    def chosen(self, wanted: ClassChoice | None, logits: int) -> tuple["Classes", list[int]]:
+    def chosen(
+        self, wanted: ClassChoice | None, logits: int, are_rivals: bool = True
+    ) -> tuple["Classes", list[int]]:
         """Returns the wanted classes, and their outputs in the whole model.
 
         `logits` is how many logits the model has. A model with one keeps both of its classes.
@@ -118,7 +126,7 @@ class Classes:
         if wanted not in (None, "all"):
             names = [wanted] if isinstance(wanted, str) else wanted or ()
             picked = list(dict.fromkeys(map(self.index, names)))
-            if len(picked) < 2:
+            if len(picked) < 1 + are_rivals:
                 raise ValueError("Choose at least two classes: each is explained beside others.")
             outputs = picked if logits > 1 else outputs
         return Classes([list(self.aliases[o]) or [self.names[o]] for o in outputs]), outputs

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bridge.progress import logger, spread
+from coe_jax.bottleneck import EXCLUSIVE
 
 from .classes import UNLABELLED, ClassChoice, Classes, positions_among
 from .folders import Photo, paths_of, shard_of
@@ -24,6 +25,8 @@ class PhotoSet:
     outputs: list[int]  # each class's output in the whole model
     labels: np.ndarray  # positions among `classes`, or UNLABELLED
     test_source: str | None = None  # if the test photos were given separately
+    output_kind: str = EXCLUSIVE
+    truths: np.ndarray | None = None  # (photos, all outputs), in place of labels for other kinds
 
     @classmethod
     def labelled(
@@ -60,8 +63,9 @@ class PhotoSet:
         """Returns a set of only the photos at these positions."""
         rows = np.asarray(rows, int)
         photos = [self.photos[row] for row in rows]
+        truths = None if self.truths is None else self.truths[rows]
         return dataclasses.replace(
-            self, photos=photos, is_test=self.is_test[rows], labels=self.labels[rows]
+            self, photos=photos, is_test=self.is_test[rows], labels=self.labels[rows], truths=truths
         )
 
     @property
@@ -97,6 +101,6 @@ class PhotoSet:
 
         `logits` is how many logits the model has.
         """
-        classes, outputs = self.classes.chosen(wanted, logits)
+        classes, outputs = self.classes.chosen(wanted, logits, self.output_kind == EXCLUSIVE)
         labels = positions_among(outputs, self.labels.tolist())
         return dataclasses.replace(self, classes=classes, outputs=outputs, labels=labels)

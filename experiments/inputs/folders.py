@@ -32,6 +32,13 @@ class Photo(NamedTuple):
     output: int | None = None  # its class's number, if a table or a dataset gave one
     flags: tuple[int, ...] | None = None  # or a zero or a one for each class
     split: str | None = None
+    value: float | None = None  # or a number that is not whole, for a regression
+
+    @classmethod
+    def labelled(cls, path: Path, name: str, label: Label) -> "Photo":
+        """Makes a photo with the label of a table's row, or raises if that cannot be read."""
+        check_label(label, name)
+        return cls(path, name, label.name, label.number, label.flags, value=label.value)
 
     @property
     def has_class(self) -> bool:
@@ -150,8 +157,7 @@ def _with_tables_labels(
     for split, photos in groups.items():
         for photo in photos:
             row = rows.get(photo.path, Item(photo.path))
-            check_label(row.label, photo.name)
-            relabelled = Photo(photo.path, photo.name, *row.label[:3])
+            relabelled = Photo.labelled(photo.path, photo.name, row.label)
             labelled.setdefault(split or row.split, []).append(relabelled)
     return labelled
 
@@ -167,8 +173,7 @@ def _by_split(path: PathLike, listed: Sequence[Item]) -> dict[str | None, list[P
         )
     groups: dict[str | None, list[Photo]] = {}
     for item in listed:
-        check_label(item.label, item.name or "")
-        photo = Photo(item.picture, item.name or "", *item.label[:3])
+        photo = Photo.labelled(item.picture, item.name or "", item.label)
         groups.setdefault(item.split, []).append(photo)
     return groups
 

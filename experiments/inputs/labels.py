@@ -96,7 +96,8 @@ def _flagged(photo: Photo, classes: int, chosen: int | None) -> int:
     if len(flags) != classes or sum(flags) != 1:
         raise ValueError(
             f"The label of {photo.name} marks {sum(flags)} of {len(flags)} classes, not one of the "
-            f"model's {classes}. If its labels are independent, choose one: --multi_label=NAME."
+            f"model's {classes}. If its labels are independent, say --outputs=independent, or "
+            "choose one: --multi_label=NAME."
         )
     return flags.index(1)
 
@@ -113,6 +114,11 @@ def with_plain_numbers(photos: Sequence[Photo], classes: int, chosen: int | None
         )
 
     def plain(photo: Photo) -> Photo:
+        if photo.value is not None:
+            raise ValueError(
+                f"The label of photo {photo.name} is {photo.value:g}, which is no class. If the "
+                'model predicts values, say so: --outputs=values, or outputs="values" in Python.'
+            )
         if photo.flags is not None:
             return photo._replace(output=_flagged(photo, classes, chosen), flags=None)
         return photo._replace(folder=None, output=None) if (photo.output or 0) < 0 else photo

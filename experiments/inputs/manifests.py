@@ -118,7 +118,7 @@ def _label(name: str, number: str) -> Label:
     if _FLAGS.fullmatch(number or name):
         return Label(flags=tuple(map(int, re.findall(r"(?<![.\d])[01]", number or name))))
     if _whole_number(number) is None and _NUMBER.fullmatch(number):
-        return Label(unclear=number)
+        return Label(value=plain_number(number))
     if _whole_number(number) is not None:
         return Label(name or None, _whole_number(number))
     name = name or number

@@ -61,7 +61,8 @@ def _rows(
             except UnreadableImageError as error:
                 assume(f"Image {position} cannot be read, and is left out.", error)
                 continue
-        number = label.number if label.flags is None else " ".join(map(str, label.flags))
+        number: Any = label.number if label.flags is None else " ".join(map(str, label.flags))
+        number = number if label.value is None else label.value
         yield [str(path), name, label.name, number, item.split]
 
 

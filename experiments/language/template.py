@@ -44,7 +44,7 @@ def _taken_for(facts: Facts, name: str | None) -> list[str]:
     ][:_MOST_NAMED]
 
 
-def _parts(focus: Focus) -> str:
+def focus_phrase(focus: Focus) -> str:
     """Writes the phrase for a focus. A part has its place only if it is alone, or has no name."""
     if not focus.outline and not focus.name:
         return " ".join(filter(None, ["the photo's", focus.parts[0].colour, "colour"]))
@@ -66,7 +66,7 @@ def _cause(facts: Facts) -> list[str]:
         said, comma = f'{said}, not "{facts.label}"', ","
     those = "that" if len(focus.parts) == 1 else "those"
     if not focus.decisive:
-        leans = f"{said}, and leans most on {_parts(focus)}."
+        leans = f"{said}, and leans most on {focus_phrase(focus)}."
         return [leans, f"Occluding {those} does too little to prove it."]
     effect = f'it says "{focus.then}"'
     if focus.then == facts.prediction:
@@ -76,7 +76,7 @@ def _cause(facts: Facts) -> list[str]:
     without = f"With {those} occluded"
     if not focus.outline:
         without = "With that swapped for another photo's" if focus.name else "In grey"
-    return [f"{said}{comma} mainly because of {_parts(focus)}.", f"{without}, {effect}."]
+    return [f"{said}{comma} mainly because of {focus_phrase(focus)}.", f"{without}, {effect}."]
 
 
 def _mistakes(facts: Facts) -> tuple[str, list[str]]:

@@ -3,6 +3,8 @@
 import jax
 from absl import flags
 
+from bridge.models.hardware import prefer_accelerator
+
 DISTRIBUTED = flags.DEFINE_bool(
     "distributed", False, "Joins the job that Slurm, MPI or a TPU pod has started."
 )
@@ -21,12 +23,14 @@ def join() -> None:
         raise ValueError("Give all of --coordinator, --num_processes and --process_id, or none.")
     if not (DISTRIBUTED.value or any(by_hand)):
         return
-    address = COORDINATOR.value
+    address, local = COORDINATOR.value, [int(number) for number in LOCAL_DEVICES.value or ()]
+    if local:
+        prefer_accelerator(local[0])
     jax.distributed.initialize(
         address,
         PROCESSES.value,
         PROCESS.value,
-        local_device_ids=[int(number) for number in LOCAL_DEVICES.value or ()] or None,
+        local_device_ids=local or None,
         cluster_detection_method="deactivate" if address else None,
         coordinator_bind_address=address if address and address.startswith("127.") else None,
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from absl import flags
 
 from bridge.models.hardware import PRECISIONS
-from coe_jax.bottleneck import PRESETS
+from coe_jax.bottleneck import OUTPUTS
 
 from ..language.endpoint.backend import Endpoint
 from ..pipelines.chain.circuits import RULES
@@ -51,10 +51,13 @@ LOGITS = flags.DEFINE_string("logits", None, "The key or position of the output 
 MULTI_LABEL = flags.DEFINE_string(
     "multi_label", None, "If the outputs are independent labels, the one to explain."
 )
+OUTPUT_KIND = flags.DEFINE_enum(
+    "outputs", None, OUTPUTS, "Exclusive classes, as at first; independent labels; or values."
+)
 BATCH_SIZE = flags.DEFINE_integer("batch_size", None, "Images per pass; 8 on a CPU, 64 on a GPU.")
 OF_THE_CLASSIFIER = CHECKPOINT, WEIGHTS, PREPROCESS, LOGITS, MULTI_LABEL
 OF_PHOTOS = (MODEL, *OF_THE_CLASSIFIER, IMAGES, LEVELS, ENCODER, TRUST_ENCODER, BATCH_SIZE)
-OF_THE_MODEL = (*OF_PHOTOS, CLASS_NAMES)
+OF_THE_MODEL = (*OF_PHOTOS, CLASS_NAMES, OUTPUT_KIND)
 
 # What a fit or an audit is computed from and scored on.
 CLASSES = flags.DEFINE_list(
@@ -73,8 +76,8 @@ VALIDITY_THRESHOLD = flags.DEFINE_float(
     "validity_threshold", None, "The least weight that counts as valid; at first 0."
 )
 OF_A_FIT = CONCEPTS, ANNOTATIONS, ARRAYS, TEST_IMAGES, VALIDITY, VALIDITY_THRESHOLD
-PRESET = flags.DEFINE_enum(
-    "preset", None, PRESETS, "paper is the paper's own method. Resets the options that it covers."
+PRESET = flags.DEFINE_string(
+    "preset", None, "default, or paper for the paper's own method. Resets the options it covers."
 )
 
 # The atlas, which the work folder remembers, and a photo's circuit.

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bridge.photos.sources import Images
+from coe_jax.bottleneck import EXCLUSIVE, VALUES, check_outputs
 from coe_jax.files import PathLike
 
 from ..inputs.classes import ClassChoice
@@ -29,8 +30,21 @@ class ModelArguments:
     batch_size: int | None = None
     logits: str | int | None = None
     multi_label: str | int | None = None
+    outputs: str | None = None
     weights: str | None = None
     levels: str | None = None
+
+    def __post_init__(self) -> None:
+        check_outputs(self.outputs or EXCLUSIVE)
+        if self.outputs == VALUES and self.multi_label not in (None, ""):
+            raise ValueError("multi_label picks one of several labels; for values, use classes.")
+
+    def for_job(self, job: "FitArguments | None") -> "ModelArguments":
+        """Returns the arguments with a job's own checkpoint and outputs, where it has any."""
+        if job is None:
+            return self
+        checkpoint, outputs = job.checkpoint or self.checkpoint, job.outputs or self.outputs
+        return dataclasses.replace(self, checkpoint=checkpoint, outputs=outputs)
 
     @property
     def preprocess_function(self) -> Any:
@@ -51,6 +65,7 @@ class FitArguments:
     arrays: PathLike | Mapping[str, Any] | None = None
     class_names: Names | None = None  # of the arrays
     checkpoint: PathLike | None = None
+    outputs: str | None = None
     images: Images | None = None
     test_images: Images | None = None
     concepts: Names | None = None

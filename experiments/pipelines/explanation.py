@@ -1,10 +1,13 @@
 """Defines `Explanation`: one photo's answer, its cause, its concepts and its circuit."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
+
+from coe_jax.bottleneck import EXCLUSIVE
 
 from ..language.facts import Belief, Focus
 from .audit.what_if import WhatIf
@@ -20,7 +23,7 @@ class FocusTrial(NamedTuple):
     """The photo as it is, without its focus, and after the control edit, each with its answer."""
 
     answers: list[str]
-    probabilities: list[float]
+    probabilities: Sequence[float | None]  # `None` where the answers are numbers themselves
     pictures: list[Image.Image]
 
 
@@ -61,6 +64,8 @@ class Explanation(Displayed):
     # it is wrong, or else for the other classes.
     heatmap: np.ndarray | None = None
     what_ifs: list[WhatIf] = dataclasses.field(default_factory=list)  # one for each suspect
+    # For other than rival classes, `prediction` names the output, and `logit` is its value.
+    outputs: str = EXCLUSIVE
 
     def __repr__(self) -> str:
         return f"<Explanation of {self.image}: {self.text}>"
@@ -90,7 +95,7 @@ class Explanation(Displayed):
     def conclusion(self) -> str | None:
         """Puts the concepts' reasons and contrast into words; `None` if there are none."""
         if self.reasons is None or self.contrast is None:
-            return None
+            return self.reasons.text if self.reasons else None
         if not self.has_reasons:
             return (
                 f'"{self.prediction}" is not among the fitted classes, so no concept explains it. '
@@ -109,6 +114,7 @@ class Explanation(Displayed):
         return {
             "format_version": FORMAT_VERSION,
             **{name: getattr(self, name) for name in plain},
+            "outputs": self.outputs,
             "made_from": self.made_from,
             "built_on": self.built_on,
             "focus": self.focus.to_json(),

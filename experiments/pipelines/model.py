@@ -14,6 +14,7 @@ from bridge.assumptions import assume, note, noting
 from bridge.models.names import ModelChoice, local_path
 from bridge.photos.depth import Range, covers, possible_levels
 from bridge.photos.sources import TRIAL_PHOTOS, trial_photos
+from coe_jax.bottleneck import EXCLUSIVE, VALUES
 
 from ..inputs.classes import Classes, with_unused
 from ..inputs.dataset import PhotoSet
@@ -205,8 +206,37 @@ class OpenModel:
         has_model = self.loader.has_model(self.settings)
         return possible_levels(ranges, has_model and self.classifier.account.is_users_function)[0]
 
+    @property
+    def output_kind(self) -> str:
+        """Says what the model's outputs are. One label that was picked makes two rival classes."""
+        return EXCLUSIVE if self.settings.multi_label is not None else self.settings.outputs
+
+    def check_rivals(self, work: str) -> None:
+        """Raises unless the outputs are rival classes, which some `work` needs."""
+        if self.output_kind == VALUES:
+            raise ValueError(
+                f"{work} needs a model that chooses among classes, and this one predicts values. "
+                "coe fit and coe explain work on it."
+            )
+        if self.output_kind != EXCLUSIVE:
+            raise ValueError(
+                f"{work} needs rival classes, and this model's outputs are independent labels. "
+                "Pick one: --multi_label=NAME, or multi_label=NAME in Python."
+            )
+
+    def _named_outputs(self) -> Classes:
+        """Gives one entry for each of the model's independent labels or values."""
+        count, own = len(self.classifier.head[0]), Classes(self.classifier.aliases)
+        if self.output_kind == VALUES and (link := self.classifier.account.link) != "none":
+            note([f"The model ends in a {link}. The values that are explained are its inputs."])
+        if self.settings.class_names or not (len(own) == count and any(own.aliases)):
+            return Classes.of_outputs(self.settings.class_names, count)
+        return own
+
     def named_classes(self) -> Classes:
         """Gives the model's classes, by the user's names or else its own."""
+        if self.output_kind != EXCLUSIVE:
+            return self._named_outputs()
         model_classes, names = Classes(self.classifier.aliases), self.settings.class_names
         if used := self.settings.settled.used_outputs:
             if not names:  # its own are those of the classes that it had before

@@ -135,7 +135,9 @@ def _for_model(stored: Remembered, given: ModelArguments) -> Remembered:
             settings = settings.without_class_names().replace(weights=None)
         if name != stored.model or given.is_object:
             settings = settings.replace(**dict.fromkeys(_CHOICES))
-    choices = {name: getattr(given, name) for name in (*_CHOICES, "levels")}
+    choices = {name: getattr(given, name) for name in (*_CHOICES, "levels", "outputs")}
+    if given.outputs and given.multi_label is None:  # all of its outputs are asked for
+        settings = settings.replace(multi_label=None)
     if given.preprocess_function is not None:
         del choices["preprocess"]
     settings = overridden(settings, {name: str(v) for name, v in choices.items() if v is not None})
@@ -180,14 +182,12 @@ class Resolver:
     It changes none of them.
 
     Args:
-        checkpoint: One job's, in place of the `Run`'s.
+        job: A fit whose checkpoint and outputs take the place of the `Run`'s.
     """
 
-    def __init__(self, folder: WorkFolder, checkpoint: PathLike | None = None):
+    def __init__(self, folder: WorkFolder, job: FitArguments | None = None):
         self._folder, self._stored = folder, folder.remembered()
-        self._given = dataclasses.replace(
-            folder.given, checkpoint=checkpoint or folder.given.checkpoint
-        )
+        self._given = folder.given.for_job(job)
         if last := self._stored.images or self._stored.probe_images:
             folder.loader.try_on(lambda: some_photos(last))
 
@@ -342,6 +342,9 @@ class Resolver:
         if class_names is None and (of_run := self._given.class_names):
             class_names = of_run.file or of_run.names
         asked = vars(given) | {"array_concepts": given.concepts, "array_classes": class_names}
+        asked |= {"array_outputs": self._given.outputs, "array_label": self._given.multi_label}
+        if self._given.outputs and self._given.multi_label is None:
+            asked["array_label"] = ""
         del asked["arrays"]
         inputs = overridden(last if last.arrays == source else FitInputs(source), asked)
         options = self._fit_options(given)

@@ -27,7 +27,7 @@ def _cell(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _page_cell(value: Any) -> str:
+def page_cell(value: Any) -> str:
     """Formats a value for the page, where a failure is shown without its reason.
 
     The reason may name any of the user's folders, so it stays off the page.
@@ -36,10 +36,10 @@ def _page_cell(value: Any) -> str:
     return "failed" if text.startswith("failed: ") else text
 
 
-def _page_grid(table: Json) -> list[tuple[str, ...]]:
+def page_grid(table: Json) -> list[tuple[str, ...]]:
     """Formats a table's headings and rows for the page, with paths shortened but distinct."""
     by_column = zip(*grid(table, table.get("shown")), strict=True)
-    return list(zip(*(told_apart([*map(_page_cell, column)]) for column in by_column), strict=True))
+    return list(zip(*(told_apart([*map(page_cell, column)]) for column in by_column), strict=True))
 
 
 def _markdown_table(table: Json) -> str:
@@ -68,7 +68,7 @@ def _plot(plot: Json, folder: Path) -> Json:
 
 def _section(results: Json, folder: Path) -> Json:
     """Prepares one experiment or item for the template: its tables' grids and plots' pictures."""
-    tables = [table | {"grid": _page_grid(table)} for table in results["tables"]]
+    tables = [table | {"grid": page_grid(table)} for table in results["tables"]]
     return results | {"tables": tables, "plots": [_plot(plot, folder) for plot in results["plots"]]}
 
 

@@ -48,7 +48,7 @@ def _section(results: Results) -> Json:
         "examples": [*map(_example, results.examples)],
         "departures": list(dict.fromkeys(results.departures)),
         "failures": results.failures,
-    }
+    } | ({} if results.sweep is None else {"sweep": results.sweep})
 
 
 def _store(owner: Owner, folder: str, contents: Json, made_from: dict[str, Any]) -> Path:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from coe_jax.bottleneck import EXCLUSIVE
+
 from ..language.boxes import WHOLE
 from ..pipelines.concepts.reasons import Reasons
 from ..pipelines.concepts.terms import Decomposition
@@ -80,6 +82,8 @@ def _shots(explanation: Json, pictures: ExplainedPictures) -> dict[str, Any]:
     outline, box = focus.get("outline"), focus["box"] if focus.get("decisive") else WHOLE
     rival = "the other classes" if label in (None, explanation["prediction"]) else f'"{label}"'
     speaks_for = f'What speaks for "{explanation["prediction"]}" rather than {rival}'
+    if explanation["outputs"] != EXCLUSIVE:
+        speaks_for = f'What raises "{explanation["prediction"]}"'
     small, trials = pictures.small_photo, []
     for what_if, sources in zip(explanation["what_ifs"], pictures.trials, strict=False):
         if sources:
@@ -115,6 +119,7 @@ def _missing(explanation: Json) -> list[str]:
     if explanation["built_on"] is None:
         return []
     useful = ["fit", "atlas", "audit"] if explanation["chain"] else ["fit", "audit"]
+    useful = useful if explanation["outputs"] == EXCLUSIVE else ["fit"]
     return [name for name in useful if name not in explanation["built_on"]]
 
 
@@ -126,7 +131,9 @@ def _values(explanation: Json, pictures: ExplainedPictures | None) -> dict[str, 
     return {
         "it": explanation,
         "reasons": reasons and Reasons.from_json(reasons),
-        "contrast": reasons and Reasons.from_json(explanation["contrast"]),
+        "contrast": reasons
+        and explanation["contrast"]
+        and Reasons.from_json(explanation["contrast"]),
         "decomposition": Decomposition.from_json(full_sum) if is_the_predictions else None,
         "beliefs": {belief["concept"]: belief for belief in explanation["beliefs"]},
         "missing": _missing(explanation),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import coe_jax
+from coe_jax.bottleneck import EXCLUSIVE
 
 from ..language.template import listed
 from ..pipelines.concepts.assessment import concerns
@@ -33,8 +34,11 @@ def summary(fit: ConceptFit) -> str:
     """Sums a fit up for the terminal: its exactness, its scores and the first classes' words."""
     metrics = fit.metrics
     exactness, r2 = metrics["exactness"], metrics["r2"]
+    rows, a_row = "classes", "a class"
+    if fit.cbm.outputs != EXCLUSIVE:
+        rows, a_row = "output" if metrics["classes"] == 1 else "outputs", "an output"
     lines = [
-        f"{metrics['classes']} classes over {metrics['concepts']} concepts: "
+        f"{metrics['classes']} {rows} over {metrics['concepts']} concepts: "
         f"{exactness['changed_predictions']} of {exactness['images']} predictions changed, "
         f"logits agree to {exactness['relative_difference']:.1e} of the largest."
     ]
@@ -45,7 +49,7 @@ def summary(fit: ConceptFit) -> str:
         )
     if short := metrics.get("summary"):
         lines.append(
-            f"{short['concepts_for']:.1f} concepts speak for a class on average, and leave "
+            f"{short['concepts_for']:.1f} concepts speak for {a_row} on average, and leave "
             f"{short['median_remainder']:.0%} of a typical decision unexplained."
         )
     if cost := metrics.get("sparsity_cost"):
@@ -187,6 +191,8 @@ def _contrasts(fit: ConceptFit) -> list[tuple[str, str, list[Reason]]]:
 
     It takes at most six pairs, and no more than a third of all pairs, but always one.
     """
+    if fit.cbm.outputs != EXCLUSIVE:
+        return []
     firsts, seconds = np.triu_indices(len(fit.class_names), k=1)
     alike = np.asarray(coe_jax.cosine_similarity(fit.importance, fit.importance))[firsts, seconds]
     contrasts = []

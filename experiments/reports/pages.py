@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup
 
+from ..pipelines.concepts.reasons import number
 from ..workdir.hashing import digest
 from ..workdir.paths import without_folders
 from .pictures import thumbnail
@@ -58,6 +59,11 @@ def atlas_view(key: str, value: str) -> str:
     return f"atlas.html#{urlencode({key: value}, errors='replace')}"
 
 
+def _signed(value: float) -> str:
+    """Formats a term with its sign, to two decimals, or whole if it is in the hundreds."""
+    return format(value, "+,.0f" if abs(value) >= 100 else "+.2f").replace("-", "−")
+
+
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
     autoescape=True,
@@ -72,7 +78,8 @@ _ENVIRONMENT.globals.update(
 _ENVIRONMENT.filters["thumbnail"] = thumbnail
 _ENVIRONMENT.filters["without_folders"] = without_folders
 _ENVIRONMENT.filters["fixed"] = lambda v, places=2: "–" if v is None else f"{v:.{places}f}"
-_ENVIRONMENT.filters["signed"] = lambda value: f"{value:+.2f}".replace("-", "−")
+_ENVIRONMENT.filters["signed"] = _signed
+_ENVIRONMENT.filters["number"] = lambda value: number(value).replace("-", "−")
 _ENVIRONMENT.filters["percent"] = lambda value, places=0: f"{value:.{places}%}"
 _ENVIRONMENT.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 

@@ -18,7 +18,7 @@ from ..workdir.cache import Cache, RecordStore
 from ..workdir.hashing import digest
 from ..workdir.names import FRAGMENT_FILES, PATCHES_FILE
 from ..workdir.owner import Owner
-from . import atlas, audit, evaluation, explanations, fit, overview
+from . import atlas, audit, evaluation, explanations, fit, overview, sweep
 from .canvas import Canvas
 from .explained_pictures import pictures_file
 from .marks import mark_files
@@ -95,7 +95,7 @@ def plan_site(results: StoredResults) -> Site:
         add(stored.key, explanations.draw, stored)
     for stored in results.experiments:
         pages.add(evaluation.page_of(stored))
-        add(stored.key, evaluation.draw, stored)
+        add(stored.key, sweep.draw if "sweep" in stored.value else evaluation.draw, stored)
     add(overview.class_pages_key(results), overview.draw_class_pages, results)
     everything = [*results.with_pages, *filter(None, [results.receipt])]
     add([stored.key for stored in everything], overview.draw_overview, results)

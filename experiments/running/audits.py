@@ -22,7 +22,9 @@ from .fits import fit_of, required, table_digests
 
 def audit(folder: WorkFolder, request: AuditRequest) -> Audit:
     """Audits the model, and stores the audit as the work folder's."""
-    intake, inputs = take_in(folder.open_model(request.model), request), request.inputs
+    model = folder.open_model(request.model)
+    model.check_rivals("An audit")
+    intake, inputs = take_in(model, request), request.inputs
     models = intake.model.cached
     plan = plan_audit(with_chosen_classes(intake.dataset, inputs.classes, models), models, inputs)
     files = {"subject": inputs.subject, "metadata": inputs.metadata, "decisions": inputs.decisions}
@@ -106,7 +108,9 @@ def _default_output(folder: WorkFolder, intake: Intake) -> str:
 
 def repair(folder: WorkFolder, request: RepairRequest) -> Repair:
     """Writes a checkpoint whose last layer ignores a finding, a concept or a channel."""
-    intake = take_in(folder.open_model(request.model), request)
+    model = folder.open_model(request.model)
+    model.check_rivals("A repair")
+    intake = take_in(model, request)
     folder.accept(request, intake)
     output, classifier = request.output or _default_output(folder, intake), intake.model.classifier
     # An existing output, or a model that cannot be saved, should raise before the long work.

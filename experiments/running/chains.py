@@ -19,7 +19,9 @@ def build_atlas(
 
     Also returns the model, which those photos may have shown should be read otherwise.
     """
-    intake = take_in(folder.open_model(request.model), request)
+    model = folder.open_model(request.model)
+    model.check_rivals("An atlas")
+    intake = take_in(model, request)
     builder, options = AtlasBuilder(intake.model), request.options
     tables = table_digests(folder, {"annotations": options.annotations})
     probes = intake.dataset.train.sample(request.most_probes)
@@ -37,7 +39,9 @@ def survey_share(
     folder: WorkFolder, request: AtlasRequest, backend: Backend, shard: tuple[int, int]
 ) -> int:
     """Caches what an atlas needs of every nth photo. Returns how many could be read."""
-    intake = take_in_share(folder.open_model(request.model), request)
+    model = folder.open_model(request.model)
+    model.check_rivals("An atlas")
+    intake = take_in_share(model, request)
     probes = intake.dataset.train.shard(*shard)
     count = AtlasBuilder(intake.model).prepare(probes, request.options, backend)
     folder.accept(request, intake)

@@ -7,6 +7,7 @@ from typing import Any
 
 from bridge.assumptions import note
 from bridge.progress import logger
+from coe_jax.bottleneck import EXCLUSIVE
 
 from ..evaluation import benchmark, bottlenecks, controls, entropies, judging, ratings, sweeps
 from ..evaluation.chain_study import ChainStudy
@@ -152,6 +153,7 @@ class _Experiment:
         request = PhotosRequest(
             model=model.settings, images=images, memory=Memory(resolver.settings)
         )
+        model.check_rivals("An experiment")
         intake = take_in(model, request, splits)
         self.digests |= intake.digests
         self._note_model(intake.model)
@@ -160,6 +162,10 @@ class _Experiment:
     def _arrays(self) -> FitData:
         """Reads the data of --arrays, and records the file's path and digest."""
         fit, names = self._given.fit, self._folder.given.class_names
+        if self._folder.given.outputs not in (None, EXCLUSIVE) or self._folder.given.multi_label:
+            raise ValueError(
+                "Experiments on arrays compare exclusive classes, and no other outputs."
+            )
         inputs = {
             "array_concepts": fit.concepts,
             "array_classes": names and names.names,

@@ -7,9 +7,10 @@ from typing import Any
 from bridge.assumptions import assume, note
 from bridge.errors import UnsupportedArchitectureError
 from bridge.photos.decoding import open_photo
+from coe_jax.bottleneck import EXCLUSIVE
 
 from ..inputs.classes import UNLABELLED
-from ..inputs.folders import list_photos
+from ..inputs.folders import Photo, list_photos, paths_of
 from ..language.backend import Backend, Context
 from ..language.local.backend import word_scorer
 from ..language.local.competence import Competence
@@ -21,6 +22,7 @@ from ..pipelines.chain.building import AtlasBuilder, OpenAtlas
 from ..pipelines.chain.explainer import ChainExplainer
 from ..pipelines.concepts.explainer import ConceptExplainer
 from ..pipelines.explaining import PhotoExplainer
+from ..pipelines.explaining_outputs import OutputExplainer
 from ..pipelines.explanation import Explanation
 from ..pipelines.folder import WorkFolder
 from ..pipelines.intake.intake import take_in_share
@@ -125,6 +127,31 @@ def _provenance(
     return {"images": images, "request": request.to_json(), "digests": digests}
 
 
+def _explain_outputs(
+    folder: WorkFolder,
+    request: ExplainRequest,
+    model: OpenModel,
+    photos: list[Photo],
+    backend: Backend,
+) -> list[Explanation]:
+    """Explains the independent labels or the values that a model gives some photos."""
+    if request.against is not None or request.judge or request.circuit or request.builds_atlas:
+        model.check_rivals("Setting classes against each other, or tracing a circuit,")
+    fit, models, outputs = fit_of(folder, model), model.cached, model.classes()
+    if not (keys := models.extract(paths_of(photos)).keys):
+        raise ValueError("None of the images can be read.")
+    needs_words = fit is None or fit.settings.get("encoder")
+    explainer = OutputExplainer(
+        models,
+        outputs.names,
+        model.output_kind,
+        scorer=word_scorer(_context(model, keys, None), backend) if needs_words else None,
+        concepts=ConceptExplainer(fit, models) if fit else None,
+        chosen=None if request.label is None else outputs.index(request.label),
+    )
+    return explainer.explain(photos, _provenance(folder, request, model, [FIT] if fit else []))
+
+
 def explain(folder: WorkFolder, request: ExplainRequest, backend: Backend) -> list[Explanation]:
     """Explains every readable photo, with the work folder's fit, atlas and audit if it has them."""
     photos, model = list_photos(request.images), folder.open_model(request.model)
@@ -138,6 +165,8 @@ def explain(folder: WorkFolder, request: ExplainRequest, backend: Backend) -> li
         if name is not None:
             model.classes().index(name)
     folder.remember(request.memory.after, model)
+    if model.output_kind != EXCLUSIVE:
+        return _explain_outputs(folder, request, model, photos, backend)
 
     opened = None
     if request.chain:

@@ -30,7 +30,7 @@ from ..workdir.formats import DamagedFileError
 from ..workdir.hashing import digest
 from ..workdir.names import MODEL_FILE
 from ..workdir.settings import FitOptions
-from ..workdir.staleness import CLASS_NAMES, LEVELS, MODEL, Digests, file_input
+from ..workdir.staleness import CLASS_NAMES, LEVELS, MODEL, OUTPUTS, Digests, file_input
 
 
 def check_effect(request: FitRequest, data: FitData) -> None:
@@ -85,7 +85,7 @@ def _open_arrays(folder: WorkFolder, request: ArrayFitRequest, is_own: bool) -> 
     for line in request.memory.lines:
         logger.info("%s", line)
     data, digests = (
-        array_data(request.array_data, request.inputs),
+        array_data(request.array_data, request.inputs, request.options.seed),
         _input_table_digests(folder, request),
     )
     check_effect(request, data)
@@ -107,7 +107,7 @@ def _open_photos(folder: WorkFolder, request: PhotoFitRequest, is_own: bool) -> 
         folder.accept(request, intake, tables)
     else:  # its model need not be the work folder's, so its checkpoint's digest identifies it
         digests = provenance["digests"]
-        for name in (MODEL, CLASS_NAMES, LEVELS):
+        for name in (MODEL, CLASS_NAMES, LEVELS, OUTPUTS):
             digests.pop(name, None)
         digests |= table_digests(folder, {"checkpoint": request.model.checkpoint})
     suspects = folder.suspects(fingerprint)
@@ -188,6 +188,11 @@ def fit_of(folder: WorkFolder, model: OpenModel, quietly: bool = False) -> Conce
     fit = folder.stored_fit()
     if fit is None:
         return None
+    if fit.cbm.outputs != model.output_kind:
+        raise ValueError(
+            f"The fit in {folder.path} is of {fit.cbm.outputs} outputs, and the model's are taken "
+            f"as {model.output_kind}. Fit again, or give --outputs={fit.cbm.outputs}."
+        )
     if not is_fit_of(fit, model.classifier):
         raise ValueError(f"The fit in {folder.path} belongs to another model; fit again.")
     check_exact(fit)

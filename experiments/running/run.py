@@ -84,6 +84,8 @@ class Run:
         trust_encoder: Uses its built-in words even if it cannot tell the classes by their names.
         batch_size: Images per pass; by default 8 on a CPU and 64 on a GPU.
         logits: The key or position of the output that holds the class scores, if there are several.
+        outputs: What the last layer gives: "exclusive" classes, as at first; "independent" labels;
+            or the "values" of a regression. The last two can be fitted and explained.
         multi_label: If the outputs are independent labels, the one to explain. The model then
             has two classes, such as "no rust" and "rust".
         device: Where torch runs: "auto", "cpu", "cuda" or "cuda:N". Like `precision`, it holds
@@ -104,6 +106,7 @@ class Run:
         trust_encoder: bool | None = None,
         batch_size: int | None = None,
         logits: str | int | None = None,
+        outputs: str | None = None,
         multi_label: str | int | None = None,
         device: str | None = None,
         precision: str | None = None,
@@ -122,6 +125,7 @@ class Run:
             trust_encoder=trust_encoder,
             batch_size=batch_size,
             logits=logits,
+            outputs=outputs,
             multi_label=multi_label,
             weights=weights,
             levels=levels,
@@ -193,9 +197,9 @@ class Run:
             validity: A table of the concepts that hold for each class, for X-Factuality.
             validity_threshold: The least weight in that table that counts as valid; at first 0.
             **options: `preset`, `penalty`, `l1_ratio`, `shrinkage`, `concepts_per_class`, `solver`,
-                `steps` and `seed` of `coe_jax.fit`; `power`, for the paper's targets on whole
-                photos; `places`, to insist on or forgo learning from regions; and `resamples`, for
-                error bars. Naming a preset resets the others.
+                `steps`, `seed` and `outputs` of `coe_jax.fit`; `power`, for the paper's targets
+                on whole photos; `places`, to insist on or forgo learning from regions; and
+                `resamples`, for error bars. Naming a preset resets the others.
         """
         given = dataclasses.replace(
             FitArguments.of(options),
@@ -276,8 +280,8 @@ class Run:
             job: As for `fit_each`.
         """
         given = FitArguments.of(job)
-        if given.checkpoint:  # later calls are about this checkpoint too
-            model = dataclasses.replace(self.folder.given, checkpoint=given.checkpoint)
+        if given.checkpoint or given.outputs:  # later calls are about this model too
+            model = self.folder.given.for_job(given)
             self.folder = WorkFolder(self.workdir, model, on_change=follow_results)
         return fits.fit_own(self.folder, Resolver(self.folder).fit(given))
 
@@ -489,7 +493,8 @@ class Run:
 
         Args:
             image: The photo.
-            label: Its true class. By default that of its folder, if that names a class.
+            label: Its true class. By default that of its folder, if that names a class. Among
+                independent labels or values, it names the one to explain.
             against: A class to set the prediction against. By default the label if the model
                 is wrong, and otherwise the runner-up.
             chain: Whether to trace a circuit too.

@@ -69,20 +69,28 @@ class Sweep:
             given |= {"model": remembered.model, "encoder": remembered.encoder}
         elif of_run and job.class_names is None:
             given["class_names"] = of_run.file or list(of_run.names)
+        of_head = {
+            "outputs": self._folder.given.outputs,
+            "multi_label": self._folder.given.multi_label,
+        }
+        given = {name: value for name, value in of_head.items() if value is not None} | given
         return vars(FitOptions() if job.preset else remembered.fit_options) | given
 
     def _extract_share(self, job: FitArguments) -> None:
         """Caches this host's share of the photos that a job needs."""
-        extract_hosts_share(self._folder, Resolver(self._folder, job.checkpoint).fit(job))
+        extract_hosts_share(self._folder, Resolver(self._folder, job).fit(job))
 
     def _open(self, job: FitArguments, source: str) -> FitJob:
         """Reads a job's data, or reuses that of an earlier job with the same source and targets."""
-        request = Resolver(self._folder, job.checkpoint).fit(job)
+        request = Resolver(self._folder, job).fit(job)
         if source != self._source:
             self._source, self._opened = source, {}
         options = request.options
         key = digest(
-            self._settings(job).get("concepts"), options.fixed_power is None, options.places
+            self._settings(job).get("concepts"),
+            options.fixed_power is None,
+            options.places,
+            options.seed,
         )
         if key not in self._opened:
             opened = open_job(self._folder, request, is_own=False)

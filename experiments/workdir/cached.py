@@ -39,6 +39,11 @@ class CachedModels:
         self.views = Views(cache, extractor, classifier)
         self.cells = Cells(cache, extractor, classifier, self.views)
 
+    def of_output(self, row: int, baseline: float, scale: float) -> "CachedModels":
+        """Returns these models with `LazyClassifier.of_output` as the classifier."""
+        classifier = self.classifier.of_output(row, baseline, scale)
+        return CachedModels(self.cache, self.extractor, classifier, self.encoder)
+
     def extract(self, paths: Sequence[Path], with_cells: bool = False) -> Readable:
         """Caches the photos' features, and their cells if asked. Returns the readable photos."""
         keys = self.extractor.identify(paths)

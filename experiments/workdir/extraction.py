@@ -1,14 +1,15 @@
 """Runs models over photos and texts, and computes only what the cache lacks."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from bridge.assumptions import note
-from bridge.photos.batches import check_batch_size, load_batches
+from bridge.photos.batches import Preprocess, check_batch_size, load_for_models
 from bridge.photos.decoding import UnreadableImageError, open_photo
 from bridge.photos.depth import EACH, Range
 from bridge.progress import batched, logger, progress
@@ -24,6 +25,15 @@ _TEXTS_PER_IMAGE = 4  # in a batch
 def _unreadable_note(path: Path) -> str:
     """Words the note that a photo is left out because it cannot be read."""
     return f"{path.name} cannot be read, and is left out."
+
+
+class _Pass(NamedTuple):
+    """One model's work on photos, and the store that its rows go to."""
+
+    store: ArrayStore
+    preprocess: Preprocess
+    step: Callable[[np.ndarray], np.ndarray]
+    batch_size: int
 
 
 class Extractor:
@@ -132,34 +142,54 @@ class Extractor:
     def feature_store(self, classifier: LazyClassifier) -> ArrayStore:
         return self._cache.arrays("features", classifier.fingerprint)
 
+    def _embedding_store(self, encoder: LazyEncoder) -> ArrayStore:
+        return self._cache.arrays("embeddings", encoder.fingerprint)
+
+    def _feature_pass(self, classifier: LazyClassifier) -> _Pass:
+        model, store = classifier.loaded, self.feature_store(classifier)
+        return _Pass(store, model.preprocessing, model.features, self.batch_size(model))
+
+    def _embedding_pass(self, encoder: LazyEncoder) -> _Pass:
+        model, store = encoder.loaded, self._embedding_store(encoder)
+        return _Pass(store, model.inputs, model.embed_images, self.batch_size(model))
+
     def features(self, classifier: LazyClassifier, keys: Sequence[str]) -> ArrayStore:
         """Caches the readable photos' features, and returns the store that has them as `rows`.
 
         The features are the inputs of the head.
         """
         store = self.feature_store(classifier)
-        todo = store.missing(keys)
-        if self.any_readable(todo):
-            model = classifier.loaded
-            self._fill(store, "Features", todo, model.preprocessing, model.features, model)
+        if self.any_readable(todo := store.missing(keys)):
+            self._fill("Features", todo, [self._feature_pass(classifier)])
         return store
 
     def embeddings(self, encoder: LazyEncoder, keys: Sequence[str]) -> ArrayStore:
         """Caches the readable photos' embeddings, and returns the store that has them as `rows`."""
-        store = self._cache.arrays("embeddings", encoder.fingerprint)
-        todo = store.missing(keys)
-        if self.any_readable(todo):
-            model = encoder.loaded
-            self._fill(store, "Embeddings", todo, model.inputs, model.embed_images, model)
+        store = self._embedding_store(encoder)
+        if self.any_readable(todo := store.missing(keys)):
+            self._fill("Embeddings", todo, [self._embedding_pass(encoder)])
         return store
 
-    def _fill(
-        self, store: ArrayStore, stage: str, keys: list[str], read: Any, step: Any, model: Any
-    ) -> None:
-        """Preprocesses photos with `read`, runs `step` on each batch, and stores the results."""
-        with store.writer() as add:
-            for done, batch in load_batches(stage, keys, self.open, read, self.batch_size(model)):
-                add(done, {"rows": step(batch)})
+    def features_and_embeddings(
+        self, classifier: LazyClassifier, encoder: LazyEncoder, keys: Sequence[str]
+    ) -> tuple[ArrayStore, ArrayStore]:
+        """Does what `features` and `embeddings` do, and decodes a photo once for both."""
+        lack_both = self._embedding_store(encoder).missing(
+            self.feature_store(classifier).missing(keys)
+        )
+        if self.any_readable(lack_both):
+            passes = self._feature_pass(classifier), self._embedding_pass(encoder)
+            self._fill("Features and embeddings", lack_both, passes)
+        return self.features(classifier, keys), self.embeddings(encoder, keys)
+
+    def _fill(self, stage: str, keys: list[str], passes: Sequence[_Pass]) -> None:
+        """Runs each pass over the photos, batch by batch, and stores the results."""
+        preprocessings = [each.preprocess for each in passes]
+        size = min(each.batch_size for each in passes)
+        with contextlib.ExitStack() as stack:
+            writers = [stack.enter_context(each.store.writer()) for each in passes]
+            for index, done, batch in load_for_models(stage, keys, self.open, preprocessings, size):
+                writers[index](done, {"rows": passes[index].step(batch)})
 
     def texts(self, encoder: LazyEncoder, texts: Sequence[str]) -> np.ndarray:
         """Returns the embeddings of texts as (texts, width), computing those not yet cached."""

@@ -4,6 +4,7 @@ Importing this module needs no torch.
 """
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -102,6 +103,15 @@ class LazyClassifier:
         return LazyClassifier(
             self._cache, self._model, self.checkpoint, self._preprocess, choice, self._photos
         )
+
+    def of_output(self, row: int, baseline: float, scale: float) -> "LazyClassifier":
+        """Returns the classifier whose single logit is `scale`·(this output − `baseline`)."""
+        view, (weight, bias) = copy.copy(self), self.head
+        fingerprint = digest(self.fingerprint, row, baseline, scale)
+        view._opened = self._opened
+        view._facts = self._facts._replace(fingerprint=fingerprint, multi_label=False)
+        view.head = scale * weight[row : row + 1], scale * (bias[row : row + 1] - baseline)
+        return view
 
     def _load(self) -> Classifier:
         given = self._model, self.checkpoint, self._preprocess, self._choice

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 from coe_jax.bottleneck import (
+    EXCLUSIVE,
     PAPER_POWER,
     PRESETS,
     Method,
@@ -80,6 +81,8 @@ class FitInputs:
     arrays: str | None = None  # their file, or a key for arrays in memory; None for photos
     array_concepts: str | tuple[str, ...] | None = None  # names for the arrays, or their file
     array_classes: str | tuple[str, ...] | None = None
+    array_outputs: str = EXCLUSIVE
+    array_label: str | None = None  # the one of their independent labels that is fitted
     annotations: str | None = None
     classes: tuple[str | int, ...] | str | None = None
     validity: str | None = None
@@ -148,6 +151,7 @@ class ModelSettings:
     checkpoint: str | None = None
     logits: str | None = None
     multi_label: str | None = None
+    outputs: str = EXCLUSIVE
     weights: str | None = None
     preprocess: str | None = None
     levels: str | None = None
@@ -165,9 +169,16 @@ class ModelSettings:
         return dataclasses.replace(self, **changes)
 
     def without_class_names(self) -> Self:
-        """Returns a copy without class names, whether given or read from folders and labels."""
+        """Returns a copy without class names, whether given or read from folders and labels.
+
+        What kind of outputs they named goes with them.
+        """
         return self.replace(
-            class_names=None, class_names_file=None, folder_names=None, label_outputs=None
+            class_names=None,
+            class_names_file=None,
+            folder_names=None,
+            label_outputs=None,
+            outputs=EXCLUSIVE,
         )
 
 

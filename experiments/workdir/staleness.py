@@ -16,6 +16,7 @@ Digests = dict[str, str]
 
 # A work folder has one of each of these at a time.
 MODEL, CLASS_NAMES, LEVELS, BANK = "model", "class names", "levels", "concept bank"
+OUTPUTS = "kind of outputs"
 FIT, ATLAS, AUDIT = "fit", "atlas", "audit"
 # And any number of these, which `file_input` tells apart by their paths.
 PHOTOS, TEST_PHOTOS = "photos", "test photos"
@@ -42,6 +43,7 @@ def model_digests(model: ModelSettings) -> Digests:
     digests = {
         MODEL: model.fingerprint,
         CLASS_NAMES: digest(model.class_names or model.folder_names),
+        OUTPUTS: model.outputs,
         LEVELS: model.levels or model.settled.levels,
     }
     return {name: value for name, value in digests.items() if value}

@@ -130,6 +130,7 @@ def explanation(stored: Json) -> Json:
     # Before version 4, a focus was a box, and only a chain had one.
     focus = chain and chain["focus"] and {"outline": "", **chain["focus"]}
     lacking |= {"focus": focus, "trial": None, "look_alikes": [], "beliefs": [], "built_on": None}
+    lacking |= {"outputs": "exclusive"}
     return {
         "text": chain["narrative"] if chain else "",
         **lacking,

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from coe_experiments.pipelines.concepts import fitting
+from coe_experiments.workdir import extraction
 from coe_experiments.workdir.cache import Cache
 
 from bridge.encoders import base, hf
@@ -153,3 +154,16 @@ def test_store_sees_other_writers_and_survives_a_damaged_chunk(tmp_path):
     (tmp_path / "cache/v1/rows/0.safetensors").write_bytes(b"cut")
     assert one.missing("abcde") == ["e"]
     assert one.read(["d", "a", "c", "a"], "rows").tolist() == [3, 0, 2, 0]
+
+
+def test_a_photo_is_decoded_once_for_both_models(run, photos, monkeypatch):
+    opened, original = [], extraction.open_photo
+    monkeypatch.setattr(extraction, "open_photo", lambda *a: opened.append(a[0]) or original(*a))
+    run.fit(photos, toys.CONCEPTS, places=False)
+    once = Counter(opened)
+    opened.clear()
+    toys.write_photos(photos, count=4, start=100)
+    run.fit(photos, toys.CONCEPTS, places=False)
+    assert (
+        len(once) == 24 and np.median([*Counter(p for p in opened if p not in once).values()]) == 1
+    )

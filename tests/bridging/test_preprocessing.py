@@ -15,6 +15,7 @@ from torchvision import transforms
 import bridge
 from bridge.classifiers import load_classifier
 from bridge.models.names import ModelChoice
+from bridge.models.recipes import Recipe
 from bridge.trial import check_pictures
 from tests import toys
 from tests.bridging.test_models import tiny_clip, tiny_vit  # noqa: F401
@@ -272,3 +273,13 @@ def test_a_trainers_folder_finds_its_processor_or_the_usual_one(tmp_path):
         "std=2,2,2"
         in load_classifier(f"hf:{folder}", None, None, ModelChoice()).account.preprocessing
     )
+
+
+@pytest.mark.parametrize("fit", ["center", "squash", "border"])
+def test_a_recipe_gives_timms_inputs_bit_for_bit(fit):
+    from timm.data import create_transform
+
+    pixels = np.random.default_rng(0).integers(0, 256, (90, 70, 3), np.uint8)
+    theirs = create_transform((3, 40, 40), crop_pct=0.875, crop_mode=fit)(Image.fromarray(pixels))
+    ours = Recipe(size=(40, 40), fit=fit).function()(Image.fromarray(pixels))
+    np.testing.assert_array_equal(ours, theirs, strict=True)

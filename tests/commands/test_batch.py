@@ -118,7 +118,7 @@ def test_a_sweep_goes_on_after_a_bad_file_and_a_kill(sweep, tmp_path, monkeypatc
     spy(targets, "_raw_moments", passes)
     with pytest.raises(KeyboardInterrupt):
         fit_here(**sweep)
-    assert len(passes) == 2 and [len(fits) for fits, *_ in programs] == [4]
+    assert len(passes) == 4 and [len(fits) for fits, *_ in programs] == [4]
     with pytest.raises(ValueError, match=r"2 of 6 jobs are not done.*b\.npz --seed=0.*NaN"):
         fit_here(**sweep)
     rows = assert_four_are_done(sweep["workdir"])

@@ -3,10 +3,12 @@
 import dataclasses
 import re
 import shutil
+from collections import defaultdict
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 import coe_experiments as coe
+import numpy as np
 import pytest
 from coe_experiments.language import entailment
 from coe_experiments.pipelines.audit.decisions import read_decisions
@@ -18,6 +20,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 from tests import toys
 from tests.commands.shell import command
 from tests.commands.test_export import dead_links
+from tests.core import problems
 
 TRAP = "<img src=x onerror='window.ran=1'></script>{{7*7}} & \"é\" #?/"
 CLASSES = ["red", TRAP, "blue"]
@@ -462,3 +465,30 @@ def test_results_show_themselves_in_a_notebook(built):
         assert "<img src=x" not in result._repr_html_() and len(result._repr_html_()) > 300
         frame = result.table().to_pandas()
         assert frame.shape == (len(result.table()), len(result.table()[0]))
+
+
+def test_a_sweeps_page_names_its_best_setting_and_sorts(browser, tmp_path):
+    case = problems.make()
+    np.savez(tmp_path / "a.npz", **case._asdict(), classes=["a", "b", "c", TRAP])
+    given = f"coe fit --arrays={tmp_path}/a.npz --workdir={tmp_path} --seed=0,1"
+    command(f"{given} --preset=default,paper")
+    command(f"{given} --preset=paper --solver=adam --steps=20")
+    reader = Reader(browser, tmp_path)
+    reader.open("fits/results.html")
+    fits = [coe.ConceptFit.load(path) for path in (tmp_path / "fits").glob("*/model.npz")]
+    remainders = defaultdict(list)
+    for fit in fits:
+        setting = "preset={preset} solver={solver}".format(**fit.settings)
+        remainders[setting].append(fit.metrics["summary"]["median_remainder"])
+    assert reader.one(".verdict code").text == min(remainders, key=lambda s: sum(remainders[s]))
+    assert [title.text for title in reader.all("h2")[:2]] == ["By preset", "By solver"]
+    assert len(reader.all("details svg")) == 2  # the loss curves
+
+    headings = reader.all(".sorted")[0].find_elements("css selector", "th")
+    column = [heading.get_attribute("textContent") for heading in headings].index("seconds")
+    for _ in range(2):
+        headings[column].click()
+    seconds = [float(cell.text) for cell in reader.all(f".sorted td:nth-child({column + 1})")[:6]]
+    assert seconds == sorted(seconds, reverse=True) and seconds[-1] > 0
+    reader.one(".verdict a").click()
+    assert TRAP in reader.one("details[open] table").text and not reader.run("return window.ran")

@@ -11,7 +11,7 @@ import coe_jax
 from coe_jax.audit.marks import find_mark
 from coe_jax.audit.peculiarity import cell_peculiarity, centred_cells, usual_cells
 from coe_jax.audit.unlearning import EditedFeatures, unlearn
-from coe_jax.bottleneck.model import class_scores
+from coe_jax.bottleneck import class_scores
 from coe_jax.bottleneck.presence import word_z_scores
 
 

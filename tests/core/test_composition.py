@@ -68,9 +68,7 @@ KERNELS = {
         gathers="any device may hold a channel's best images",
     ),
     "atom_probabilities": Case(lambda x: coe_jax.atom_probabilities(abs(x) * 4)),
-    "bootstrap": Case(
-        lambda x: coe_jax.bootstrap(FITTED, x, wide(x), resamples=2, **PAPER)[:3], False
-    ),
+    "bootstrap": Case(lambda x: coe_jax.bootstrap(FITTED, x, wide(x), resamples=2)[:3], False),
     "cluster_atoms": Case(lambda x: coe_jax.cluster_atoms(abs(x), np.ones((4, 4), bool))),
     "common_atoms": Case(lambda x: coe_jax.common_atoms(jnp.stack([x, -x], 1), atoms=2), False),
     "concept_targets": Case(coe_jax.concept_targets),

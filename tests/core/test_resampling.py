@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import coe_jax
+from benchmarks import coverage
 from tests.core import problems
 
 CASE = problems.make()
@@ -62,3 +63,27 @@ def test_cpe_is_continuous_in_soft_counts_and_has_slopes():
     )
     for some in (counts, counts + 1e-30, counts / 50, 0 * counts):
         assert np.isfinite(jax.grad(coe_jax.cpe)(some)).all()
+
+
+def test_cpe_falls_as_soft_counts_below_one_gather():
+    counts = np.random.default_rng(0).dirichlet(np.full(500, 20)).astype(np.float32) * 45
+    slopes = np.asarray(jax.grad(coe_jax.cpe)(counts))
+    assert counts.max() < 1 and slopes[counts.argmax()] < slopes[counts.argmin()]
+
+
+def test_intervals_cover_a_known_population():
+    population = coverage.synthetic(np.random.default_rng(2), features=64)
+    overall, leading = coverage.coverage(population, rows=250, samples=2, resamples=32)
+    assert 0.85 <= overall <= 0.97 and leading >= 0.8
+
+
+def test_a_stored_fit_is_resampled_by_its_own_method(tmp_path):
+    coe_jax.save(tmp_path / "a.npz", coe_jax.fit(*CASE, concepts_per_class=4))
+    bars = coe_jax.bootstrap(coe_jax.load(tmp_path / "a.npz"), *CASE[:2], resamples=2)
+    assert np.count_nonzero(coe_jax.fit(*CASE).global_importance(), axis=1).min() == 20
+    assert np.count_nonzero(bars.importance, axis=2).max() <= 4 * 4  # each class's, once centred
+
+
+def test_seeds_hold_out_other_rows():
+    scores = [float(np.median(coe_jax.fit(*CASE, seed=seed).diagnostics.r2)) for seed in range(4)]
+    assert np.std(scores) > 0.005

@@ -32,7 +32,7 @@ from .search import CauseSearch
 from .segments import segmented
 from .shared_cues import SharedCue, shared_cues
 
-_VERSION = 1  # part of the cache key: raise it when the same photo would get another cause
+_VERSION = 2  # part of the cache key: raise it when the same photo would get another cause
 
 
 class Cause(NamedTuple):
@@ -46,6 +46,7 @@ class Cause(NamedTuple):
     share: float  # of the lead, that the removal takes away
     control_share: float
     decisive: bool
+    last_logits: list[float]  # the last class's, for the trial's three pictures
 
 
 class Examination(NamedTuple):
@@ -168,6 +169,7 @@ class Examiner:
             share=share_of(lead - after, lead),
             control_share=share_of(lead - control, lead),
             decisive=removal.is_decisive,
+            last_logits=classifier.logits(removal.asked.features)[:, -1].tolist(),
         )
 
     def _find_look_alikes(self, key: str, mask: np.ndarray, prediction: int) -> list[LookAlike]:

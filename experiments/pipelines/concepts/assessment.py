@@ -10,6 +10,8 @@ import coe_jax
 from bridge.progress import spread
 from coe_jax.bottleneck import (
     EXACT,
+    EXCLUSIVE,
+    VALUES,
     Decisions,
     compare_decisions,
     factuality,
@@ -68,10 +70,32 @@ def _accuracy(checked: _Checked, classes: int) -> dict[str, Any] | None:
     }
 
 
+def _against_truths(checked: _Checked, kind: str) -> dict[str, Any] | None:
+    """Compares independent labels or values with the true ones, if any are known.
+
+    Labels get the share of decisions that are right, and values their mean absolute error.
+    """
+    if checked.split.truths is None or np.isnan(truths := checked.split.truths[checked.rows]).all():
+        return None
+    known, own = ~np.isnan(truths), checked.decisions.own
+    measure = "mean_absolute_error" if kind == VALUES else "labels_right"
+    outcomes = abs(own - truths) if kind == VALUES else own == truths
+    return {"images": int(known.any(axis=1).sum()), measure: float(outcomes[known].mean())}
+
+
+def _output_metrics(data: FitData, checks: dict[str, _Checked]) -> dict[str, Any] | None:
+    """Describes outputs that are not exclusive: their usual level, and how true they are."""
+    if data.output_kind == EXCLUSIVE:
+        return None
+    mean, deviation = data.usual_outputs
+    compared = {name: _against_truths(one, data.output_kind) for name, one in checks.items()}
+    return {"mean": mean.tolist(), "spread": deviation.tolist(), **compared}
+
+
 def _exactness(cbm: coe_jax.ConceptBottleneck, decisions: Decisions) -> dict[str, Any]:
     """Measures how far logits and predictions through concepts differ from the model's."""
     relative = float(decisions.difference.max() / (decisions.largest.max() or 1))
-    changed = int(np.sum(decisions.own != decisions.through_concepts))
+    changed = int(decisions.changed.sum())
     return {
         "exact": relative <= EXACT and changed == 0,
         "residual": float(cbm.residual),  # type: ignore[arg-type]
@@ -87,23 +111,27 @@ def _examples(
 ) -> list[dict[str, Any]]:
     """Explains a few decisions: right or unlabelled ones from all over the split, then errors."""
     split = checked.split
-    wrong = (checked.labels != UNLABELLED) & (checked.labels != checked.decisions.own)
+    wrong = np.zeros(len(checked.rows), bool)
+    if fit.cbm.outputs == EXCLUSIVE:
+        wrong = (checked.labels != UNLABELLED) & (checked.labels != checked.decisions.own)
     mistakes = spread(checked.rows[wrong].tolist(), _EXAMPLES // 4)
     rows = spread(checked.rows[~wrong].tolist(), _EXAMPLES - len(mistakes)) + mistakes
-    examples = []
+    examples: list[dict[str, Any]] = []
     for row, features in zip(rows, split.features(np.array(rows)), strict=True):
         label, seen = int(split.labels[row]), None
         if present is not None:
             peaks = peak_presence(split.regions(np.array([row]))[0], present.vocabulary)
             concept_peaks = peaks[present.vocabulary.positions(fit.words)]
             seen = (concept_peaks >= present.thresholds.in_photo) | fit.renamed
-        reasons = fit.why(features, against=label if row in mistakes else None, seen=seen)
+        # Several values take turns; otherwise the leading class or label is explained.
+        name = len(examples) % len(fit.class_names) if fit.cbm.outputs == VALUES else None
+        reasons = fit.why(features, name, against=label if row in mistakes else None, seen=seen)
         example = {
             "name": split.photos[row].name if split.photos else f"row {row}",
             "path": str(split.photos[row].path) if split.photos else None,
             "label": None if label == UNLABELLED else fit.class_names[label],
             "reasons": reasons.to_json(),
-            "decomposition": fit.decompose(features, k=8).to_json(),
+            "decomposition": fit.decompose(features, name, k=8).to_json(),
         }
         examples.append(example)
     return examples
@@ -127,11 +155,16 @@ def summary_validity(weight: np.ndarray, validity: Validity) -> dict[str, float]
 
 def _summary_metrics(fit: ConceptFit, data: FitData, shown: _Checked) -> dict[str, Any]:
     """Computes the summary's metrics: its remainder, its numbers of concepts, its validity."""
-    weight, shares = np.asarray(fit.summary.weight), []
+    weight, shares = np.asarray(fit.summary.weight), list[Any]()
     for rows in row_batches([shown.rows])[0]:
         features = shown.split.features(rows)
         scores = fit.cbm.concepts(features)
-        shares.append(remainder_shares(fit.summary, scores, data.deviations(features)))
+        outputs = data.deviations(features)
+        if data.output_kind == EXCLUSIVE:
+            shares.append(remainder_shares(fit.summary, scores, outputs))
+        else:  # as a share of each output's distance from its mean
+            remainders = abs(outputs - np.asarray(scores) @ weight.T - fit.summary.offset)
+            shares.append((remainders / abs(outputs - data.usual_outputs[0]).clip(1e-30)).ravel())
     return {
         "median_remainder": float(np.median(np.concatenate(shares))),
         "concepts_for": float((weight > 0).sum(axis=1).mean()),
@@ -180,6 +213,7 @@ def assess(
         "accuracy": {
             name: _accuracy(checked, len(fit.class_names)) for name, checked in checks.items()
         },
+        "outputs": _output_metrics(data, checks),
         "r2": {
             "measured_on": r2_split,
             "median": float(np.median(known)) if known else None,

@@ -7,6 +7,7 @@ that may fail on one host alone is followed by a vote.
 
 import contextlib
 import dataclasses
+import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
@@ -47,11 +48,17 @@ class BatchJob:
     # Once its images have been read:
     targets: Targets = dataclasses.field(init=False)
     problem: tuple[SolverInputs, SolverSettings, Method] = dataclasses.field(init=False)
+    reading_seconds: float = 0  # its share of that pass
 
     @property
     def targets_key(self) -> Hashable:
         """A key that is the same for jobs that learn the same targets."""
         return self.fit.data.key, self.fit.options.fixed_power
+
+    @property
+    def pass_key(self) -> Hashable:
+        """A key that is the same for jobs on one source whose images can be read in one pass."""
+        return self.fit.data.grid, self.fit.data.seed
 
     @property
     def program(self) -> Hashable:
@@ -133,8 +140,8 @@ class Batch:
         return missing
 
     def _read(self, jobs: Sequence[BatchJob]) -> list[BatchJob]:
-        """Reads the images of jobs on the same grid in one pass, and sets up their problems."""
-        fits = {job.targets_key: job.fit for job in jobs}
+        """Reads the images of jobs that share a `pass_key`, and sets up their problems."""
+        fits, start = {job.targets_key: job.fit for job in jobs}, time.monotonic()
         with self._attempt(*jobs, is_collective=True):
             targets = {key: Targets(fit.data, fit.options.fixed_power) for key, fit in fits.items()}
             Targets.share_a_pass(list(targets.values()))
@@ -145,6 +152,7 @@ class Batch:
                     key, fit = job.targets_key, job.fit
                     inputs, settings, method = solver_inputs(fit.data, fit.options, moments[key])
                     job.targets = targets[key]
+                    job.reading_seconds = (time.monotonic() - start) / len(jobs)
                     job.problem = shared.setdefault(key, inputs), settings, method
         return _surviving(jobs)
 
@@ -152,13 +160,18 @@ class Batch:
         """Solves jobs that share a compiled program, and stores each result."""
         with self._attempt(*jobs):
             problems, method = [job.problem[:2] for job in jobs], jobs[0].problem[2]
+            start = time.monotonic()
             solutions = solve_many(problems, method, mesh_of(jax.local_devices()))
+            solving = (time.monotonic() - start) / len(jobs)
             for job, solution in zip(jobs, solutions, strict=True):
                 with self._attempt(job), noting():
+                    start = time.monotonic()
                     note(job.assumed)
                     check_exact(solution.model)
                     fit = job.fit.fit(job.targets, jax.device_put(solution))
-                    store_fit(self._folder(job), fit)
+                    seconds = job.reading_seconds + solving + time.monotonic() - start
+                    timed = dataclasses.replace(fit, metrics=fit.metrics | {"seconds": seconds})
+                    store_fit(self._folder(job), timed)
                     self._records.finish(job.settings, self._folder(job))
 
     def _finish(self, ready: Sequence[BatchJob]) -> None:
@@ -179,7 +192,7 @@ class Batch:
         for on_one_source in _grouped(jobs, lambda job: job.source):
             # Only these copies hold the data, so that it is freed together with them.
             copies = [dataclasses.replace(job) for job in on_one_source]
-            for alike in _grouped(self._still_to_do(copies), lambda job: job.fit.data.grid):
+            for alike in _grouped(self._still_to_do(copies), lambda job: job.pass_key):
                 ready += self._read(alike)
             # A job on photos keeps its model in memory, so it is solved before the next source.
             holds_a_model = any(job.fit.pictures for job in ready)

@@ -60,12 +60,14 @@ def check_exclusive(photos: Sequence[Photo], models: CachedModels) -> None:
     if together := np.sum(np.sum(models.logits(keys) > 0, axis=1) > 1):
         raise ValueError(
             f"The model's outputs are independent labels: it finds several at once in {together} "
-            f"of {len(keys)} photos, so they cannot be explained as rival classes. Name the one "
-            "to explain: --multi_label=NAME, or multi_label=NAME in Python."
+            f"of {len(keys)} photos, so they cannot be explained as rival classes. Say "
+            "--outputs=independent to fit them all, or name one: --multi_label=NAME. In Python, "
+            "these are arguments of Run."
         )
     note(
         [
             "The model's outputs are independent labels. They are explained as rival classes, "
-            f"since it finds no two together in {len(keys)} photos. --multi_label explains one."
+            f"since it finds no two together in {len(keys)} photos. --outputs=independent "
+            "explains each by itself."
         ]
     )

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bridge.progress import spread
 from coe_jax.bottleneck import (
+    EXCLUSIVE,
     MIN_IMAGES,
+    VALUES,
     class_directions,
     class_scores,
     copies_matter,
@@ -25,6 +28,7 @@ from ...workdir.cells import Grid
 from .naming import KnownCue
 
 _SAMPLE_ROWS = _REGIONS_AT_ONCE = 4096
+_SIDES = "below", "above"
 
 Reader = Callable[[np.ndarray], np.ndarray]
 
@@ -39,6 +43,7 @@ class Split:
     photos: Sequence[Photo] = ()
     keys: Sequence[str] = ()  # of the photos' contents
     cells: Reader | None = None  # (images, regions, features), where `paired` has regions
+    truths: np.ndarray | None = None  # (images, outputs), for other than rivals; NaN if unknown
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -92,6 +97,8 @@ class FitData:
     doubt: str | None = None
     cues: Sequence[KnownCue] = ()
     arrays_digest: str | None = None  # of the numbers in the user's arrays, if it came from those
+    output_kind: str = EXCLUSIVE
+    seed: int = 0  # which chooses the held-out images, and is no part of `key`
 
     @functools.cached_property
     def rows(self) -> FitRows:
@@ -107,7 +114,7 @@ class FitData:
             originals = find_originals(np.concatenate(features))
         unseen = originals[train_count:] >= train_count
         trained = originals[:train_count]
-        return FitRows(fifths_with_copies(trained), np.flatnonzero(unseen), trained)
+        return FitRows(fifths_with_copies(trained, self.seed), np.flatnonzero(unseen), trained)
 
     def chunks(self, *parts: np.ndarray) -> list[list[np.ndarray]]:
         """Splits each part's row numbers into batches, all of one size but for a part's last."""
@@ -116,8 +123,39 @@ class FitData:
         return row_batches(parts, max(_REGIONS_AT_ONCE // math.prod(self.grid), 1))
 
     def deviations(self, features: np.ndarray) -> np.ndarray:
-        """Returns each logit minus its image's mean logit, as (images, classes)."""
-        return class_scores(features, self.head)
+        """Returns each logit minus its image's mean logit, as (images, classes).
+
+        Outputs that are not exclusive are returned as they are.
+        """
+        if self.output_kind == EXCLUSIVE:
+            return class_scores(features, self.head)
+        return features @ self.head[0].T + self.head[1]
+
+    @functools.cached_property
+    def usual_outputs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation of the `deviations` over the training images."""
+        rows = np.array(spread(range(len(self.train)), _SAMPLE_ROWS))
+        outputs = self.deviations(self.train.features(rows))
+        return outputs.mean(axis=0), outputs.std(axis=0)
+
+    @property
+    def baselines(self) -> np.ndarray:
+        """The level above which an output counts as high: a value's mean, or a label's zero."""
+        return self.usual_outputs[0] * (self.output_kind == VALUES)
+
+    def contests(self) -> list["FitData"]:
+        """Lists the sets of rival classes whose photos are told apart to find each class's words.
+
+        An output without rivals has two of its own: the photos below its baseline, and those above.
+        """
+        if self.output_kind == EXCLUSIVE:
+            return [self]
+        weight, bias, sides = self.head[0], self.head[1] - self.baselines, Classes.named(_SIDES)
+        heads = ((weight[row : row + 1], bias[row : row + 1]) for row in range(len(weight)))
+        return [
+            dataclasses.replace(self, head=head, classes=sides, output_kind=EXCLUSIVE)
+            for head in heads
+        ]
 
     def evidence(self, split: Split, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """Returns what each region adds to its image's class in `classes`, as (images, regions).

@@ -8,6 +8,7 @@ import numpy as np
 
 import coe_jax
 from bridge.progress import progress
+from coe_jax.bottleneck import EXCLUSIVE
 
 from .data import FitData
 from .summaries import ScoredSample
@@ -114,8 +115,14 @@ def gather_gallery(
     highest = [best(concept, everything, _HIGHEST) for concept in concepts]
     lowest = [best(concept, everything, _LOWEST, -1) for concept in concepts]
     predicted = sample.predicted
+    are_rivals = data.output_kind == EXCLUSIVE
+    members = (
+        np.eye(len(data.classes), dtype=bool)[predicted]
+        if are_rivals
+        else sample.deviations > data.baselines
+    )
     in_class = {
-        (index, concept): best(concept, np.flatnonzero(predicted == index), _IN_CLASS)
+        (index, concept): best(concept, np.flatnonzero(members[:, index]), _IN_CLASS)
         for index, concept in np.argwhere(summary_weight > 0).tolist()
     }
     of_reasons = [(row, concept) for (_, concept), rows in in_class.items() for row, _ in rows]
@@ -130,7 +137,12 @@ def gather_gallery(
             return [f"row {row}", None, None]
         photo = data.train.photos[row]
         view = view_path and view_path(data.train.keys[row])
-        return [photo.name, str(photo.path), view, data.classes.names[answers[row]]]
+        return [
+            photo.name,
+            str(photo.path),
+            view,
+            data.classes.names[answers[row]] if are_rivals else None,
+        ]
 
     mapped = of_reasons + of_extremes if cheap else of_reasons
     return {

@@ -16,6 +16,7 @@ from coe_jax.bottleneck import (
     SolverSettings,
     checked_inputs,
     concept_r2,
+    curve_stride,
     per_class,
     resolve_settings,
     solve_checked,
@@ -35,11 +36,12 @@ from .intervals import weight_intervals
 from .named import ConceptFit, file_content
 from .naming import after_cues, numbered
 from .presence import WordPresence
-from .summaries import held_out_reliability, sample_scores, summarize_classes
+from .summaries import held_out_reliability, sample_scores, summarize_outputs
 from .targets import FitMoments, Targets
 
 # Part of a fit's key: raise it when the same data and options would give another fit.
-FIT_VERSION = 5
+FIT_VERSION = 6
+_LEADING = 5  # concepts of each class, on a sweep's page
 _ENOUGH_TEST_IMAGES = 50
 
 
@@ -83,12 +85,30 @@ def _finite(values: Any) -> list[float | None]:
     return [value if math.isfinite(value) else None for value in np.asarray(values).tolist()]
 
 
+def _leading(fit: ConceptFit) -> list[list[Any]]:
+    """Lists each class with the concepts of its summary that speak most for it."""
+    return [
+        [name, [reason.concept for reason in fit.reasons(index) if reason.value > 0][:_LEADING]]
+        for index, name in enumerate(fit.class_names)
+    ]
+
+
+def _loss_curve(solution: Solution) -> list[list[float]] | None:
+    """Lists the adam solver's steps and losses. The other solver has no curve."""
+    if solution.losses is None or solution.model.steps is None:
+        return None
+    stride = int(curve_stride(solution.model.steps))
+    return [
+        [i * stride, loss] for i, loss in enumerate(_finite(solution.losses)) if loss is not None
+    ]
+
+
 def solver_inputs(
     data: FitData, options: FitOptions, moments: FitMoments
 ) -> tuple[SolverInputs, SolverSettings, Method]:
     """Returns the solver's checked inputs, its settings and its method for these moments."""
     # Decoupling would mix the concepts into each other's maps.
-    method = options.method._replace(coupled=data.train.cells is not None)
+    method = options.method._replace(coupled=data.train.cells is not None, outputs=data.output_kind)
     settings = resolve_settings(method, data.head[0].shape[1], *options.numbers)
     return checked_inputs(moments.fitted, moments.held_out, *data.head, method), settings, method
 
@@ -108,7 +128,6 @@ def fit_data(
     pictures = pictures or Pictures()
     targets = targets or Targets(data, options.fixed_power)
     moments = targets.moments()
-    _, _, method = solver_inputs(data, options, moments)
 
     def solve(parts: FitMoments) -> Solution:
         return solve_checked(*solver_inputs(data, options, parts))
@@ -117,8 +136,8 @@ def fit_data(
     cbm, present = solution.model, pictures.present(data)
     reliability = held_out_reliability(data, targets, solution, solve)
     sample = sample_scores(data, solution)
-    importance = np.asarray(per_class(cbm.global_importance()))
-    summary = summarize_classes(data, targets, sample, importance, reliability.passed, present)
+    importance = np.asarray(per_class(cbm.global_importance(), cbm.outputs))
+    summary = summarize_outputs(data, targets, sample, importance, reliability.passed, present)
 
     # R² on a handful of test images would be noise.
     enough = min(_ENOUGH_TEST_IMAGES, len(data.rows.held_out))
@@ -135,6 +154,7 @@ def fit_data(
         "places": data.train.cells is not None,
         "grid": data.grid and list(data.grid),
         "presence": present and ("built-in" if present.built_in else "own"),
+        "outputs": data.output_kind,
         "z_scored": data.texts is not None or not data.train.is_binary(),
         "data": data.key,
         "key": fit_key(data, options),
@@ -155,13 +175,14 @@ def fit_data(
         _finite(r2),
         settings,
         reliability={name: v.tolist() for name, v in reliability._asdict().items()},
-        stored_intervals=weight_intervals(data, targets, cbm, options, method),
+        stored_intervals=weight_intervals(data, targets, cbm, options),
         gallery=gather_gallery(data, cbm, sample, weight, pictures.mapper, pictures.view_path),
     )
     seen_by = None if data.doubt else present
     fit = assess(fit.with_summary(summary), data, "test" if on_test else "held_out", seen_by)
     check_exact(fit)
-    return fit
+    for_sweeps = {"loss_curve": _loss_curve(solution), "leading": _leading(fit)}
+    return dataclasses.replace(fit, metrics=fit.metrics | for_sweeps)
 
 
 def store_fit(folder: Path, fit: ConceptFit) -> None:

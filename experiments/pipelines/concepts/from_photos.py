@@ -9,7 +9,7 @@ import numpy as np
 from bridge.assumptions import note
 from bridge.errors import UnsupportedArchitectureError
 from bridge.progress import logger, spread
-from coe_jax.bottleneck import check_enough_concepts
+from coe_jax.bottleneck import EXCLUSIVE, check_enough_concepts
 
 from ...inputs.annotations import (
     Annotations,
@@ -114,8 +114,7 @@ class PhotoFitter:
         With a `grid`, the embeddings are those of the photos' regions.
         """
         if grid is None:
-            features = self._extractor.features(self._classifier, keys)
-            return features, self._extractor.embeddings(self._encoder, keys)
+            return self._extractor.features_and_embeddings(self._classifier, self._encoder, keys)
         self._cells.prepare(keys)
         features = self._extractor.features(self._classifier, keys)
         return features, self._regions.cells([key for key in keys if key in features], grid)
@@ -133,7 +132,7 @@ class PhotoFitter:
             )
         annotated = None if table is None else split.paired(np.arange(len(split)))
         paths = [str(photo.path) for photo in split.photos]
-        content = digest(split.keys, paths, split.labels, annotated)
+        content = digest(split.keys, paths, split.labels, annotated, split.truths)
 
         def read_cells(rows: np.ndarray) -> np.ndarray:
             return self._cells.read([split.keys[row] for row in rows])
@@ -164,7 +163,13 @@ class PhotoFitter:
             "bank": plan.bank_name,
             "skipped": [p.name for p in dataset.photos if p.path in unreadable],
         }
-        chosen = plan.concepts, dataset.classes.aliases, dataset.outputs, plan.validity
+        chosen = (
+            plan.concepts,
+            dataset.classes.aliases,
+            dataset.outputs,
+            plan.validity,
+            dataset.output_kind,
+        )
         data = FitData(
             train=train,
             test=test or None,
@@ -177,6 +182,8 @@ class PhotoFitter:
             provenance=provenance,
             key=digest(train_key, test_key, texts, chosen, grid),
             grid=grid,
+            output_kind=dataset.output_kind,
+            seed=options.seed,
             general_words=grid
             and vocabulary_embeddings(self._extractor, self._encoder, _GENERAL_WORDS_STEP),
         )
@@ -193,7 +200,7 @@ class PhotoFitter:
         def overlap() -> bool:
             return share_scenes(data, self._extractor.require)
 
-        settings = self._classifier.backbone_key, data.train.keys
+        settings = self._classifier.backbone_key, data.train.keys, data.seed
         if self._models.cache.memoised(overlap, "scenes", *settings)():
             note([SHARED_SCENES])
 
@@ -203,7 +210,9 @@ class PhotoFitter:
         def classes() -> dict[str, int]:
             """Maps photos' keys to their labels or, without one, to the model's sure answer."""
             rows = np.array(spread(range(len(data.train)), _TESTED_PHOTOS))
-            predicted = sure_answers(data.deviations(data.train.features(rows)))
+            predicted = np.full(len(rows), UNLABELLED)
+            if data.output_kind == EXCLUSIVE:
+                predicted = sure_answers(data.deviations(data.train.features(rows)))
             labels, keys = data.train.labels[rows], np.array(data.train.keys)[rows]
             assumed = np.where(labels == UNLABELLED, predicted, labels)
             return dict(zip(keys.tolist(), assumed.tolist(), strict=True))
@@ -222,7 +231,7 @@ class PhotoFitter:
                 data, WordPresence(vocabulary, True, class_presence(data, vocabulary))
             )
 
-        words = self._models.cache.memoised(choose, "banks", key)()
+        words = self._models.cache.memoised(choose, "banks", key, data.seed)()
         validity = _validity(inputs, data.classes, words)
         data = with_words(data, vocabulary, words)
         return dataclasses.replace(data, validity=validity, key=digest(key, validity))

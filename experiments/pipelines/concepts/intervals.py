@@ -5,7 +5,6 @@ import numpy as np
 from bridge.progress import progress
 from coe_jax.bottleneck import (
     ConceptBottleneck,
-    Method,
     chosen_settings,
     intervals,
     per_class,
@@ -28,7 +27,7 @@ def _resample(originals: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def weight_intervals(
-    data: FitData, targets: Targets, cbm: ConceptBottleneck, options: FitOptions, method: Method
+    data: FitData, targets: Targets, cbm: ConceptBottleneck, options: FitOptions
 ) -> list[list[float]]:
     """Bootstraps intervals for each class's largest weights, if `options.resamples` is set.
 
@@ -37,17 +36,20 @@ def weight_intervals(
     if not options.resamples:
         return []
     random, refits = np.random.default_rng(options.seed), []
-    settings = chosen_settings(cbm, method, options.steps, options.seed)
+    settings, method = chosen_settings(cbm, options.seed)
     with progress("Resamples", options.resamples) as bar:
         for _ in range(options.resamples):
             moments = targets.moments_of(_resample(data.rows.originals, random))
             refits.append(
-                per_class(refitted_importance(moments, cbm.head_weight, settings, method))
+                per_class(
+                    refitted_importance(moments, cbm.head_weight, settings, method), cbm.outputs
+                )
             )
             bar.update()
-    _, low, high, best_rank, worst_rank = intervals(np.array(refits))
+    importance = per_class(cbm.global_importance(), cbm.outputs)
+    _, low, high, best_rank, worst_rank = intervals(importance, np.array(refits))
     ends = [np.asarray(end) for end in (low, high, best_rank, worst_rank)]
-    largest = np.argsort(-np.abs(per_class(cbm.global_importance())), axis=1)[:, :_KEPT]
+    largest = np.argsort(-np.abs(importance), axis=1)[:, :_KEPT]
     return [
         [index, concept, *(end[index, concept].item() for end in ends)]
         for index, concepts in enumerate(largest.tolist())

@@ -31,4 +31,7 @@ def load_split(
         read_paired: Reader = paired.of(dataset.photos).__getitem__
     else:
         read_paired = _reader(paired, keys)
-    return Split(_reader(features, keys), read_paired, dataset.labels, dataset.photos, keys)
+    truths = None if dataset.truths is None else dataset.truths[:, dataset.outputs]
+    return Split(
+        _reader(features, keys), read_paired, dataset.labels, dataset.photos, keys, truths=truths
+    )

@@ -7,11 +7,23 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import special
 
 import coe_jax
 from bridge.errors import require_bridge
 from coe_jax.arrays import ArrayLike, as_float
-from coe_jax.bottleneck import MOST_FOR, Reliability, Summary, per_class, probabilities, to_bytes
+from coe_jax.bottleneck import (
+    EXCLUSIVE,
+    MOST_FOR,
+    STEPS,
+    VALUES,
+    Method,
+    Reliability,
+    Summary,
+    per_class,
+    probabilities,
+    to_bytes,
+)
 from coe_jax.files import PathLike, check_version
 
 from ...inputs.classes import Classes
@@ -90,13 +102,17 @@ class ConceptFit(Displayed):
         """The fitted classes, in the order of the rows of `importance`."""
         return self._classes.names
 
+    def _by_class(self, rows: ArrayLike) -> np.ndarray:
+        """Returns one row for each of `class_names`, from one for each row of the head."""
+        return np.asarray(per_class(rows, self.cbm.outputs))
+
     @functools.cached_property
     def importance(self) -> np.ndarray:
         """The importance Γ of each concept for each class, as (classes, concepts).
 
-        There is one row per class name, so a single-logit head has two.
+        There is one row per class name, so a single logit of two rival classes has two.
         """
-        return np.asarray(per_class(self.cbm.global_importance()))
+        return self._by_class(self.cbm.global_importance())
 
     @functools.cached_property
     def poor(self) -> np.ndarray:
@@ -115,7 +131,8 @@ class ConceptFit(Displayed):
         """The summary of each class by at most ten concepts.
 
         It has a `weight` (classes, concepts) and an `offset` (classes,), such that logit − mean
-        logit = cbm.concepts(f) @ weight.T + offset + remainder. A fit that was edited, or made by
+        logit = cbm.concepts(f) @ weight.T + offset + remainder; for outputs that are not exclusive,
+        that sum is the output itself. A fit that was edited, or made by
         the first release, has the largest reliable weights of its full sum.
         """
         weight = np.zeros(self.importance.shape, np.float32)
@@ -123,7 +140,7 @@ class ConceptFit(Displayed):
             candidates = np.maximum(self.importance, 0) * self.reliable
             leading = np.argsort(-candidates, axis=1, kind="stable")[:, :MOST_FOR]
             np.put_along_axis(weight, leading, np.take_along_axis(candidates, leading, 1), 1)
-            return Summary(weight, np.asarray(per_class(self.cbm.offsets())))
+            return Summary(weight, self._by_class(self.cbm.offsets()))
         for index, concept, value in self.stored_summary["weight"]:
             weight[index, concept] = value
         return Summary(weight, np.array(self.stored_summary["offset"], np.float32))
@@ -154,8 +171,8 @@ class ConceptFit(Displayed):
     def intervals(self, name: str | int) -> Table:
         """Returns error bars for a class's twelve largest weights, if the fit had `resamples`.
 
-        Each `concept` has its `weight` in `importance`, the `low` and `high` ends that hold nine
-        resamples in ten, and likewise its `best_rank` and `worst_rank` in the class.
+        Each `concept` has its `weight` in `importance`, the `low` and `high` ends of a 90%
+        interval, and likewise its `best_rank` and `worst_rank` in the class.
 
         Args:
             name: A class, by name or position.
@@ -206,6 +223,10 @@ class ConceptFit(Displayed):
         if scores.ndim != 1:
             raise ValueError("why takes the features of one image, as a vector.")
         head_logits = np.asarray(self.cbm.classify(scores), np.float64)
+        if self.cbm.outputs != EXCLUSIVE:
+            if against is not None:
+                raise ValueError(f"{self.cbm.outputs} outputs have no rivals to be set against.")
+            return self._why_output(scores, head_logits, self._explained(name, head_logits), seen)
         logits, chances = np.asarray(per_class(head_logits), np.float64), probabilities(head_logits)
         ranking = np.argsort(-logits, kind="stable").tolist()
         index = ranking[0] if name is None else self._classes.index(name)
@@ -230,6 +251,32 @@ class ConceptFit(Displayed):
             rest=explained - sum(term.value for term in terms),
             offset=float(offset),
             remainder=float(margin - explained - offset),
+        )
+
+    def _explained(self, name: str | int | None, logits: np.ndarray) -> int:
+        """Returns the named class's position, or by default the leading one's."""
+        if name is None and self.cbm.outputs == VALUES and len(logits) > 1:
+            raise ValueError(f"Name the value to explain: {', '.join(self.class_names)}.")
+        return int(logits.argmax()) if name is None else self._classes.index(name)
+
+    def _why_output(
+        self, scores: np.ndarray, outputs: np.ndarray, index: int, seen: ArrayLike | None
+    ) -> Reasons:
+        """Explains an independent label's logit, or a value, by the concepts of the `summary`."""
+        weight, offset = (np.asarray(part)[index] for part in self.summary)
+        return Reasons(
+            self.class_names[index],
+            probability=None
+            if self.cbm.outputs == VALUES
+            else float(special.expit(outputs[index])),
+            against=None,
+            against_probability=None,
+            margin=float(outputs[index]),
+            terms=decision_terms(self.concept_names, weight, scores, None, seen),
+            rest=0,
+            offset=float(offset),
+            remainder=float(outputs[index] - weight @ scores - offset),
+            outputs=self.cbm.outputs,
         )
 
     def top_concepts(self, name: str | int, k: int = 10) -> list[Term]:
@@ -288,19 +335,21 @@ class ConceptFit(Displayed):
         scores = np.asarray(self.cbm.concepts(features))
         if scores.ndim != 1:
             raise ValueError("decompose takes the features of one image, as a vector.")
-        logits, offsets = per_class(self.cbm.classify(scores)), per_class(self.cbm.offsets())
-        index = int(logits.argmax()) if name is None else self._classes.index(name)
+        logits, offsets = map(self._by_class, (self.cbm.classify(scores), self.cbm.offsets()))
+        index = self._explained(name, logits)
+        mean = logits.mean() if self.cbm.outputs == EXCLUSIVE else 0
         values = self.importance[index] * scores
         sizes = np.abs(values)
         order = np.argsort(-sizes, kind="stable")
         return Decomposition(
             self.class_names[index],
             logit=float(logits[index]),
-            deviation=float(logits[index] - logits.mean()),
+            deviation=float(logits[index] - mean),
             terms=terms_of(self, values, order[:k], scores < 0),
             rest=float(values[order[k:]].sum()),
             offset=float(offsets[index]),
             poor_share=float(sizes[~self.reliable].sum() / (sizes.sum() or 1)),
+            outputs=self.cbm.outputs,
         )
 
     def intervene(self, features: ArrayLike, values: Mapping[str, float]) -> dict[str, float]:
@@ -314,7 +363,7 @@ class ConceptFit(Displayed):
         if scores.ndim != 1:
             raise ValueError("intervene takes the features of one image, as a vector.")
         scores[[self.concept_index(name) for name in values]] = list(values.values())
-        logits = per_class(self.cbm.classify(scores))
+        logits = self._by_class(self.cbm.classify(scores))
         return dict(zip(self.class_names, logits.tolist(), strict=True))
 
     def flip(self, features: ArrayLike) -> dict[str, float] | None:
@@ -418,7 +467,20 @@ class ConceptFit(Displayed):
             raise ValueError(f"{path} holds a bottleneck without names; use coe_jax.load.")
         check_version(path, fields.pop("format_version", None), FORMAT_VERSION)
         fields["settings"] = upgrades.made_from(fields["settings"])
-        return cls(cbm, **fields)
+        return cls(_with_method(cbm, fields["settings"]), **fields)
+
+
+def _with_method(
+    cbm: coe_jax.ConceptBottleneck, settings: Mapping[str, Any]
+) -> coe_jax.ConceptBottleneck:
+    """Gives a bottleneck that an earlier release stored the method that its settings record."""
+    if cbm.method is not None:
+        return cbm
+    preset, solver = settings.get("preset", "default"), settings.get("solver", "whitened")
+    method = Method(
+        preset, solver, settings.get("concepts_per_class"), coupled=bool(settings.get("places"))
+    )
+    return dataclasses.replace(cbm, method=method, steps=settings.get("steps") or STEPS[solver])
 
 
 def terms_of(

@@ -54,8 +54,14 @@ def class_presence(data: FitData, vocabulary: Vocabulary) -> np.ndarray:
     """Returns each word's presence in each class, as (classes, words).
 
     It is measured on training photos that the model predicts as the class, with each region
-    weighted by what it adds to that class. A class with too few such photos gets zeros.
+    weighted by what it adds to that class. A class with too few such photos gets zeros. The
+    classes are those of all the data's `contests`.
     """
+    return np.concatenate([_contest_presence(contest, vocabulary) for contest in data.contests()])
+
+
+def _contest_presence(data: FitData, vocabulary: Vocabulary) -> np.ndarray:
+    """Computes `class_presence` for one set of rival classes."""
     everything = np.arange(len(data.train))
     (chunks,) = data.chunks(everything)
     features = (data.train.features(rows) for rows in chunks)

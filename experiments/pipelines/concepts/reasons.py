@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from coe_jax.bottleneck import EXCLUSIVE, VALUES
+
 from ...language.template import listed
 from .plots import bar_chart
 
@@ -40,15 +42,21 @@ def percent(share: float) -> str:
     return "over 99%" if share > 0.99 else "under 1%" if share < 0.01 else f"{share:.0%}"
 
 
+def number(value: float) -> str:
+    """Formats a value in its own units: to three digits, or whole if it has more."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
 @dataclasses.dataclass(frozen=True)
 class Reasons:
     """The short explanation of one decision.
 
-    Its `terms`, `rest`, `offset` and `remainder` add up to `margin`.
+    Its `terms`, `rest`, `offset` and `remainder` add up to `margin`. For an independent label that
+    is its logit, and for a value the value itself, which has no `probability`.
     """
 
     class_name: str
-    probability: float
+    probability: float | None
     against: str | None  # the other class, or None for the mean class
     against_probability: float | None
     margin: float  # by how much the class's logit exceeds the other's
@@ -56,10 +64,14 @@ class Reasons:
     rest: float  # the summary's other concepts, which are not in the photo
     offset: float
     remainder: float  # all that the summary leaves out
+    outputs: str = EXCLUSIVE
 
     @property
     def leading(self) -> list[Reason]:
         """The terms that add more than a slight share of the margin."""
+        if self.outputs != EXCLUSIVE:
+            least = _SLIGHT * abs(self.margin - self.offset)
+            return [term for term in self.terms if abs(term.value) > least]
         return [term for term in self.terms if term.value > _SLIGHT * abs(self.margin)]
 
     @property
@@ -69,8 +81,25 @@ class Reasons:
         return min(borne_out / self.margin, 1) if self.margin > 0 else 0
 
     @property
+    def effects(self) -> str:
+        """The sentences that say how far the leading reasons move a label's logit or a value."""
+        clauses = []
+        for term in [term for term in self.leading if not term.poor][:_NAMED]:
+            subject = f'the lack of "{term.concept}"' if term.absent else f'"{term.concept}"'
+            clauses.append(
+                f"{subject} {'adds' if term.value > 0 else 'takes off'} {number(abs(term.value))}"
+            )
+        start = "value" if self.outputs == VALUES else "logit"
+        sentence = f"From a {start} of {number(self.offset)}, {listed(clauses)}."
+        return (sentence if clauses else "No reliable concept names a reason.") + self.caveat
+
+    @property
     def text(self) -> str:
         """The explanation in one or two sentences."""
+        if self.probability is None:
+            return f'It puts "{self.class_name}" at {number(self.margin)}. {self.effects}'
+        if self.outputs != EXCLUSIVE:
+            return f'It gives "{self.class_name}" {percent(self.probability)}. {self.effects}'
         opening = f'It says "{self.class_name}" ({percent(self.probability)})'
         if self.against is not None:
             other = f'"{self.against}" ({percent(self.against_probability or 0)})'
@@ -113,23 +142,28 @@ class Reasons:
     def plot(self) -> "Figure":
         """Draws the terms as a bar chart."""
         title = f"Why {self.class_name}" + (f", not {self.against}" if self.against else "")
-        return bar_chart(self.terms, title, "contribution to the logit")
+        return bar_chart(
+            self.terms,
+            title,
+            f"contribution to the {'value' if self.outputs == VALUES else 'logit'}",
+        )
 
 
 def decision_terms(
     concepts: Sequence[str],
     weight: np.ndarray,
     scores: np.ndarray,
-    rivals_own: np.ndarray,
+    rivals_own: np.ndarray | None,
     seen: np.ndarray | None,
 ) -> list[Reason]:
     """Lists the summary's concepts that count in one decision, the largest contribution first.
 
     They are those that score above zero, and those of the rival class (marked in `rivals_own`) that
-    count by being absent.
+    count by being absent. Where there is no rival, all count.
     """
-    values = weight * scores
-    shown = (weight != 0) & ((scores > 0) | (rivals_own & (values > 0)))
+    values, shown = weight * scores, weight != 0
+    if rivals_own is not None:
+        shown &= (scores > 0) | (rivals_own & (values > 0))
     order = sorted(np.flatnonzero(shown).tolist(), key=lambda m: -abs(values[m]))
     return [
         Reason(

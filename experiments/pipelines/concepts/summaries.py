@@ -7,6 +7,7 @@ import numpy as np
 
 from bridge.progress import spread
 from coe_jax.bottleneck import (
+    EXCLUSIVE,
     Reliability,
     Solution,
     Summary,
@@ -87,7 +88,33 @@ def _standing_out(data: FitData, targets: Targets, sample: ScoredSample) -> np.n
     return np.maximum(totals / np.maximum(counts, 1), 0).astype(np.float32)
 
 
-def summarize_classes(
+def summarize_outputs(
+    data: FitData,
+    targets: Targets,
+    sample: ScoredSample,
+    importance: np.ndarray,
+    reliable: np.ndarray,
+    present: WordPresence | None,
+) -> Summary:
+    """Summarises each class, label or value by a few concepts.
+
+    An output without rivals gets the summary of the photos in which it is high, against the rest.
+    """
+    if data.output_kind == EXCLUSIVE:
+        return _summarize_classes(data, targets, sample, importance, reliable, present)
+    weights, offsets = [], []
+    for row, contest in enumerate(data.contests()):
+        lead = sample.deviations[:, row] - data.baselines[row]
+        sides = sample._replace(deviations=np.stack([-lead, lead], axis=1))
+        its_words = present and present._replace(by_class=present.by_class[2 * row : 2 * row + 2])
+        signed = np.stack([-importance[row], importance[row]])
+        weight, offset = _summarize_classes(contest, targets, sides, signed, reliable, its_words)
+        weights.append(weight[1])
+        offsets.append(offset[1] + data.baselines[row])
+    return Summary(np.array(weights), np.array(offsets))
+
+
+def _summarize_classes(
     data: FitData,
     targets: Targets,
     sample: ScoredSample,

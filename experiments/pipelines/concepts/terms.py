@@ -3,6 +3,8 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from coe_jax.bottleneck import EXCLUSIVE
+
 from .plots import bar_chart
 
 if TYPE_CHECKING:
@@ -40,11 +42,12 @@ class Decomposition:
 
     class_name: str
     logit: float
-    deviation: float  # the logit minus the mean logit of the fitted classes
+    deviation: float  # the logit minus the mean logit of the fitted classes, if they are rivals
     terms: list[Term]  # the largest contributions, by size
     rest: float  # all other concepts
     offset: float
     poor_share: float  # of all contributions' sizes, the part of concepts that are not reliable
+    outputs: str = EXCLUSIVE
 
     def to_json(self) -> dict[str, Any]:
         return {**dataclasses.asdict(self), "terms": [term._asdict() for term in self.terms]}

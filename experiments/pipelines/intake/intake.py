@@ -1,5 +1,7 @@
 """Turns a path into a data set whose labels, levels and model have been tested on a sample."""
 
+import dataclasses
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,6 +12,7 @@ from bridge.assumptions import note
 from bridge.errors import require_bridge
 from bridge.photos.depth import covers, possible_levels
 from bridge.progress import logger, spread
+from coe_jax.bottleneck import EXCLUSIVE
 
 from ...inputs.classes import UNLABELLED, Classes, with_unused
 from ...inputs.dataset import PhotoSet
@@ -24,6 +27,7 @@ from ...inputs.labels import (
 )
 from ...inputs.manifests import is_table
 from ...inputs.tables import encoding_note
+from ...inputs.truths import truths_of
 from ...workdir.cache import Cache
 from ...workdir.files import file_keys
 from ...workdir.hashing import digest
@@ -110,6 +114,10 @@ class _Reader:
         self._levels = self._possible_levels(splits.train + splits.test)
         self.model = with_used_outputs(self.model, splits.train)
         self._classes = self.model.named_classes()
+        if model.output_kind != EXCLUSIVE:  # its labels test nothing
+            self._train, self._test = splits.train, splits.test
+            self._sample, self._reading = FirstSample([], model.cached), Reading(self._classes, {})
+            return
         chosen = model.classifier.account.label_row
         photos = with_plain_numbers(splits.train + splits.test, len(self._classes), chosen)
         self._train, self._test = photos[: len(splits.train)], photos[len(splits.train) :]
@@ -196,11 +204,15 @@ class _Reader:
         has_deep = extractor.ranges(paths_of(spread(self._train + self._test, _MEASURED)))
         return (settings.levels or settings.settled.levels) if has_deep else None
 
-    @property
+    @functools.cached_property
     def dataset(self) -> PhotoSet:
-        return PhotoSet.labelled(
+        dataset = PhotoSet.labelled(
             self._source, self._train, self._test, self._reading, self._test_source
         )
+        if (kind := self.model.output_kind) == EXCLUSIVE:
+            return dataset
+        truths = truths_of(dataset.photos, self._classes, kind)
+        return dataclasses.replace(dataset, output_kind=kind, truths=truths)
 
     def receipt(self, opening: list[str]) -> Receipt:
         """Builds the receipt, for which it checks that every photo's file can be read."""
@@ -219,4 +231,5 @@ class _Reader:
             self._settled(),
             "training" if (dataset.train.labels != UNLABELLED).any() else "test",
             opening,
+            dataset.output_kind,
         )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bridge.progress import spread
+from coe_jax.bottleneck import EXCLUSIVE
 
 from ...inputs.classes import UNLABELLED, Classes
 from ...inputs.folders import Photo, paths_of
@@ -20,6 +21,8 @@ def _classes_trained(model: OpenModel, photos: Sequence[Photo]) -> int | None:
     """Returns how many classes the user's names or labels suggest, if the head has more outputs."""
     own, names = Classes(model.classifier.aliases), model.settings.class_names
     if model.settings.multi_label is not None or model.settings.settled.used_outputs:
+        return None
+    if model.output_kind != EXCLUSIVE:
         return None
     labels = distinct_labels(photos)
     count = len(names or labels)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bridge.protocols import Account
+from coe_jax.bottleneck import EXCLUSIVE
 
 from ...inputs.classes import UNLABELLED
 from ...inputs.dataset import PhotoSet
@@ -57,6 +58,7 @@ class Receipt:
     settled: list[str]  # what was assumed, or changed after a test
     sampled_split: str  # "training" or "test"
     opening: list[str]  # what the request took from earlier commands, and its files' encodings
+    output_kind: str = EXCLUSIVE
 
     @property
     def lines(self) -> list[str]:
@@ -71,6 +73,7 @@ class Receipt:
         for split, counts in self.photos.items():
             classes = _some([f"{name} {count}" for name, count in counts.items()])
             told = ", without labels" if [*counts] == [_NO_LABEL] else f" ({classes})"
+            told = told if self.output_kind == EXCLUSIVE else ""
             lines.append(f"Photos in {split}: {sum(counts.values())}{told}.")
         for reason, names in self.skipped.items():
             lines.append(
@@ -78,6 +81,8 @@ class Receipt:
             )
         accuracy = f"right on {self.right} of {self.tried} {self.sampled_split} photos"
         untested = "none has a label, so nothing above was tested"
+        if self.output_kind != EXCLUSIVE:
+            untested = f"with outputs={self.output_kind}, labels test nothing above"
         return [*lines, f"First sample: {accuracy if self.tried else untested}.", *self.settled]
 
     def to_json(self, made_from: dict[str, Any]) -> dict[str, Any]:
