@@ -157,9 +157,11 @@ def read_deep_colour(image: Any, bits: int) -> Image.Image | Deep:
     return _picture(values, bits)
 
 
-def was_misread(path: PathLike) -> bool:
+def was_misread(path: PathLike, is_deep: bool) -> bool:
     """Says whether releases up to e1f7524 could read wrong pixels from a file."""
     if (kind := scientific_format(path)) == DICOM:
+        return False
+    if kind != TIFF and not is_deep:
         return False
     if kind != TIFF:
         with Image.open(path) as image:

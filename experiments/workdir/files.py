@@ -80,7 +80,8 @@ class Header(NamedTuple):
 def _header_row(path: Path) -> list[float] | None:
     """Reads a photo's `Header` as numbers, with NaNs for 8 bits; `None` if it is unreadable."""
     try:
-        return [*(range_of(path) or [np.nan] * 3), was_misread(path)]
+        values = range_of(path)
+        return [*(values or [np.nan] * 3), was_misread(path, values is not None)]
     except UnreadableImageError:
         return None
 
