@@ -62,15 +62,19 @@ def compare_descriptions(
     if len(probes) < 10:
         raise ValueError("This needs at least 10 readable test images that are not probe images.")
     images, activations = [probe.image for probe in probes], survey.read(probes, "activations")
-    ours = {}
+    ours, names = {}, {}
     for channel in channels:
+        if not channel.named:
+            continue
         number = survey.numbering.number(channel.layer, channel.channel)
         ours[number] = {meaning.atom: meaning.probability for meaning in channel.meanings}
+        names[number] = {meaning.atom: meaning.share for meaning in channel.named}
     atoms = sorted({atom for description in ours.values() for atom in description})
     scores, baselines = word_scores(scorer, images, atoms), Baselines(index, survey, scorer)
     labels = baselines.single_labels()
     methods = {
         "Atoms": ours,
+        "Name": names,
         "Single label": {number: {labels[number]: 1.0} for number in ours},
         "Sparse linear": {number: baselines.sparse_linear(number) for number in ours},
     }
@@ -91,7 +95,8 @@ def compare_descriptions(
         curves[name] = layers, correlation.tolist()
     note = (
         f"Mean correlation, over channels, of predicted and true activation on {len(probes)} "
-        "held-out images. A control uses the descriptions of the layer's other channels."
+        "held-out images. Only named channels count. "
+        "A control uses the descriptions of the layer's other channels."
     )
     return Results(
         "Description quality",

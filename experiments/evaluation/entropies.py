@@ -28,7 +28,7 @@ def described_sample(atlas: Atlas, per_layer: int | None) -> list[Channel]:
     for layer in atlas.layers:
         units += [(layer.name, channel) for channel in spread(range(layer.channels), per_layer)]
     entries = atlas.entries(units)
-    return [entry for entry in entries if isinstance(entry, Channel) and entry.meanings]
+    return [entry for entry in entries if isinstance(entry, Channel) and entry.patch_atoms]
 
 
 class Described(NamedTuple):

@@ -27,12 +27,18 @@ Atoms = list[list[str]]  # per patch
 
 
 class ChannelDescription(NamedTuple):
-    """A channel's atoms, from a describer that can also hold patches out."""
+    """A channel's atoms, from a describer that also tests them."""
 
     atoms: Atoms
     # A cross-validation. Per patch: the words that it shows, among those that several patches
     # share when its own fold is left out.
     foreseen: Atoms | None = None
+    # From a describer that groups by pictures: the patches of each kind, the largest first; the
+    # score of each word that has passed its test as a name, in the order of how well they
+    # follow the channel over other photos; and words to search by.
+    kinds: list[list[int]] | None = None
+    scores: dict[str, float] | None = None
+    related: list[str] | None = None
 
 
 def folds(patches: int) -> list[int]:

@@ -13,6 +13,10 @@ class Knowledge(Protocol):
     key: str
 
     @property
+    def reason(self) -> str | None:
+        """Returns why the encoder seems not to know the photos, or `None` if it does know them."""
+
+    @property
     def doubt(self) -> str | None:
         """Returns why the encoder's built-in words are not used, or `None` if they are."""
 
@@ -27,6 +31,7 @@ class Context(NamedTuple):
     models: CachedModels
     reference: Sequence[str]  # a fixed sample of the probe images
     competence: Knowledge
+    preset: str = "default"
 
 
 class Steps(NamedTuple):

@@ -1,6 +1,6 @@
 """Represents patches: the parts of photos that a channel responds to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +82,9 @@ class ChannelPatches(NamedTuple):
 
     layer: Layer
     patches: list[PhotoPatch]  # strongest first
+    activations: (
+        Sequence[float] | np.ndarray
+    ) = ()  # on a sample of the probe photos: `Context.reference`
 
 
 def shrunk(values: np.ndarray, size: int = MAP_SIZE) -> np.ndarray:

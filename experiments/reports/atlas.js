@@ -45,14 +45,18 @@ function figure(entry, [source, photo, mask, left, top, side], position, caption
 // The positions of the patches that have a meaning, which goes by its row.
 const having = (entry, row) => entry.atoms.flatMap((rows, position) => (rows.includes(row) ? [position] : []));
 
-// One group of patches for each word of the name, and one of those that are left.
+// One group of patches for each word of the name, then for each kind without a word, and the rest.
 function groups(entry) {
-  const left = new Set(Array(entry.patches).keys());
-  const named = (entry.named ?? []).map((row) => {
+  const left = new Set(Array(entry.patches).keys()), taken = (all) => all.filter((position) => left.delete(position));
+  const found = (entry.named ?? []).map((row) => {
     const all = having(entry, row);
-    return [`${label(entry.meanings[row])}: ${all.length} of ${entry.patches}`, all.filter((position) => left.delete(position))];
+    return [`${label(entry.meanings[row])}: ${all.length} of ${entry.patches}`, taken(all)];
   });
-  return left.size ? [...named, [named.length ? "The others" : "", [...left]]] : named;
+  for (const kind of entry.kinds ?? []) {
+    const wordless = kind.filter((position) => left.has(position));
+    if (wordless.length > 1 && wordless.length === kind.length) found.push([`A kind with no name: ${kind.length} of ${entry.patches}`, taken(kind)]);
+  }
+  return left.size ? [...found, [found.length ? "The others" : "", [...left]]] : found;
 }
 
 function shots(entry, positions, whole) {
@@ -64,29 +68,42 @@ function shots(entry, positions, whole) {
   return place;
 }
 
-// What was searched for comes first. Otherwise each word of the name gets as many pictures.
+// What was searched for comes first. Otherwise each word of the name, or each kind, gets as many pictures.
 function onCard(entry, stems) {
   const sought = (entry.meanings ?? []).flatMap((meaning, row) => (fits(label(meaning), stems) ? having(entry, row) : []));
-  const kinds = groups(entry).map(([, positions]) => positions), each = ON_CARD / (entry.named?.length || 1);
+  const kinds = groups(entry).map(([, positions]) => positions), each = ON_CARD / (entry.named?.length || Math.min(kinds.length, 3));
   return [...new Set([...sought, ...kinds.flatMap((positions) => positions.slice(0, each)), ...kinds.flat()])].slice(0, ON_CARD);
 }
 
 // "eye" finds "eyes" and the reverse; a number is a channel, and a layer's name is that layer.
 const stem = (word) => word.replace(/ies$/, "y").replace(/(?<=[sxz]|[cs]h)es$|(?<=\w\w[^s])s$/, "");
+const LAYER_NUMBER = /\b(?:layer|block|stage)s?[\s.]*(\d+)(?=$|[\s:·,])/;
 function parse(text) {
-  const words = text.toLowerCase().split(/[\s:·,]+/).filter((word) => word && word !== "channel");
-  const layer = atlas.layers.map(([name]) => name).find((name) => words.includes(name.toLowerCase()));
+  const names = atlas.layers.map(([name]) => name), split = (some) => some.split(/[\s:·,]+/);
+  let rest = text.toLowerCase().replace(/["“”„'‘’«»]/g, " ");
+  let layers = names.filter((name) => split(rest).includes(name.toLowerCase()));
+  // "layer 11" is any layer whose name has that number, as "blocks.11" does.
+  const numbered = !layers.length && rest.match(LAYER_NUMBER);
+  if (numbered) [layers, rest] = [names.filter((name) => name.match(/\d+/)?.[0] === numbered[1]), rest.replace(LAYER_NUMBER, " ")];
+  const words = split(rest).filter((word) => word && word !== "channel" && !layers.some((name) => name.toLowerCase() === word));
   const number = words.find((word) => /^\d+$/.test(word));
-  return { layer, number, stems: words.filter((word) => word !== number && word !== layer?.toLowerCase()).map(stem) };
+  return { layers: numbered || layers.length ? layers : names, number, stems: words.filter((word) => word !== number).map(stem) };
 }
 const fits = (text, stems) => stems.length > 0 && stems.every((part) => text.toLowerCase().split(/[\s-]+/).some((word) => stem(word).startsWith(part)));
 const label = ([atom, , ...synonyms]) => [atom, ...synonyms].join(" = ");
 const marked = (text, stems) => (fits(text, stems) ? element("mark", {}, text) : text);
 
-function strength(entry, { layer, number, stems }) {
-  if ((layer && entry.layer !== layer) || (number && entry.channel !== Number(number))) return 0;
+// A word that is only near a channel's patches must be a whole one: "sea" is not "seal".
+const isNear = (text, stems) => stems.length > 0 && stems.every((part) => text.split(/[\s-]+/).some((word) => stem(word) === part));
+
+// The name counts most, then the other words of its patches, then how near they are to the word.
+function strength(entry, { layers, number, stems }) {
+  if (!layers.includes(entry.layer) || (number && entry.channel !== Number(number))) return 0;
   if (!stems.length) return 1;
-  return (entry.meanings ?? []).reduce((sum, meaning) => sum + meaning[1] * fits(label(meaning), stems), Number((entry.named ?? []).some((row) => fits(label(entry.meanings[row]), stems))));
+  const inName = (entry.named ?? []).some((row) => fits(label(entry.meanings[row]), stems));
+  const shares = (entry.meanings ?? []).reduce((sum, meaning) => sum + meaning[1] * fits(label(meaning), stems), 0);
+  const place = (entry.related ?? []).findIndex((text) => isNear(text, stems));
+  return inName + shares + (place < 0 ? 0 : 1 / (place + 2));
 }
 
 function bars(meanings, stems) {
@@ -100,7 +117,7 @@ function bars(meanings, stems) {
 const title = (entry) => (entry.meanings ? entry.name ?? "unnamed" : "not described yet");
 function tags(entry) {
   const texts = [
-    entry.name && `fits ${percent(entry.score)} of held-out patches`,
+    entry.name && (entry.kinds ? `beats ${percent(entry.score)} of look-alikes` : `fits ${percent(entry.score)} of held-out patches`),
     entry.cpe != null && `CPE ${entry.cpe.toFixed(2)}`,
     entry.patches < THIN && (entry.patches ? `thin evidence: ${entry.patches} of 15 patches` : "no probe photo excites it"),
     unspecific.has(entry.number) && "leads for most photos",
@@ -111,9 +128,11 @@ function tags(entry) {
 function card(entry, stems) {
   const link = element("a", { href: withChanges({ channel: entry.id, zoom: "" }) }, marked(title(entry), stems));
   const meanings = (entry.meanings ?? []).filter((meaning, row) => row < SHOWN_MEANINGS || entry.named.includes(row) || fits(label(meaning), stems));
+  const near = entry.related?.find((text) => isNear(text, stems));
   return element("div", { className: "card channel" },
     element("h3", {}, link, " ", element("span", { className: "soft small" }, `${entry.layer} · ${entry.channel}`), ...tags(entry)),
-    shots(entry, onCard(entry, stems), false), bars(meanings, stems));
+    shots(entry, onCard(entry, stems), false), bars(meanings, stems),
+    near && !meanings.some((meaning) => fits(label(meaning), stems)) ? element("p", { className: "soft small" }, `Its patches are near “${near}”, which is untested.`) : "");
 }
 
 function showOne(entry) {

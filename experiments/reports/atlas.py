@@ -7,6 +7,7 @@ from typing import Any
 from bridge.progress import batched
 
 from ..language.patches import MAP_SIZE
+from ..language.vocabulary.words import plain_name
 from ..pipelines.chain.atlas import Atlas
 from ..pipelines.chain.clustering import Channel
 from ..pipelines.chain.stored import AtlasPatches, StoredAtlas
@@ -55,6 +56,12 @@ def draw_patches(canvas: Canvas, patches: AtlasPatches) -> None:
         canvas.files[f"{_scripts_folder(patches)}/{number}.js"] = script.encode()
 
 
+def _related(entry: Channel) -> list[str]:
+    """Lists the words that are near a channel's patches, with their plain names."""
+    near = entry.related or []
+    return list(dict.fromkeys(text for word in near for text in (word, plain_name(word))))
+
+
 def _words(entry: Channel) -> dict[str, Any]:
     """Packs a channel's description for the page's script."""
     rows = {text: row for row, m in enumerate(entry.meanings) for text in (m.atom, *m.synonyms)}
@@ -65,6 +72,8 @@ def _words(entry: Channel) -> dict[str, Any]:
         "meanings": [[m.atom, round(m.share, 3), *m.synonyms] for m in entry.meanings],
         "named": [rows[meaning.atom] for meaning in entry.named],
         "atoms": [[rows[atom] for atom in atoms] for atoms in entry.patch_atoms],
+        "kinds": entry.kinds,
+        "related": _related(entry),
     }
 
 
@@ -92,9 +101,9 @@ def draw(canvas: Canvas, stored: Stored[StoredAtlas], patches: AtlasPatches | No
         "mapSize": MAP_SIZE,
         "folder": patches and _scripts_folder(patches),
     }
-    canvas.page(
-        PAGE, "atlas.html", stored, summary=atlas.summary(), failures=atlas.failures, data=data
-    )
+    values = {"summary": atlas.summary(), "failures": atlas.failures, "data": data}
+    by_kinds = any(channel.kinds for channel in atlas.channels)
+    canvas.page(PAGE, "atlas.html", stored, by_kinds=by_kinds, **values)
 
 
 def class_parts(canvas: Canvas, atlas: StoredAtlas, patches: AtlasPatches) -> dict[str, ClassPart]:

@@ -105,7 +105,7 @@ def atlas(stored: Json) -> Json:
     if stored["format_version"] >= 4:
         return stored
     summary = {"describer": "local", "assumptions": [], **stored.get("summary", {})}
-    if summary["describer"] == "local" and stored["format_version"] < 3:
+    if summary["describer"] == "local" and stored["format_version"] < 4:
         summary["describer"] = EARLIER_DESCRIBER
     index = {"relevance_version": 1, "checkpoint": None, "assumptions": [], **stored["index"]}
     return stored | {

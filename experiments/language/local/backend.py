@@ -8,6 +8,7 @@ from ..template import Template
 from .captioner import CaptionModel
 from .describer import LocalDescriber
 from .namer import RegionNamer
+from .patchwise import PatchwiseDescriber
 from .scoring import WordScorer
 from .steps import LocalFilter, LocalJudge
 
@@ -34,8 +35,9 @@ class LocalBackend:
     def open(self, context: Context) -> Steps:
         scorer = word_scorer(context, self)
         namer = RegionNamer(scorer)
+        describer = PatchwiseDescriber if context.preset == "paper" else LocalDescriber
         return Steps(
-            describer=LocalDescriber(scorer, context),
+            describer=describer(scorer, context),
             captioner=CaptionModel(context.models.cache, self.captioner),
             filter=LocalFilter(namer),
             narrator=Template(),

@@ -119,11 +119,14 @@ class Competence:
         is_clinical = np.array([entry.topic == "medicine" for entry in entries()])
         return float(np.mean(is_everyday[best].any(axis=1) & ~is_clinical[best].any(axis=1)))
 
-    def _reason(self) -> str | None:
+    @functools.cached_property
+    def reason(self) -> str | None:
         """Returns why the encoder seems not to know the photos, or `None` if it does know them.
 
         Without class names or enough labels, it goes by whether they show everyday things.
         """
+        if self._encoder.trusted:
+            return None
         classes = self._classes()
         known = {key: index for key, index in classes.items() if index != UNLABELLED}
         if not self.has_names or len(known) <= _LABELLED_ENOUGH * len(classes):
@@ -146,7 +149,7 @@ class Competence:
     @functools.cached_property
     def doubt(self) -> str | None:
         """Returns a warning of why the built-in words are not used and what to do, or `None`."""
-        if self._encoder.trusted or (reason := self._reason()) is None:
+        if (reason := self.reason) is None:
             return None
         text = (
             f"The encoder does not know these photos: {reason}. So none of its built-in words "

@@ -16,12 +16,14 @@ from ...workdir.cells import Grid
 from ...workdir.hashing import digest
 from ..boxes import WHOLE, Box, cut, peak_box
 from ..patches import MAP_SIZE, Patch
+from ..vectors import unit_vectors
 from . import pixels
 
 if TYPE_CHECKING:
     from bridge.encoders.base import Encoder
 
 _BATCH = 32
+FINEST = 14, 14  # a cell for each of SigLIP's tokens
 
 
 def cell_weights(side: int, grid: Grid) -> np.ndarray:
@@ -151,6 +153,20 @@ class Regions:
         """Returns the patches' embeddings, as (patches, width)."""
         self.prepare([patch.image for patch in patches])
         return _photo_by_photo(patches, self._pooled if self._encoder.pools else self._cropped)
+
+    def _averaged(self, image: str, patches: Sequence[Patch]) -> np.ndarray:
+        """Averages one photo's finest cells under each of some patches."""
+        cells = self.cells([image], FINEST).read([image], "rows")[0].astype(np.float32)
+        weights = np.array([patch.weights(FINEST[0]).ravel() for patch in patches])
+        return weights @ unit_vectors(cells)
+
+    def averaged(self, patches: Sequence[Patch]) -> np.ndarray:
+        """Embeds patches as the mean of their cells. The encoder must pool regions.
+
+        Pooling a whole patch would attend to its one most telling spot, however small that is.
+        """
+        self.cells([patch.image for patch in patches], FINEST)
+        return _photo_by_photo(patches, self._averaged)
 
     def kept(self, patch: Patch) -> np.ndarray:
         """Does what `embed` does for one patch, but cached, so that a repeat loads no encoder."""

@@ -19,21 +19,23 @@ from ..atoms import normalize_atom
 from ..backend import Context
 from ..patches import MAP_SIZE, Patch, whole
 from ..vectors import unit_vectors
+from ..vocabulary.embeddings import usual_cell
 from ..vocabulary.lexicon import Vocabulary, open_vocabulary
 from ..vocabulary.words import Entry
 from .mosaics import Mosaics
 from .pixels import MEASURED
-from .regions import Regions
+from .regions import FINEST, Regions
 
 _BASELINE_PHOTOS, _REGIONS_PER_PHOTO, _REGIONS_OF_ONE_PHOTO = 96, 8, 64
 _FEWEST_BASELINE_PHOTOS = 5  # to say what is bright, dark or vivid
 _LEAST_COLOUR_SPREAD = 0.15
 # A measured word that is three deviations above its usual level counts as much as a clear thing.
 _MEASURED_SCALE, _MOST_DEVIATIONS = 1.5, 3
+_CENTRING = 0.8  # the share of the encoder's usual cell that is taken off an embedding
 _NEVER = -100  # the score of a built-in word, where the encoder could only guess
 
 
-def _random_regions(images: Sequence[str], per_image: int) -> list[Patch]:
+def random_regions(images: Sequence[str], per_image: int) -> list[Patch]:
     """Draws blobs of all sizes, as a baseline of regions that no channel has chosen."""
     random = np.random.RandomState(0)
     steps = np.linspace(0, 1, MAP_SIZE)
@@ -86,6 +88,11 @@ class WordScorer:
     def knows_the_photos(self) -> bool:
         """Says whether the encoder knows these photos, so that the built-in words may be used."""
         return self._context.competence.knows
+
+    def prepare(self, images: Sequence[str]) -> None:
+        """Encodes and measures these photos now, so that scoring finds them cached."""
+        self.regions.prepare(images)
+        self.regions.measurements(images)
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
         return self._extractor.texts(self._encoder, texts)
@@ -140,15 +147,43 @@ class WordScorer:
         words = self.embed_texts(texts)
         return np.asarray(coe_jax.cosine_similarity(self.regions.wholes(images), words))
 
-    def of_regions(self, regions: np.ndarray, photos: np.ndarray) -> np.ndarray:
-        """Scores the encoded words in regions, as (regions, words).
+    @functools.cached_property
+    def _common_part(self) -> np.ndarray:
+        """Gives most of what the encoder's finest cells have in common, whatever they show."""
+        return _CENTRING * usual_cell(self.models, self.mosaics.cells, FINEST[0])
 
-        It takes the embeddings of the regions, and of each one's photo. If the encoder does not
-        know the photos, only the user's words can score.
+    def contents(self, patches: Sequence[Patch]) -> np.ndarray:
+        """Embeds what fills each patch, for scoring words there."""
+        if not self._encoder.pools:
+            return unit_vectors(self.regions.embed(patches))
+        return self.regions.averaged(patches) - self._common_part
+
+    def contents_of(self, picture: Image.Image) -> np.ndarray:
+        """Embeds a picture that is none of the work folder's photos, as `contents` would."""
+        if not self._encoder.pools:
+            return self.mosaics.embed([[picture]], across=1)[0, 0]
+        (cells,) = self.mosaics.cells([picture], FINEST[0])
+        return unit_vectors(cells).mean(axis=0) - self._common_part
+
+    def spreads(self, contents: np.ndarray) -> np.ndarray:
+        """Returns the unit of each place's scores, which is larger where its contents are clearer.
+
+        Scores times their units can be compared between places.
         """
-        scores = np.asarray(word_z_scores_in_photos(regions, photos, self.vocabulary.lexicon))
+        return (contents @ self._directions.T).std(axis=1)
+
+    def of_any_regions(self, regions: np.ndarray, photos: np.ndarray) -> np.ndarray:
+        """Scores the encoded words in regions, as (regions, words), for a caller that tests them.
+
+        It takes the embeddings of the regions, and of each one's photo.
+        """
+        scores = word_z_scores_in_photos(regions, photos, self.vocabulary.lexicon)
+        return np.asarray(scores)[:, self._usable]
+
+    def of_regions(self, regions: np.ndarray, photos: np.ndarray) -> np.ndarray:
+        """Does as `of_any_regions`, but with no built-in word if the encoder could only guess."""
         is_allowed = self.knows_the_photos | (self.kinds == "own")
-        return np.where(is_allowed, scores[:, self._usable], _NEVER)
+        return np.where(is_allowed, self.of_any_regions(regions, photos), _NEVER)
 
     def z_scores(self, embeddings: np.ndarray, texts: np.ndarray) -> np.ndarray:
         """Scores embedded texts on embedded pictures, in standard deviations among all words."""
@@ -171,7 +206,7 @@ class WordScorer:
     def _usual(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the `_baseline` of random regions of the probe photos."""
         photos = self._context.reference[:_BASELINE_PHOTOS]
-        return self._baseline(_random_regions(photos, _REGIONS_PER_PHOTO))
+        return self._baseline(random_regions(photos, _REGIONS_PER_PHOTO))
 
     def _measured(
         self, patches: Sequence[Patch], mean: np.ndarray, spread: np.ndarray
@@ -196,4 +231,4 @@ class WordScorer:
 
     def _photo_baseline(self, image: str) -> tuple[np.ndarray, np.ndarray]:
         """Returns the `_baseline` of random regions of one photo."""
-        return self._baseline(_random_regions([image], _REGIONS_OF_ONE_PHOTO))
+        return self._baseline(random_regions([image], _REGIONS_OF_ONE_PHOTO))

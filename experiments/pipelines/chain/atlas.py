@@ -4,9 +4,11 @@ import base64
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from bridge.progress import logger, progress
 from bridge.protocols import Layer
@@ -15,6 +17,7 @@ from ...language.atoms import ATOMS_PER_PATCH, ChannelDescription
 from ...language.boxes import peak_box
 from ...language.entailment import Entailment
 from ...language.errors import ItemError
+from ...language.local.scoring import WordScorer
 from ...language.patches import CROP_SIDES, MASK_THRESHOLD, ChannelPatches, PhotoPatch
 from ...language.protocols import Answer, Budgeted, Describer
 from ...workdir.cache import RecordStore
@@ -23,6 +26,7 @@ from ...workdir.hashing import digest
 from ..display import Displayed, Table
 from .clustering import Channel, summarize
 from .index import AtlasIndex
+from .searching import Match, PatchSearch
 from .stored import AtlasPatches, PatchSource, ShownPatch, StoredAtlas
 from .survey import Survey
 
@@ -66,6 +70,7 @@ class Atlas(Displayed):
         survey: Survey,
         describer: Describer,
         entailment: Entailment,
+        scorer: WordScorer,
         by_class: Callable[[], dict[str, list[int]]],
         doubt: Callable[[], str | None],
         earlier: StoredAtlas | None,
@@ -73,16 +78,17 @@ class Atlas(Displayed):
     ):
         """Opens an atlas on an index, without describing any channel yet.
 
-        `doubt` says why the describer has used no built-in word, if it has not. `earlier` has an
+        `doubt` says which built-in words the describer has not used, and why. `earlier` has an
         earlier release's words, which stand until any channel is described.
         """
         self._models, self._index, self._survey = models, index, survey
-        self._describer, self._entailment = describer, entailment
+        self._describer, self._entailment, self._scorer = describer, entailment, scorer
         self._numbering, self._by_class = survey.numbering, by_class
         self._doubt, self._earlier, self._store = doubt, earlier, store
         # Both are keyed by the channels' running numbers.
         self._channels: dict[int, Channel] = {}
         self._failures: dict[int, str] = {}
+        self._searched: tuple[list[int], PatchSearch] | None = None
         self.layers: list[Layer] = index.layers
 
     @functools.cached_property
@@ -109,7 +115,7 @@ class Atlas(Displayed):
         """Returns one channel's `name`, `score`, `cpe` and `meanings`, describing it if need be.
 
         Each meaning has its `atom`, its `patches` and their `share`. `named` lists those in the
-        name, one for each kind of patch.
+        name. `kinds` has the patches of each kind, whether or not there is a word for it.
 
         Args:
             layer: The name of one of `layers`.
@@ -129,6 +135,36 @@ class Atlas(Displayed):
             channel: Its number within that layer.
         """
         return self._patches([self._numbering.number(layer, channel)])[0]
+
+    def _with_cheap_patches(self) -> list[int]:
+        """Lists all channels; or only the described ones, if each mask costs a pass."""
+        if self._index.masks == "layer":
+            return list(range(len(self._numbering)))
+        return [self._numbering.number(c.layer, c.channel) for c in self.described()]
+
+    def search(self, query: str | Path | Image.Image, count: int = 10) -> list[Match]:
+        """Finds the channels whose patches are most like a text or a photo, whatever their names.
+
+        Each match has its `layer`, `channel`, `name` and `likeness`. Some channel is always the
+        nearest, so look at its `patches`.
+
+        Args:
+            query: Any text; or a photo, as a `Path` or a PIL image.
+            count: How many channels, the best first.
+        """
+        numbers = [number for number in self._with_cheap_patches() if self._index.top[number]]
+        if not numbers:
+            raise ValueError("No channel has patches yet. With heatmaps, describe some first.")
+        if self._searched is None or self._searched[0] != numbers:
+            patches = [[shown.patch for shown in own] for own in self._patches(numbers)]
+            self._searched = numbers, PatchSearch(self._scorer, patches)
+        likeness = self._searched[1].likeness(query)
+        names = {(entry.layer, entry.channel): entry.name for entry in self.described()}
+        matches = []
+        for row in np.argsort(-likeness)[:count]:
+            unit = self._numbering.unit(numbers[row])
+            matches.append(Match(*unit, names.get(unit), float(likeness[row])))
+        return matches
 
     def unspecific(self, layer: str, channel: int) -> bool:
         """Says whether a channel is in the circuit of nearly every probe image.
@@ -181,7 +217,7 @@ class Atlas(Displayed):
         if self._models.cache.holds("atoms"):  # looking for them may load the encoder
             self._recall(range(len(self._numbering)))
         channels = [channel for _, channel in sorted(self._channels.items())]
-        has_words = any(channel.meanings for channel in channels)
+        has_words = any(channel.patch_atoms for channel in channels)
         if self._earlier is not None and not has_words:
             return dataclasses.replace(self._earlier, index=self._index)
         doubt = self._doubt() if has_words else None
@@ -190,10 +226,7 @@ class Atlas(Displayed):
 
     def patch_source(self) -> PatchSource:
         """Gives the patches that its page shows, to be gathered only if they are new."""
-        numbers: Sequence[int] = range(len(self._numbering))
-        # A heatmap costs a pass, so only described channels have one.
-        if self._index.masks != "layer":
-            numbers = [self._numbering.number(c.layer, c.channel) for c in self.described()]
+        numbers = self._with_cheap_patches()
         index, by_class = self._index, self._by_class()
         names = [image.name for image in index.images]
         key = digest(index.content, names, list(numbers), by_class)
@@ -230,6 +263,23 @@ class Atlas(Displayed):
             for top in images
         ]
 
+    def _firing(self, numbers: Sequence[int]) -> list[np.ndarray]:
+        """Returns some channels' activations on the reference photos, with their patches' sign.
+
+        A transformer's channel may add to a class by being low.
+        """
+        if not numbers:
+            return []
+        usual = self._survey.require(self._index.reference_probes, "activations")
+        rows = sorted({row for number in numbers for row in self._index.top[number]})
+        probes = [self._index.images[row].probe for row in rows]
+        of_row = dict(zip(rows, self._survey.require(probes, "activations"), strict=True))
+        firing = []
+        for number in numbers:
+            at_patches = np.mean([of_row[row][number] for row in self._index.top[number]])
+            firing.append(usual[:, number] * (-1 if at_patches < usual[:, number].mean() else 1))
+        return firing
+
     def _recall(self, numbers: Sequence[int]) -> list[int]:
         """Loads and clusters these channels' cached atoms. Returns the channels that have none."""
         known: dict[int, ChannelDescription] = {}
@@ -241,7 +291,7 @@ class Atlas(Displayed):
             if atoms is None:
                 unknown.append(number)
             elif isinstance(atoms, dict):
-                known[number] = ChannelDescription(atoms["atoms"], atoms.get("foreseen"))
+                known[number] = ChannelDescription(**atoms)
             else:
                 known[number] = ChannelDescription(atoms)
         if known:
@@ -254,9 +304,11 @@ class Atlas(Displayed):
         """Has the describer describe those of these channels whose atoms are not cached."""
         todo = self._recall(numbers)
         channels = []
-        for number, patches in zip(todo, self._patches(todo), strict=True):
+        for number, patches, firing in zip(
+            todo, self._patches(todo), self._firing(todo), strict=True
+        ):
             layer = self.layers[self._numbering.locate(number)[0]]
-            channels.append(ChannelPatches(layer, patches))
+            channels.append(ChannelPatches(layer, patches, firing))
         if isinstance(self._describer, Budgeted):
             self._describer.check_budget(channels, explanations)
         answers = self._describer.describe(channels) if todo else []

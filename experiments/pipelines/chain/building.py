@@ -30,6 +30,10 @@ from .stored import StoredAtlas
 from .survey import Probe, Survey
 
 _DEFAULT_LAYERS_VERSION = 2
+_NO_SPECIALIST_WORDS = (
+    "The encoder was not shown to know these photos, so no channel is named for a medical, "
+    "industrial or aerial finding. Give such words as --vocabulary, to have them tested."
+)
 
 
 def _has_earlier_words(stored: StoredAtlas | None, index: AtlasIndex) -> bool:
@@ -37,6 +41,13 @@ def _has_earlier_words(stored: StoredAtlas | None, index: AtlasIndex) -> bool:
     if stored is None or stored.describer != EARLIER_DESCRIBER:
         return False
     return stored.index.content == index.content
+
+
+def _doubt(context: Context) -> str | None:
+    """Says which built-in words the local describer has not used, if it has left out any."""
+    if context.preset == "paper":
+        return context.competence.doubt
+    return None if context.competence.reason is None else _NO_SPECIALIST_WORDS
 
 
 class AtlasBuilder:
@@ -71,12 +82,13 @@ class AtlasBuilder:
 
         return Competence(self._models, self._classes().names, classes)
 
-    def context(self, index: AtlasIndex | None) -> Context:
+    def context(self, index: AtlasIndex | None, preset: str = "default") -> Context:
         """Returns what a language back end needs to know of the models and the probe photos.
 
         Without an index, it serves only to prepare photos.
         """
-        return Context(self._models, index.reference if index else (), self._competence(index))
+        reference = index.reference if index else ()
+        return Context(self._models, reference, self._competence(index), preset)
 
     def _probes(self, survey: Survey, dataset: PhotoSet) -> list[Probe]:
         """Returns a probe for each photo of a data set."""
@@ -174,7 +186,7 @@ class AtlasBuilder:
         """
         self._extractor.recall([image.key for image in index.images], paths_of(index.photos))
         survey = self.survey(index.layers, index.ranking)
-        context = self.context(index)
+        context = self.context(index, preset)
         steps = backend.open(context)
         is_local, scorer = steps.describer.name == "local", word_scorer(context, backend)
         atlas = Atlas(
@@ -183,10 +195,11 @@ class AtlasBuilder:
             survey=survey,
             describer=steps.describer,
             entailment=self._entailment,
+            scorer=scorer,
             by_class=lambda: self._by_class(index, survey),
             earlier=stored if is_local and _has_earlier_words(stored, index) else None,
             store=store,
-            doubt=lambda: context.competence.doubt if is_local else None,
+            doubt=lambda: _doubt(context) if is_local else None,
         )
         chains = self._chains(atlas, survey, index.reference_probes, steps, scorer, preset, rule)
         return OpenAtlas(index, atlas, survey, chains, scorer)

@@ -13,10 +13,15 @@ import coe_jax
 
 from ...language.atoms import ATOMS_PER_PATCH, Atoms, ChannelDescription, folds, normalize_atom
 from ...language.entailment import Entailment
+from ...language.local.predicting import FEWEST_TESTED
 from ...language.patches import PATCHES_PER_CHANNEL
 
 _MAX_ATOMS = PATCHES_PER_CHANNEL * ATOMS_PER_PATCH
+_MOST_NAMED = 3  # tested words
 _FEWEST_NAMED = 4  # patches; of fifteen, any three have something in common
+
+
+Unit = tuple[str, int]  # a layer's name and a channel
 
 
 class Meaning(NamedTuple):
@@ -42,8 +47,12 @@ class Channel:
     clustered_cpe: float | None
     naive_cpe: float | None
     name: str | None  # such as "dog (8 of 15), wheel (5 of 15)"; None if no word fits
-    score: float | None  # the share of the patches that, when held out, show a word of the name
+    # How well the name holds for patches that did not choose it. With `kinds`, it is the share of
+    # their look-alikes that it tells them from; without, the share of them that show it.
+    score: float | None
     named: list[Meaning]  # those in the name: one for each kind of patch
+    kinds: list[list[int]] | None = None  # the patches of each, if they are grouped by pictures
+    related: list[str] | None = None  # words that its patches are near to, for searching
 
     def to_json(self) -> dict[str, Any]:
         meanings = [meaning._asdict() for meaning in self.meanings]
@@ -95,22 +104,28 @@ def _shared_with_other_folds(rows: Atoms) -> Atoms:
     ]
 
 
-def _named(meanings: Sequence[Meaning], foreseen: Atoms) -> tuple[list[Meaning], float]:
-    """Chooses the meanings that make up a channel's name, and returns them with its score.
-
-    It takes the commonest meaning, then the commonest among the patches that are left, and so on.
-    Each must have passed the held-out test, `foreseen`, for most of its patches. The score is the
-    share of all patches that pass it with a chosen meaning.
-    """
-    passed = {m.atom: set(_patches_with({m.atom, *m.synonyms}, foreseen)) for m in meanings}
-    checked = [m for m in meanings if 2 * len(passed[m.atom] & {*m.patches}) > len(m.patches)]
-    left, named = set(range(len(foreseen))), []
-    while checked:
-        best = max(checked, key=lambda meaning: len(left.intersection(meaning.patches)))
+def _covering(meanings: Sequence[Meaning]) -> list[Meaning]:
+    """Takes the commonest meaning, then the commonest among the patches left, and so on."""
+    left, named = {patch for meaning in meanings for patch in meaning.patches}, []
+    while meanings:
+        best = max(meanings, key=lambda meaning: len(left.intersection(meaning.patches)))
         if len(left.intersection(best.patches)) < _FEWEST_NAMED:
             break
         named.append(best)
         left -= set(best.patches)
+    return named
+
+
+def _named(meanings: Sequence[Meaning], foreseen: Atoms) -> tuple[list[Meaning], float]:
+    """Chooses the meanings that make up a channel's name, and returns them with its score.
+
+    Each must have passed the held-out test, `foreseen`, for most of its patches. The score is the
+    share of all patches that pass it with a chosen meaning.
+    """
+    passed = {m.atom: set(_patches_with({m.atom, *m.synonyms}, foreseen)) for m in meanings}
+    named = _covering(
+        [m for m in meanings if 2 * len(passed[m.atom] & {*m.patches}) > len(m.patches)]
+    )
     showing = set().union(*(passed[meaning.atom] for meaning in named))
     return named, len(showing) / max(len(foreseen), 1)
 
@@ -122,34 +137,85 @@ def _name(named: Sequence[Meaning], patches: int) -> str | None:
     return ", ".join(f"{m.atom} ({len(m.patches)} of {patches})" for m in named) or None
 
 
-def summarize(
-    units: Sequence[tuple[str, int]], answers: Sequence[ChannelDescription], entailment: Entailment
+def _padded(rows: Sequence[Sequence[int]]) -> np.ndarray:
+    """Pads channels' counts of atoms with zeros, to one of a few shapes, to compile less."""
+    counts = np.zeros((math.ceil(len(rows) / 64) * 64, _MAX_ATOMS), np.float32)
+    for padded, row in zip(counts, rows, strict=False):
+        padded[: len(row)] = row
+    return counts
+
+
+def _entropies(counts: np.ndarray, merged: np.ndarray) -> list[tuple[Any, Any, Any]]:
+    """Returns each channel's CPE, clustered CPE and naive CPE, which are None without atoms."""
+    versions = (
+        coe_jax.cpe(values, PATCHES_PER_CHANNEL, padded=padded).tolist()
+        for values, padded in ((merged, True), (merged, False), (counts, False))
+    )
+    triples = zip(*versions, strict=True)
+    return [(None, None, None) if math.isnan(triple[0]) else triple for triple in triples]
+
+
+def _tested_names(meanings: Sequence[Meaning], tested: Sequence[str]) -> list[Meaning]:
+    """Takes the first few tested words that each add patches. Returns the commonest first."""
+    by_atom, named = {meaning.atom: meaning for meaning in meanings}, list[Meaning]()
+    for meaning in (by_atom[atom] for atom in tested if atom in by_atom):
+        added = set(meaning.patches).difference(*(earlier.patches for earlier in named))
+        if meaning.count >= FEWEST_TESTED and len(added) > 1 and len(named) < _MOST_NAMED:
+            named.append(meaning)
+    return sorted(named, key=lambda meaning: -meaning.count)
+
+
+def _by_kinds(units: Sequence[Unit], answers: Sequence[ChannelDescription]) -> list[Channel]:
+    """Builds the entries of channels whose patches are grouped by their pictures.
+
+    The patches of a kind share three atoms, whether or not there are words for them.
+    """
+    sizes = [[len(kind) for kind in answer.kinds or ()] for answer in answers]
+    counts, channels = _padded([row * ATOMS_PER_PATCH for row in sizes]), []
+    for unit, answer, entropies in zip(units, answers, _entropies(counts, counts), strict=False):
+        rows, scores = answer.atoms, answer.scores or {}
+        tally = Counter(itertools.chain(*rows))
+        meanings = [
+            _meaning(atom, count, count / tally.total(), [], rows)
+            for atom, count in tally.most_common()
+        ]
+        named = _tested_names(meanings, list(scores))
+        score = None
+        if named:
+            weights = [meaning.count for meaning in named]
+            score = float(np.average([scores[meaning.atom] for meaning in named], weights=weights))
+        name, grouping = _name(named, len(rows)), (answer.kinds, answer.related)
+        channels.append(Channel(*unit, rows, meanings, *entropies, name, score, named, *grouping))
+    return channels
+
+
+def _by_entailment(
+    units: Sequence[Unit], answers: Sequence[ChannelDescription], entailment: Entailment
 ) -> list[Channel]:
-    """Clusters the atoms of many channels at once, and returns their scored, named entries."""
+    """Builds the entries of channels by clustering the atoms that entail each other."""
     atoms = [[[*map(normalize_atom, patch)] for patch in answer.atoms] for answer in answers]
     tallies = [Counter(itertools.chain.from_iterable(patches)) for patches in atoms]
     synonyms = entailment.synonyms([list(tally) for tally in tallies])
-    # Rounding the number of rows up keeps the number of compilations small.
-    counts = np.zeros((math.ceil(len(atoms) / 64) * 64, _MAX_ATOMS), np.float32)
+    counts = _padded([list(tally.values()) for tally in tallies])
     entails = np.zeros((*counts.shape, _MAX_ATOMS), bool)
     for row, tally in enumerate(tallies):
         size = len(tally)
-        counts[row, :size] = list(tally.values())
         entails[row, :size, :size] = [[(a, b) in synonyms for b in tally] for a in tally]
     merged, leaders = map(np.asarray, coe_jax.cluster_atoms(counts, entails))
     probabilities = np.asarray(coe_jax.atom_probabilities(merged, PATCHES_PER_CHANNEL))
-    padded = coe_jax.cpe(merged, PATCHES_PER_CHANNEL).tolist()
-    clustered = coe_jax.cpe(merged, PATCHES_PER_CHANNEL, padded=False).tolist()
-    naive = coe_jax.cpe(counts, PATCHES_PER_CHANNEL, padded=False).tolist()
-    channels = []
+    entropies, channels = _entropies(counts, merged), []
     for row, (rows, answer) in enumerate(zip(atoms, answers, strict=True)):
-        layer, channel = units[row]
         meanings = _meanings(rows, merged[row], leaders[row], probabilities[row])
-        entropies: tuple[float | None, float | None, float | None] = (None, None, None)
-        if meanings:
-            entropies = (padded[row], clustered[row], naive[row])
         named, score = _named(meanings, answer.foreseen or _shared_with_other_folds(rows))
-        name = _name(named, len(rows))
-        checked = score if named else None
-        channels.append(Channel(layer, channel, rows, meanings, *entropies, name, checked, named))
+        name, checked = _name(named, len(rows)), score if named else None
+        channels.append(Channel(*units[row], rows, meanings, *entropies[row], name, checked, named))
     return channels
+
+
+def summarize(
+    units: Sequence[Unit], answers: Sequence[ChannelDescription], entailment: Entailment
+) -> list[Channel]:
+    """Returns the scored, named entries of many channels that one describer has described."""
+    if all(answer.kinds or not answer.atoms for answer in answers):
+        return _by_kinds(units, answers)
+    return _by_entailment(units, answers, entailment)

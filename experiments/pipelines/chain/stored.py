@@ -37,7 +37,7 @@ def mean_entropies(
 
     A layer's row also counts its channels, and those of them that are described and named.
     """
-    groups = [[c for c in channels if c.layer == layer.name and c.meanings] for layer in layers]
+    groups = [[c for c in channels if c.layer == layer.name and c.patch_atoms] for layer in layers]
     rows: list[dict[str, Any]] = [
         {
             "layer": layer.name,

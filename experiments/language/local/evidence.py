@@ -1,0 +1,127 @@
+"""Reads every word's score in channels' patches, and in look-alike places where they are quiet."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from coe_jax.chain import SHOWN
+
+from ..backend import Context
+from ..patches import MASK_THRESHOLD, ChannelPatches, Patch
+from ..vocabulary.words import SPECIALIST_TOPICS, plain_names
+from .look_alikes import ProbePhotos, QuietPlaces
+from .mark_finder import MARK_SCORE, ChannelMark
+from .predicting import WordEvidence
+from .scoring import WordScorer
+
+# What an encoded word's merit loses in the smallest of patches at the very start of a network,
+_CONTEXT_PENALTY = 8
+# and what a measured word's loses at its very end.
+_LOOK_PENALTY = 2
+_THING_SHOWN = 3  # the score from which a patch shows an encoded word
+_IN_PHOTO = 1.5  # and what that needs in the whole photo: a scrap of one thing passes for another
+
+
+def for_each_list(
+    compute: Callable[[Sequence[Patch]], np.ndarray], lists: Sequence[Sequence[Patch]]
+) -> list[np.ndarray]:
+    """Computes rows for several lists of patches in one call, which reads each photo once."""
+    return np.split(compute([*itertools.chain(*lists)]), np.cumsum([*map(len, lists)])[:-1])
+
+
+def _places(channel: ChannelPatches, quiet: QuietPlaces) -> list[Patch]:
+    """Lists a channel's patches, the rests of their photos, and their look-alikes in others."""
+    patches = [shown.patch for shown in channel.patches]
+    rests = [rest or patch for rest, patch in zip(quiet.rests, patches, strict=True)]
+    return [*patches, *rests, *itertools.chain(*quiet.others)]
+
+
+class EvidenceReader:
+    """Gathers `WordEvidence`. Its words are the scorer's, and last the channel's mark."""
+
+    def __init__(self, scorer: WordScorer, context: Context):
+        self._scorer, self._context = scorer, context
+        self._probes = ProbePhotos(scorer, context.reference)
+
+    @functools.cached_property
+    def is_allowed(self) -> np.ndarray:
+        """Marks the words that may be used.
+
+        Where the encoder cannot tell the photos' classes apart, a word of that field may predict by
+        chance, and no reader could check it. Only those for a kind of picture, as "x-ray", remain.
+        """
+        encoded, allowed = self._scorer.encoded, np.ones(len(self._scorer.columns) + 1, bool)
+        if self._context.competence.reason:
+            is_finding = [e.topic in SPECIALIST_TOPICS and e.kind != "scene" for e in encoded]
+            allowed[: len(encoded)] = ~np.array(is_finding)
+        return allowed
+
+    @functools.cached_property
+    def _needs_no_photo(self) -> np.ndarray:
+        """Marks the encoded words that may be true of a patch and not suit its whole photo."""
+        scenery = {word for word, name in plain_names().items() if name.is_scenery}
+        return np.array([e.text in scenery or e.kind == "own" for e in self._scorer.encoded])
+
+    def _things(self, contents: np.ndarray, photos: np.ndarray, patches: int) -> np.ndarray:
+        """Scores the encoded words in a channel's `_places`, each in the unit of its patch."""
+        others = np.arange(patches).repeat(len(contents) // patches - 2)
+        units = self._scorer.spreads(contents)
+        scales = units / units[np.r_[:patches, :patches, others]].clip(min=1e-30)
+        return self._scorer.of_any_regions(contents, photos) * scales[:, None]
+
+    def _arranged(
+        self,
+        channel: ChannelPatches,
+        quiet: QuietPlaces,
+        scores: np.ndarray,
+        mark: ChannelMark,
+        photos: np.ndarray,
+    ) -> WordEvidence:
+        """Arranges the scores of a channel's `_places` as evidence, given its patches' photos."""
+        count, encoded = len(channel.patches), len(self._scorer.encoded)
+        scores = np.pad(scores, ((0, 0), (0, 1)))
+        own, rest, others = np.split(scores, [count, 2 * count])
+        own[:, -1] = MARK_SCORE * mark.patches
+        rest[[place is None for place in quiet.rests]] = np.nan
+
+        is_thing = np.zeros(scores.shape[1], bool)
+        is_thing[:encoded] = self._scorer.kinds != "own"
+        outside = np.array([np.mean(p.map <= MASK_THRESHOLD * 255) for p in channel.patches])
+        handicaps = _CONTEXT_PENALTY * (1 - channel.layer.depth) * np.outer(outside, is_thing)
+        handicaps[:, encoded:-1] += _LOOK_PENALTY * channel.layer.depth
+        shown = (own >= np.where(is_thing, _THING_SHOWN, SHOWN)) & self.is_allowed
+        suits = self._scorer.of_any_regions(photos, photos) >= _IN_PHOTO
+        shown[:, :encoded] &= suits | self._needs_no_photo
+        return WordEvidence(
+            own=own,
+            rest=rest,
+            others=others.reshape(count, len(others) // count, scores.shape[1]),
+            correlations=np.append(self._probes.correlations(channel), 0),
+            handicaps=handicaps,
+            shown=shown,
+        )
+
+    def read(
+        self, channels: Sequence[ChannelPatches], marks: Sequence[ChannelMark]
+    ) -> Iterator[WordEvidence]:
+        """Yields the evidence of each channel."""
+        with_patch = [shown.patch.image for channel in channels for shown in channel.patches]
+        keys = list(dict.fromkeys([*with_patch, *self._context.reference]))
+        photo_of = dict(zip(keys, self._scorer.regions.wholes(keys), strict=True))
+
+        def photos(places: Sequence[Patch]) -> np.ndarray:
+            return np.array([photo_of[place.image] for place in places])
+
+        quiet = [
+            self._probes.quiet_places(channel, photos([shown.patch for shown in channel.patches]))
+            for channel in channels
+        ]
+        places = [*map(_places, channels, quiet)]
+        contents = for_each_list(self._scorer.contents, places)
+        looks = for_each_list(self._scorer.of_pixels, places)
+        for row, channel in enumerate(channels):
+            count, its_photos = len(channel.patches), photos(places[row])
+            scores = np.hstack([self._things(contents[row], its_photos, count), looks[row]])
+            yield self._arranged(channel, quiet[row], scores, marks[row], its_photos[:count])
