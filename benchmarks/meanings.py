@@ -1,19 +1,19 @@
 """Whether CPE counts a channel's meanings, on channels that are built from 1 to 5 kinds of photo.
 
-python -m benchmarks.meanings --images=awa/train --workdir=run/
+python -m benchmarks.meanings --data=data/ --workdir=run/
 
-`--images` holds a folder of at least 15 photos for each kind. A kind is found if one of the
-channel's 3k leading atoms has a word of its folder's name; `--answers` gives further words.
+`--images` gives a set of your own: a folder of at least 15 photos for each kind. The model has no
+class names, and the atlas has the default settings for a layer's activations.
 """
 
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
+from pathlib import Path
 
 import numpy as np
 import torch
 from absl import app, flags
 from coe_experiments import Run
 from coe_experiments.inputs.folders import list_photos
-from coe_experiments.language.atoms import stems
 from coe_experiments.language.patches import PATCHES_PER_CHANNEL
 from scipy import stats
 from torch import nn
@@ -21,10 +21,29 @@ from torchvision import transforms
 
 from bridge.photos.decoding import open_photo
 
-IMAGES = flags.DEFINE_string("images", None, "Class folders of photos.", required=True)
+# Each is a list of folders of one kind of photo.
+SETS = {
+    "imagenette": ["imagenette/train/*"],
+    "awa": ["awa/train/*"],
+    "mixture": [
+        *("imagenette/train/n03028079", "imagenette/train/n03445777"),
+        *("awa/train/fox", "awa/train/zebra", "actions/train/diving", "actions/train/racing"),
+        *("steel/train/scratches", "steel/train/crazing"),
+        *("apple-leaves/train/apple_scab", "chest-xray/train/covid"),
+    ],
+    # These photos had no part in the design.
+    "held out": [
+        *("aerial/train/forest", "aerial/train/parking", "aerial/train/riverlake"),
+        *("aerial/train/resident", "corn-leaves/train/Healthy", "chest-xray/train/normal"),
+        *("cub/images/002.*", "cub/images/017.*", "cub/images/036.*"),
+    ],
+}
+
+DATA = flags.DEFINE_string("data", None, "The data sets' folder.")
+NAMES = flags.DEFINE_list("sets", list(SETS), "Which to run.")
+IMAGES = flags.DEFINE_string("images", None, "Class folders of photos, in place of those sets.")
 WORKDIR = flags.DEFINE_string("workdir", None, "For the cache.", required=True)
 CHANNELS = flags.DEFINE_integer("channels", 20, "For each number of kinds.")
-ANSWERS = flags.DEFINE_list("answers", [], "FOLDER=WORD pairs, for a name that is no plain word.")
 
 MOST_KINDS = 5
 _SIDE = 32
@@ -43,12 +62,9 @@ def recogniser(paths, fires):
     return nn.Sequential(OrderedDict(**steps, fc=nn.Linear(fires.shape[1], 2)))
 
 
-def main(_):
-    by_kind, random = defaultdict(list), np.random.default_rng(0)
-    for photo in list_photos(IMAGES.value):
-        by_kind[photo.folder].append(photo.path)
-    kinds = sorted(by_kind)
-    paths = [path for kind in kinds for path in by_kind[kind][:PATCHES_PER_CHANNEL]]
+def measure(name, kinds):
+    random = np.random.default_rng(0)
+    paths = [photo.path for kind in kinds for photo in list_photos(kind)[:PATCHES_PER_CHANNEL]]
     counts = np.repeat(np.arange(1, MOST_KINDS + 1), CHANNELS.value)
     chosen = [random.choice(len(kinds), count, replace=False) for count in counts]
     fires = np.zeros((len(paths), len(chosen)))
@@ -61,21 +77,20 @@ def main(_):
 
     run = Run(WORKDIR.value, recogniser(paths, fires), preprocess=PREPROCESS)
     channels = run.atlas(paths, layers=["found"], ranking="activation").describe()
-    answers = [set(stems(kind)) for kind in kinds]
-    for folder, word in (pair.split("=") for pair in ANSWERS.value):
-        answers[kinds.index(folder)] |= set(stems(word))
-    found = defaultdict(list)
-    for channel, own in zip(channels, chosen, strict=True):
-        leading = {stem for one in channel.meanings[: 3 * len(own)] for stem in stems(one.atom)}
-        for kind in own:
-            found[kinds[kind]].append(not leading.isdisjoint(answers[kind]))
     entropies = np.array([channel.cpe for channel in channels])
-    for count in range(1, MOST_KINDS + 1):
-        example = channels[np.flatnonzero(counts == count)[0]].name
-        print(f"{count} kinds: CPE {entropies[counts == count].mean():.3f}, such as {example}")
-    print(f"Rank correlation: {stats.spearmanr(counts, entropies).statistic:.3f}")
-    print(f"Kinds found: {np.mean(np.concatenate(list(found.values()))):.1%}")
-    print({kind: round(float(np.mean(own)), 2) for kind, own in sorted(found.items())})
+    means = [f"{entropies[counts == count].mean():.2f}" for count in range(1, MOST_KINDS + 1)]
+    correlation = stats.spearmanr(counts, entropies).statistic
+    print(f"| {name} | {' | '.join(means)} | {correlation:.2f} |")
+    pure = zip(channels, chosen[: CHANNELS.value], strict=False)
+    print({kinds[kind].name: channel.name for channel, (kind,) in pure}, flush=True)
+
+
+def main(_):
+    if IMAGES.value:
+        measure(IMAGES.value, sorted(filter(Path.is_dir, Path(IMAGES.value).iterdir())))
+        return
+    for name in NAMES.value:
+        measure(name, [kind for one in SETS[name] for kind in sorted(Path(DATA.value).glob(one))])
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ from coe_jax.bottleneck.presence import (
     word_z_scores_in_photos,
 )
 from coe_jax.bottleneck.program import Solution, SolverInputs, SolverSettings
-from coe_jax.bottleneck.reliability import Reliability, rank_reliability
+from coe_jax.bottleneck.reliability import Reliability, look_alike_scores, rank_reliability
 from coe_jax.bottleneck.resampling import chosen_settings, intervals, refitted_importance
 from coe_jax.bottleneck.selection import ridge_r2
 from coe_jax.bottleneck.sparsity import check_per_class
@@ -123,6 +123,7 @@ __all__ = [
     "held_out_images",
     "held_out_rows",
     "intervals",
+    "look_alike_scores",
     "model_affinity",
     "of_concepts",
     "per_class",

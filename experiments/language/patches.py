@@ -86,6 +86,11 @@ class ChannelPatches(NamedTuple):
         Sequence[float] | np.ndarray
     ) = ()  # on a sample of the probe photos: `Context.reference`
 
+    @property
+    def are_whole_photos(self) -> bool:
+        """Says whether the channel has no map, as a class token has none."""
+        return all(np.ptp(shown.map) == 0 for shown in self.patches)
+
 
 def shrunk(values: np.ndarray, size: int = MAP_SIZE) -> np.ndarray:
     """Resizes a map to (size, size), and scales it so that its largest magnitude is 1."""

@@ -62,9 +62,10 @@ class LocalDescriber:
     ) -> np.ndarray:
         """Gives each patch the number of its kind.
 
-        An early layer sees only colours, edges and textures, so its patches are grouped by those.
+        An early layer sees only colours, edges and textures, so its patches are grouped by those,
+        unless it has no map and so sees each photo whole.
         """
-        if channel.layer.depth > _SEES_THINGS:
+        if channel.are_whole_photos or channel.layer.depth > _SEES_THINGS:
             return self._kind_finder.kinds(embeddings, [p.patch.image for p in channel.patches])
         looks = evidence.own[:, len(self._scorer.encoded) : -1]
         padded = np.resize(looks, (PATCHES_PER_CHANNEL, looks.shape[1]))

@@ -10,6 +10,7 @@ from coe_jax.chain import SHOWN
 
 from ..backend import Context
 from ..patches import MASK_THRESHOLD, ChannelPatches, Patch
+from ..vectors import unit_vectors
 from ..vocabulary.words import SPECIALIST_TOPICS, plain_names
 from .look_alikes import ProbePhotos, QuietPlaces
 from .mark_finder import MARK_SCORE, ChannelMark
@@ -46,17 +47,18 @@ class EvidenceReader:
         self._probes = ProbePhotos(scorer, context.reference)
 
     @functools.cached_property
-    def is_allowed(self) -> np.ndarray:
-        """Marks the words that may be used.
+    def _is_finding(self) -> np.ndarray:
+        """Marks a specialist's words, which no other reader could check against a picture.
 
-        Where the encoder cannot tell the photos' classes apart, a word of that field may predict by
-        chance, and no reader could check it. Only those for a kind of picture, as "x-ray", remain.
+        Those for a kind of picture, such as "x-ray", are not among them.
         """
-        encoded, allowed = self._scorer.encoded, np.ones(len(self._scorer.columns) + 1, bool)
-        if self._context.competence.reason:
-            is_finding = [e.topic in SPECIALIST_TOPICS and e.kind != "scene" for e in encoded]
-            allowed[: len(encoded)] = ~np.array(is_finding)
-        return allowed
+        found = [e.topic in SPECIALIST_TOPICS and e.kind != "scene" for e in self._scorer.encoded]
+        return np.pad(found, (0, len(self._scorer.columns) + 1 - len(found)))
+
+    @functools.cached_property
+    def is_allowed(self) -> np.ndarray:
+        """Marks the words that may be used: no finding, if the encoder does not know the photos."""
+        return ~self._is_finding | (self._context.competence.reason is None)
 
     @functools.cached_property
     def _needs_no_photo(self) -> np.ndarray:
@@ -94,10 +96,14 @@ class EvidenceReader:
         shown = (own >= np.where(is_thing, _THING_SHOWN, SHOWN)) & self.is_allowed
         suits = self._scorer.of_any_regions(photos, photos) >= _IN_PHOTO
         shown[:, :encoded] &= suits | self._needs_no_photo
+        others = others.reshape(count, len(others) // count, scores.shape[1])
+        # Any finding tells an X-ray from a daisy. It is tested only by look-alikes of its field.
+        has_its_field = 2 * (others >= _THING_SHOWN).sum(axis=1) > others.shape[1]
+        shown &= ~self._is_finding | has_its_field
         return WordEvidence(
             own=own,
             rest=rest,
-            others=others.reshape(count, len(others) // count, scores.shape[1]),
+            others=others,
             correlations=np.append(self._probes.correlations(channel), 0),
             handicaps=handicaps,
             shown=shown,
@@ -123,5 +129,6 @@ class EvidenceReader:
         looks = for_each_list(self._scorer.of_pixels, places)
         for row, channel in enumerate(channels):
             count, its_photos = len(channel.patches), photos(places[row])
-            scores = np.hstack([self._things(contents[row], its_photos, count), looks[row]])
+            seen = unit_vectors(its_photos) if channel.are_whole_photos else contents[row]
+            scores = np.hstack([self._things(seen, its_photos, count), looks[row]])
             yield self._arranged(channel, quiet[row], scores, marks[row], its_photos[:count])

@@ -40,6 +40,8 @@ class Evidence(NamedTuple):
     interval: tuple[float, float] | None  # at 95%
     highest: list[ScoredPhoto]
     lowest: list[ScoredPhoto]
+    # How often its word scores higher where it fires than in a look-alike where it does not.
+    look_alikes: float | None = None
 
 
 class Gallery:

@@ -33,14 +33,14 @@ from .assessment import assess, check_exact
 from .data import FitData, check_enough_images
 from .evidence import Mapper, gather_gallery
 from .intervals import weight_intervals
-from .named import ConceptFit, file_content
+from .named import ConceptFit, file_content, reliable_concepts
 from .naming import after_cues, numbered
 from .presence import WordPresence
 from .summaries import held_out_reliability, sample_scores, summarize_outputs
 from .targets import FitMoments, Targets
 
 # Part of a fit's key: raise it when the same data and options would give another fit.
-FIT_VERSION = 6
+FIT_VERSION = 7
 _LEADING = 5  # concepts of each class, on a sweep's page
 _ENOUGH_TEST_IMAGES = 50
 
@@ -137,7 +137,6 @@ def fit_data(
     reliability = held_out_reliability(data, targets, solution, solve)
     sample = sample_scores(data, solution)
     importance = np.asarray(per_class(cbm.global_importance(), cbm.outputs))
-    summary = summarize_outputs(data, targets, sample, importance, reliability.passed, present)
 
     # R² on a handful of test images would be noise.
     enough = min(_ENOUGH_TEST_IMAGES, len(data.rows.held_out))
@@ -147,6 +146,8 @@ def fit_data(
     else:
         trial = solution.trial_weight, solution.trial_bias
         r2 = concept_r2(*trial, moments.held_out_photos)
+    reliable = reliable_concepts(reliability, _finite(r2))
+    summary = summarize_outputs(data, targets, sample, importance, reliable, present)
     settings = {
         **data.provenance,
         **dataclasses.asdict(options),
@@ -174,7 +175,9 @@ def fit_data(
         data.outputs,
         _finite(r2),
         settings,
-        reliability={name: v.tolist() for name, v in reliability._asdict().items()},
+        reliability={
+            name: v.tolist() for name, v in reliability._asdict().items() if v is not None
+        },
         stored_intervals=weight_intervals(data, targets, cbm, options),
         gallery=gather_gallery(data, cbm, sample, weight, pictures.mapper, pictures.view_path),
     )

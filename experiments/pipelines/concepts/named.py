@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,7 +37,17 @@ from .terms import POOR_R2, Decomposition, Term
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+
+
+def reliable_concepts(reliability: Reliability, r2: Sequence[float | None]) -> np.ndarray:
+    """Marks the concepts that pass their tests.
+
+    One that was tested as a word must also predict that word better than its mean does.
+    """
+    if reliability.look_alikes is None:
+        return reliability.passed
+    return reliability.passed & np.array([value is not None and value > 0 for value in r2])
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -124,7 +134,8 @@ class ConceptFit(Displayed):
         """Marks the concepts whose scores track their names. Only these are offered as reasons."""
         if not self.reliability:
             return ~self.poor
-        return Reliability(**{name: np.array(v) for name, v in self.reliability.items()}).passed
+        measured = Reliability(**{name: np.array(v) for name, v in self.reliability.items()})
+        return reliable_concepts(measured, self.r2)
 
     @functools.cached_property
     def summary(self) -> Summary:
@@ -196,6 +207,7 @@ class ConceptFit(Displayed):
         return Evidence(
             concept,
             reliable=bool(self.reliable[m]),
+            look_alikes=measured["look_alikes"][m] if "look_alikes" in measured else None,
             reliability=measured["value"][m] if measured else None,
             interval=(measured["low"][m], measured["high"][m]) if measured else None,
             highest=gallery.extreme(m, "highest"),

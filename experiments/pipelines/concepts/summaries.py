@@ -12,18 +12,21 @@ from coe_jax.bottleneck import (
     Solution,
     Summary,
     class_affinity,
+    look_alike_scores,
     model_affinity,
     rank_reliability,
     summarize,
 )
 
-from .data import FitData
+from .data import FitData, Split
 from .presence import WordPresence, WordSimilarity
 from .targets import FitMoments, Targets
 
 _MAX_IMAGES = 20_000
 _MAX_VALUES = 50_000_000
 _ENOUGH_HELD_OUT, _MOST_HELD_OUT = 150, 4096
+_MOST_COMPARED = 1000  # held-out photos among which look-alikes are sought
+_PEAK = 0.1  # the share of a photo's cells in which a concept fires most
 _FAINT = 0.15  # a concept with less than this share of the class's best affinity is left out
 
 
@@ -49,6 +52,29 @@ def sample_scores(data: FitData, solution: Solution) -> ScoredSample:
     )
 
 
+class _HeldOut(NamedTuple):
+    """Concepts' scores and targets on images that a fit has not seen, as (images, concepts)."""
+
+    scores: np.ndarray
+    targets: np.ndarray
+    peaks: np.ndarray  # the scores where each concept fires most; without cells, the photo's
+    at_peaks: np.ndarray  # the targets there
+    features: np.ndarray
+
+
+def _held_out(split: Split, targets: Targets, trial: Solution, rows: np.ndarray) -> _HeldOut:
+    """Scores some images by the fit that has not seen them."""
+    weight, bias = np.asarray(trial.trial_weight), np.asarray(trial.trial_bias)
+    features, by_region = split.features(rows), targets.raw(split, rows)
+    scores, wanted = features @ weight.T + bias, by_region.mean(axis=1)
+    if split.cells is None:
+        return _HeldOut(scores, wanted, scores, wanted, features)
+    maps = split.cells(rows) @ weight.T + bias
+    strongest = np.argsort(-maps, axis=1)[:, : max(round(_PEAK * maps.shape[1]), 1)]
+    peaks, at_peaks = (np.take_along_axis(v, strongest, 1).mean(axis=1) for v in (maps, by_region))
+    return _HeldOut(scores, wanted, peaks, at_peaks, features)
+
+
 def held_out_reliability(
     data: FitData, targets: Targets, solution: Solution, solve: Callable[[FitMoments], Solution]
 ) -> Reliability:
@@ -57,19 +83,22 @@ def held_out_reliability(
     If the held-out fifth has too few images, further fifths are held out in turn, each with a fit
     of its own from `solve`.
     """
-    scores: list[np.ndarray] = []
-    wanted: list[np.ndarray] = []
+    parts: list[_HeldOut] = []
     for fifth in range(5):
         rows = np.flatnonzero(data.rows.fifths == fifth)
-        scored = sum(len(part) for part in scores)
+        scored = sum(len(part.scores) for part in parts)
         if scored >= _ENOUGH_HELD_OUT or not 2 <= len(rows) <= len(data.train) - 2:
             continue
         trial = solution if fifth == 0 else solve(targets.moments_without(fifth))
         rows = np.array(spread(rows.tolist(), _MOST_HELD_OUT))
-        weight, bias = np.asarray(trial.trial_weight), np.asarray(trial.trial_bias)
-        scores.append(data.train.features(rows) @ weight.T + bias)
-        wanted += [targets.raw(data.train, chunk).mean(axis=1) for chunk in data.chunks(rows)[0]]
-    return rank_reliability(np.concatenate(scores), np.concatenate(wanted))
+        parts += [_held_out(data.train, targets, trial, chunk) for chunk in data.chunks(rows)[0]]
+    held = _HeldOut(*map(np.concatenate, zip(*parts, strict=True)))
+    reliability = rank_reliability(held.scores, held.targets)
+    if data.texts is None or not data.train.keys:  # no word of an encoder's, on photos
+        return reliability
+    rows = np.array(spread(range(len(held.scores)), _MOST_COMPARED))
+    compared = (values[rows] for values in (held.peaks, held.at_peaks, held.features))
+    return reliability._replace(look_alikes=look_alike_scores(*compared))
 
 
 def _standing_out(data: FitData, targets: Targets, sample: ScoredSample) -> np.ndarray:
