@@ -22,6 +22,7 @@ _CONTEXT_PENALTY = 8
 # and what a measured word's loses at its very end.
 _LOOK_PENALTY = 2
 _THING_SHOWN = 3  # the score from which a patch shows an encoded word
+_BEHIND = 1  # the most by which it may trail the patch's best word
 _IN_PHOTO = 1.5  # and what that needs in the whole photo: a scrap of one thing passes for another
 
 
@@ -96,6 +97,9 @@ class EvidenceReader:
         shown = (own >= np.where(is_thing, _THING_SHOWN, SHOWN)) & self.is_allowed
         suits = self._scorer.of_any_regions(photos, photos) >= _IN_PHOTO
         shown[:, :encoded] &= suits | self._needs_no_photo
+        # Every word for a bird scores well on every bird, so one must come near the patch's best.
+        best = np.where(is_thing & self.is_allowed, own, -np.inf).max(axis=1, keepdims=True)
+        shown &= ~is_thing | (own >= best - _BEHIND)
         others = others.reshape(count, len(others) // count, scores.shape[1])
         # Any finding tells an X-ray from a daisy. It is tested only by look-alikes of its field.
         has_its_field = 2 * (others >= _THING_SHOWN).sum(axis=1) > others.shape[1]

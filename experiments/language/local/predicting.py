@@ -39,19 +39,15 @@ class WordEvidence(NamedTuple):
             merits += _OVER_OTHERS * (self.own - self.others.mean(axis=1))
         return merits
 
-    def wins(self, patch: int, word: int) -> float:
-        """Returns the share of a patch's look-alikes in which a word scores lower than in it.
+    def score(self, patches: np.ndarray, words: np.ndarray | int) -> float:
+        """Returns the share of look-alikes in which each patch's word scores lower than in it.
 
-        The rest of its photo counts as much as all other photos. With no look-alike, it is 0.
+        Of the shares for the rests of their photos and for other photos, it takes the lower.
+        With no look-alike, it is 0.
         """
-        own, rest, others = (
-            self.own[patch, word],
-            self.rest[patch, word],
-            self.others[patch, :, word],
-        )
-        shares = [] if np.isnan(rest) else [float(own > rest)]
-        shares += [float(np.mean(own > others))] if len(others) else []
-        return float(np.mean(shares or 0))
+        own, rest = self.own[patches, words], self.rest[patches, words]
+        tests = (own > rest)[~np.isnan(rest)], own[:, None] > self.others[patches, :, words]
+        return min((float(wins.mean()) for wins in tests if wins.size), default=0)
 
 
 class Wording(NamedTuple):
@@ -77,12 +73,10 @@ def wording(evidence: WordEvidence, merits: np.ndarray, rows: np.ndarray) -> Wor
     words = [int(word) for word in np.argsort(-ranked)[:ATOMS_PER_PATCH] if ranked[word] > -np.inf]
     if len(rows) < FEWEST_TESTED or not words:
         return Wording(words, 0)
-    wins = []
-    for patch in rows:
-        by_others = _ranked(evidence, merits, rows[rows != patch])
-        word = int(by_others.argmax())
-        wins.append(evidence.wins(patch, word) if by_others[word] > -np.inf else 0)
-    return Wording(words, float(np.mean(wins)))
+    by_others = np.array([_ranked(evidence, merits, rows[rows != patch]) for patch in rows])
+    has_word = by_others.max(axis=1) > -np.inf  # a patch without one counts as a miss
+    score = evidence.score(rows[has_word], by_others.argmax(axis=1)[has_word])
+    return Wording(words, score * float(has_word.mean()))
 
 
 def suggested_words(evidence: WordEvidence) -> Iterator[tuple[int, np.ndarray, float]]:
@@ -93,6 +87,6 @@ def suggested_words(evidence: WordEvidence) -> Iterator[tuple[int, np.ndarray, f
     for word in np.argsort(-evidence.correlations)[:_SUGGESTED].tolist():
         rows = np.flatnonzero(evidence.shown[:, word])
         if evidence.correlations[word] > 0 and len(rows) >= FEWEST_TESTED:
-            score = float(np.mean([evidence.wins(patch, word) for patch in rows]))
+            score = evidence.score(rows, word)
             if score >= PASSING_SCORE:
                 yield word, rows, score
