@@ -39,11 +39,7 @@ SETS = {
     ],
 }
 
-DATA = flags.DEFINE_string("data", None, "The data sets' folder.")
-NAMES = flags.DEFINE_list("sets", list(SETS), "Which to run.")
-IMAGES = flags.DEFINE_string("images", None, "Class folders of photos, in place of those sets.")
-WORKDIR = flags.DEFINE_string("workdir", None, "For the cache.", required=True)
-CHANNELS = flags.DEFINE_integer("channels", 20, "For each number of kinds.")
+FLAGS = flags.FLAGS
 
 MOST_KINDS = 5
 _SIDE = 32
@@ -65,7 +61,7 @@ def recogniser(paths, fires):
 def measure(name, kinds):
     random = np.random.default_rng(0)
     paths = [photo.path for kind in kinds for photo in list_photos(kind)[:PATCHES_PER_CHANNEL]]
-    counts = np.repeat(np.arange(1, MOST_KINDS + 1), CHANNELS.value)
+    counts = np.repeat(np.arange(1, MOST_KINDS + 1), FLAGS.channels)
     chosen = [random.choice(len(kinds), count, replace=False) for count in counts]
     fires = np.zeros((len(paths), len(chosen)))
     for channel, own in enumerate(chosen):
@@ -75,23 +71,28 @@ def measure(name, kinds):
             rows = kind * PATCHES_PER_CHANNEL + random.permutation(PATCHES_PER_CHANNEL)[rows]
             fires[rows, channel] = 1 + random.random(len(rows))
 
-    run = Run(WORKDIR.value, recogniser(paths, fires), preprocess=PREPROCESS)
+    run = Run(FLAGS.workdir, recogniser(paths, fires), preprocess=PREPROCESS)
     channels = run.atlas(paths, layers=["found"], ranking="activation").describe()
     entropies = np.array([channel.cpe for channel in channels])
     means = [f"{entropies[counts == count].mean():.2f}" for count in range(1, MOST_KINDS + 1)]
     correlation = stats.spearmanr(counts, entropies).statistic
     print(f"| {name} | {' | '.join(means)} | {correlation:.2f} |")
-    pure = zip(channels, chosen[: CHANNELS.value], strict=False)
+    pure = zip(channels, chosen[: FLAGS.channels], strict=False)
     print({kinds[kind].name: channel.name for channel, (kind,) in pure}, flush=True)
 
 
 def main(_):
-    if IMAGES.value:
-        measure(IMAGES.value, sorted(filter(Path.is_dir, Path(IMAGES.value).iterdir())))
+    if FLAGS.images:
+        measure(FLAGS.images, sorted(filter(Path.is_dir, Path(FLAGS.images).iterdir())))
         return
-    for name in NAMES.value:
-        measure(name, [kind for one in SETS[name] for kind in sorted(Path(DATA.value).glob(one))])
+    for name in FLAGS.sets:
+        measure(name, [kind for one in SETS[name] for kind in sorted(Path(FLAGS.data).glob(one))])
 
 
 if __name__ == "__main__":
+    flags.DEFINE_string("data", None, "The data sets' folder.")
+    flags.DEFINE_list("sets", list(SETS), "Which to run.")
+    flags.DEFINE_string("images", None, "Class folders of photos, in place of those sets.")
+    flags.DEFINE_string("workdir", None, "For the cache.", required=True)
+    flags.DEFINE_integer("channels", 20, "For each number of kinds.")
     app.run(main)

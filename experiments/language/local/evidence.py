@@ -11,7 +11,7 @@ from coe_jax.chain import SHOWN
 from ..backend import Context
 from ..patches import MASK_THRESHOLD, ChannelPatches, Patch
 from ..vectors import unit_vectors
-from ..vocabulary.words import SPECIALIST_TOPICS, plain_names
+from ..vocabulary.words import SPECIALIST_TOPICS, plain_name, plain_names
 from .look_alikes import ProbePhotos, QuietPlaces
 from .mark_finder import MARK_SCORE, ChannelMark
 from .predicting import WordEvidence
@@ -22,7 +22,7 @@ _CONTEXT_PENALTY = 8
 # and what a measured word's loses at its very end.
 _LOOK_PENALTY = 2
 _THING_SHOWN = 3  # the score from which a patch shows an encoded word
-_BEHIND = 1  # the most by which it may trail the patch's best word
+_BEHIND = 1.5  # the most by which it may trail the patch's best word
 _IN_PHOTO = 1.5  # and what that needs in the whole photo: a scrap of one thing passes for another
 
 
@@ -38,6 +38,13 @@ def _places(channel: ChannelPatches, quiet: QuietPlaces) -> list[Patch]:
     patches = [shown.patch for shown in channel.patches]
     rests = [rest or patch for rest, patch in zip(quiet.rests, patches, strict=True)]
     return [*patches, *rests, *itertools.chain(*quiet.others)]
+
+
+def _best_of_group(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Replaces each word's score by the best in its group. Groups are numbered from 0."""
+    order = np.argsort(groups)
+    starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
+    return np.maximum.reduceat(scores[:, order], starts, axis=1)[:, groups]
 
 
 class EvidenceReader:
@@ -66,6 +73,20 @@ class EvidenceReader:
         """Marks the encoded words that may be true of a patch and not suit its whole photo."""
         scenery = {word for word, name in plain_names().items() if name.is_scenery}
         return np.array([e.text in scenery or e.kind == "own" for e in self._scorer.encoded])
+
+    @functools.cached_property
+    def _plain_groups(self) -> np.ndarray:
+        """Numbers the encoded words by their plain names."""
+        names = [plain_name(entry.text) for entry in self._scorer.encoded]
+        return np.unique(names, return_inverse=True)[1]
+
+    def _holds_its_own(self, scores: np.ndarray) -> np.ndarray:
+        """Marks the encoded words that come near the best word that may be used, in each patch.
+
+        Every word for a bird scores well on every bird. Words with one plain name count together.
+        """
+        best = scores[:, self.is_allowed[: scores.shape[1]]].max(axis=1, keepdims=True)
+        return _best_of_group(scores, self._plain_groups) >= best - _BEHIND
 
     def _things(self, contents: np.ndarray, photos: np.ndarray, patches: int) -> np.ndarray:
         """Scores the encoded words in a channel's `_places`, each in the unit of its patch."""
@@ -97,9 +118,7 @@ class EvidenceReader:
         shown = (own >= np.where(is_thing, _THING_SHOWN, SHOWN)) & self.is_allowed
         suits = self._scorer.of_any_regions(photos, photos) >= _IN_PHOTO
         shown[:, :encoded] &= suits | self._needs_no_photo
-        # Every word for a bird scores well on every bird, so one must come near the patch's best.
-        best = np.where(is_thing & self.is_allowed, own, -np.inf).max(axis=1, keepdims=True)
-        shown &= ~is_thing | (own >= best - _BEHIND)
+        shown[:, :encoded] &= self._holds_its_own(own[:, :encoded]) | ~is_thing[:encoded]
         others = others.reshape(count, len(others) // count, scores.shape[1])
         # Any finding tells an X-ray from a daisy. It is tested only by look-alikes of its field.
         has_its_field = 2 * (others >= _THING_SHOWN).sum(axis=1) > others.shape[1]
