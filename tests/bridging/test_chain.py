@@ -81,9 +81,9 @@ def test_channels_are_described_on_demand_and_once(run, photos, monkeypatch):
     assert len(described) == len(chain.nodes)
     channels = atlas.describe()
     run.atlas(photos).describe()
-    assert len(channels) == 14 and len(described) == sum(bool(c.meanings) for c in channels)
+    assert len(channels) == 14 and len(described) == sum(bool(c.patch_atoms) for c in channels)
     stored = json.loads((run.workdir / "atlas.json").read_text())["summary"]["layers"][1]
-    assert stored["cpe"] == pytest.approx(np.mean([c.cpe for c in channels[6:] if c.meanings]))
+    assert stored["cpe"] == pytest.approx(np.mean([c.cpe for c in channels[6:] if c.patch_atoms]))
 
 
 def test_an_atlas_after_removing_photos_is_that_of_a_fresh_folder(run, photos, tmp_path, encoder):

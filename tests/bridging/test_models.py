@@ -198,7 +198,8 @@ def test_open_clip_fits_and_describes_with_its_own_preprocessing(tiny_clip, run,
     other = coe.Run(run.workdir, toys.classifier, encoder=spec, class_names=toys.CLASSES)
     assert other.fit(photos, toys.CONCEPTS).metrics["exactness"]["exact"]
     other.atlas()
-    assert len(other.explain(photos / "red" / "000.png").chain.nodes[0].entry.patch_atoms[0]) == 3
+    entry = other.explain(photos / "red" / "000.png").chain.nodes[0].entry
+    assert sum(map(len, entry.kinds)) == len(entry.patch_atoms) > 0
 
 
 @pytest.mark.parametrize("tiny_clip", ["vit", "resnet"], indirect=True)

@@ -85,8 +85,13 @@ def test_a_channel_has_one_name_and_offers_every_meaning(run, photos):
 
 def test_an_encoder_that_cannot_pool_describes_by_crops(run, photos, monkeypatch):
     monkeypatch.setattr(model_of(run).encoder.loaded, "pooling", None)
-    channels = run.atlas(photos, layers=["layer2"]).describe()
-    assert all(len(atoms) == 3 for channel in channels for atoms in channel.patch_atoms)
+    atlas = run.atlas(photos, layers=["layer2"])
+    channels = [channel for channel in atlas.describe() if channel.patch_atoms]
+    for channel in channels:
+        assert sorted(sum(channel.kinds, [])) == [
+            *range(len(atlas.patches("layer2", channel.channel)))
+        ]
+    assert any(channel.name for channel in channels)
     assert run.explain(photos / "red" / "000.png").chain.nodes
     assert not list(run.workdir.glob("cache/v1/regions-*"))
 

@@ -272,7 +272,14 @@ def test_the_address_holds_the_atlas_view(reader):
     assert state() == found
     reader.browser.back()
     reader.until(lambda: state() == everything)
-    for view, count in (("#search=layer2+5", 1), ("#search=tails", 7), ("#layer=layer1", 6)):
+    for view, count in (
+        ("#search=layer2+5", 1),
+        ("#search=tails", 7),
+        ("#layer=layer1", 6),
+        ("#search=layer+2", 8),
+        ("#search=%22tails%22", 7),
+        ("#search=layer+11", 0),
+    ):
         reader.open("atlas.html", view)
         reader.until(lambda count=count: state()[1] == count)
     reader.open(class_page(TRAP))

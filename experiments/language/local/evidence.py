@@ -14,6 +14,7 @@ from ..vectors import unit_vectors
 from ..vocabulary.words import SPECIALIST_TOPICS, plain_name, plain_names
 from .look_alikes import ProbePhotos, QuietPlaces
 from .mark_finder import MARK_SCORE, ChannelMark
+from .pixels import RANGES
 from .predicting import WordEvidence
 from .scoring import WordScorer
 
@@ -22,6 +23,8 @@ _CONTEXT_PENALTY = 8
 # and what a measured word's loses at its very end.
 _LOOK_PENALTY = 2
 _THING_SHOWN = 3  # the score from which a patch shows an encoded word
+# Where the encoder may not know the photos, it needs more than the best word gets by chance.
+_BEYOND_CHANCE = 4.5
 _BEHIND = 1.5  # the most by which it may trail the patch's best word
 _IN_PHOTO = 1.5  # and what that needs in the whole photo: a scrap of one thing passes for another
 
@@ -88,6 +91,13 @@ class EvidenceReader:
         best = scores[:, self.is_allowed[: scores.shape[1]]].max(axis=1, keepdims=True)
         return _best_of_group(scores, self._plain_groups) >= best - _BEHIND
 
+    def _prefer_single_colours(self, shown: np.ndarray) -> None:
+        """Unmarks each range of colours that no more patches show than one of its colours."""
+        columns, counts = self._scorer.columns, shown.sum(axis=0)
+        for name, colours in RANGES.items():
+            if max(counts[columns[colour]] for colour in colours) >= counts[columns[name]]:
+                shown[:, columns[name]] = False
+
     def _things(self, contents: np.ndarray, photos: np.ndarray, patches: int) -> np.ndarray:
         """Scores the encoded words in a channel's `_places`, each in the unit of its patch."""
         others = np.arange(patches).repeat(len(contents) // patches - 2)
@@ -115,7 +125,8 @@ class EvidenceReader:
         outside = np.array([np.mean(p.map <= MASK_THRESHOLD * 255) for p in channel.patches])
         handicaps = _CONTEXT_PENALTY * (1 - channel.layer.depth) * np.outer(outside, is_thing)
         handicaps[:, encoded:-1] += _LOOK_PENALTY * channel.layer.depth
-        shown = (own >= np.where(is_thing, _THING_SHOWN, SHOWN)) & self.is_allowed
+        least = _THING_SHOWN if self._context.competence.reason is None else _BEYOND_CHANCE
+        shown = (own >= np.where(is_thing, least, SHOWN)) & self.is_allowed
         suits = self._scorer.of_any_regions(photos, photos) >= _IN_PHOTO
         shown[:, :encoded] &= suits | self._needs_no_photo
         shown[:, :encoded] &= self._holds_its_own(own[:, :encoded]) | ~is_thing[:encoded]
@@ -123,6 +134,7 @@ class EvidenceReader:
         # Any finding tells an X-ray from a daisy. It is tested only by look-alikes of its field.
         has_its_field = 2 * (others >= _THING_SHOWN).sum(axis=1) > others.shape[1]
         shown &= ~self._is_finding | has_its_field
+        self._prefer_single_colours(shown)
         return WordEvidence(
             own=own,
             rest=rest,
