@@ -1,7 +1,7 @@
 """Holds the definitions that pages show for technical terms, where those are used."""
 
 TERMS = {
-    "atom": "one of the three words that each patch gets; patches of a kind get the same",
+    "atom": "one of up to three words that are given to a patch",
     "channel": "one of the many small detectors inside the model",
     "circuit": "the channels that did most for this one answer",
     "concept": "a word whose score the model's last layer was rewritten to use",

@@ -88,9 +88,8 @@ def test_an_encoder_that_cannot_pool_describes_by_crops(run, photos, monkeypatch
     atlas = run.atlas(photos, layers=["layer2"])
     channels = [channel for channel in atlas.describe() if channel.patch_atoms]
     for channel in channels:
-        assert sorted(sum(channel.kinds, [])) == [
-            *range(len(atlas.patches("layer2", channel.channel)))
-        ]
+        grouped = sorted(patch for kind in channel.kinds for patch in kind)
+        assert grouped == [*range(len(atlas.patches("layer2", channel.channel)))]
     assert any(channel.name for channel in channels)
     assert run.explain(photos / "red" / "000.png").chain.nodes
     assert not list(run.workdir.glob("cache/v1/regions-*"))
