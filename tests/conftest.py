@@ -100,3 +100,16 @@ def server(monkeypatch):
     with Server() as running:
         monkeypatch.setenv("OPENAI_BASE_URL", running.url)  # which entitles it to that key
         yield running
+
+
+@pytest.fixture
+def no_bgr_check(monkeypatch):
+    """The toy classes are colours, so any other order of them also looks like a model of BGR."""
+    from coe_experiments.pipelines.intake import guesses
+
+    best_of = guesses.FirstSample._best_of
+
+    def without_exchange(self, reading, options):
+        return best_of(self, reading, [one for one in options if one != guesses._EXCHANGED])
+
+    monkeypatch.setattr(guesses.FirstSample, "_best_of", without_exchange)

@@ -12,6 +12,9 @@ from coe_experiments.cli import COMMANDS
 
 from tests.conftest import ROOT
 
+# Each has its upgrade step in the changelog.
+REMOVED = {"coe_jax.bootstrap": ("preset", "solver", "steps", "concepts_per_class")}
+
 
 @pytest.fixture(params=["v2", "v3"])
 def manual(request):
@@ -31,7 +34,7 @@ def test_every_name_takes_the_arguments_that_were_shown(manual):
             key: own for key, own in inspect.signature(found).parameters.items() if key != "self"
         }
         assert list(new)[: len(positional)] == positional, name
-        assert {own for own, _ in old} - {"*"} <= set(new), name
+        assert {own for own, _ in old} - {"*", *REMOVED.get(name, ())} <= set(new), name
         required = {
             key for key, own in new.items() if own.default is own.empty and "*" not in str(own)
         }

@@ -173,6 +173,7 @@ def explanation_output(released):
     return (found.features[0] @ found.head_weight.T + found.head_bias).argmax()
 
 
+@pytest.mark.usefixtures("no_bgr_check")
 def test_classes_that_an_atlas_renamed_get_their_names_back(released):
     explanation = coe.Run(released / "renamed").explain(released / "photos/green/000.png")
     assert explanation.prediction == explanation.label == "green"

@@ -86,7 +86,7 @@ class _ZeroedPass:
         self._before_link: dict[int, tuple[Tensor, Tensor]] = {}
         self.zeros: dict[_Cut, Tensor] = {}
         self.products: dict[_Cut, list[tuple[list, Tensor]]] = {}  # their arguments and results
-        self.skipped_relu = False
+        self.met_relu = False
 
     def _product(self, cut: _Cut, function: Callable, args: list, kwargs: dict[str, Any]) -> Tensor:
         """Computes a product with differentiable zeros in place of the operand at the cut."""
@@ -114,9 +114,10 @@ class _ZeroedPass:
         with recording():
             if cut is not None and not args[cut.position].requires_grad:
                 return self._product(cut, function, list(args), kwargs)
-            if name == "relu" and self._skip_relu and args[0].requires_grad:
-                self.skipped_relu = True
-                return args[0]
+            if name == "relu" and args[0].requires_grad:
+                self.met_relu = True  # which may pass all of the sample, and cut another photo
+                if self._skip_relu:
+                    return args[0]
             result = function(*args, **kwargs)
         if name in LINKS:
             self._before_link[result.data_ptr()] = result, args[0]
@@ -201,7 +202,7 @@ def find_affine_head(module: nn.Module, forward: Forward, sample: Tensor) -> Las
         zeroed = _ZeroedPass(chosen, rectified)
         logits = zeroed.logits(forward, sample)
         cut_off = logits.requires_grad and torch.allclose(logits[0], logits[1], atol=1e-6)
-        if not cut_off or rectified != zeroed.skipped_relu:
+        if not cut_off or rectified != zeroed.met_relu:
             continue
         blocks = [_block(cut, zeroed, logits[0], names) for cut in zeroed.zeros]
         head = AffineHead(blocks, logits[0].detach().cpu(), rectified)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from coe_jax.arrays import ArrayLike, is_traced
+from coe_jax.arrays import ArrayLike
 from coe_jax.chunks import map_rows
 
 # A near-copy is this close to its original, as a share of the distance between unrelated images
@@ -74,22 +74,25 @@ def find_originals(features: Float[np.ndarray, "images features"]) -> Int[np.nda
     return originals
 
 
-def fifths(count: int, seed: ArrayLike = 0) -> Int[np.ndarray, " images"]:
-    """Deals rows into five parts, evenly whether classes come sorted or take turns.
-
-    Seed 0 deals by the golden ratio. Any other deals each five rows from a start of its own. A
-    traced seed gives a traced result.
-    """
-    rows, golden_ratio = np.arange(count, dtype=np.uint32), (1 + 5**0.5) / 2
-    library: Any = jnp if is_traced(seed) else np
-    mixed = rows // 5 + library.asarray(seed).astype(np.uint32).reshape(1) * np.uint32(0x9E3779B1)
+def _dealt(rows: Any, seed: Any) -> Any:
+    """Deals each five row numbers from a start that the seed picks. Both arguments are uint32."""
+    mixed = rows // 5 + seed.reshape(1) * np.uint32(0x9E3779B1)
     for factor in np.array([0x85EBCA6B, 0xC2B2AE35], np.uint32):
         mixed = (mixed ^ (mixed >> 15)) * factor
-    dealt = (rows + (mixed >> 16)) % 5
-    return library.where(seed == 0, rows * golden_ratio % 1 * 5, dealt).astype(np.int32)
+    return (rows + (mixed >> 16)) % 5
 
 
-def held_out_rows(count: int, seed: ArrayLike = 0) -> Bool[np.ndarray, " images"]:
+def fifths(count: int, seed: int = 0) -> Int[np.ndarray, " images"]:
+    """Deals rows into five parts, evenly whether classes come sorted or take turns.
+
+    Seed 0 deals by the golden ratio.
+    """
+    rows, golden_ratio = np.arange(count, dtype=np.uint32), (1 + 5**0.5) / 2
+    parts = _dealt(rows, np.array(seed).astype(np.uint32)) if seed else rows * golden_ratio % 1 * 5
+    return parts.astype(np.int32)
+
+
+def held_out_rows(count: int, seed: int = 0) -> Bool[np.ndarray, " images"]:
     """Marks the rows in the first of the `fifths`, without regard to copies."""
     return fifths(count, seed) == 0
 
@@ -143,6 +146,12 @@ def held_out_while_tracing(
     features: Float[Array, "images features"], seed: ArrayLike = 0
 ) -> Bool[Array, " images"]:
     """Marks about a fifth of the images inside a JAX program, keeping identical rows together."""
-    plain = jnp.asarray(held_out_rows(len(features), seed))
-    together = plain[first_identical(features)]
+    of_seed_zero, seed = jnp.asarray(held_out_rows(len(features))), jnp.asarray(seed)
+
+    def is_held_out(rows: Array) -> Array:
+        dealt = _dealt(rows.astype(jnp.uint32), seed.astype(jnp.uint32))
+        return jnp.where(seed == 0, of_seed_zero[rows], dealt == 0)
+
+    plain = is_held_out(jnp.arange(len(features), dtype=jnp.int32))
+    together = is_held_out(first_identical(features))
     return jnp.where((together.sum() >= 2) & ((~together).sum() >= 2), together, plain)

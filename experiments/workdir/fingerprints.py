@@ -75,7 +75,7 @@ class _Sighting(NamedTuple):
     sketches: list[list[float]]  # of its inputs, its features and its head
 
 
-class _Evidence:
+class _Behaviour:
     """A classifier's weights, and its inputs and features for the test patterns.
 
     The code around the weights, and the preprocessing, show only in the latter.
@@ -146,7 +146,7 @@ def _has_results_of(cache: Cache, fingerprint: str) -> bool:
     return is_remembered or not cache.arrays("head", fingerprint).missing(["head"])
 
 
-def _keys_in(cache: Cache, evidence: _Evidence) -> _Keys:
+def _keys_in(cache: Cache, evidence: _Behaviour) -> _Keys:
     """Returns the keys by which a work folder knows a model, and records them if it is new."""
     records = cache.records("sightings", evidence.exact)
     sightings = [_Sighting(*stored) for stored in records.values()]
@@ -168,7 +168,7 @@ def classifier_facts(
 
     A model that the `cache` has seen keeps the keys that it had there.
     """
-    evidence = _Evidence(model, choice)
+    evidence = _Behaviour(model, choice)
     return ClassifierFacts(
         *(evidence.keys() if cache is None else _keys_in(cache, evidence)),
         aliases=model.aliases,

@@ -12,7 +12,7 @@ from coe_experiments.inputs.classes import Classes
 from coe_experiments.inputs.lists import read_classes, read_concepts
 from coe_experiments.language.endpoint.client import Client
 from coe_experiments.language.local.pixels import MEASURED
-from coe_experiments.language.vocabulary.words import entries
+from coe_experiments.language.vocabulary.words import SPECIALIST_TOPICS, entries
 from coe_experiments.pipelines.concepts.generated_bank import proposed_concepts, rated_bank
 from coe_experiments.workdir.cache import Cache
 
@@ -164,12 +164,15 @@ def test_formulas_stay_text_in_spreadsheets_and_read_back(tmp_path):
     assert read_concepts(path) == names
 
 
-def test_an_encoder_at_chance_asserts_no_built_in_word(run, photos):
+def test_an_encoder_at_chance_names_no_concept_node_or_finding(run, photos):
     assert all(name.startswith("pattern ") for name in run.fit(photos).concept_names)
     channels = run.atlas(photos, layers=["layer2"]).describe()
     said = {meaning.atom for channel in channels for meaning in channel.meanings}
     chain = run.explain(photos / "red" / "000.png").chain
-    assert said and said | set(filter(None, chain.here)) <= set(MEASURED)
+    assert set(filter(None, chain.here)) <= set(MEASURED)
+    # A channel's name is tested by itself, but is never a specialist's finding.
+    findings = {e.text for e in entries() if e.topic in SPECIALIST_TOPICS and e.kind != "scene"}
+    assert said & set(MEASURED) and not said & findings
 
 
 def test_fit_needs_no_concepts(tmp_path, photos, encoder):

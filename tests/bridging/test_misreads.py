@@ -86,6 +86,7 @@ def test_what_is_assumed_is_stored_and_shown(open_run, photos):
             assert text in path.read_text("utf-8"), (path, text)
 
 
+@pytest.mark.usefixtures("no_bgr_check")
 def test_a_cached_model_keeps_its_assumptions(run, photos, tmp_path, encoder, monkeypatch):
     from coe_experiments.workdir.models import LazyClassifier
 

@@ -171,6 +171,7 @@ def test_what_belongs_to_some_photos_moves_with_them_and_does_not_outlive_them(
     assert "Not used, as it was for other photos: test_images=unseen." in receipt(named)
 
 
+@pytest.mark.usefixtures("no_bgr_check")
 def test_a_copied_project_never_falls_back_on_the_original(run, encoder, tmp_path):
     first = tmp_path / "first"
     photos = toys.write_photos(first / "data" / "photos")
@@ -236,6 +237,7 @@ def test_an_earlier_banks_tables_are_marked_or_moved(named, photos):
     assert "word0" in (validity.parent / "earlier" / validity.name).read_text()
 
 
+@pytest.mark.usefixtures("no_bgr_check")
 def test_an_atlas_follows_the_labels(named, photos):
     named.atlas(photos)
     swapped = coe.Run(named.workdir, class_names=toys.CLASSES[::-1])

@@ -214,8 +214,10 @@ def test_checkpoints_and_banks_are_compared(tmp_path, photos, encoder):
         net.fc.weight.data *= scale
         torch.save(net.state_dict(), tmp_path / f"{name}.pt")
         (tmp_path / f"{name}.txt").write_text("\n".join(toys.CONCEPTS[::scale]))
+    (tmp_path / "classes.txt").write_text("\n".join(toys.CLASSES))
     coe(
         "fit",
+        class_names=tmp_path / "classes.txt",
         model="python:tests.toys:classifier",
         checkpoint=f"{tmp_path}/old.pt,{tmp_path}/new.pt",
         concepts=f"{tmp_path}/old.txt,{tmp_path}/new.txt",

@@ -87,6 +87,7 @@ def test_every_command_stops_at_a_users_files_under_our_names(lines, tmp_path, m
         assert contents(project) == before, line
 
 
+@pytest.mark.usefixtures("no_bgr_check")
 def test_every_command_works_beside_a_users_other_files(lines, tmp_path):
     project = fill(tmp_path / "project", OTHERS)
     before = contents(project)

@@ -185,6 +185,7 @@ def marks(reader):
     return dict(reader.run(script + ".map(i => [Number(i.name.slice(5)), i.value == 'true'])"))
 
 
+@pytest.mark.usefixtures("no_bgr_check")
 def test_findings_that_look_alike_are_marked_saved_loaded_and_decided(review, run, tmp_path):
     (reader, audit), saved = review, tmp_path / "decisions.json"
     idle = len(audit.findings) - 1

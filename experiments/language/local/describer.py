@@ -5,6 +5,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import jax.numpy as jnp
 import numpy as np
 
 import coe_jax
@@ -70,7 +71,8 @@ class LocalDescriber:
         looks = evidence.own[:, len(self._scorer.encoded) : -1]
         padded = np.resize(looks, (PATCHES_PER_CHANNEL, looks.shape[1]))
         present = np.arange(PATCHES_PER_CHANNEL) < len(looks)
-        return np.asarray(coe_jax.common_atoms(padded, present, atoms=1).groups)[present]
+        found = coe_jax.common_atoms(padded, jnp.asarray(present), atoms=1)
+        return np.asarray(found.groups)[present]
 
     @functools.cached_property
     def _texts(self) -> list[str]:
