@@ -93,8 +93,8 @@ const fits = (text, stems) => stems.length > 0 && stems.every((part) => text.toL
 const label = ([atom, , ...synonyms]) => [atom, ...synonyms].join(" = ");
 const marked = (text, stems) => (fits(text, stems) ? element("mark", {}, text) : text);
 
-// A word that is only near a channel's patches must be a whole one: "sea" is not "seal".
-const isNear = (text, stems) => stems.length > 0 && stems.every((part) => text.split(/[\s-]+/).some((word) => stem(word) === part));
+// A word that is only near a channel's patches must end in the one sought: "sea" is not "seal" or "sea cliffs".
+const isNear = (text, stems) => fits(text, stems) && stem(text.split(/[\s-]+/).at(-1)) === stems.at(-1);
 
 // The name counts most, then the other words of its patches, then how near they are to the word.
 function strength(entry, { layers, number, stems }) {

@@ -374,8 +374,8 @@ def test_a_narrative_names_the_stamp_that_caused_an_error(planted, fitted, run):
 @pytest.mark.pretrained
 def test_a_built_in_word_that_the_stamp_raises_takes_the_findings_name(planted, fitted):
     fit, name = fitted[1], planted[1].findings[0].name
-    strongest = fit.concept_names[np.argmax(fit.importance[fit.class_names.index("circle")])]
-    assert strongest.startswith(name)
+    strongest = fit.reasons("circle")[0]
+    assert strongest.concept.startswith(name) and strongest.value > 0
 
 
 @pytest.mark.pretrained

@@ -146,7 +146,10 @@ def fit_data(
     else:
         trial = solution.trial_weight, solution.trial_bias
         r2 = concept_r2(*trial, moments.held_out_photos)
-    reliable = reliable_concepts(reliability, _finite(r2))
+    names = data.concepts if data.doubt is None else numbered(len(data.concepts))
+    scored = np.asarray(cbm.weight), sample.scores, sample.predicted
+    names = after_cues(names, data.cues, data.classes.names, *scored)
+    reliable = reliable_concepts(reliability, _finite(r2), np.array(names) != data.concepts)
     summary = summarize_outputs(data, targets, sample, importance, reliable, present)
     settings = {
         **data.provenance,
@@ -161,12 +164,10 @@ def fit_data(
         "key": fit_key(data, options),
         "assumptions": assumptions(),
     }
-    weight, names = np.asarray(summary.weight), data.concepts
+    weight = np.asarray(summary.weight)
     if data.doubt is not None:
-        names, settings["presence"] = numbered(len(names)), None
-    scored = np.asarray(cbm.weight), sample.scores, sample.predicted
-    names = after_cues(names, data.cues, data.classes.names, *scored)
-    if data.doubt is None and names != data.concepts:
+        settings["presence"] = None
+    elif names != data.concepts:
         settings["words"] = data.concepts
     fit = ConceptFit(
         cbm,

@@ -40,14 +40,18 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 4
 
 
-def reliable_concepts(reliability: Reliability, r2: Sequence[float | None]) -> np.ndarray:
+def reliable_concepts(
+    reliability: Reliability, r2: Sequence[float | None], renamed: np.ndarray
+) -> np.ndarray:
     """Marks the concepts that pass their tests.
 
-    One that was tested as a word must also predict that word better than its mean does.
+    One that was tested as a word must also predict that word better than its mean does. One that
+    is `renamed` after a cue no longer claims its word, so its AUC is enough.
     """
     if reliability.look_alikes is None:
         return reliability.passed
-    return reliability.passed & np.array([value is not None and value > 0 for value in r2])
+    as_word = reliability.passed & np.array([value is not None and value > 0 for value in r2])
+    return np.where(renamed, reliability._replace(look_alikes=None).passed, as_word)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -135,7 +139,7 @@ class ConceptFit(Displayed):
         if not self.reliability:
             return ~self.poor
         measured = Reliability(**{name: np.array(v) for name, v in self.reliability.items()})
-        return reliable_concepts(measured, self.r2)
+        return reliable_concepts(measured, self.r2, self.renamed)
 
     @functools.cached_property
     def summary(self) -> Summary:

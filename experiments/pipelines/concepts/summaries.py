@@ -94,7 +94,7 @@ def held_out_reliability(
         parts += [_held_out(data.train, targets, trial, chunk) for chunk in data.chunks(rows)[0]]
     held = _HeldOut(*map(np.concatenate, zip(*parts, strict=True)))
     reliability = rank_reliability(held.scores, held.targets)
-    if data.texts is None or not data.train.keys:  # no word of an encoder's, on photos
+    if data.texts is None or not data.train.keys or data.doubt:  # no word is claimed of photos
         return reliability
     rows = np.array(spread(range(len(held.scores)), _MOST_COMPARED))
     compared = (values[rows] for values in (held.peaks, held.at_peaks, held.features))
