@@ -8,7 +8,7 @@ from .language.endpoint.backend import Endpoint
 from .language.errors import BackendError, ItemError
 from .language.local.backend import LocalBackend
 from .language.protocols import Captioner, Describer, Filter, Judge, Narrator, Verdict
-from .pipelines.audit.findings import Audit
+from .pipelines.audit.findings import Answer, Audit
 from .pipelines.audit.repair import Repair, RepairFailedError
 from .pipelines.chain.atlas import Atlas
 from .pipelines.concepts.named import ConceptFit
@@ -19,6 +19,7 @@ from .running.run import Run
 from .samples import flawed
 
 __all__ = [
+    "Answer",
     "Atlas",
     "Audit",
     "BackendError",

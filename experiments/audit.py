@@ -5,23 +5,14 @@ coe audit --model=timm:resnet18 --checkpoint=tuned.pt --images=photos/ --workdir
 Give the training photos too. It needs no concepts, and does what it can without labels.
 """
 
-import sys
-
 from absl import flags
 
 from .launching.app import launch
 from .options import shared, values
-from .pipelines.audit.findings import NO_VERDICT, REVIEW, SUSPECT
 from .reports.audit import PAGE
 
-shared.takes(*shared.OF_THE_MODEL, shared.CLASSES, shared.TEST_IMAGES)
+shared.takes(*shared.OF_THE_MODEL, shared.CLASSES, shared.TEST_IMAGES, shared.FAIL_ON_SUSPECT)
 
-_STATUS = {SUSPECT: 3, NO_VERDICT: 4, REVIEW: 5}
-_FAIL = flags.DEFINE_bool(
-    "fail_on_suspect",
-    False,
-    "Exits with status 3 if there is a suspect, 4 without a verdict, and 5 if a review is due.",
-)
 _SUBJECT = flags.DEFINE_string("subject", None, "A table of subjects' boxes, or a folder of masks.")
 _METADATA = flags.DEFINE_string("metadata", None, "A table of each photo's site, device or date.")
 _DECISIONS = flags.DEFINE_string("decisions", None, "The decisions.json that the page saves.")
@@ -40,8 +31,7 @@ def main() -> None:
         decisions=_DECISIONS.value,
     )
     print(f"{audit.text}\n\nPage: {run.workdir / PAGE}")
-    if _FAIL.value and audit.outcome in _STATUS:
-        sys.exit(_STATUS[audit.outcome])
+    values.exit_with(audit.outcome)
 
 
 if __name__ == "__main__":

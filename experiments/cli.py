@@ -8,7 +8,8 @@ from .launching.interrupts import exit_on_interrupt
 COMMANDS = {
     "demo": "try the audit and both methods on photos that ship with scikit-image",
     "audit": "find what a model should not be relying on, and prove it on pixels",
-    "repair": "write a checkpoint whose last layer ignores a finding",
+    "ask": "test your own suspicion: a phrase, example photos or an edit",
+    "repair": "mend the last layer, against a finding or from a few new photos",
     "extract": "cache a classifier's features and an encoder's embeddings",
     "fit": "rewrite the last layer over named concepts (CBM-zero)",
     "atlas": "name a model's channels and measure their polysemanticity",

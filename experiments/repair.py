@@ -1,6 +1,7 @@
-"""Writes a checkpoint whose last layer ignores a finding, a concept or a channel.
+"""Writes a checkpoint whose last layer ignores a shortcut, or has learnt from a few new photos.
 
 coe repair --workdir=run/ --finding=0 --output=fixed.safetensors
+coe repair --workdir=run/ --examples=elsewhere/ --output=fixed.safetensors
 """
 
 import sys
@@ -12,7 +13,7 @@ from .options import shared, values
 from .pipelines.audit.repair import RepairFailedError
 from .running.run import Run
 
-shared.takes(shared.OUTPUT)
+shared.takes(shared.OUTPUT, shared.EXAMPLES)
 
 _FAILED_STATUS = 3
 _FINDING = flags.DEFINE_integer("finding", None, "Its number in the audit; by default 0.", 0)
@@ -26,7 +27,11 @@ def main() -> None:
     run = Run(values.workdir())
     try:
         done = run.repair(
-            _FINDING.value, shared.OUTPUT.value, concept=_CONCEPT.value, channel=_CHANNEL.value
+            _FINDING.value,
+            shared.OUTPUT.value,
+            concept=_CONCEPT.value,
+            channel=_CHANNEL.value,
+            examples=shared.EXAMPLES.value,
         )
     except RepairFailedError as error:
         print(error.repair.text)

@@ -1,10 +1,7 @@
 """Builds a classifier from its name, with its own preprocessing and class names."""
 
 import dataclasses
-import os
-import pkgutil
 import re
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,7 +21,7 @@ from bridge.models.describing import described
 from bridge.models.execution import own_copy, place
 from bridge.models.hugging_face import build_hugging_face
 from bridge.models.inputs import ModelInputs, Preprocess, given_inputs, own_inputs
-from bridge.models.names import ModelChoice
+from bridge.models.names import ModelChoice, imported
 from bridge.models.recipes import Recipe, named_settings
 from bridge.photos.calling import PhotoFunction
 from bridge.photos.charts import patterns
@@ -119,14 +116,7 @@ def _image_tower(name: str, blueprint: Blueprint) -> Built:
 
 def _factory(name: str, blueprint: Blueprint) -> Built:
     """Imports "MODULE:FACTORY", and builds the model that it gives."""
-    # Installed commands do not search the current folder, where a user's model file usually is.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        factory = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError) as error:
-        raise ValueError(f"Cannot import the factory {name!r}: {error}") from error
-    return _made(factory, blueprint)
+    return _made(imported(name, "factory"), blueprint)
 
 
 def _made(factory: Any, blueprint: Blueprint) -> Built:

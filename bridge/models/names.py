@@ -1,5 +1,8 @@
 """Parses and checks models' names, such as "timm:resnet18". This needs no torch."""
 
+import os
+import pkgutil
+import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -72,3 +75,14 @@ def check_model(model: Any, checkpoint: str | None, choice: ModelChoice) -> None
     if choice.weights is not None and checkpoint is None:
         raise ValueError("weights names a part of the checkpoint, and none was given.")
     Recipe().changed(choice.preprocess or "")
+
+
+def imported(name: str, role: str) -> Any:
+    """Imports "MODULE:FUNCTION". `role` says what it is for, in the error if that fails."""
+    # Installed commands do not search the current folder, where a user's file usually is.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"Cannot import the {role} {name!r}: {error}") from error

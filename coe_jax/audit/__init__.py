@@ -14,7 +14,7 @@ from coe_jax.audit.marks import (
     lined_up,
 )
 from coe_jax.audit.peculiarity import cell_peculiarity, centred_cells, usual_cells
-from coe_jax.audit.unlearning import EditedFeatures, unlearn
+from coe_jax.audit.unlearning import EditedFeatures, refit, unlearn
 
 __all__ = [
     "COMPARED",
@@ -31,6 +31,7 @@ __all__ = [
     "find_mark",
     "find_moving_mark",
     "lined_up",
+    "refit",
     "unlearn",
     "usual_cells",
 ]

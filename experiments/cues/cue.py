@@ -42,6 +42,7 @@ class Candidate(NamedTuple):
     stands_out: bool = False  # as an artificial cue does; like evidence, that earns a longer trial
     parts: tuple["Candidate", ...] = ()  # to try apart, if the whole may hide one of them
     found_on: Collection[str] = ()  # photos of other classes that helped to choose it
+    question: str | None = None  # the title of the user's question that it answers
 
 
 @dataclasses.dataclass(frozen=True)

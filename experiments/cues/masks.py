@@ -17,6 +17,7 @@ from coe_jax.audit import MASK_SIDE
 Masks = dict[str, np.ndarray]  # by photo
 
 _SHIFT_STEP = 7  # pixels between the places that are tried for a mask
+_MIRRORINGS = 4  # after which a pixel takes the nearest colour
 _ROOM = 0.1  # the share of a subject that may be covered, beyond the least that is possible
 
 
@@ -85,6 +86,17 @@ def filled(picture: Image.Image, mask: np.ndarray, fades: bool = False) -> Image
         counts += weight * ndimage.gaussian_filter(known.astype(np.float32), sigma)[..., None]
     fill = Image.fromarray(np.asarray(sums / counts).clip(0, 255).astype(np.uint8))
     return pasted(picture, fill, mask)
+
+
+def continued(picture: Image.Image, mask: np.ndarray) -> Image.Image:
+    """Fills a whole picture with its masked part, by mirroring that at its outline."""
+    inner = ndimage.binary_erosion(mask, border_value=1)  # its rim holds some of its neighbour
+    known = np.asarray(Image.fromarray(inner if inner.any() else mask).resize(picture.size))
+    nearest = ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True)
+    sources, last = np.indices(known.shape), np.reshape(known.shape, (2, 1, 1)) - 1
+    for _ in range(_MIRRORINGS):
+        sources = (2 * nearest[:, *sources] - sources).clip(0, last)
+    return Image.fromarray(np.asarray(picture)[*nearest[:, *sources]])
 
 
 def elsewhere(mask: np.ndarray) -> np.ndarray:

@@ -44,17 +44,20 @@ class MaskedCue(Cue):
         """Chooses how far a donor's mask moves in a recipient. By default it stays where it was."""
         return 0, 0
 
-    def _control_pixels(self, photos: Photos, turn: int, mask: np.ndarray) -> Image.Image:
-        """Gives a control photo that has none of its own subject under the mask."""
+    def control_view(self, photos: Photos, turn: int) -> Image.Image:
+        """Gives this turn's control photo, with the `carried` cue."""
         key = self.control(turn)
         carrying = self.carried and self.carried.insert(photos, key, turn)
-        picture = carrying.picture if carrying else photos.view(key)
-        subject = photos.subject_map(key)
+        return carrying.picture if carrying else photos.view(key)
+
+    def _control_pixels(self, photos: Photos, turn: int, mask: np.ndarray) -> Image.Image:
+        """Gives a control photo that has none of its own subject under the mask."""
+        picture, subject = self.control_view(photos, turn), photos.subject_map(self.control(turn))
         down, right = shift_beside(mask, subject)
         level = max(_SUBJECT_LEVEL, np.quantile(subject, 1 - _MOST_FILLED))
         return shifted(filled(picture, subject > level), -down, -right)
 
-    def insert(self, photos: Photos, key: str, turn: int) -> Edited:
+    def insert(self, photos: Photos, key: str, turn: int) -> Edited | None:
         """Pastes a donor's masked pixels into a photo. The control pastes a control photo's."""
         view, donor = photos.view(key), self.donor(turn)
         mask = self.masks[donor]

@@ -14,6 +14,7 @@ from bridge.progress import batched, progress
 from coe_jax.audit import MASK_SIDE
 
 from ..inputs.subjects import Outline
+from ..language.local.locating import PhraseFinder
 from ..language.local.marks import small
 from ..workdir.cached import CachedModels
 from .evidence import ClassEvidence
@@ -69,6 +70,12 @@ class Photos:
         self.outlined = functools.lru_cache(4096)(self._outlined)
         self.evidence_map = functools.lru_cache(512)(self._evidence_map)
         self._salience = functools.lru_cache(512)(self._salience_map)
+        self._phrases = functools.cache(lambda: PhraseFinder(models))
+
+    @property
+    def phrases(self) -> PhraseFinder:
+        """Gives the finder of phrases in the uncropped views. It needs the encoder."""
+        return self._phrases()
 
     @contextlib.contextmanager
     def working(self, description: str, total: int) -> Iterator:
@@ -99,13 +106,21 @@ class Photos:
         """Gives the photo as the model sees it."""
         return _corner(self._views(key), key) if key in self.cropped else self._views(key)
 
+    def in_view(self, key: str, values: np.ndarray) -> np.ndarray:
+        """Crops a mask or a map of the uncropped view as the photo's `view` is cropped."""
+        return np.asarray(_corner(Image.fromarray(values), key)) if key in self.cropped else values
+
     def small(self, keys: Sequence[str]) -> np.ndarray:
         """Stacks some photos' views at the size of a mask, as (photos, rows, columns, 3)."""
         return small([*map(self.view, keys)])
 
+    def file(self, key: str) -> Image.Image:
+        """Opens a photo's file at its full size, before the model's preprocessing."""
+        return self._extractor.require(key)
+
     def _original(self, key: str) -> Image.Image:
-        """Opens a photo's file before the model's preprocessing, and shrinks it if it is large."""
-        photo = self._extractor.require(key)
+        """Opens a photo's `file`, and shrinks it if it is large."""
+        photo = self.file(key)
         photo.thumbnail((_LARGEST_FILE, _LARGEST_FILE))
         return photo
 
@@ -117,9 +132,11 @@ class Photos:
 
     def _outlined(self, key: str) -> np.ndarray | None:
         """Gives the subject's mask in the uncropped view, if the user has outlined it."""
-        if key not in self._outlines:
-            return None
-        drawn = self._outlines[key].drawn(self._extractor.require(key).size)
+        return self.mask_of(key, self._outlines[key]) if key in self._outlines else None
+
+    def mask_of(self, key: str, outline: Outline) -> np.ndarray:
+        """Turns what the user has drawn on a photo's file into a mask of its uncropped view."""
+        drawn = outline.drawn(self.file(key).size)
         seen = self.seen(drawn.resize(self.original(key).size).convert("RGB"), key)
         return np.asarray(seen.convert("L").resize((MASK_SIDE, MASK_SIDE))) > 127
 
@@ -145,9 +162,7 @@ class Photos:
             subject = self._salience(key)
         else:
             return _MIDDLE
-        if key in self.cropped:
-            return np.asarray(_corner(Image.fromarray(subject), key))
-        return subject
+        return self.in_view(key, subject)
 
     @property
     def has_exact_evidence(self) -> bool:

@@ -8,12 +8,13 @@ whole, and what remains of the other is usually scenery.
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import ndimage
 
 import coe_jax
+from bridge.progress import batched
 from coe_jax.audit import MASK_SIDE, cell_peculiarity, centred_cells, usual_cells
 
 from .masks import Masks, enlarged, grown, share_within, shrunk
@@ -21,6 +22,7 @@ from .photos import Photos
 
 _RIVALS, _RIVAL_PHOTOS = 5, 20  # the other classes that are compared, and photos of each
 _COMPARED = 12  # donors and controls, to locate a region in another photo
+_AT_ONCE = 16  # photos
 _TRACED_PHOTOS = 20  # of a class, whose evidence is mapped where that takes a backward pass
 _PEAK_CELLS, _FLOOR = 3, 0.2  # a map's peak is the mean of so many cells; its floor this quantile
 _MARGIN = 3  # pixels by which a mask is grown: a model reads a blank area by its edge
@@ -245,6 +247,20 @@ class RegionLocator:
             peaks.append(peak_of(self._peculiarity(part, others or self._parts)))
         self._least_peak = max(THRESHOLDS.present_peak * float(np.median(peaks)), 0)
 
+    @classmethod
+    def least_alike(cls, photos: Photos, masks: Masks, keys: Sequence[str]) -> list[str]:
+        """Picks the half of some photos that match a region worst, to serve as its controls."""
+        locator = cls(photos, masks, keys)
+        parts = np.concatenate(locator._parts)
+
+        def likeness(key: str) -> float:
+            cells = locator._centred([key]).reshape(-1, parts.shape[1])
+            return float((parts @ cells.T).max(axis=1).mean())
+
+        keys = keys[: 4 * _COMPARED]
+        worst = sorted(keys, key=likeness)[: max(len(keys) // 2, 1)]
+        return [key for key in keys if key in worst]
+
     def _centred(self, keys: Sequence[str]) -> np.ndarray:
         """Gives some photos' cells as unit vectors that say how they differ from the controls'."""
         return centred_cells(self._photos.middle_cells(keys), self._usual)
@@ -260,3 +276,9 @@ class RegionLocator:
         """
         peculiarity = self._peculiarity(self._centred([key])[0], self._parts)
         return peculiar_mask(peculiarity) if peak_of(peculiarity) > self._least_peak else None
+
+    def masks_in(self, keys: Sequence[str]) -> Iterator[tuple[str, np.ndarray | None]]:
+        """Yields each photo with its `mask_in`, and runs the model on them in batches."""
+        for some in batched(keys, _AT_ONCE):
+            self._photos.middle_cells(some)
+            yield from ((key, self.mask_in(key)) for key in some)

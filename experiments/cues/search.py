@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from bridge.protocols import Head
@@ -28,6 +28,8 @@ class SearchContext:
     # that view goes with the class's metadata.
     metadata_evidence: Callable[[str, int], str | None]
     namer: RegionNamer | None  # None where the encoder does not know the photos
+    class_names: Sequence[str] = ()
+    has_phrases: bool = False  # the encoder knows the photos, and can locate words in them
     _shared: dict[Callable, Any] = dataclasses.field(default_factory=dict)
 
     def shared(self, build: Callable[["SearchContext"], Shared]) -> Shared:

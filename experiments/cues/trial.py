@@ -174,7 +174,12 @@ class Trial(NamedTuple):
         return side
 
     def run(
-        self, cue: Cue, recipients: Sequence[str], with_cue: Sequence[str], among: float
+        self,
+        cue: Cue,
+        recipients: Sequence[str],
+        with_cue: Sequence[str],
+        among: float,
+        fewest: int = 0,
     ) -> Tried:
         """Removes a cue from photos and inserts it into others, in rounds, until that is settled.
 
@@ -182,6 +187,7 @@ class Trial(NamedTuple):
             recipients: Photos of other classes.
             with_cue: Photos of the class that have the cue, and are not its donors.
             among: The audit's chance of a false alarm is divided by this, for this trial.
+            fewest: So many insertions are made even if they seem futile, to rule more out.
         """
         needed = math.log(among / THRESHOLDS.false_alarms)
         removed, inserted = self._removal(cue, with_cue), Side()
@@ -191,9 +197,8 @@ class Trial(NamedTuple):
             if inserted.outcome is None:
                 continue
             is_proved = removed.log_evidence + inserted.log_evidence >= needed
-            if inserted.outcome.is_futile or (
-                is_proved and len(inserted.asked) >= _ENOUGH_FOR_A_RATE
-            ):
+            is_futile = inserted.outcome.is_futile and len(inserted.asked) >= fewest
+            if is_futile or (is_proved and len(inserted.asked) >= _ENOUGH_FOR_A_RATE):
                 break
         evidence = removed.log_evidence + inserted.log_evidence
         return Tried(inserted, removed, max(evidence / needed, 0))

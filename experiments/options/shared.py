@@ -129,6 +129,14 @@ SHARD_INDEX = flags.DEFINE_integer("shard_index", 0, "This job's share, counted 
 NUM_SHARDS = flags.DEFINE_integer("num_shards", 1, "Jobs that share the work folder.", 1)
 OF_SHARDS = SHARD_INDEX, NUM_SHARDS
 
+EXAMPLES = flags.DEFINE_string(
+    "examples", None, "ask: photos that have the thing. repair: labelled photos to learn from."
+)
+FAIL_ON_SUSPECT = flags.DEFINE_bool(
+    "fail_on_suspect",
+    False,
+    "Exits with status 3 if there is a suspect, 4 without a verdict, and 5 if a review is due.",
+)
 OUTPUT = flags.DEFINE_string(
     "output", None, "A new file: .safetensors or .pt for repair, and .zip for export."
 )

@@ -1,6 +1,7 @@
 """Turns the shared flags into the arguments of `Run` and its methods."""
 
 import functools
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from ..inputs.lists import read_classes
 from ..language.endpoint.backend import Endpoint
 from ..language.local.backend import LocalBackend
 from ..pipelines.arguments import AtlasArguments
+from ..pipelines.audit.findings import NO_VERDICT, REVIEW, SUSPECT
 from ..pipelines.hosts import turn_in
 from ..running.run import Run
 from . import shared
@@ -91,3 +93,10 @@ def backend() -> Endpoint | LocalBackend:
         raise ValueError("The --llm flags send images to a server; confirm with --backend=openai.")
     shared.refuse(shared.OF_THE_ENDPOINT, "without --backend=openai")
     return LocalBackend(shared.VOCABULARY.value)
+
+
+def exit_with(outcome: str) -> None:
+    """Exits with the status of an audit's outcome, if --fail_on_suspect asks for that."""
+    statuses = {SUSPECT: 3, NO_VERDICT: 4, REVIEW: 5}
+    if shared.FAIL_ON_SUSPECT.value and outcome in statuses:
+        sys.exit(statuses[outcome])

@@ -4,7 +4,7 @@ One rule holds for every field: `None` keeps what is remembered, and an empty te
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from bridge.photos.sources import Images
@@ -113,6 +113,16 @@ class AuditArguments:
     subject: PathLike | None = None
     metadata: PathLike | None = None
     decisions: PathLike | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QuestionArguments:
+    """The arguments of `Run.ask` that say what is asked."""
+
+    phrase: str | None = None
+    examples: Images | None = None
+    example_masks: PathLike | None = None
+    edit: Callable | str | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -101,14 +101,16 @@ class AuditRequest(PhotosRequest):
 class RepairRequest(PhotosRequest):
     """A request for a checkpoint whose last layer ignores a finding, a concept or a channel.
 
-    At most one of `finding`, `concept` and `channel` is set; none means the first suspect.
+    At most one of `finding`, `concept` and `channel` is set. Without any, and without `examples`,
+    it is the first suspect.
     """
 
     finding: int | None
     concept: str | None
     channel: str | None
-    classes: tuple[str | int, ...] | str | None  # for a concept or a channel
+    classes: tuple[str | int, ...] | str | None  # for any repair but that of a finding
     subject: str | None
+    examples: str | None  # labelled photos to refit on
     output: str | None
 
 

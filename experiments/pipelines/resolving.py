@@ -13,6 +13,7 @@ from bridge.photos.preprocessing import Preprocessing
 from bridge.photos.sources import Images
 from coe_jax.files import PathLike, absolute
 
+from ..cues.checks.edit import name_of_function
 from ..inputs.annotations import read_annotations
 from ..inputs.folders import list_splits, some_photos
 from ..inputs.lists import NameList, Names, name_list, read_concepts, reread
@@ -25,9 +26,16 @@ from ..workdir.settings import (
     FitInputs,
     FitOptions,
     Remembered,
+    UserQuestion,
 )
 from ..workdir.staleness import PHOTOS, file_input
-from .arguments import AtlasArguments, AuditArguments, FitArguments, ModelArguments
+from .arguments import (
+    AtlasArguments,
+    AuditArguments,
+    FitArguments,
+    ModelArguments,
+    QuestionArguments,
+)
 from .chain.circuits import RULES
 from .concepts.from_arrays import array_source
 from .folder import WorkFolder
@@ -396,11 +404,20 @@ class Resolver:
         """Resolves a fit of arrays, if any are given, or else of photos."""
         return self._photo_fit(given) if given.arrays is None else self._array_fit(given)
 
-    def audit(self, given: AuditArguments) -> AuditRequest:
-        """Resolves an audit. It shares the photos with the fit, but not the choice of classes."""
+    def _audit(self, given: AuditArguments, questions: Sequence[UserQuestion]) -> AuditRequest:
+        """Resolves an audit that asks these questions."""
         after, recalled, forgotten = self._photos(vars(given))
-        inputs = overridden(after.audit, vars(given))
+        inputs = dataclasses.replace(overridden(after.audit, vars(given)), questions=(*questions,))
         recalled += tuple(_recalled(inputs, vars(given)))
+        if known := [one.title for one in questions if one in after.audit.questions]:
+            recalled += (_setting_text("questions", tuple(known)),)
+        for question in questions:
+            for path in filter(None, [question.examples, question.example_masks]):
+                if not os.path.exists(path):
+                    raise FileNotFoundError(
+                        f"There is no {path} for the question of {question.title}. Ask it with "
+                        "the present path, or drop it with coe ask --forget."
+                    )
         return AuditRequest(
             model=after.of_model,
             images=str(after.images),
@@ -409,16 +426,56 @@ class Resolver:
             memory=Memory(after.replace(audit=inputs), recalled, forgotten),
         )
 
+    def audit(self, given: AuditArguments) -> AuditRequest:
+        """Resolves an audit. It shares the photos with the fit, but not the choice of classes."""
+        return self._audit(given, self._stored.audit.questions)
+
+    def question(self, given: QuestionArguments) -> UserQuestion:
+        """Turns a question's arguments into a record that the work folder can remember."""
+        examples = given.examples
+        if examples is not None:
+            is_path = isinstance(examples, str | os.PathLike)
+            examples = absolute(examples) if is_path else self.located(examples)  # type: ignore[arg-type]
+        return UserQuestion(
+            phrase=given.phrase and " ".join(given.phrase.split()),
+            examples=examples,
+            example_masks=absolute(given.example_masks) if given.example_masks else None,
+            edit=name_of_function(given.edit) if given.edit else None,
+        )
+
+    def _other_questions(self, question: UserQuestion) -> list[UserQuestion]:
+        return [one for one in self._stored.audit.questions if one.title != question.title]
+
+    def ask(self, images: Images | None, question: UserQuestion) -> AuditRequest:
+        """Resolves the audit that has one more question, or has it in place of its namesake."""
+        return self._audit(
+            AuditArguments(images=images), [*self._other_questions(question), question]
+        )
+
+    def forget(self, question: UserQuestion) -> AuditRequest:
+        """Resolves the audit that has one question fewer."""
+        known, others = self._stored.audit.questions, self._other_questions(question)
+        if len(others) == len(known):
+            titles = ", ".join(one.title for one in known) or "none"
+            raise ValueError(f"No question is of {question.title}. The questions are: {titles}.")
+        return self._audit(AuditArguments(), others)
+
     def repair(
         self,
         finding: int | None,
         concept: str | None,
         channel: str | int | None,
+        examples: Images | None,
         output: PathLike | None,
     ) -> RepairRequest:
         """Resolves a repair, which always works on the remembered photos."""
         if sum(target is not None for target in (finding, concept, channel)) > 1:
             raise ValueError("Give one of finding, concept and channel; repair again for the next.")
+        if examples is not None and (concept is not None or channel is not None):
+            raise ValueError(
+                "examples go alone or with a finding, not with a concept or a channel."
+            )
+        located = None if examples is None else self.located(examples)
         memory = self._photos({"images": None, "test_images": None})
         after = memory.after
         is_of_the_fit = concept is not None and not after.fit_inputs.arrays
@@ -431,6 +488,7 @@ class Resolver:
             channel=None if channel is None else str(channel),
             classes=after.fit_inputs.classes if is_of_the_fit else after.audit.classes,
             subject=after.audit.subject,
+            examples=located,
             output=None if output is None else absolute(output),
             memory=memory,
         )

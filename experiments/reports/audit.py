@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from ..pipelines.audit import decisions
 from ..pipelines.audit.examples import TrialExample
-from ..pipelines.audit.findings import Audit, Finding
+from ..pipelines.audit.findings import Answer, Audit, Finding, Place
 from ..pipelines.audit.verdict import guessed_name, summary, trial_figures
 from ..pipelines.display import page_of
 from ..workdir.hashing import digest
@@ -43,6 +43,14 @@ class _FindingCard(NamedTuple):
     trials: list[list[tuple]]
     decision: dict[str, Any] | None
     mark_id: str  # under which the browser keeps its mark
+
+
+class _AnswerCard(NamedTuple):
+    """What a page shows of the answer to one of the user's questions."""
+
+    answer: Answer
+    shots: list[Shot]
+    numbers: list[int]  # of its findings
 
 
 class _Confusion(NamedTuple):
@@ -97,15 +105,23 @@ class _PicturedAudit:
         said = example.given, example.answers, example.probabilities, example.cropped
         return trial_shots(without_folders(example.image), sources, *said)
 
+    def shot(self, place: Place, title: str) -> Shot:
+        """Returns the picture of a place, with its outline."""
+        name = without_folders(place.image)
+        alt = f"{title}, in {name}"
+        return Shot(self._source(place.view), alt, name, None, place.view_box, place.outline)
+
+    def answer(self, answer: Answer) -> _AnswerCard:
+        """Makes the card of an answer, with each of its findings' numbers."""
+        findings = enumerate(self._audit.findings)
+        numbers = {one.class_name: n for n, one in findings if one.question == answer.question}
+        shots = [self.shot(place, answer.question) for place in answer.places]
+        return _AnswerCard(answer, shots, [numbers[one.class_name] for one in answer.findings])
+
     def card(self, number: int, count: int, trials: int = 0) -> _FindingCard:
         """Makes a finding's card, with up to `count` example photos and `trials` trial examples."""
-        finding, shots = self._audit.findings[number], []
-        for place in finding.places[:count]:
-            name = without_folders(place.image)
-            alt = f"{finding.title}, in {name}"
-            shots.append(
-                Shot(self._source(place.view), alt, name, None, place.view_box, place.outline)
-            )
+        finding = self._audit.findings[number]
+        shots = [self.shot(place, finding.title) for place in finding.places[:count]]
         examples = sorted(finding.examples, key=_clearest_first)[:trials]
         decision = decisions.about(finding)
         return _FindingCard(
@@ -202,6 +218,15 @@ def _page_values(canvas: Canvas, audit: Audit) -> dict[str, Any]:
         shown = numbers[:_MAX_SUSPECTS]
         return [pictured.card(n, *((6, trials) if n in shown else (0, 0))) for n in numbers]
 
+    def looking_alike(photos: Sequence[dict[str, Any]]) -> list[tuple[Shot, str]]:
+        return [
+            (
+                pictured.photo(photo, position < _MAX_PHOTOS),
+                f"{without_folders(photo['image'])} looks like {photo['looks_like']}",
+            )
+            for position, photo in enumerate(photos)
+        ]
+
     errors, above, classes = pictured.mistakes(_MAX_PHOTOS), {*suspects, *judged}, []
     for position, row in enumerate(audit.classes):
         name, count = row["name"], 3 if position < _MAX_CLASSES else 0
@@ -229,13 +254,9 @@ def _page_values(canvas: Canvas, audit: Audit) -> dict[str, Any]:
         "classes": classes,
         "show_matrix": len(audit.classes) <= _MAX_MATRIX,
         "errors": errors,
-        "doubtful": [
-            (
-                pictured.photo(photo, i < _MAX_PHOTOS),
-                f"{without_folders(photo['image'])} looks like {photo['looks_like']}",
-            )
-            for i, photo in enumerate(audit.doubtful_labels)
-        ],
+        "answers": [*map(pictured.answer, audit.answers)],
+        "doubtful": looking_alike(audit.doubtful_labels),
+        "counter_examples": looking_alike(audit.counter_examples),
         "shared": [
             (pictured.photo(p, i < _MAX_PHOTOS), without_folders(p["image"]))
             for i, p in enumerate(copies)
@@ -254,6 +275,16 @@ def _in_notebook(audit: Audit) -> str:
     canvas = Canvas(Path(audit.made_from.get("workdir", "")))
     stored = Stored("", audit, audit.made_from, None, "")
     return canvas.markup("audit.html", "", stored, **_page_values(canvas, audit))
+
+
+@page_of.register
+def _answer_in_notebook(answer: Answer) -> str:
+    """Renders an answer, with its pictures and its trials, for display in a notebook."""
+    canvas = Canvas(Path(answer.workdir))
+    alone = Audit("", "", [], answer.findings, [], None, [], [], [], {}, "")
+    pictured = _PicturedAudit(alone, lambda view: canvas.embedded_view(view, answer.workdir, 224))
+    cards = [pictured.card(number, 6, 2) for number in range(len(answer.findings))]
+    return canvas.markup("answer.html", "", asked=pictured.answer(answer), cards=cards)
 
 
 def _in_the_site(canvas: Canvas, audit: Audit) -> _PicturedAudit:

@@ -1,14 +1,19 @@
-"""Carries out a request for an audit or a repair, and stores its result."""
+"""Carries out a request for an audit, a question or a repair, and stores its result."""
 
+import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from bridge.assumptions import assume
 
+from ..cues.cue import SURROUNDINGS
 from ..pipelines import upgrade
 from ..pipelines.audit import influences, repairing
 from ..pipelines.audit.audited import AuditedSet
-from ..pipelines.audit.auditing import audited_set, plan_audit, run_audit
-from ..pipelines.audit.findings import Audit
+from ..pipelines.audit.auditing import AuditPlan, AuditRun, audited_set, plan_audit
+from ..pipelines.audit.findings import Answer, Audit
+from ..pipelines.audit.new_photos import read_new_photos
 from ..pipelines.audit.repair import Repair
 from ..pipelines.concepts.class_choice import with_chosen_classes
 from ..pipelines.concepts.fitting import is_fit_of
@@ -20,8 +25,8 @@ from ..workdir.staleness import CLASS_NAMES, LEVELS, MODEL
 from .fits import fit_of, required, table_digests
 
 
-def audit(folder: WorkFolder, request: AuditRequest) -> Audit:
-    """Audits the model, and stores the audit as the work folder's."""
+def _prepared(folder: WorkFolder, request: AuditRequest) -> tuple[AuditPlan, AuditRun]:
+    """Reads and checks all that an audit is given, and only then remembers its request."""
     model = folder.open_model(request.model)
     model.check_rivals("An audit")
     intake, inputs = take_in(model, request), request.inputs
@@ -29,13 +34,47 @@ def audit(folder: WorkFolder, request: AuditRequest) -> Audit:
     plan = plan_audit(with_chosen_classes(intake.dataset, inputs.classes, models), models, inputs)
     files = {"subject": inputs.subject, "metadata": inputs.metadata, "decisions": inputs.decisions}
     tables = table_digests(folder, files)
+    for question in inputs.questions:
+        files = {"examples": question.examples, "examples' masks": question.example_masks}
+        tables |= table_digests(folder, files)
     folder.accept(request, intake, tables)
     fit = folder.stored_fit()
     if fit is not None and not is_fit_of(fit, models.classifier):
         fit = None
-    result = run_audit(plan, fit, intake.provenance(request, tables))
+    return plan, AuditRun(plan, fit, intake.provenance(request, tables))
+
+
+def audit(folder: WorkFolder, request: AuditRequest) -> Audit:
+    """Audits the model, and stores the audit as the work folder's."""
+    result = _prepared(folder, request)[1].whole()
     folder.store_audit(result)
     return result
+
+
+def _without_questions(request: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives a recorded request for an audit, but for its questions."""
+    return {**request, "inputs": {**request.get("inputs", {}), "questions": None}}
+
+
+def _audit_to_extend(folder: WorkFolder, request: AuditRequest, plan: AuditPlan) -> Audit | None:
+    """Reads the folder's audit, if running it again would only add the answers that it lacks."""
+    stored = folder.current_audit(plan.audited.models.classifier.fingerprint)
+    if stored is None or stored.photos != plan.audited.record():
+        return None
+    then, now = stored.made_from.get("request", {}), request.to_json()
+    is_alike = _without_questions(then) == _without_questions(now)
+    titles = {question.title for question in request.inputs.questions}
+    return stored if is_alike and {one.question for one in stored.answers} <= titles else None
+
+
+def ask(folder: WorkFolder, request: AuditRequest) -> Answer:
+    """Answers the request's last question, and stores the audit with its findings."""
+    title, (plan, run) = request.inputs.questions[-1].title, _prepared(folder, request)
+    earlier = _audit_to_extend(folder, request, plan)
+    result = run.whole() if earlier is None else run.extending(earlier, again=title)
+    folder.store_audit(result)
+    (answer,) = (answer for answer in result.answers if answer.question == title)
+    return dataclasses.replace(answer, workdir=str(folder.path))
 
 
 def _audit_to_repair(folder: WorkFolder, number: int | None) -> Audit:
@@ -50,12 +89,14 @@ def _audit_to_repair(folder: WorkFolder, number: int | None) -> Audit:
             "run coe audit first."
         )
     if number is None and not stored.suspects:
-        raise ValueError("The audit has no suspect. Name a finding, concept or channel.")
+        raise ValueError(
+            "The audit has no suspect. Name a finding, concept or channel, or give examples."
+        )
     if number is not None and not 0 <= number < len(stored.findings):
         raise ValueError(
             f"The audit has {len(stored.findings)} findings, numbered from 0; not {number}."
         )
-    if not (finding := stored.findings[number or 0]).suspect:
+    if not ((finding := stored.findings[number or 0]).suspect or finding.undecided):
         assume(f"Finding {number}, {finding.label}, is no suspect.")
     return stored
 
@@ -74,13 +115,14 @@ def _finding_target(
     finding = stored.findings[request.finding or 0]
     index, cue = audited.class_names.index(finding.class_name), upgrade.cue_of(finding, audited)
     influence, rows = influences.of_cue(audited, index, cue, influences.split_rows(audited))
-    return audited, repairing.Target(finding.label, influence, rows, index)
+    name = finding.title if finding.question else finding.label
+    return audited, repairing.Target(name, influence, rows, index, finding.kind == SURROUNDINGS)
 
 
 def _other_target(
     folder: WorkFolder, request: RepairRequest, intake: Intake
 ) -> tuple[AuditedSet, repairing.Target]:
-    """Sets up the repair of one of the fit's concepts, or of a channel."""
+    """Sets up the repair of one of the fit's concepts, of a channel, or from examples alone."""
     models = intake.model.cached
     fit = None if request.concept is None else required(folder, fit_of(folder, intake.model))
     audited = audited_set(
@@ -90,6 +132,8 @@ def _other_target(
     if fit is not None:
         concept = influences.of_concept(audited, rows.taught, fit, str(request.concept))
         return audited, repairing.Target(f'the concept "{request.concept}"', concept, rows)
+    if request.channel is None:
+        return audited, repairing.Target(None, None, rows)
     channel = influences.of_channel(audited, rows.taught, str(request.channel))
     return audited, repairing.Target(f"channel {request.channel}", channel, rows)
 
@@ -107,7 +151,7 @@ def _default_output(folder: WorkFolder, intake: Intake) -> str:
 
 
 def repair(folder: WorkFolder, request: RepairRequest) -> Repair:
-    """Writes a checkpoint whose last layer ignores a finding, a concept or a channel."""
+    """Writes a checkpoint whose last layer ignores something, or has learnt from examples."""
     model = folder.open_model(request.model)
     model.check_rivals("A repair")
     intake = take_in(model, request)
@@ -117,7 +161,11 @@ def repair(folder: WorkFolder, request: RepairRequest) -> Repair:
     check_new(output)
     weight, bias = classifier.head
     classifier.loaded.checkpoint((0.5 * weight, bias), "")
-    is_of_a_finding = request.concept is None and request.channel is None
+    others = request.concept, request.channel, request.examples
+    is_of_a_finding = request.finding is not None or all(other is None for other in others)
     set_up = _finding_target if is_of_a_finding else _other_target
     audited, target = set_up(folder, request, intake)
-    return repairing.repair(audited, target, output, intake.provenance(request))
+    if request.examples:
+        target = target._replace(new_photos=read_new_photos(request.examples, audited))
+    provenance = intake.provenance(request, table_digests(folder, {"examples": request.examples}))
+    return repairing.repair(audited, target, output, provenance)

@@ -12,6 +12,7 @@ from bridge.assumptions import noting
 from bridge.encoders import check_encoder
 from bridge.models.hardware import use_hardware
 from bridge.photos.sources import Images
+from bridge.progress import logger
 from coe_jax.files import PathLike
 
 from ..inputs.banks.bank import Bank
@@ -21,8 +22,14 @@ from ..inputs.lists import Names, name_list, read_classes
 from ..language.backend import Backend
 from ..language.endpoint.backend import Endpoint
 from ..language.local.backend import LocalBackend
-from ..pipelines.arguments import AtlasArguments, AuditArguments, FitArguments, ModelArguments
-from ..pipelines.audit.findings import Audit
+from ..pipelines.arguments import (
+    AtlasArguments,
+    AuditArguments,
+    FitArguments,
+    ModelArguments,
+    QuestionArguments,
+)
+from ..pipelines.audit.findings import Answer, Audit
 from ..pipelines.audit.repair import Repair
 from ..pipelines.chain.atlas import Atlas
 from ..pipelines.concepts.builtin_bank import MIN_SIZE
@@ -34,6 +41,7 @@ from ..pipelines.folder import WorkFolder
 from ..pipelines.hosts import turn_in
 from ..pipelines.resolving import Resolver
 from ..reports.site import follow_results
+from ..workdir.staleness import notice
 from . import audits, banks, chains, explanations, fits
 from .sweeps import Sweep, share_of
 
@@ -367,6 +375,59 @@ class Run:
         )
         return audits.audit(self.folder, Resolver(self.folder).audit(given))
 
+    def load_audit(self) -> Audit:
+        """Reads the work folder's audit, with the answers so far. Raises if there is none."""
+        if (audit := self.folder.stored_audit()) is None:
+            raise ValueError(f"{self.workdir} holds no audit; run coe audit first.")
+        if outdated := notice(self.folder.changed_inputs(audit.made_from)):
+            logger.warning("%s", outdated)
+        return audit
+
+    @_command
+    def ask(
+        self,
+        images: Images | None = None,
+        *,
+        phrase: str | None = None,
+        examples: Images | None = None,
+        edit: Callable | str | None = None,
+        example_masks: PathLike | None = None,
+    ) -> Answer:
+        """Asks whether the model relies on a thing, which is given in one of three ways.
+
+        The answer joins the work folder's audit, which is run first if there is none of these
+        photos. Later audits ask the question again.
+
+        Args:
+            images: As for `audit`.
+            phrase: Words for the thing, such as "water".
+            examples: From 4 to 32 photos that have it.
+            edit: A function that puts it into a PIL image, or "python:MODULE:FUNCTION".
+            example_masks: Where it lies in the examples: a folder of masks, or a table of boxes.
+        """
+        resolver = Resolver(self.folder)
+        given = QuestionArguments(
+            phrase=phrase, examples=examples, edit=edit, example_masks=example_masks
+        )
+        return audits.ask(self.folder, resolver.ask(images, resolver.question(given)))
+
+    @_command
+    def forget(
+        self,
+        *,
+        phrase: str | None = None,
+        examples: Images | None = None,
+        edit: Callable | str | None = None,
+    ) -> Audit:
+        """Drops a question that was asked, and audits again without it.
+
+        Args:
+            phrase: As it was given to `ask`, and so are `examples` and `edit`.
+        """
+        resolver = Resolver(self.folder)
+        given = QuestionArguments(phrase=phrase, examples=examples, edit=edit)
+        return audits.audit(self.folder, resolver.forget(resolver.question(given)))
+
     @_command
     def repair(
         self,
@@ -375,21 +436,22 @@ class Run:
         *,
         concept: str | None = None,
         channel: str | int | None = None,
+        examples: Images | None = None,
     ) -> Repair:
-        """Writes a checkpoint whose last layer ignores a finding, a concept or a channel.
+        """Writes a checkpoint with a mended last layer, and `repair.json`.
 
-        It also writes `repair.json`.
-
-        The repair of a finding that fails its own check raises `RepairFailedError`, and writes
-        counter-examples in place of the checkpoint.
+        That layer ignores a finding, a concept or a channel, or has learnt from a few new photos.
+        A repair that fails its own check writes no checkpoint, and raises `RepairFailedError`.
 
         Args:
-            finding: A position in the audit's findings. The default is 0, if that is a suspect.
+            finding: A position in the audit's findings. Without `examples`, the default is 0, if
+                that is a suspect.
             output: A new `.safetensors` or `.pt` file; by default one in the work folder.
             concept: One of the fit's concepts, in place of a finding.
             channel: "LAYER:NUMBER", or the number of one of the last layer's inputs.
+            examples: A few photos from where the model fails, labelled as `images` are.
         """
-        request = Resolver(self.folder).repair(finding, concept, channel, output)
+        request = Resolver(self.folder).repair(finding, concept, channel, examples, output)
         return audits.repair(self.folder, request)
 
     @_command

@@ -19,7 +19,7 @@ from .staleness import settings_digests
 FORMAT_VERSION = 4
 _PATHS = {"checkpoint", "class_names_file", "images", "concepts_file", "probe_images"}
 _PATHS |= {"arrays", "array_concepts", "array_classes", "annotations", "test_images", "validity"}
-_PATHS |= {"subject", "metadata", "decisions"}
+_PATHS |= {"subject", "metadata", "decisions", "examples", "example_masks"}
 _MODEL_NAMES = {"model", "encoder"}  # which may end in a path, as "hf:/models/siglip" does
 _GROUPS = {"fit_inputs", "atlas", "audit"}
 
@@ -35,6 +35,8 @@ def _with_paths(settings: dict[str, Any], change: Callable[[str], str]) -> dict[
     for name, value in settings.items():
         if name in _GROUPS:
             changed[name] = _with_paths(value, change)
+        elif name == "questions":
+            changed[name] = [_with_paths(question, change) for question in value]
         elif name in _PATHS and isinstance(value, str) and _is_path(value):
             changed[name] = change(value)
         elif name in _MODEL_NAMES and value and not value.startswith("python:"):

@@ -1,6 +1,7 @@
 """Defines the typed settings of a request, and all that a work folder remembers of them."""
 
 import dataclasses
+from pathlib import PurePath
 from typing import Any, Self
 
 from coe_jax.bottleneck import (
@@ -115,13 +116,43 @@ class AtlasOptions:
 
 
 @dataclasses.dataclass(frozen=True)
+class UserQuestion:
+    """A thing that the user suspects: a phrase, some example photos, or an edit."""
+
+    phrase: str | None = None
+    examples: str | None = None
+    example_masks: str | None = None
+    edit: str | None = None  # the name of a function
+
+    def __post_init__(self) -> None:
+        if sum(bool(form) for form in (self.phrase, self.examples, self.edit)) != 1:
+            raise ValueError("A question is one of phrase, examples and edit; give exactly one.")
+        if self.example_masks and not self.examples:
+            raise ValueError("example_masks go with examples.")
+
+    @property
+    def name(self) -> str:
+        """Gives the phrase, or the name of the examples' folder or of the function."""
+        if self.examples:
+            return PurePath(self.examples).name
+        return self.phrase or str(self.edit).rpartition(":")[2]
+
+    @property
+    def title(self) -> str:
+        """Words the thing as the object of a sentence. A question replaces one of its title."""
+        opening = "the thing in " if self.examples else "the edit " if self.edit else ""
+        return f'{opening}"{self.name}"'
+
+
+@dataclasses.dataclass(frozen=True)
 class AuditInputs:
-    """The classes to audit, and the user's files of subjects, metadata and decisions."""
+    """The classes to audit, the user's files of subjects, metadata and decisions, and questions."""
 
     classes: tuple[str | int, ...] | str | None = None
     subject: str | None = None
     metadata: str | None = None
     decisions: str | None = None
+    questions: tuple[UserQuestion, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,7 @@ its own that a region is spurious, unless the user has outlined the subjects.
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Self
 
@@ -25,6 +26,7 @@ from ..search import FEWEST_PHOTOS, ClassSearch
 from .surroundings import OUTLINED
 
 UNNAMED = "unnamed pattern"
+_NAMED_FROM = 12  # donors
 _CELL = MASK_SIDE // 14  # pixels by which a region may reach beyond the mark that makes it
 
 
@@ -39,9 +41,33 @@ class RegionCueThresholds:
     large_area: float = 0.4  # from which it calls it large
     main_colour: float = 0.5  # of its pixels, which must have a colour for a title to give it
     telling_colour: float = 0.15  # by which that share exceeds other photos', for "partly"
+    named_photos: float = 0.6  # the share of its photos in which a word must locate it too
 
 
 THRESHOLDS = RegionCueThresholds()
+
+
+def quoted(word: str) -> str:
+    """Gives the title of a finding that a word has located."""
+    return f'"{word}"'
+
+
+def _word_that_locates(photos: Photos, masks: Masks) -> str | None:
+    """Finds a word whose own masks are much the same as a region's, in most of its photos."""
+    finder, keys = photos.phrases, list(masks)[:_NAMED_FROM]
+    names = sum((finder.names_in(key, masks[key]) for key in keys), Counter[str]())
+
+    def coincides(word: str, key: str) -> bool:
+        if (located := finder.mask(word, key)) is None:
+            return False
+        pairs = (located, masks[key]), (masks[key], located)
+        shares = [share_within(inner, grown(outer, _CELL)) for inner, outer in pairs]
+        return min(shares) >= THRESHOLDS.same_thing
+
+    for word, _ in names.most_common(2):
+        if np.mean([coincides(word, key) for key in keys]) >= THRESHOLDS.named_photos:
+            return word
+    return None
 
 
 def _colours(view: Image.Image) -> np.ndarray:
@@ -81,11 +107,15 @@ class Region(MaskedCue):
     def beyond(self, followed: Sequence[Candidate]) -> Self | None:
         """Drops a region that only repeats a cue that the model relies on.
 
-        That is a mark that it lies on or, if it fills most of the photo, a cue of the whole photo.
+        That is a mark that it lies on, or scenery that it coincides with; or, if it fills most of
+        the photo, a cue of the whole photo.
         """
-        marks = [earlier.cue for earlier in followed if earlier.kind == MARK]
-        if any(isinstance(mark, MaskedCue) and _lies_within(self, mark) for mark in marks):
-            return None
+        for earlier in followed:
+            if isinstance(earlier.cue, MaskedCue) and _lies_within(self, earlier.cue):
+                # A small thing on the scenery, such as a tag, is a cue of its own.
+                is_the_scenery = earlier.kind == SURROUNDINGS and _lies_within(earlier.cue, self)
+                if earlier.kind == MARK or is_the_scenery:
+                    return None
         area = np.median([mask.mean() for mask in self.masks.values()])
         has_whole_photo_cue = any(earlier.kind == WHOLE_PHOTO for earlier in followed)
         if area >= THRESHOLDS.whole_photo and has_whole_photo_cue:
@@ -129,15 +159,17 @@ class Region(MaskedCue):
         words = " ".join(filter(None, [size, recurring, self._colour(photos), "area", where]))
         return f"{'an' if words[0] in 'aeiou' else 'a'} {words}"
 
-    @classmethod
-    def _candidate(cls, search: ClassSearch, masks: Masks, is_peculiar: bool) -> Candidate:
-        """Makes a candidate of a region. The user's outlines, if any, decide its kind."""
-        kind, evidence, prevalence = PATTERN, None, len(masks) / len(search.members)
+    @staticmethod
+    def candidate_of(
+        search: ClassSearch, masks: Masks, kind: str = PATTERN, is_peculiar: bool = False
+    ) -> Candidate:
+        """Makes an unnamed candidate of a region. The user's outlines, if any, decide its kind."""
+        evidence, prevalence = None, len(masks) / len(search.members)
         if (outside := _outside_the_outlines(search.photos, masks)) is not None:
             kind = SURROUNDINGS if outside else SUBJECT
             if outside:
                 masks, evidence = outside, OUTLINED
-        region = cls(list(masks), search.controls, masks)
+        region = Region(list(masks), search.controls, masks)
         return Candidate(
             region,
             kind,
@@ -145,13 +177,33 @@ class Region(MaskedCue):
             region._title(search.photos, is_peculiar),
             prevalence,
             evidence,
-            peculiarity=search.regions.peculiarity_of(masks),
             share=_share_of_score(search.photos, masks, search.members),
-            stands_out=is_peculiar and search.regions.is_distinct,
         )
 
     @classmethod
+    def _candidate(cls, search: ClassSearch, masks: Masks, is_peculiar: bool) -> Candidate:
+        """Makes a candidate of one of the class's regions, named by a word that locates it too."""
+        candidate = cls.candidate_of(search, masks, is_peculiar=is_peculiar)._replace(
+            peculiarity=search.regions.peculiarity_of(masks),
+            stands_out=is_peculiar and search.regions.is_distinct,
+        )
+        word = _word_that_locates(search.photos, masks) if search.survey.has_phrases else None
+        if word is None:
+            return candidate
+        if candidate.kind == PATTERN and search.photos.phrases.is_scenery(word):
+            candidate = candidate._replace(kind=SURROUNDINGS)
+        return candidate._replace(name=word, title=quoted(word))
+
+    @classmethod
     def find(cls, search: ClassSearch) -> Iterator[Candidate]:
+        """Proposes the class's regions, but no scenery that is on trial by its name already."""
+        asked_about = {found.title for found in search.found if found.kind == SURROUNDINGS}
+        for candidate in cls._of_the_class(search):
+            if candidate.stands_out or candidate.title not in asked_about:
+                yield candidate
+
+    @classmethod
+    def _of_the_class(cls, search: ClassSearch) -> Iterator[Candidate]:
         """Proposes the class's peculiar region and its evidence, if enough photos have them."""
         peculiar, evidence = search.regions.divided()
         if len(peculiar) >= FEWEST_PHOTOS:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge.progress import batched
+from bridge.progress import batched, spread
 from coe_jax.bottleneck import probabilities
 
 from ...cues.cue import Cue
@@ -24,6 +24,7 @@ from ...workdir.cached import CachedModels
 from ..concepts.data import check_enough_images
 
 _ROWS_AT_ONCE = 4096
+_MOST_SURVEYED = 1000  # photos, beside those in which cues are looked for
 _USUAL = 256  # photos that give a typical margin
 _FEWEST_SEARCHED, _MOST_SEARCHED, _CONTROLS = 16, 32, 32  # photos
 
@@ -141,6 +142,12 @@ class AuditedSet:
             count = np.clip(2 * len(members) // 3, _FEWEST_SEARCHED, _MOST_SEARCHED)
             samples.append(members[:count])
         return samples
+
+    @functools.cached_property
+    def surveyed(self) -> list[str]:
+        """Lists the photos in which a thing is counted: all, or of very many, a spread of them."""
+        sampled = [key for keys in self.samples for key in keys]
+        return list(dict.fromkeys([*spread(self.keys, _MOST_SURVEYED), *sampled]))
 
     def controls(self, index: int) -> list[str]:
         """Lists photos of other classes that serve as a class's controls.

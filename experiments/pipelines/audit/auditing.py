@@ -1,11 +1,13 @@
 """Runs one audit, from its photos to its verdict."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from bridge.assumptions import assumptions
+from bridge.assumptions import assumptions, note
 from bridge.progress import logger
 
+from ...cues.checks import read_cue
 from ...inputs.dataset import PhotoSet
 from ...inputs.metadata import read_metadata
 from ...inputs.subjects import read_subjects
@@ -15,23 +17,24 @@ from ...language.local.scoring import WordScorer
 from ...workdir.cached import CachedModels
 from ...workdir.settings import AuditInputs
 from ..concepts.named import ConceptFit
-from . import errors, verdict
+from . import answers, errors, questions, verdict
 from .audited import AuditedSet
 from .auditor import Auditor, ranked
 from .decisions import UserDecision, read_decisions, with_decisions
 from .describing import FindingWriter
-from .findings import Audit
+from .findings import Answer, Audit, Case, most_followed_first
 from .leaks import Leaks, slices
 from .searching import find_candidates
 from .witness import Witness
 
 
 class AuditPlan(NamedTuple):
-    """The photos, decisions and metadata of an audit, after the user's files have been checked."""
+    """The photos and the user's other inputs to an audit, after their files have been checked."""
 
     audited: AuditedSet
     decisions: list[UserDecision]
     metadata: Mapping[str, Sequence[str | None]]  # by column, each readable photo's value
+    questions: list[questions.OpenQuestion]
 
 
 def audited_set(dataset: PhotoSet, models: CachedModels, subject: str | None) -> AuditedSet:
@@ -46,50 +49,119 @@ def plan_audit(dataset: PhotoSet, models: CachedModels, inputs: AuditInputs) -> 
     columns = read_metadata(inputs.metadata, dataset.photos) if inputs.metadata else {}
     audited = audited_set(dataset, models, inputs.subject)
     metadata = {name: [values[row] for row in audited.listed] for name, values in columns.items()}
-    return AuditPlan(audited, decisions, metadata)
+    opened = [questions.opened(question, audited) for question in inputs.questions]
+    return AuditPlan(audited, decisions, metadata, [one for one in opened if one is not None])
 
 
-def _witness(audited: AuditedSet) -> Witness | None:
-    """Sets the encoder up as a witness, if it knows the classes by their names."""
-    competence = Competence(audited.models, audited.class_names, lambda: audited.class_of)
-    if not (competence.knows and competence.has_names):
-        return None
-    scorer = WordScorer(Context(audited.models, (), competence), classes=audited.class_names)
-    return Witness(audited, competence, scorer)
+def _repeats(case: Case, asked: Sequence[Case]) -> bool:
+    """Says whether a question has shown one of the audit's own findings at least as well."""
+    own = case.finding
+    return own.question is None and any(
+        (other.finding.class_name, other.finding.title) == (own.class_name, own.title)
+        and (other.finding.followed or not (own.followed or own.unsettled))
+        for other in asked
+    )
 
 
-def run_audit(plan: AuditPlan, fit: ConceptFit | None, provenance: dict[str, Any]) -> Audit:
-    """Searches every class for cues, tries them, and draws the verdict.
+class AuditRun:
+    """One audit in the making.
 
     Args:
         fit: Its concepts are listed with the findings that they respond to.
         provenance: The request and the digests, for the audit to record.
     """
-    audited, models = plan.audited, plan.audited.models
-    logger.info("Auditing %d classes on %d photos", len(audited.class_names), len(audited.keys))
-    witness, leaks = _witness(audited), Leaks(audited, plan.metadata)
-    candidates = find_candidates(audited, leaks, witness.namer if witness else None)
-    cases = Auditor(audited, FindingWriter(audited, fit), witness).cases(candidates)
-    cases, unused = with_decisions(cases, plan.decisions, audited.photos, audited.name_of)
-    cases = ranked(cases)
-    findings = [case.finding for case in cases]
-    confusion, shared = errors.confusion(audited), errors.shared_photos(audited)
-    classes = verdict.class_verdicts(audited, findings, confusion)
-    made_from = {**models.classifier.origin, "images": audited.dataset.source}
-    made_from |= {**models.encoder.origin, "workdir": str(models.workdir), **provenance}
-    return Audit(
-        **verdict.model_verdict(audited, findings, classes, confusion)._asdict(),
-        details=verdict.details(findings, leaks.found(), confusion, len(shared)),
-        untested=verdict.untested(audited, findings, classes, confusion),
-        findings=findings,
-        classes=classes,
-        confusion=confusion,
-        errors=errors.group_errors(audited, cases),
-        doubtful_labels=errors.doubtful_labels(audited),
-        shared_photos=shared,
-        leaks=leaks.found(),
-        slices=slices(audited, plan.metadata),
-        photos=audited.record(),
-        other_decisions=[decision.to_json() for decision in unused],
-        made_from=made_from | {"assumptions": assumptions()},
-    )
+
+    def __init__(self, plan: AuditPlan, fit: ConceptFit | None, provenance: dict[str, Any]):
+        self._plan, self._audited, self._provenance = plan, plan.audited, provenance
+        audited = plan.audited
+        examples = {key: name for one in plan.questions for key, name in one.examples.items()}
+        self._writer = FindingWriter(audited, fit, examples)
+        self._competence = Competence(audited.models, audited.class_names, lambda: audited.class_of)
+
+    @functools.cached_property
+    def _witness(self) -> Witness | None:
+        """Sets the encoder up as a witness, if it knows the classes by their names."""
+        audited, competence = self._audited, self._competence
+        if not (competence.knows and competence.has_names):
+            return None
+        scorer = WordScorer(Context(audited.models, (), competence), classes=audited.class_names)
+        return Witness(audited, competence, scorer)
+
+    @functools.cached_property
+    def _auditor(self) -> Auditor:
+        return Auditor(self._audited, self._writer, self._witness)
+
+    def whole(self) -> Audit:
+        """Searches every class for cues, tries them and the user's questions, and concludes."""
+        audited, witness = self._audited, self._witness
+        logger.info("Auditing %d classes on %d photos", len(audited.class_names), len(audited.keys))
+        leaks = Leaks(audited, self._plan.metadata)
+        has_phrases = self._competence.knows and audited.models.encoder.pools
+        if has_phrases:
+            audited.photos.phrases.prepare(audited.surveyed)
+        candidates = find_candidates(
+            audited, leaks, witness.namer if witness else None, has_phrases
+        )
+        return self._concluded(self._auditor.cases(candidates), [], leaks.found())
+
+    def extending(self, earlier: Audit, again: str) -> Audit:
+        """Adds the unanswered questions to an audit of the same inputs, and concludes anew.
+
+        Args:
+            again: The title of a question that is asked even if it has an answer.
+        """
+        note(earlier.made_from["assumptions"])
+        index_of = self._audited.class_names.index
+        cases = [
+            Case(index_of(finding.class_name), read_cue(finding.edit), finding)
+            for finding in earlier.findings
+            if finding.question != again
+        ]
+        kept = [answer for answer in earlier.answers if answer.question != again]
+        return self._concluded(cases, kept, earlier.leaks)
+
+    def _asked(self, question: questions.OpenQuestion, cases: list[Case]) -> tuple[list, Answer]:
+        """Tries a question's thing, and returns its cases with the answer."""
+        inquiry = questions.Inquirer(self._audited, cases).inquiry(question)
+        asked = self._auditor.asked(inquiry.candidates, inquiry.among)
+        findings = most_followed_first(case.finding for case in asked)
+        audited, is_known = self._audited, self._competence.knows
+        return asked, answers.answer(question, inquiry, findings, audited, self._writer, is_known)
+
+    def _concluded(
+        self, cases: list[Case], answered: list[Answer], leaks: list[dict[str, Any]]
+    ) -> Audit:
+        """Asks the unanswered questions, applies the decisions, and draws a verdict."""
+        audited, models = self._audited, self._audited.models
+        for question in self._plan.questions:
+            if all(answer.question != question.question.title for answer in answered):
+                asked, answer = self._asked(question, cases)
+                cases = [case for case in cases if not _repeats(case, asked)] + asked
+                answered = [*answered, answer]
+        cases, unused = with_decisions(cases, self._plan.decisions, audited.photos, audited.name_of)
+        cases = ranked(cases)
+        findings = [case.finding for case in cases]
+        confusion, shared = errors.confusion(audited), errors.shared_photos(audited)
+        classes = verdict.class_verdicts(audited, findings, confusion)
+        causes = errors.Causes(audited, cases)
+        doubtful, unusual = errors.outvoted_photos(audited, causes, self._witness)
+        made_from = {**models.classifier.origin, "images": audited.dataset.source}
+        made_from |= {**models.encoder.origin, "workdir": str(models.workdir), **self._provenance}
+        return Audit(
+            **verdict.model_verdict(audited, findings, classes, confusion)._asdict(),
+            details=verdict.details(findings, leaks, confusion, len(shared)),
+            untested=verdict.untested(audited, findings, classes, confusion),
+            findings=findings,
+            answers=[answer.among(findings) for answer in answered],
+            classes=classes,
+            confusion=confusion,
+            errors=errors.group_errors(audited, causes),
+            doubtful_labels=doubtful,
+            counter_examples=unusual,
+            shared_photos=shared,
+            leaks=leaks,
+            slices=slices(audited, self._plan.metadata),
+            photos=audited.record(),
+            other_decisions=[decision.to_json() for decision in unused],
+            made_from=made_from | {"assumptions": assumptions()},
+        )

@@ -15,6 +15,8 @@ from .witness import Witness
 
 # The most photos of a trial.
 _RECIPIENTS, _MORE_RECIPIENTS, _REMOVALS = 6 * ROUND, 12 * ROUND, 2 * ROUND
+_FEWEST_FOR_SCENERY = 2 * ROUND  # its effect varies much from photo to photo
+_FEWEST_FOR_AN_ANSWER = 4 * ROUND  # without a flip, these rule out that an eighth of photos flip
 
 
 def _rank(case: Case) -> tuple:
@@ -94,10 +96,11 @@ class Auditor:
     def _with_cue(self, index: int, candidate: Candidate) -> list[str]:
         """Lists photos of the class that have the cue, and that it was not found on.
 
-        Removing a class's subject changes answers too, so only a cue with evidence is tried so.
+        Removing a class's subject changes answers too, so only a cue with evidence is tried so,
+        or one that the user has asked about.
         """
         audited = self._audited
-        if not candidate.evidence:
+        if not (candidate.evidence or candidate.question):
             return []
         fresh = audited.shuffled(index)[len(audited.samples[index]) :][: 2 * _REMOVALS]
         with_cue = (key for key in fresh if candidate.cue.is_in(audited.photos, key))
@@ -107,7 +110,9 @@ class Auditor:
         """Runs a candidate's trial, with the audit's chance of a false alarm divided by `among`."""
         recipients = self._recipients(index, candidate)
         trial = self._audited.trial(index, candidate.cue, recipients)
-        return trial.run(candidate.cue, recipients, self._with_cue(index, candidate), among)
+        fewest = _FEWEST_FOR_SCENERY if candidate.kind == SURROUNDINGS else 0
+        fewest = _FEWEST_FOR_AN_ANSWER if candidate.question else fewest
+        return trial.run(candidate.cue, recipients, self._with_cue(index, candidate), among, fewest)
 
     def _finding(self, index: int, candidate: Candidate, among: int) -> Finding:
         """Tries a candidate and makes its finding. The witness judges one that changes answers.
@@ -142,6 +147,15 @@ class Auditor:
             cases += [case for case in of_part if case.finding.suspect or case.finding.undecided]
         return cases
 
+    def asked(self, candidates: Sequence[tuple[int, Candidate]], among: int) -> list[Case]:
+        """Tries a question's candidates, which have a chance of a false alarm of their own."""
+        cases = []
+        with self._audited.photos.working("Asking", len(candidates)) as bar:
+            for index, candidate in candidates:
+                cases.append(Case(index, candidate.cue, self._finding(index, candidate, among)))
+                bar.update()
+        return cases
+
     def cases(self, by_class: list[list[Candidate]]) -> list[Case]:
         """Tries each class's candidates in turn, each beyond those that the model relies on."""
         wholes, cases = list(itertools.chain(*by_class)), list[Case]()
@@ -152,7 +166,7 @@ class Auditor:
                 for candidate in candidates:
                     new_cases = self._cases_of(index, candidate, followed, tried)
                     if new_cases and new_cases[0].finding.followed:
-                        followed.append(candidate)
+                        followed.append(candidate._replace(evidence=new_cases[0].finding.unfair))
                     of_class += new_cases
                     bar.update()
                 cases += _told_apart(_without_pieces(of_class))

@@ -24,7 +24,7 @@ def whole_head(audited: AuditedSet, head: Head) -> Head:
     return weight, bias
 
 
-def _right(audited: AuditedSet, features: np.ndarray, truth: np.ndarray, head: Head) -> np.ndarray:
+def right(audited: AuditedSet, features: np.ndarray, truth: np.ndarray, head: Head) -> np.ndarray:
     """Marks the photos that a head gets right.
 
     It answers among all of the model's classes, as the checkpoint will.
@@ -36,7 +36,7 @@ def _right(audited: AuditedSet, features: np.ndarray, truth: np.ndarray, head: H
 def _accuracy(audited: AuditedSet, rows: np.ndarray, head: Head) -> list[dict[str, Any]]:
     """Counts, for each class, its photos and the right answers before and after the repair."""
     truth, features = audited.assumed[rows], audited.features(rows)
-    before, after = (_right(audited, features, truth, layer) for layer in (audited.head, head))
+    before, after = (right(audited, features, truth, layer) for layer in (audited.head, head))
     classes = []
     for position, name in enumerate(audited.class_names):
         in_class = truth == position
@@ -54,7 +54,7 @@ def _evenly(
 ) -> dict[str, int]:
     """Counts the right answers before and after the repair, with the cue in all classes alike."""
     features, truth = influence.evenly(rows), audited.assumed[rows]
-    before, after = (_right(audited, features, truth, layer) for layer in (audited.head, head))
+    before, after = (right(audited, features, truth, layer) for layer in (audited.head, head))
     return {"photos": before.size, "before": int(before.sum()), "after": int(after.sum())}
 
 
@@ -77,16 +77,27 @@ def _flips(
 
 
 def measure(
-    audited: AuditedSet, influence: Influence, unused: list[int], head: Head, index: int
+    audited: AuditedSet,
+    influence: Influence | None,
+    unused: list[int],
+    head: Head,
+    index: int | None,
 ) -> dict[str, Any]:
-    """Measures a repaired head on the `unused` rows, and returns those fields of a `Repair`."""
+    """Measures a repaired head on the `unused` rows, and returns those fields of a `Repair`.
+
+    Without an influence and its class, there is only accuracy to measure.
+    """
     labelled = [row for row in unused if audited.labels[row] != UNLABELLED]
-    scored = labelled or unused
+    if not (scored := labelled or unused):
+        raise ValueError("No photos are left to check the repair on. Give more test photos.")
+    accuracy = {"labelled": bool(labelled), "classes": _accuracy(audited, np.array(scored), head)}
+    if influence is None or index is None:
+        untried = {"tried": 0, "flipped_before": 0, "flipped_after": 0, "effect_remaining": None}
+        return accuracy | untried | {"class_name": None, "evenly": None}
     others = [r for r in unused if index not in (audited.assumed[r], audited.predicted[r])]
     return {
+        **accuracy,
         "class_name": audited.class_names[index],
-        "labelled": bool(labelled),
-        "classes": _accuracy(audited, np.array(scored), head),
         "evenly": _evenly(audited, influence, spread(scored, _MOST_SPREAD), head),
         **_flips(audited, influence, spread(others, _MOST_TRIED), head, index),
     }

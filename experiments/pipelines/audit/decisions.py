@@ -21,6 +21,7 @@ from .findings import Case, Finding
 
 FORMAT_VERSION = 2
 YOU_SAID = "You said that it should not count."
+_REGIONS = {"pattern", "phrase"}  # one thing may be found in either way
 _SAME_THING = 0.6  # the share of one mask that must lie within the other, in a typical photo
 _MORE_THAN_A_PIECE = 0.3  # the share of what was called fair that a fair finding must cover
 
@@ -73,7 +74,8 @@ class UserDecision(NamedTuple):
         Args:
             known: The photos of the present audit.
         """
-        if (case.finding.class_name, case.cue.aspect) != (self.class_name, self.aspect):
+        is_alike = self.aspect == case.cue.aspect or {self.aspect, case.cue.aspect} == _REGIONS
+        if case.finding.class_name != self.class_name or not is_alike:
             return 0
         if not self.masks:
             return float(case.finding.name == self.name)
@@ -95,7 +97,7 @@ def about(finding: Finding) -> dict[str, Any] | None:
     if "aspect" not in finding.edit:
         return None
     named = {"class": finding.class_name, "name": finding.name, "aspect": finding.edit["aspect"]}
-    masks = finding.edit.get("masks", {})
+    masks = {} if finding.question else finding.edit.get("masks", {})  # that goes by its name
     return named | {"masks": {p.key: masks[p.key] for p in finding.places if p.key in masks}}
 
 

@@ -1,5 +1,7 @@
 """Writes a candidate and its trial down as a finding, with its pictures."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from coe_jax.bottleneck import class_directions, class_scores
@@ -18,16 +20,22 @@ _PLACES, _EXAMPLES, _RESPONDING = 8, 4, 3
 
 
 class FindingWriter:
-    """Turns tried candidates into findings, and stores their pictures in the work folder."""
+    """Turns tried candidates into findings, and stores their pictures in the work folder.
 
-    def __init__(self, audited: AuditedSet, fit: ConceptFit | None):
+    `other_photos` names, by their keys, the examples that came with the user's questions.
+    """
+
+    def __init__(
+        self, audited: AuditedSet, fit: ConceptFit | None, other_photos: Mapping[str, str]
+    ):
         self._audited, self._fit = audited, fit
+        self._name_of = {**other_photos, **audited.name_of}
         self._examples = TrialExamples(audited.models.cache, audited.head, audited.class_names)
 
-    def _place(self, key: str, mask: np.ndarray | None) -> Place:
+    def place(self, key: str, mask: np.ndarray | None) -> Place:
         """Describes where a cue lies in one photo. Without a mask, that is the whole photo."""
         audited = self._audited
-        name, view = audited.name_of[key], audited.view_path(key)
+        name, view = self._name_of[key], audited.view_path(key)
         if mask is None:
             return Place(name, WHOLE, view, WHOLE, key)
         box = mask_box(mask)
@@ -105,10 +113,11 @@ class FindingWriter:
             added=inserted.outcome,
             concepts=concepts,
             channels=channels,
-            places=[self._place(key, masks[key]) for key in candidate.cue.donors[:_PLACES]],
+            places=[self.place(key, masks[key]) for key in candidate.cue.donors[:_PLACES]],
             edit=candidate.cue.to_json(),
             followed=followed if inserted.asked or removed.asked else None,
             unfair=candidate.evidence,
             examples=self._shown(tried, _EXAMPLES),
             move=move,
+            question=candidate.question,
         )

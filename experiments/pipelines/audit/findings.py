@@ -1,6 +1,7 @@
 """Defines the result of an audit, and reads and writes it as `audit.json`."""
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -74,6 +75,7 @@ class Finding:
     title: str = ""  # what was measured, in words that no other finding of its class has
     peculiarity: float | None = None  # to its class's photos; zero is none
     witness: WitnessReading | None = None
+    question: str | None = None  # the user's question that it answers
 
     @property
     def unsettled(self) -> bool:
@@ -85,7 +87,8 @@ class Finding:
             return False
         # A swap also wipes the recipient's own look out, and the photo has to fall into some class.
         is_faint = (self.peculiarity or 0) <= 0 or added.pull < THRESHOLDS.slight_effect
-        if added.may_matter and not (self.kind == WHOLE_PHOTO and is_faint and not self.unfair):
+        is_a_swap = self.kind == WHOLE_PHOTO and not (self.unfair or self.question)
+        if added.may_matter and not (is_a_swap and is_faint):
             return True
         # With evidence that it is spurious, fewer flips will do. A mark counts, however slight.
         if not self.unfair or added.net_flips <= 0:
@@ -109,7 +112,13 @@ class Finding:
     @property
     def described(self) -> str:
         """Gives the title, worded as the object of a sentence."""
-        return f"its photos' {self.title}" if self.is_whole_photo else self.title
+        is_of_its_photos = self.is_whole_photo and self.question is None
+        return f"its photos' {self.title}" if is_of_its_photos else self.title
+
+    @property
+    def is_named(self) -> bool:
+        """Says whether its title is the word that located it."""
+        return self.title.startswith('"')
 
     @property
     def label(self) -> str:
@@ -142,6 +151,51 @@ class Finding:
         return cls(**fields)
 
 
+def most_followed_first(findings: Iterable[Finding]) -> list[Finding]:
+    """Sorts findings by whether the model relies on them, and then by the answers they change."""
+
+    def reliance(finding: Finding) -> tuple[bool, float]:
+        added = finding.added
+        return bool(finding.followed), added.net_flips / added.photos if added else 0
+
+    return sorted(findings, key=reliance, reverse=True)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Answer(Displayed):
+    """The result of `Run.ask`: where a thing was found, and whether the model relies on it."""
+
+    question: str  # as the titles of its findings word it
+    text: str
+    classes: list[dict[str, Any]]  # each `class`, its `photos`, and in how many it was `found`
+    places: list[Place]  # some of those, and of the examples
+    findings: list[Finding]  # one for each class that it was tried for, the most followed first
+    workdir: str = ""  # which holds its pictures; `audit.json` does not repeat it
+
+    def among(self, findings: Iterable[Finding]) -> "Answer":
+        # The audit's own findings have the user's decisions.
+        own = most_followed_first(one for one in findings if one.question == self.question)
+        return dataclasses.replace(self, findings=own)
+
+    def table(self) -> Table:
+        """Returns a row for each class: its photos searched, and how many have the thing."""
+        return Table(self.classes)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns what `audit.json` holds of it. Its findings are among the audit's."""
+        places = [place._asdict() for place in self.places]
+        texts = {"question": self.question, "text": self.text}
+        return texts | {"classes": self.classes, "places": places}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Answer":
+        places = [Place(**place) for place in stored["places"]]
+        return cls(stored["question"], stored["text"], stored["classes"], places, [])
+
+
 class Case(NamedTuple):
     """A finding together with its cue and its class's index, while the audit is being made."""
 
@@ -170,7 +224,10 @@ class Audit(Displayed):
     leaks: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     slices: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     photos: list[list[Any]] | None = None  # each one's name, digest and label
-    # Format version 2 lacks this: the user's decisions that fit no finding, for the page to keep.
+    # Format version 2 has none of these.
+    answers: list[Answer] = dataclasses.field(default_factory=list)  # to the user's questions
+    counter_examples: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    # The user's decisions that fit no finding, for the page to keep.
     other_decisions: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     @property
@@ -224,6 +281,7 @@ class Audit(Displayed):
         """Returns what `audit.json` holds."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         fields["findings"] = [finding.to_json() for finding in self.findings]
+        fields["answers"] = [answer.to_json() for answer in self.answers]
         return {"format_version": FORMAT_VERSION, **fields}
 
     @classmethod
@@ -239,6 +297,8 @@ class Audit(Displayed):
             names = [field.name for field in dataclasses.fields(cls)]
             fields = {name: stored[name] for name in names if name in stored}
             fields["findings"] = [Finding.from_json(finding) for finding in stored["findings"]]
+            answers = map(Answer.from_json, stored.get("answers", ()))
+            fields["answers"] = [answer.among(fields["findings"]) for answer in answers]
             audit = cls(**fields)
             if audit.outcome == CLEAR and audit.undecided:  # as format version 2 has it
                 return dataclasses.replace(audit, outcome=REVIEW)

@@ -139,6 +139,8 @@ def of_cue(audited: AuditedSet, index: int, cue: Cue, rows: RepairRows) -> tuple
 
     Some donors are held out for the test, and those photos are then not trained on either.
     """
+    if not cue.donors:  # the user's edit needs none
+        return OfCue(audited, index, cue, cue, cue), rows
     unused = {audited.keys[row] for row in rows.unused}
     others = [key for key in cue.donors if key not in unused]
     if not others:
@@ -146,7 +148,7 @@ def of_cue(audited: AuditedSet, index: int, cue: Cue, rows: RepairRows) -> tuple
     kept = set(cue.donors) - set(others)
     if len(kept) < _FEWEST_DONORS:
         kept |= set(others[1::5])
-    taught = cue.among((set(audited.keys) - unused) - kept)
+    taught = cue.among({*audited.keys, *cue.donors} - unused - kept)
     tested = cue.among(kept) if kept else cue
     rows = rows._replace(taught=[row for row in rows.taught if audited.keys[row] not in kept])
     return OfCue(audited, index, cue, taught, tested), rows

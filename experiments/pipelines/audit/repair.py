@@ -1,6 +1,7 @@
 """Defines the result of a repair, and writes it as `repair.json`."""
 
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from bridge.protocols import Head
 from ...workdir.formats import save_json
 from ..display import Displayed, Table
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MAY_REMAIN, _MAY_COST = 0.2, 0.05  # of the flips, and of accuracy
 
 
@@ -17,27 +18,44 @@ _MAY_REMAIN, _MAY_COST = 0.2, 0.05  # of the flips, and of accuracy
 class Repair(Displayed):
     """The result of `Run.repair`. Every figure is from photos that the repair did not use."""
 
-    removed: str
-    class_name: str  # the class that it lifted most
-    output: str | None  # None if a cue's repair failed its check
+    removed: str | None  # None if it only learnt from examples; so are `class_name` and `evenly`
+    class_name: str | None  # the class that it lifted most
+    output: str | None  # None if it failed its check
     labelled: bool  # if not, "accuracy" is agreement with the model as it was
     classes: list[dict[str, Any]]  # each with its `name`, its `photos`, and `before` and `after`
     tried: int  # photos of other classes that it was put into
     flipped_before: int  # those that it turned into the class, and a control edit did not
     flipped_after: int
     effect_remaining: float | None  # its lift of the class after, as a share of that before
-    evenly: dict[str, int]  # `photos`, `before` and `after`, with the cue in every class alike
+    evenly: dict[str, int] | None  # `photos`, `before` and `after`, with the cue in every class
     made_from: dict[str, Any]
     counter_examples: str | None = None  # their table, if it failed
     imitated: bool = False  # the edit only imitates the cue, whose true cause is unknown
+    is_scenery: bool = False  # what was removed is a class's surroundings
+    examples: dict[str, int] | None = None  # their `photos`, `before` and `after`, cross-validated
     # The new last layer's weight and bias; None without `output`. `repair.json` does not hold them.
     head: Head | None = dataclasses.field(default=None, compare=False)
 
     @property
-    def failure(self) -> str | None:
-        """Says why the repair is not good enough, or is `None` if it passed its check."""
+    def _more_wrong(self) -> int:
+        """Counts how many more of the held-out photos it gets wrong than the old model did."""
+        return sum(row["before"] - row["after"] for row in self.classes)
+
+    def _failure_to_learn(self, examples: dict[str, int]) -> str | None:
+        """Says why the examples have not helped, or have cost too much elsewhere."""
+        if examples["after"] <= examples["before"] and self.removed is None:
+            return "It gets no more of the examples right than the old model did."
+        if examples["after"] < examples["before"]:
+            return "It gets fewer of the examples right than the old model did."
+        lost = self._more_wrong / sum(row["photos"] for row in self.classes)
+        if lost >= _MAY_COST and (self.removed is None or self.is_scenery):
+            return f"It does harm: in the usual places, it costs {100 * lost:.0f} points."
+        return None
+
+    def _failure_to_remove(self, evenly: dict[str, int]) -> str | None:
+        """Says why the cue still counts, or why its removal has cost too much."""
         before, after = self.flipped_before, self.flipped_after
-        lost = (self.evenly["before"] - self.evenly["after"]) / max(self.evenly["photos"], 1)
+        lost = (evenly["before"] - evenly["after"]) / max(evenly["photos"], 1)
         if not self.tried:
             return "No photos of other classes were left to check it on."
         if after > _MAY_REMAIN * before:
@@ -48,7 +66,17 @@ class Repair(Displayed):
             return f"It does harm: with the cue spread evenly, it costs {100 * lost:.0f} points."
         return None
 
-    def withheld(self, counter_examples: str) -> "Repair":
+    @property
+    def failure(self) -> str | None:
+        """Says why the repair is not good enough, or is `None` if it passed its check."""
+        if self.examples and (failure := self._failure_to_learn(self.examples)):
+            return failure
+        # Real photos are a better test of scenery than pasted ones.
+        if self.evenly is None or (self.examples and self.is_scenery):
+            return None
+        return self._failure_to_remove(self.evenly)
+
+    def withheld(self, counter_examples: str | None) -> "Repair":
         # The result of a failed repair names its counter-examples, and has no checkpoint or head.
         return dataclasses.replace(self, output=None, head=None, counter_examples=counter_examples)
 
@@ -63,45 +91,70 @@ class Repair(Displayed):
         return sum(row[when] for row in self.classes) / sum(row["photos"] for row in self.classes)
 
     @property
-    def text(self) -> str:
-        """Says what was written, and how accuracy and the flips changed."""
-        measure = "Accuracy" if self.labelled else "Agreement with the old predictions (no labels)"
-        photos = sum(row["photos"] for row in self.classes)
-        opening = (
-            f"Wrote {self.output}, with a last layer that was taught to ignore {self.removed}."
-        )
+    def _opening(self) -> str:
+        """Says in one line what was written, and whether that has a price."""
         if self.output is None:
-            opening = f"The repair of {self.removed} failed, so no checkpoint was written."
-        elif self.failure:
-            opening += " Do not rely on it."
-        lines = [
-            " ".join(filter(None, [opening, self.failure])),
-            f"{measure} on {photos} photos that the repair did not use: "
-            f"{self.accuracy('before'):.1%} before, {self.accuracy('after'):.1%} after.",
-            *(
-                f"  {row['name']}: {row['before']} of {row['photos']} before, {row['after']} after"
-                for row in self.classes
-                if row["photos"]
-            ),
-        ]
-        if count := self.evenly["photos"]:
-            lines.append(
-                f"With the cue spread evenly over the classes: {self.evenly['before'] / count:.1%} "
-                f"before, {self.evenly['after'] / count:.1%} after."
+            what = f"of {self.removed}" if self.removed else "from the examples"
+            return f"The repair {what} failed, so no checkpoint was written. {self.failure}"
+        lessons = ["has learnt from the examples"] if self.examples else []
+        if self.removed and not (self.examples and self.is_scenery):
+            lessons.append(f"was taught to ignore {self.removed}")
+        opening = f"Wrote {self.output}, with a last layer that {' and '.join(lessons)}."
+        if self._more_wrong <= 0:
+            return opening
+        photos = sum(row["photos"] for row in self.classes)
+        if not self.labelled:
+            return f"{opening} It changes the answer for {self._more_wrong} of {photos} photos."
+        return f"{opening} It gets {self._more_wrong} more of {photos} held-out photos wrong."
+
+    def _on_the_cue(self, evenly: dict[str, int]) -> Iterator[str]:
+        """Yields the lines on what the cue did before, and does now."""
+        if count := evenly["photos"]:
+            yield (
+                f"With the cue spread evenly over the classes: {evenly['before'] / count:.1%} "
+                f"before, {evenly['after'] / count:.1%} after."
             )
         if self.effect_remaining is None:
-            lines.append("It had no measurable effect on those photos, so none could be removed.")
+            yield "It had no measurable effect on those photos, so none could be removed."
         else:
-            lines.append(
+            yield (
                 f"Put into {self.tried} photos of other classes, it turned {self.flipped_before} "
                 f'into "{self.class_name}" before, and turns {self.flipped_after} now, beyond a '
                 "control edit."
             )
         if self.imitated and self.output:
-            lines.append(
+            yield (
                 "These edits only imitate whatever made that detail, and the real thing may "
                 "still change answers. Find its cause, and test with that before you ship."
             )
+        if self.is_scenery and not self.examples:
+            yield (
+                "Swapped scenery seldom helps in real places, whatever these figures say. Repair "
+                "with a few photos a class from other places: --examples=folder/."
+            )
+
+    @property
+    def text(self) -> str:
+        """Says what was written, and how accuracy and the flips changed."""
+        measure = "Accuracy" if self.labelled else "Agreement with the old predictions (no labels)"
+        photos, lines = sum(row["photos"] for row in self.classes), [self._opening]
+        if examples := self.examples:
+            count = examples["photos"]
+            lines.append(
+                f"Accuracy on the {count} examples, by cross-validation: "
+                f"{examples['before'] / count:.1%} before, {examples['after'] / count:.1%} after."
+            )
+        lines.append(
+            f"{measure} on {photos} {'usual ' if examples else ''}photos that the repair did not "
+            f"use: {self.accuracy('before'):.1%} before, {self.accuracy('after'):.1%} after."
+        )
+        lines += [
+            f"  {row['name']}: {row['before']} of {row['photos']} before, {row['after']} after"
+            for row in self.classes
+            if row["photos"]
+        ]
+        if self.evenly is not None:
+            lines += self._on_the_cue(self.evenly)
         if self.counter_examples:
             lines.append(
                 "The last layer alone cannot do it. Add the counter-examples that "

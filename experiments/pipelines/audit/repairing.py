@@ -20,16 +20,19 @@ from ...workdir.owner import Owner, new_file
 from . import checks, influences
 from .audited import AuditedSet
 from .findings import Audit
+from .new_photos import NewPhotos, refitted
 from .repair import Repair, RepairFailedError
 
 
 class Target(NamedTuple):
-    """The thing that a repair is to remove, and the photos that train and test the repair."""
+    """What a repair is to remove or to learn from, and the photos that train and test it."""
 
-    name: str  # as in 'the concept "logo"'
-    influence: influences.Influence
+    name: str | None  # as in 'the concept "logo"'; None if there are only new photos
+    influence: influences.Influence | None
     rows: influences.RepairRows
     of_class: int | None = None  # by default the class that it lifts most
+    is_scenery: bool = False
+    new_photos: NewPhotos | None = None
 
 
 def check_matches(audit: Audit, audited: AuditedSet) -> None:
@@ -48,24 +51,48 @@ def check_matches(audit: Audit, audited: AuditedSet) -> None:
             )
 
 
-def _repaired_head(
-    audited: AuditedSet, influence: influences.Influence, rows: list[int], index: int | None
-) -> tuple[Head, int]:
-    """Trains a head to ignore an influence, and returns it with the class that was lifted.
+class _Trainer:
+    """Trains a target's new last layer: first on the new photos, and then against its influence.
 
-    The class is `index` or, if that is `None`, the one that the influence lifts most.
+    Swapped scenery teaches nothing that real photos do not, so with those it is only measured.
     """
-    cued, covered, had_cue = influence.versions(rows)
-    if index is None:
-        lifts = class_scores(cued, audited.head) - class_scores(covered, audited.head)
-        index = int(lifts.mean(axis=0).argmax())
-    plain, labels = audited.features(rows), audited.assumed[rows]
-    training = EditedFeatures(
-        plain, cued.astype(np.float32), covered.astype(np.float32), labels, had_cue
-    )
-    has_bias = audited.models.classifier.loaded.has_bias
-    weight, bias = unlearn(*audited.head, training, index, has_bias)
-    return (np.asarray(weight), np.asarray(bias)), index
+
+    def __init__(self, audited: AuditedSet, target: Target):
+        self._audited, self._new, self._rows = audited, target.new_photos, target.rows.taught
+        self.of_class, self._edited = target.of_class, None
+        if target.influence is None or (target.is_scenery and self._new is not None):
+            return
+        cued, covered, had_cue = target.influence.versions(self._rows)
+        if self.of_class is None:
+            lifts = class_scores(cued, audited.head) - class_scores(covered, audited.head)
+            self.of_class = int(lifts.mean(axis=0).argmax())
+        plain, labels = audited.features(self._rows), audited.assumed[self._rows]
+        self._edited = EditedFeatures(
+            plain, cued.astype(np.float32), covered.astype(np.float32), labels, had_cue
+        )
+
+    def head(self, without: int = -1) -> Head:
+        """Trains the head, on all the new photos or `without` one of their folds."""
+        audited, head = self._audited, self._audited.head
+        if self._new is not None:
+            head = refitted(audited, self._rows, self._new, without)
+        if self._edited is None:
+            return head
+        has_bias = audited.models.classifier.loaded.has_bias
+        weight, bias = unlearn(*head, self._edited, self.of_class, has_bias)
+        return np.asarray(weight), np.asarray(bias)
+
+    def cross_validated(self) -> dict[str, int] | None:
+        """Counts the new photos that the old head gets right, and one that has not seen them."""
+        if (new := self._new) is None:
+            return None
+
+        def right(head: Head) -> np.ndarray:
+            return checks.right(self._audited, new.features, new.labels, head)
+
+        after = sum(right(self.head(fold))[new.folds == fold].sum() for fold in set(new.folds))
+        before = right(self._audited.head).sum()
+        return {"photos": len(new.labels), "before": int(before), "after": int(after)}
 
 
 def _write_counter_examples(owner: Owner, cue: influences.OfCue, rows: list[int]) -> str:
@@ -94,26 +121,34 @@ def _write_counter_examples(owner: Owner, cue: influences.OfCue, rows: list[int]
 
 
 def repair(audited: AuditedSet, target: Target, output: str, provenance: dict[str, Any]) -> Repair:
-    """Trains a new last layer to ignore something, checks it, and writes it.
-
-    The repair of a concept or a channel is written even if it fails its check.
+    """Trains a new last layer, checks it, and writes it.
 
     Raises:
-        RepairFailedError: If a cue's repair fails its check. Counter-examples are written instead.
+        RepairFailedError: If it fails its check. For a cue, counter-examples are written instead.
     """
     classifier, owner = audited.models.classifier, audited.models.cache.owner
-    influence, rows = target.influence, target.rows
-    head, index = _repaired_head(audited, influence, rows.taught, target.of_class)
-    measured = checks.measure(audited, influence, rows.unused, head, index)
+    influence, rows, trainer = target.influence, target.rows, _Trainer(audited, target)
+    head, copied = trainer.head(), target.new_photos.copied if target.new_photos else ()
+    unused = [row for row in rows.unused if row not in copied]
+    measured = checks.measure(audited, influence, unused, head, trainer.of_class)
     made_from = classifier.origin | {"images": audited.dataset.source, **provenance}
-    made_from["assumptions"] = assumptions()
-    imitated = isinstance(influence, influences.OfCue) and influence.whole.is_imitation
     whole = checks.whole_head(audited, head)
+    cue = influence if isinstance(influence, influences.OfCue) else None
     result = Repair(
-        target.name, output=output, made_from=made_from, imitated=imitated, head=whole, **measured
+        target.name,
+        output=output,
+        made_from=made_from | {"assumptions": assumptions()},
+        imitated=bool(cue and cue.whole.is_imitation),
+        is_scenery=target.is_scenery,
+        examples=trainer.cross_validated(),
+        head=whole,
+        **measured,
     )
-    if result.failure and isinstance(influence, influences.OfCue):
-        result = result.withheld(_write_counter_examples(owner, influence, rows.taught))
+    if result.failure:
+        table = None
+        if cue and not target.is_scenery:
+            table = _write_counter_examples(owner, cue, rows.taught)
+        result = result.withheld(table)
         owner.write_json(REPAIR_FILE, result.to_json())
         raise RepairFailedError(result)
     with new_file(output) as file:

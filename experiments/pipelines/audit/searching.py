@@ -9,12 +9,19 @@ from .leaks import Leaks
 
 
 def find_candidates(
-    audited: AuditedSet, leaks: Leaks, namer: RegionNamer | None
+    audited: AuditedSet, leaks: Leaks, namer: RegionNamer | None, has_phrases: bool
 ) -> list[list[Candidate]]:
     """Lists, for each class, what is worth a trial, in the order of the checks."""
     photos = audited.photos
     survey = SearchContext(
-        photos, audited.head, audited.samples, audited.class_of, leaks.match, namer
+        photos,
+        audited.head,
+        audited.samples,
+        audited.class_of,
+        leaks.match,
+        namer,
+        audited.class_names,
+        has_phrases,
     )
     checks, by_class = all_checks(), []
     with photos.working("Searching", len(audited.class_names) * len(checks)) as bar:

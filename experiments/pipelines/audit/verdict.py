@@ -17,6 +17,7 @@ from .errors import can_find_near_copies
 from .findings import CLEAR, NO_VERDICT, REVIEW, SUSPECT, Finding
 
 _NAMED = 3  # in a list
+_NAMED_IN_A_REVIEW = 6  # classes
 _BY_LUCK = 0.05  # the chance that a model which ignores the photos passes for a skilled one
 _TESTED_PHOTOS = 0.85  # the share of all photos that must lie in tested classes, for a verdict
 
@@ -35,7 +36,8 @@ def _some(texts: Sequence[str]) -> str:
 def guessed_name(finding: Finding) -> str | None:
     """Gives the finding's name, unless that says only what was measured."""
     measured = UNNAMED, "part of the subject", "surroundings", "overlay", "border"
-    return None if finding.is_whole_photo or finding.name in measured else finding.name
+    is_in_the_title = finding.is_whole_photo or finding.is_named or finding.question
+    return None if is_in_the_title or finding.name in measured else finding.name
 
 
 def _witness_says(finding: Finding) -> str | None:
@@ -197,16 +199,48 @@ def _relies(finding: Finding) -> str:
     return "relies" if finding.followed else "may rely"
 
 
+def _photos_to_collect(findings: Sequence[Finding]) -> str:
+    """Advises a repair from real photos, since pasted scenery teaches a model little."""
+    by_class: dict[str, str] = {}
+    for finding in findings:
+        is_scenery = finding.kind == SURROUNDINGS and not finding.fair
+        if is_scenery and finding.is_named and (finding.suspect or finding.undecided):
+            by_class.setdefault(finding.class_name, finding.title)
+    lacking = [f'"{name}" with no {title}' for name, title in by_class.items()]
+    wanted = _some(lacking) if lacking else "each class away from its usual surroundings"
+    return (
+        f"collect about five photos a class from other places: {wanted}, and other classes in "
+        "those surroundings. Then run `coe repair --examples=folder/`."
+    )
+
+
 def _review(undecided: Sequence[Finding]) -> ModelVerdict:
-    """Words the verdict that asks for a review, naming the first undecided finding."""
-    first, more = undecided[0], len(undecided) - 1
+    """Words the verdict that asks for a review.
+
+    It gives each class's first finding that has a name. The very first comes before those, unless
+    it is only some more scenery.
+    """
+    first, has_names = undecided[0], any(finding.is_named for finding in undecided)
+    told = {} if first.kind == SURROUNDINGS and has_names else {first.class_name: first}
+    for finding in undecided:
+        if finding.is_named and len(told) < _NAMED_IN_A_REVIEW:
+            told.setdefault(finding.class_name, finding)
+    claims = [
+        f'"{name}" {_relies(finding)} on {finding.described}' for name, finding in told.items()
+    ]
+    more = len(undecided) - len(told)
     waiting = f"{_counted(more, 'more thing')} {'is' if more == 1 else 'are'} yours to judge too."
+    next_step = (
+        "Mark each as fair or not on the audit's page, save the marks, and audit again with "
+        "`--decisions=decisions.json`."
+    )
+    if any(finding.kind == SURROUNDINGS for finding in undecided):
+        next_step += f" If scenery should not count, {_photos_to_collect(undecided)}"
     return ModelVerdict(
         REVIEW,
-        f'Review before shipping: "{first.class_name}" {_relies(first)} on {first.described}, '
-        f"which nobody has judged. {waiting if more else ''}".rstrip(),
-        "Mark each as fair or not on the audit's page, save the marks, and audit again with "
-        "`--decisions=decisions.json`.",
+        f"Review before shipping: {listed(claims)}, which nobody has judged. "
+        f"{waiting if more else ''}".rstrip(),
+        next_step,
     )
 
 
@@ -223,11 +257,16 @@ def model_verdict(
     if first := next((finding for finding in findings if finding.suspect), None):
         may_be_fair = first.fair is None and first.kind == SURROUNDINGS
         opening = "Check before shipping" if may_be_fair else "Do not ship it yet"
+        remedy = (
+            "take it out of the training photos and retrain, or run "
+            "`coe repair --finding=0 --output=fixed.safetensors`."
+        )
+        if first.kind == SURROUNDINGS:
+            remedy = _photos_to_collect(findings)
         return ModelVerdict(
             SUSPECT,
             f'{opening}: "{first.class_name}" {_relies(first)} on {first.described}.',
-            "Look at its pictures. If it should not count, take it out of the training photos and "
-            "retrain, or run `coe repair --finding=0 --output=fixed.safetensors`.",
+            f"Look at its pictures. If it should not count, {remedy}",
         )
     if withheld := _without_a_verdict(audited, findings, classes, confusion):
         return withheld
@@ -319,7 +358,9 @@ def untested(
     if any(finding.kind == SUBJECT for finding in findings):
         gaps.append("A cue that lies on a class's subject, and is no more peculiar than that.")
     if not any(finding.edit.get("aspect") == "surroundings" for finding in findings):
-        gaps.append("The background as a whole. To test it, mark the subjects with --subject.")
+        has_scenery = any(finding.edit.get("aspect") == "phrase" for finding in findings)
+        background = "Scenery that no word fits" if has_scenery else "The background as a whole"
+        gaps.append(f"{background}. To test it, mark the subjects with --subject.")
     if confusion is None:
         gaps.append("Accuracy, errors and labels: the photos are in no folders that name classes.")
     elif confusion["split"] != "test":

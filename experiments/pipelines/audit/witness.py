@@ -14,6 +14,7 @@ from PIL import Image
 
 import coe_jax
 
+from ...cues.checks.region import UNNAMED
 from ...cues.cue import PATTERN, SUBJECT, SURROUNDINGS, WHOLE_PHOTO, Candidate, Cue
 from ...cues.harness import Asked
 from ...cues.masks import pasted
@@ -167,6 +168,10 @@ class Witness:
             return first
         return self._read(flipped[:_MOST_SHOWN], index)
 
+    def sees(self, key: str) -> int:
+        """Gives the class that the encoder sees in an unedited photo."""
+        return int(self._likeness(self._regions.wholes([key])).argmax())
+
     def _name_of(self, cue: Cue, index: int) -> CutoutName:
         """Names a region, and says whether it is scenery, from cutouts of its clearest photos."""
         photos = self._audited.photos
@@ -179,17 +184,19 @@ class Witness:
 
     def judge(self, finding: Finding, candidate: Candidate, inserted: Side, index: int) -> Finding:
         """Shows the encoder the photos that a cue flipped, and judges the cue by its answers."""
-        is_outlined = finding.kind == SURROUNDINGS  # the user's word needs no witness
+        is_outlined = finding.kind == SURROUNDINGS and finding.unfair  # which needs no witness
         if is_outlined or not inserted.flipped:
             return finding
-        if finding.kind == PATTERN:
+        if finding.kind == PATTERN and finding.name == UNNAMED:
             name, is_scenery = self._name_of(candidate.cue, index)
             kind = SURROUNDINGS if is_scenery else PATTERN
             finding = dataclasses.replace(finding, name=name or finding.name, kind=kind)
+        is_own_place = finding.kind == SURROUNDINGS and is_place_or_material(finding.class_name)
+        if finding.kind == SURROUNDINGS and not is_own_place:
+            return finding  # nothing that it could see would settle this
         if not self._recognises(index, inserted.flipped):
             return finding
         reading = self._read_enough(inserted.flipped, index, finding.kind)
-        is_own_place = finding.kind == SURROUNDINGS and is_place_or_material(finding.class_name)
         if is_own_place and _sees_the_subject(reading, finding.kind):
             return dataclasses.replace(finding, kind=SUBJECT, witness=reading)
         return judged(finding, reading, candidate.may_be_natural)

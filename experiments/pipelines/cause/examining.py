@@ -107,14 +107,15 @@ class Examiner:
         return RegionNamer(self._scorer).mark_name(mask, [self._photos.view(key)])
 
     def _name_suspect(self, key: str, suspect: Finding) -> str | None:
-        """Gives a suspect's name if that was measured, as a mark's or a tint's is.
+        """Gives a suspect's name if that was measured, as a mark's is, or if that located it.
 
         A mark that the audit knew only by its shape is named from this photo.
         """
         mask = read_cue(suspect.edit).mask_in(self._photos, key)
         if suspect.name == marks.OVERLAY and mask is not None:
             return self._name_mark(key, mask)
-        return suspect.name if suspect.kind == MARK or suspect.is_whole_photo else None
+        is_true = suspect.kind == MARK or suspect.is_whole_photo or suspect.is_named
+        return suspect.name if is_true else None
 
     def _can_remove(self, cue: Cue, key: str) -> bool:
         """Says whether a photo has a cue that can be taken out of it.

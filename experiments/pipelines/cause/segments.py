@@ -2,34 +2,19 @@
 
 import numpy as np
 from PIL import Image
-from scipy import sparse
 
-from coe_jax.audit import MASK_SIDE
-
+from ...language.local.superpixels import Superpixels
 from ...language.vectors import unit_vectors
 
 REGIONS = 7
-_SUPERPIXELS, _COMPACTNESS = 150, 8
 _CELL_WEIGHT = 0.7  # beside colour's 1
 _LARGEST_WEIGHT = 0.03  # of the photo: the size beyond which a region is no harder to merge
 _BACKGROUND = 0.25  # the share of the photo's edge along which a background runs
-_LAB_WEIGHTS = 0.6, 1, 1  # lightness counts for less, since shade crosses outlines
 
 
 def is_background(mask: np.ndarray) -> bool:
     """Says whether a region runs along much of the photo's edge."""
     return np.concatenate([mask[0], mask[-1], mask[:, 0], mask[:, -1]]).mean() >= _BACKGROUND
-
-
-def _superpixel_means(superpixels: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """Averages a (rows, columns, width) map over each superpixel, as (superpixels, width)."""
-    rows, columns = cells.shape[:2]
-    steps = np.arange(MASK_SIDE)
-    cell_of_pixel = (steps * rows // MASK_SIDE)[:, None] * columns + steps * columns // MASK_SIDE
-    pairs = superpixels.ravel(), cell_of_pixel.ravel()
-    overlaps = sparse.csr_array((np.ones(MASK_SIDE**2), pairs))
-    overlaps.resize(overlaps.shape[0], rows * columns)
-    return overlaps @ cells.reshape(rows * columns, -1) / overlaps.sum(axis=1)[:, None]
 
 
 def _standardised(rows: np.ndarray) -> np.ndarray:
@@ -77,13 +62,10 @@ def segmented(picture: Image.Image, cells: np.ndarray | None) -> np.ndarray:
     Superpixels are merged by their colour, and by the classifier's own `cells` of a middle layer.
     The cells keep a textured thing in one piece.
     """
-    from skimage import color, segmentation
-
-    pixels = np.asarray(picture.resize((MASK_SIDE, MASK_SIDE), Image.Resampling.BOX))
-    superpixels = segmentation.slic(pixels, _SUPERPIXELS, _COMPACTNESS, sigma=0.6, start_label=0)
-    looks = _standardised(_superpixel_means(superpixels, color.rgb2lab(pixels) * _LAB_WEIGHTS))
+    superpixels = Superpixels.of(picture)
+    looks = _standardised(superpixels.means(superpixels.colours))
     if cells is not None:
-        textures = _standardised(_superpixel_means(superpixels, unit_vectors(cells)))
+        textures = _standardised(superpixels.means(unit_vectors(cells)))
         looks = np.hstack([looks, _CELL_WEIGHT * textures])
-    regions = _merged(superpixels, looks)[superpixels]
+    regions = _merged(superpixels.numbers, looks)[superpixels.numbers]
     return regions == np.unique(regions)[:, None, None]
