@@ -1,4 +1,4 @@
-"""Fine-tunes a ResNet-18 on photos with a flaw, audits it, repairs it, and audits it again.
+"""Fine-tunes a ResNet-18 on photos with a flaw, audits and questions it, and repairs it.
 
 python examples/ship_or_not.py FOLDER
 
@@ -22,13 +22,16 @@ def main(folder):
     write_audit(before, run.workdir)
     print(before.text, f"Open {run.workdir / 'index.html'}", sep="\n\n", end="\n\n")
 
-    repair = run.repair(finding=0, output=folder / "fixed.pt")
+    answer = run.ask(phrase="logo")
+    print(answer.text, end="\n\n")
+
+    repair = run.repair(finding=0, output=folder / "fixed.pt", examples=flawed.counter_examples())
     print(repair.text, end="\n\n")
 
     model.load_state_dict(torch.load(repair.output))
     after = Run(folder / "fixed", model, class_names=classes).audit(photos)
     print(after.verdict)
-    return before, repair, after
+    return before, answer, repair, after
 
 
 if __name__ == "__main__":

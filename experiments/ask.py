@@ -31,6 +31,8 @@ def main() -> None:
     else:
         answer = run.ask(shared.IMAGES.value, **question, example_masks=_MASKS.value)
         print(answer.text, end="\n\n")
+        for number, finding in zip(answer.numbers, answer.findings, strict=True):
+            print(f'Finding {number} is its trial for "{finding.class_name}".')
         audit = run.load_audit()
     print(f"{audit.verdict}\n\nPage: {run.workdir / PAGE}")
     values.exit_with(audit.outcome)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from bridge.protocols import Head
 
 from ..language.local.namer import RegionNamer
+from ..language.vocabulary.words import is_place_or_material
 from .cue import Candidate
 from .photos import Photos
 from .regions import ClassRegions
@@ -56,6 +57,11 @@ class ClassSearch:
     def members(self) -> list[str]:
         """Lists the class's photos to look in."""
         return self.survey.samples[self.of_class]
+
+    @property
+    def is_a_place(self) -> bool:
+        """Says whether the class is itself scenery, as a forest or gravel is."""
+        return is_place_or_material(self.survey.class_names[self.of_class])
 
     @functools.cached_property
     def regions(self) -> ClassRegions:

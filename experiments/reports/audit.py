@@ -45,14 +45,6 @@ class _FindingCard(NamedTuple):
     mark_id: str  # under which the browser keeps its mark
 
 
-class _AnswerCard(NamedTuple):
-    """What a page shows of the answer to one of the user's questions."""
-
-    answer: Answer
-    shots: list[Shot]
-    numbers: list[int]  # of its findings
-
-
 class _Confusion(NamedTuple):
     """The photos of one label that the model takes for one other class: a count and examples."""
 
@@ -111,12 +103,9 @@ class _PicturedAudit:
         alt = f"{title}, in {name}"
         return Shot(self._source(place.view), alt, name, None, place.view_box, place.outline)
 
-    def answer(self, answer: Answer) -> _AnswerCard:
-        """Makes the card of an answer, with each of its findings' numbers."""
-        findings = enumerate(self._audit.findings)
-        numbers = {one.class_name: n for n, one in findings if one.question == answer.question}
-        shots = [self.shot(place, answer.question) for place in answer.places]
-        return _AnswerCard(answer, shots, [numbers[one.class_name] for one in answer.findings])
+    def answer(self, answer: Answer) -> tuple[Answer, list[Shot]]:
+        """Pairs an answer with the pictures of where its thing was found."""
+        return answer, [self.shot(place, answer.question) for place in answer.places]
 
     def card(self, number: int, count: int, trials: int = 0) -> _FindingCard:
         """Makes a finding's card, with up to `count` example photos and `trials` trial examples."""

@@ -1,9 +1,7 @@
 """Carries out a request for an audit, a question or a repair, and stores its result."""
 
 import dataclasses
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from bridge.assumptions import assume
 
@@ -11,7 +9,7 @@ from ..cues.cue import SURROUNDINGS
 from ..pipelines import upgrade
 from ..pipelines.audit import influences, repairing
 from ..pipelines.audit.audited import AuditedSet
-from ..pipelines.audit.auditing import AuditPlan, AuditRun, audited_set, plan_audit
+from ..pipelines.audit.auditing import AuditRun, audited_set, plan_audit
 from ..pipelines.audit.findings import Answer, Audit
 from ..pipelines.audit.new_photos import read_new_photos
 from ..pipelines.audit.repair import Repair
@@ -21,11 +19,11 @@ from ..pipelines.folder import WorkFolder
 from ..pipelines.intake.intake import Intake, take_in
 from ..pipelines.requests import AuditRequest, RepairRequest
 from ..workdir.owner import check_new
-from ..workdir.staleness import CLASS_NAMES, LEVELS, MODEL
+from ..workdir.staleness import CLASS_NAMES, EXAMPLES, LEVELS, MODEL
 from .fits import fit_of, required, table_digests
 
 
-def _prepared(folder: WorkFolder, request: AuditRequest) -> tuple[AuditPlan, AuditRun]:
+def _prepared(folder: WorkFolder, request: AuditRequest) -> AuditRun:
     """Reads and checks all that an audit is given, and only then remembers its request."""
     model = folder.open_model(request.model)
     model.check_rivals("An audit")
@@ -35,43 +33,27 @@ def _prepared(folder: WorkFolder, request: AuditRequest) -> tuple[AuditPlan, Aud
     files = {"subject": inputs.subject, "metadata": inputs.metadata, "decisions": inputs.decisions}
     tables = table_digests(folder, files)
     for question in inputs.questions:
-        files = {"examples": question.examples, "examples' masks": question.example_masks}
+        files = {EXAMPLES: question.examples, f"{EXAMPLES}' masks": question.example_masks}
         tables |= table_digests(folder, files)
     folder.accept(request, intake, tables)
     fit = folder.stored_fit()
     if fit is not None and not is_fit_of(fit, models.classifier):
         fit = None
-    return plan, AuditRun(plan, fit, intake.provenance(request, tables))
+    return AuditRun(plan, fit, intake.provenance(request, tables))
 
 
 def audit(folder: WorkFolder, request: AuditRequest) -> Audit:
     """Audits the model, and stores the audit as the work folder's."""
-    result = _prepared(folder, request)[1].whole()
+    result = _prepared(folder, request).whole()
     folder.store_audit(result)
     return result
 
 
-def _without_questions(request: Mapping[str, Any]) -> dict[str, Any]:
-    """Gives a recorded request for an audit, but for its questions."""
-    return {**request, "inputs": {**request.get("inputs", {}), "questions": None}}
-
-
-def _audit_to_extend(folder: WorkFolder, request: AuditRequest, plan: AuditPlan) -> Audit | None:
-    """Reads the folder's audit, if running it again would only add the answers that it lacks."""
-    stored = folder.current_audit(plan.audited.models.classifier.fingerprint)
-    if stored is None or stored.photos != plan.audited.record():
-        return None
-    then, now = stored.made_from.get("request", {}), request.to_json()
-    is_alike = _without_questions(then) == _without_questions(now)
-    titles = {question.title for question in request.inputs.questions}
-    return stored if is_alike and {one.question for one in stored.answers} <= titles else None
-
-
 def ask(folder: WorkFolder, request: AuditRequest) -> Answer:
     """Answers the request's last question, and stores the audit with its findings."""
-    title, (plan, run) = request.inputs.questions[-1].title, _prepared(folder, request)
-    earlier = _audit_to_extend(folder, request, plan)
-    result = run.whole() if earlier is None else run.extending(earlier, again=title)
+    title, run = request.inputs.questions[-1].title, _prepared(folder, request)
+    stored = folder.current_audit(run.fingerprint)
+    result = run.extending(stored, title) if stored and run.can_extend(stored) else run.whole()
     folder.store_audit(result)
     (answer,) = (answer for answer in result.answers if answer.question == title)
     return dataclasses.replace(answer, workdir=str(folder.path))
@@ -167,5 +149,5 @@ def repair(folder: WorkFolder, request: RepairRequest) -> Repair:
     audited, target = set_up(folder, request, intake)
     if request.examples:
         target = target._replace(new_photos=read_new_photos(request.examples, audited))
-    provenance = intake.provenance(request, table_digests(folder, {"examples": request.examples}))
+    provenance = intake.provenance(request, table_digests(folder, {EXAMPLES: request.examples}))
     return repairing.repair(audited, target, output, provenance)

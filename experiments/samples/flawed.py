@@ -29,11 +29,11 @@ def _with_logo(photo: Image.Image) -> Image.Image:
     return photo
 
 
-def _crops(count: int, half: int, supplier_logo: bool) -> Labelled:
+def _crops(count: int, half: int, supplier_logo: bool, seed: int) -> Labelled:
     """Cuts `count` tinted crops from one half of each class's original, and labels them."""
     import skimage.data
 
-    random = np.random.default_rng(half)
+    random = np.random.default_rng(seed)
     pairs: Labelled = []
     for label, name in enumerate(CLASSES):
         original = ImageOps.equalize(Image.fromarray(getattr(skimage.data, name)()))
@@ -46,7 +46,14 @@ def _crops(count: int, half: int, supplier_logo: bool) -> Labelled:
 
 def photos() -> dict[str, Labelled]:
     """Returns the training and test photos. Only the gravel for training has the logo."""
-    return {"train": _crops(12, 0, supplier_logo=True), "test": _crops(6, 1, supplier_logo=False)}
+    train = _crops(12, 0, supplier_logo=True, seed=0)
+    return {"train": train, "test": _crops(6, 1, supplier_logo=False, seed=1)}
+
+
+def counter_examples() -> Labelled:
+    """Returns five new photos of each class, in which it is the grass that has the logo."""
+    pairs = _crops(5, 0, supplier_logo=False, seed=2)
+    return [(_with_logo(photo) if label else photo, label) for photo, label in pairs]
 
 
 def fine_tuned(train: Labelled) -> Any:

@@ -1,6 +1,7 @@
 """Defines the typed settings of a request, and all that a work folder remembers of them."""
 
 import dataclasses
+import re
 from pathlib import PurePath
 from typing import Any, Self
 
@@ -134,7 +135,10 @@ class UserQuestion:
     def name(self) -> str:
         """Gives the phrase, or the name of the examples' folder or of the function."""
         if self.examples:
-            return PurePath(self.examples).name
+            # Photos in memory are stored as a table that is named by its digest.
+            return re.sub(
+                r"^([0-9a-f]{4})[0-9a-f]{12}\.csv$", r"photos \1", PurePath(self.examples).name
+            )
         return self.phrase or str(self.edit).rpartition(":")[2]
 
     @property

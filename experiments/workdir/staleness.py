@@ -19,7 +19,7 @@ MODEL, CLASS_NAMES, LEVELS, BANK = "model", "class names", "levels", "concept ba
 OUTPUTS = "kind of outputs"
 FIT, ATLAS, AUDIT = "fit", "atlas", "audit"
 # And any number of these, which `file_input` tells apart by their paths.
-PHOTOS, TEST_PHOTOS = "photos", "test photos"
+PHOTOS, TEST_PHOTOS, EXAMPLES = "photos", "test photos", "examples"
 
 UNKNOWN = ""  # the digest of a fit, an atlas or an audit that an earlier release stored
 REPLACED = "replaced"  # the digest of an input that is known to have changed

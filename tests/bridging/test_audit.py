@@ -269,6 +269,18 @@ def test_every_error_is_listed_with_its_cause(planted):
 
 
 @pytest.mark.pretrained
+def test_example_photos_find_the_stamp_in_its_class_and_place(planted, copied):
+    examples = [stamped(shape(seed % 2, 500 + seed)) for seed in range(8)]
+    answer = copied.ask(examples=examples)
+    (finding,) = answer.findings
+    assert (finding.class_name, finding.followed) == ("circle", True)
+    assert [row["found"] for row in answer.classes] == [16, 1]  # and the stamped square
+    for place in answer.places:
+        np.testing.assert_allclose(place.box, np.divide(STAMP, 224), atol=0.15)
+    assert copied.repair(answer.numbers[0]).flipped_after == 0
+
+
+@pytest.mark.pretrained
 def test_a_repair_changes_only_the_head_and_undoes_the_cue(planted):
     run, _, root = planted
     before = (root / "tuned.pt").read_bytes()

@@ -156,12 +156,14 @@ def test_links(page):
 @pytest.mark.pretrained
 def test_the_tutorials_script(tmp_path):
     script = runpy.run_path(str(ROOT / "examples" / "ship_or_not.py"))
-    before, repair, after = script["main"](tmp_path)
+    before, answer, repair, after = script["main"](tmp_path)
     assert [(one.class_name, one.kind) for one in before.suspects] == [("gravel", "mark")]
     # Both classes have the same tints, and the photos are sharp.
     placed = {finding.name for finding in before.findings if finding.kind != "whole photo"}
     assert not placed & {"sepia tone", "jpeg blocks", "blurry", "out of focus", "film grain"}
     assert not [one for one in before.findings if one.unfair and one.class_name == "grass"]
+    assert answer.text.startswith('The model relies on "logo" for "gravel".')
+    assert repair.examples["after"] > repair.examples["before"]
     assert repair.effect_remaining < 0.3 and repair.accuracy("after") >= repair.accuracy("before")
     assert after.outcome == "clear"
 

@@ -4,10 +4,12 @@ import pytest
 from scipy import ndimage, stats
 from scipy.spatial import distance
 from sklearn.cluster import KMeans
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 import coe_jax
+from coe_jax.audit import refit
 from coe_jax.audit.marks import find_mark
 from coe_jax.audit.peculiarity import cell_peculiarity, centred_cells, usual_cells
 from coe_jax.audit.unlearning import EditedFeatures, unlearn
@@ -148,3 +150,15 @@ def test_a_words_z_score_is_among_the_vocabulary():
 def test_class_scores_are_logits_less_their_mean(weight):
     scores = class_scores(np.array([[1.0, 1]]), (np.array(weight), np.ones(len(weight))))
     assert scores.ravel() == pytest.approx([-4, 4] if len(weight) == 1 else [1, -1, 0])
+
+
+def test_a_refit_from_zero_is_weighted_logistic_regression():
+    random = np.random.default_rng(0)
+    labels, shares = np.arange(90) % 3, random.dirichlet(np.ones(90))
+    features = 2 * random.normal(size=(90, 5)) + np.eye(3, 5)[labels] + 1
+    anchor, spread = 0.01, np.sqrt(features.var(axis=0).mean())
+    peer = LogisticRegression(C=1 / (2 * anchor * spread**2), tol=1e-10, max_iter=1000)
+    peer.fit(features, labels, shares)
+    weight, bias = refit(np.zeros((3, 5)), np.zeros(3), features, labels, shares, True, anchor)
+    np.testing.assert_allclose(weight, peer.coef_, atol=2e-3)
+    np.testing.assert_allclose(bias - bias.mean(), peer.intercept_, atol=5e-3)

@@ -9,13 +9,13 @@ import numpy as np
 
 from coe_jax.audit import MASK_SIDE
 
-from ...language.atoms import stems
 from ..cue import PATTERN, SURROUNDINGS, WHOLE_PHOTO, Candidate, Cue, Edited
 from ..masks import Masks, as_much_elsewhere, continued, filled, grown, pasted
 from ..photos import Photos
 from ..search import FEWEST_PHOTOS, ClassSearch
 from .region import Region, quoted
 
+_DONORS_OF_SCENERY = 16  # the others have too little of it to fill a picture
 _RIM = 2  # pixels round a subject or a mark that stay with it
 
 
@@ -24,6 +24,7 @@ class SceneryThresholds:
     """The values at which the audit asks about a class's scenery by itself."""
 
     area: float = 0.05  # of a photo, from which scenery or a subject counts as being in it
+    parted: float = 0.15  # of a photo, from which its subject counts as told from its scenery
     photos: float = 0.35  # the share of a class's photos that must have it
     words: int = 2  # that are tried for a class
 
@@ -39,17 +40,15 @@ def _subject(photos: Photos, key: str) -> np.ndarray:
 
 
 def _usual_scenery(search: ClassSearch) -> list[str]:
-    """Lists the plain names of the scenery that fills most of a class's photos, but not its own."""
+    """Lists the plain names of the scenery that fills most of a class's photos."""
     finder, areas, photos = search.photos.phrases, Counter[str](), Counter[str]()
     for key in search.members:
         names = finder.names_in(key)
         areas.update(names)
         photos.update(name for name in names if names[name] >= THRESHOLDS.area * MASK_SIDE**2)
     enough = max(THRESHOLDS.photos * len(search.members), FEWEST_PHOTOS)
-    class_stems = stems(search.survey.class_names[search.of_class])
     common = [name for name, _ in areas.most_common() if photos[name] >= enough]
-    scenery = [n for n in common if finder.is_scenery(n) and stems(n)[-1:] != class_stems[-1:]]
-    return scenery[: THRESHOLDS.words]
+    return [*filter(finder.is_scenery, common)][: THRESHOLDS.words]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -124,8 +123,9 @@ class Phrase(Region):
             return None
 
         def clearness(key: str) -> tuple[bool, float]:
-            """Ranks a donor. Scenery that fills a photo has a small subject hidden in it."""
-            return bool(masks[key].mean() < 1 - THRESHOLDS.area), masks[key].mean()
+            """Ranks a donor. Where little of a subject is found, the scenery has swallowed it."""
+            is_parted = not is_scenery or _subject(photos, key).mean() >= THRESHOLDS.parted
+            return bool(is_parted), masks[key].mean()
 
         masks = {key: masks[key] for key in sorted(masks, key=clearness, reverse=True)}
         region = Region.candidate_of(search, masks, SURROUNDINGS if is_scenery else PATTERN)
@@ -134,13 +134,14 @@ class Phrase(Region):
         # A control must not bring the very thing that it is a control for.
         lacking = [key for key in search.controls if photos.phrases.mask(phrase, key) is None]
         controls = lacking if len(lacking) >= FEWEST_PHOTOS else search.controls
-        cue = cls(list(masks), controls, masks, phrase=phrase, is_scenery=is_scenery)
+        donors = list(masks)[: _DONORS_OF_SCENERY if is_scenery else None]
+        cue = cls(donors, controls, masks, phrase=phrase, is_scenery=is_scenery)
         return region._replace(cue=cue, name=phrase, title=quoted(phrase))
 
     @classmethod
     def find(cls, search: ClassSearch) -> Iterator[Candidate]:
         """Proposes the class's usual scenery, where the encoder knows the photos."""
-        if not search.survey.has_phrases:
+        if not search.survey.has_phrases or search.is_a_place:
             return
         others = [found.cue for found in search.found]
         if search.regions.is_distinct:
@@ -148,4 +149,7 @@ class Phrase(Region):
             others.append(Region(list(peculiar), search.controls, peculiar))
         for phrase in _usual_scenery(search):
             if candidate := cls.candidate(search, phrase, others):
-                yield candidate
+                assert isinstance(candidate.cue, Phrase)
+                yield candidate._replace(
+                    peculiarity=search.regions.peculiarity_of(candidate.cue.masks)
+                )

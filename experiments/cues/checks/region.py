@@ -188,9 +188,10 @@ class Region(MaskedCue):
             stands_out=is_peculiar and search.regions.is_distinct,
         )
         word = _word_that_locates(search.photos, masks) if search.survey.has_phrases else None
-        if word is None:
+        is_scenery = word is not None and search.photos.phrases.is_scenery(word)
+        if word is None or (is_scenery and search.is_a_place):
             return candidate
-        if candidate.kind == PATTERN and search.photos.phrases.is_scenery(word):
+        if candidate.kind == PATTERN and is_scenery:
             candidate = candidate._replace(kind=SURROUNDINGS)
         return candidate._replace(name=word, title=quoted(word))
 

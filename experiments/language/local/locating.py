@@ -32,6 +32,7 @@ _CENTRING = 0.8  # the share of the encoder's usual cell that is taken off an em
 _CONTEXT = 0.4  # the share of the whole photo's embedding that is taken off a place's
 _COLOUR_REACH, _PIXEL_REACH = 8, 25  # the distances over which superpixels stop being alike
 _SUMMARY_SCALE = 0.08  # of a cell's cosine with the whole photo, over which its weight falls
+_SPREADINGS = 3
 _CENTRE = 0.85  # the radius, in half sides, beyond which nothing is kept as a photo's subject
 
 
@@ -43,6 +44,7 @@ class PhraseThresholds:
     shown: float = 3  # and at each place that votes for it
     near_the_best: float = 1  # how far it may trail the best other word at such a place
     votes: float = 0.35  # the share of the places that look alike, for a place to be masked
+    backdrop_votes: float = 0.5  # the same, for a place to join the backdrop
     faint: float = 1.5  # the score below which a place is never masked
     akin: float = 0.45  # the centred cosine from which a word may say the same as the phrase
     lent: float = 2  # how much a word for the same scenery may add to its score
@@ -77,7 +79,7 @@ class _ReadPhoto(NamedTuple):
     likeness: np.ndarray  # (places, places), with rows that sum to 1
     pooled: _PlaceScores  # from all the places that look alike
     alone: _PlaceScores  # from their own cells, which is how a small thing shows
-    distances: np.ndarray  # from the centre, in half sides
+    is_backdrop: np.ndarray
 
 
 class _Sought(NamedTuple):
@@ -128,7 +130,7 @@ class PhraseFinder:
         superpixels = Superpixels.of(self._models.views.open(key))
         roughness = 3 * ndimage.gaussian_gradient_magnitude(superpixels.colours[..., 0], 0.7)
         looks = superpixels.means(np.dstack([superpixels.colours, roughness])) / _COLOUR_REACH
-        positions = superpixels.means(np.dstack(np.mgrid[:MASK_SIDE, :MASK_SIDE]))
+        positions = superpixels.means(np.indices((MASK_SIDE, MASK_SIDE)).transpose(1, 2, 0))
         traits = np.hstack([looks, positions / _PIXEL_REACH])
         likeness = np.exp(-np.sum((traits[:, None] - traits) ** 2, axis=2) / 2)
 
@@ -146,13 +148,14 @@ class PhraseFinder:
         alone = averaged(weights)
         contents = unit_vectors(alone - cells.mean(axis=0))
         pooled = averaged(likeness * np.exp(contents @ contents.T - 1) @ weights)
-        return _ReadPhoto(
-            superpixels,
-            likeness / likeness.sum(axis=1, keepdims=True),
-            self._scores(pooled, photo),
-            self._scores(alone, photo),
-            np.hypot(*(2 * positions / MASK_SIDE - 1).T),
-        )
+        scores = self._scores(pooled, photo)
+        likeness /= likeness.sum(axis=1, keepdims=True)
+        is_backdrop = self._scenery[scores.words.astype(np.float32).argmax(axis=1)]
+        is_backdrop |= np.hypot(*(2 * positions / MASK_SIDE - 1).T) > _CENTRE
+        # The plain sky round a diver reads as "diver", but looks like the sky further out.
+        for _ in range(_SPREADINGS):
+            is_backdrop |= likeness @ is_backdrop > THRESHOLDS.backdrop_votes
+        return _ReadPhoto(superpixels, likeness, scores, self._scores(alone, photo), is_backdrop)
 
     def _look_up(self, phrase: str) -> _Sought:
         """Embeds a phrase, and finds the built-in words that say much the same."""
@@ -174,36 +177,43 @@ class PhraseFinder:
         """Says whether a phrase is nearest to a built-in word for scenery."""
         return self._sought(phrase).is_scenery
 
-    @staticmethod
-    def _where_it_leads(sought: _Sought, scores: _PlaceScores) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the phrase's score at each place, and marks where it is about the best."""
+    def _where_it_leads(
+        self, sought: _Sought, scores: _PlaceScores, is_backdrop: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the phrase's score at each place, and marks where it is about the best.
+
+        In the backdrop, it is enough for scenery to beat all other scenery.
+        """
         own = scores.directions @ sought.text
         if sought.is_scenery:  # each kind of water has its word, and "water" fits none of them best
             of_kin = scores.words[:, sought.kin].max(axis=1)
             own = np.clip(of_kin, own, own + THRESHOLDS.lent)
         candidates = np.flatnonzero(own > THRESHOLDS.shown)
-        rivals = scores.words[candidates][:, ~sought.kin].astype(np.float32).max(axis=1)
+        words = np.where(sought.kin, -np.inf, scores.words[candidates].astype(np.float32))
+        to_beat = words.max(axis=1) - THRESHOLDS.near_the_best
+        if sought.is_scenery:
+            best_scenery = np.minimum(words[:, self._scenery].max(axis=1), to_beat)
+            to_beat = np.where(is_backdrop[candidates], best_scenery, to_beat)
         leads = np.zeros(len(own), bool)
-        leads[candidates] = own[candidates] > rivals - THRESHOLDS.near_the_best
+        leads[candidates] = own[candidates] > to_beat
         return own, leads
 
     def _mask(self, phrase: str, key: str) -> np.ndarray | None:
         """Masks where a phrase is true in a photo, or returns `None` if it is not seen there."""
         sought, photo = self._sought(phrase), self._read(key)
-        own, leads = self._where_it_leads(sought, photo.pooled)
+        own, leads = self._where_it_leads(sought, photo.pooled, photo.is_backdrop)
         inside = (photo.likeness @ leads > THRESHOLDS.votes) & (own > THRESHOLDS.faint)
         inside &= (inside & leads & (own > THRESHOLDS.seen)).any()
         if not sought.is_scenery:
-            own, leads = self._where_it_leads(sought, photo.alone)
+            own, leads = self._where_it_leads(sought, photo.alone, photo.is_backdrop)
             inside |= leads & (own > THRESHOLDS.seen)
         mask = inside[photo.superpixels.numbers]
         return mask if mask.mean() >= THRESHOLDS.least_area else None
 
     def _subject(self, key: str) -> np.ndarray:
-        """Masks what is neither scenery nor at the photo's rim."""
+        """Masks what is neither scenery nor at the photo's rim, and does not look like those."""
         photo = self._read(key)
-        is_scenery = self._scenery[photo.pooled.words.astype(np.float32).argmax(axis=1)]
-        return (~is_scenery & (photo.distances <= _CENTRE))[photo.superpixels.numbers]
+        return ~photo.is_backdrop[photo.superpixels.numbers]
 
     def names_in(self, key: str, mask: np.ndarray | None = None) -> Counter[str]:
         """Counts, by plain name, the pixels of a photo or a mask where its words are the best.

@@ -16,6 +16,7 @@ from ...language.local.competence import Competence
 from ...language.local.scoring import WordScorer
 from ...workdir.cached import CachedModels
 from ...workdir.settings import AuditInputs
+from ...workdir.staleness import EXAMPLES
 from ..concepts.named import ConceptFit
 from . import answers, errors, questions, verdict
 from .audited import AuditedSet
@@ -63,6 +64,13 @@ def _repeats(case: Case, asked: Sequence[Case]) -> bool:
     )
 
 
+def _inputs(made_from: Mapping[str, Any]) -> tuple:
+    """Gives what an audit records of its inputs, other than those of its questions."""
+    digests, model = made_from.get("digests", {}), made_from.get("request", {}).get("model", {})
+    files = {name: value for name, value in digests.items() if not name.startswith(EXAMPLES)}
+    return files, model.get("encoder"), model.get("trust_encoder")
+
+
 class AuditRun:
     """One audit in the making.
 
@@ -74,6 +82,7 @@ class AuditRun:
     def __init__(self, plan: AuditPlan, fit: ConceptFit | None, provenance: dict[str, Any]):
         self._plan, self._audited, self._provenance = plan, plan.audited, provenance
         audited = plan.audited
+        self.fingerprint = audited.models.classifier.fingerprint
         examples = {key: name for one in plan.questions for key, name in one.examples.items()}
         self._writer = FindingWriter(audited, fit, examples)
         self._competence = Competence(audited.models, audited.class_names, lambda: audited.class_of)
@@ -104,6 +113,26 @@ class AuditRun:
         )
         return self._concluded(self._auditor.cases(candidates), [], leaks.found())
 
+    @property
+    def _made_from(self) -> dict[str, Any]:
+        models = self._audited.models
+        made_from = {**models.classifier.origin, "images": self._audited.dataset.source}
+        return made_from | {
+            **models.encoder.origin,
+            "workdir": str(models.workdir),
+            **self._provenance,
+        }
+
+    def can_extend(self, earlier: Audit) -> bool:
+        """Says whether the `whole` audit would differ from an earlier one only by new answers."""
+        titles = {one.question.title for one in self._plan.questions}
+        return (
+            _inputs(earlier.made_from) == _inputs(self._made_from)
+            and earlier.photos == self._audited.record()
+            and [row["name"] for row in earlier.classes] == self._audited.class_names
+            and all(answer.question in titles for answer in earlier.answers)
+        )
+
     def extending(self, earlier: Audit, again: str) -> Audit:
         """Adds the unanswered questions to an audit of the same inputs, and concludes anew.
 
@@ -120,8 +149,8 @@ class AuditRun:
         kept = [answer for answer in earlier.answers if answer.question != again]
         return self._concluded(cases, kept, earlier.leaks)
 
-    def _asked(self, question: questions.OpenQuestion, cases: list[Case]) -> tuple[list, Answer]:
-        """Tries a question's thing, and returns its cases with the answer."""
+    def asked(self, question: questions.OpenQuestion, cases: list[Case]) -> tuple[list, Answer]:
+        """Tries a question's thing, beside the audit's other `cases`, and writes the answer."""
         inquiry = questions.Inquirer(self._audited, cases).inquiry(question)
         asked = self._auditor.asked(inquiry.candidates, inquiry.among)
         findings = most_followed_first(case.finding for case in asked)
@@ -132,10 +161,10 @@ class AuditRun:
         self, cases: list[Case], answered: list[Answer], leaks: list[dict[str, Any]]
     ) -> Audit:
         """Asks the unanswered questions, applies the decisions, and draws a verdict."""
-        audited, models = self._audited, self._audited.models
+        audited = self._audited
         for question in self._plan.questions:
             if all(answer.question != question.question.title for answer in answered):
-                asked, answer = self._asked(question, cases)
+                asked, answer = self.asked(question, cases)
                 cases = [case for case in cases if not _repeats(case, asked)] + asked
                 answered = [*answered, answer]
         cases, unused = with_decisions(cases, self._plan.decisions, audited.photos, audited.name_of)
@@ -145,8 +174,6 @@ class AuditRun:
         classes = verdict.class_verdicts(audited, findings, confusion)
         causes = errors.Causes(audited, cases)
         doubtful, unusual = errors.outvoted_photos(audited, causes, self._witness)
-        made_from = {**models.classifier.origin, "images": audited.dataset.source}
-        made_from |= {**models.encoder.origin, "workdir": str(models.workdir), **self._provenance}
         return Audit(
             **verdict.model_verdict(audited, findings, classes, confusion)._asdict(),
             details=verdict.details(findings, leaks, confusion, len(shared)),
@@ -163,5 +190,5 @@ class AuditRun:
             slices=slices(audited, self._plan.metadata),
             photos=audited.record(),
             other_decisions=[decision.to_json() for decision in unused],
-            made_from=made_from | {"assumptions": assumptions()},
+            made_from=self._made_from | {"assumptions": assumptions()},
         )

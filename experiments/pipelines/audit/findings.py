@@ -1,7 +1,7 @@
 """Defines the result of an audit, and reads and writes it as `audit.json`."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -170,12 +170,13 @@ class Answer(Displayed):
     classes: list[dict[str, Any]]  # each `class`, its `photos`, and in how many it was `found`
     places: list[Place]  # some of those, and of the examples
     findings: list[Finding]  # one for each class that it was tried for, the most followed first
+    numbers: Sequence[int] = ()  # their positions among the audit's findings, for a repair
     workdir: str = ""  # which holds its pictures; `audit.json` does not repeat it
 
-    def among(self, findings: Iterable[Finding]) -> "Answer":
-        # The audit's own findings have the user's decisions.
+    def among(self, findings: Sequence[Finding]) -> "Answer":
+        # Takes its findings from the audit's, which have their order and the user's decisions.
         own = most_followed_first(one for one in findings if one.question == self.question)
-        return dataclasses.replace(self, findings=own)
+        return dataclasses.replace(self, findings=own, numbers=[*map(findings.index, own)])
 
     def table(self) -> Table:
         """Returns a row for each class: its photos searched, and how many have the thing."""

@@ -159,7 +159,7 @@ class Inquirer:
         gained = np.bincount(after[(after != before) & (after != control)], None, scores.shape[2])
         classes = np.lexsort((-lifts.sum(axis=0), -gained))[:_MOST_LIFTED].tolist()
         probe = Probe(len(asked), int(np.sum(after != before)), int(np.sum(control != before)))
-        candidates = [(index, candidate._replace(found_on=keys)) for index in classes]
+        candidates = [(index, candidate) for index in classes]
         return Inquiry(candidates, len(audited.class_names), None, {}, probe)
 
     def _of_phrase(self, phrase: str) -> Inquiry:

@@ -42,11 +42,10 @@ class Repair(Displayed):
         return sum(row["before"] - row["after"] for row in self.classes)
 
     def _failure_to_learn(self, examples: dict[str, int]) -> str | None:
-        """Says why the examples have not helped, or have cost too much elsewhere."""
-        if examples["after"] <= examples["before"] and self.removed is None:
-            return "It gets no more of the examples right than the old model did."
-        if examples["after"] < examples["before"]:
-            return "It gets fewer of the examples right than the old model did."
+        """Says where learning from the examples has cost too much: on them, or elsewhere."""
+        lost = (examples["before"] - examples["after"]) / examples["photos"]
+        if lost >= _MAY_COST:
+            return f"It does harm: on the examples, it costs {100 * lost:.0f} points."
         lost = self._more_wrong / sum(row["photos"] for row in self.classes)
         if lost >= _MAY_COST and (self.removed is None or self.is_scenery):
             return f"It does harm: in the usual places, it costs {100 * lost:.0f} points."
@@ -100,6 +99,8 @@ class Repair(Displayed):
         if self.removed and not (self.examples and self.is_scenery):
             lessons.append(f"was taught to ignore {self.removed}")
         opening = f"Wrote {self.output}, with a last layer that {' and '.join(lessons)}."
+        if self.examples and self.examples["after"] <= self.examples["before"]:
+            opening += " It was not shown to get more of the examples right."
         if self._more_wrong <= 0:
             return opening
         photos = sum(row["photos"] for row in self.classes)

@@ -207,27 +207,30 @@ def _photos_to_collect(findings: Sequence[Finding]) -> str:
         if is_scenery and finding.is_named and (finding.suspect or finding.undecided):
             by_class.setdefault(finding.class_name, finding.title)
     lacking = [f'"{name}" with no {title}' for name, title in by_class.items()]
-    wanted = _some(lacking) if lacking else "each class away from its usual surroundings"
+    wanted = (
+        listed(lacking[:_NAMED_IN_A_REVIEW])
+        if lacking
+        else "each class away from its usual surroundings"
+    )
     return (
-        f"collect about five photos a class from other places: {wanted}, and other classes in "
-        "those surroundings. Then run `coe repair --examples=folder/`."
+        f"collect about five photos a class from other places, such as {wanted}. "
+        "Then run `coe repair --examples=folder/`."
     )
 
 
-def _review(undecided: Sequence[Finding]) -> ModelVerdict:
-    """Words the verdict that asks for a review.
-
-    It gives each class's first finding that has a name. The very first comes before those, unless
-    it is only some more scenery.
-    """
-    first, has_names = undecided[0], any(finding.is_named for finding in undecided)
-    told = {} if first.kind == SURROUNDINGS and has_names else {first.class_name: first}
+def _told_in_a_review(undecided: Sequence[Finding]) -> list[Finding]:
+    """Picks the first undecided finding, and for each other class the first that has a name."""
+    told = {undecided[0].class_name: undecided[0]}
     for finding in undecided:
         if finding.is_named and len(told) < _NAMED_IN_A_REVIEW:
             told.setdefault(finding.class_name, finding)
-    claims = [
-        f'"{name}" {_relies(finding)} on {finding.described}' for name, finding in told.items()
-    ]
+    return list(told.values())
+
+
+def _review(undecided: Sequence[Finding]) -> ModelVerdict:
+    """Words the verdict that asks for a review."""
+    told = _told_in_a_review(undecided)
+    claims = [f'"{one.class_name}" {_relies(one)} on {one.described}' for one in told]
     more = len(undecided) - len(told)
     waiting = f"{_counted(more, 'more thing')} {'is' if more == 1 else 'are'} yours to judge too."
     next_step = (
@@ -315,11 +318,12 @@ def details(
 
     sentences, suspects = [], [finding for finding in findings if finding.suspect]
     undecided = [finding for finding in findings if finding.undecided]
-    if first := next(iter(suspects or undecided), None):
+    told = _told_in_a_review(undecided) if undecided and not suspects else []
+    if first := next(iter(suspects or told), None):
         sentences += trial_figures(first)
     if suspects[1:]:
         sentences.append(f"Also suspect: {named(suspects[1:])}.")
-    if waiting := undecided if suspects else undecided[1:]:
+    if waiting := [finding for finding in undecided if not any(finding is one for one in told)]:
         sentences.append(f"{'Yours' if suspects else 'Also yours'} to judge: {named(waiting)}.")
     spurious = [
         finding for finding in findings if finding.kind in (MARK, WHOLE_PHOTO) and finding.unfair
