@@ -524,6 +524,7 @@ def test_the_witness_accuses_a_cue_that_is_never_the_same_twice(tmp_path):
     [
         ({}, (8, 7, 0, 0.1), "pattern", "suspect"),
         ({}, (8, 2, 6, 0.8), "subject", None),
+        ({"question": '"ruler"'}, (8, 2, 6, 0.8), "pattern", "undecided"),
         ({}, (8, 6, 1, 0.35), "pattern", "undecided"),
         ({}, (8, 7, 0, 0.5), "pattern", "undecided"),  # it is moved, and never follows
         ({}, (8, 7, 1, 0.65), "subject", None),  # it sees both subjects

@@ -307,7 +307,9 @@ def test_a_whole_model_with_other_layers_is_refused(opened, change, cause):
 def test_a_head_of_one_linear_layer_may_stand_anywhere(opened, name, place, head):
     tuned = torchvision.models.get_model(name)
     tuned.set_submodule(place, head)
-    tuned = as_if_trained(tuned, torch.stack([toys.preprocess(toys.photo(i, 0)) for i in range(3)]))
+    # The last maps are one pixel. Batch norms with the variance of a few would magnify rounding.
+    photos = [PHOTO, *(toys.photo(seed % 3, seed) for seed in range(63))]
+    tuned = as_if_trained(tuned, torch.stack([*map(toys.preprocess, photos)]))
     classifier = opened(tuned.state_dict(), f"torchvision:{name}", preprocess=toys.preprocess)
     batch = toys.preprocess(PHOTO)[None]
     torch.testing.assert_close(classifier.logits(batch).cpu(), tuned(batch), rtol=1e-3, atol=0)

@@ -14,6 +14,7 @@ from absl import flags
 from absl.testing import flagsaver
 from coe_experiments.cues import regions, trial
 from coe_experiments.cues.checks import all_checks
+from coe_experiments.language.local import locating
 from coe_experiments.pipelines import resolving
 from coe_experiments.pipelines.audit import witness
 from PIL import Image
@@ -116,7 +117,7 @@ def test_a_sampled_comparison_also_fits_every_row(tmp_path, monkeypatch, capsys)
 
 def test_the_thresholds_of_every_check_are_documented():
     owners = [check.thresholds for check in all_checks() if check.thresholds]
-    owners += [regions.THRESHOLDS, trial.THRESHOLDS, witness.THRESHOLDS]
+    owners += [regions.THRESHOLDS, trial.THRESHOLDS, witness.THRESHOLDS, locating.THRESHOLDS]
     values = sorted(pair for owner in owners for pair in dataclasses.asdict(owner).items())
     manual = (ROOT / "docs" / "thresholds.md").read_text("utf-8")
     rows = sorted(re.findall(r"(?m)^\| `(\w+)` \| ([\d.]+) ", manual))

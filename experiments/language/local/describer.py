@@ -24,7 +24,7 @@ from .namer import RegionNamer
 from .predicting import FEWEST_TESTED, PASSING_SCORE, WordEvidence, suggested_words, wording
 from .scoring import WordScorer, random_regions
 
-_VERSION = 9  # part of the cache key: raise it when the same patches would get other atoms
+_VERSION = 10  # part of the cache key: raise it when the same patches would get other atoms
 # Fewer channels at a time would read each photo's cells more often, and more would not fit.
 _CHANNELS_AT_ONCE = 256
 _SEES_THINGS = 0.5  # the depth beyond which a layer's patches are grouped by the encoder

@@ -9,7 +9,7 @@ bank or on the names of the classes.
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +78,7 @@ class _ReadPhoto(NamedTuple):
     superpixels: Superpixels
     likeness: np.ndarray  # (places, places), with rows that sum to 1
     pooled: _PlaceScores  # from all the places that look alike
-    alone: _PlaceScores  # from their own cells, which is how a small thing shows
+    alone: Callable[[], _PlaceScores]  # from their own cells, which is how a small thing shows
     is_backdrop: np.ndarray
 
 
@@ -155,7 +155,8 @@ class PhraseFinder:
         # The plain sky round a diver reads as "diver", but looks like the sky further out.
         for _ in range(_SPREADINGS):
             is_backdrop |= likeness @ is_backdrop > THRESHOLDS.backdrop_votes
-        return _ReadPhoto(superpixels, likeness, scores, self._scores(alone, photo), is_backdrop)
+        small_things = functools.cache(lambda: self._scores(alone, photo))
+        return _ReadPhoto(superpixels, likeness, scores, small_things, is_backdrop)
 
     def _look_up(self, phrase: str) -> _Sought:
         """Embeds a phrase, and finds the built-in words that say much the same."""
@@ -205,7 +206,7 @@ class PhraseFinder:
         inside = (photo.likeness @ leads > THRESHOLDS.votes) & (own > THRESHOLDS.faint)
         inside &= (inside & leads & (own > THRESHOLDS.seen)).any()
         if not sought.is_scenery:
-            own, leads = self._where_it_leads(sought, photo.alone, photo.is_backdrop)
+            own, leads = self._where_it_leads(sought, photo.alone(), photo.is_backdrop)
             inside |= leads & (own > THRESHOLDS.seen)
         mask = inside[photo.superpixels.numbers]
         return mask if mask.mean() >= THRESHOLDS.least_area else None

@@ -17,6 +17,7 @@ _OTHER_PHOTOS = 3  # for each patch
 _MARGIN = 2  # cells between a patch and the rest of its photo
 _LEAST_REST = 0.2  # of the photo
 _FEWEST_CORRELATED = 30  # photos
+_FAINT = 0.5  # of the weakest firing in a photo that has a patch
 
 
 class QuietPlaces(NamedTuple):
@@ -71,10 +72,15 @@ class ProbePhotos:
         return QuietPlaces([*map(_rest, patches)], others)
 
     def correlations(self, channel: ChannelPatches) -> np.ndarray:
-        """Correlates each word with a channel, over the photos that have none of its patches."""
-        rows = self._without_patch(channel)
-        firing = np.asarray(channel.activations)[rows]
-        if len(firing) < _FEWEST_CORRELATED or not np.ptp(firing):
+        """Correlates each word with a channel, over the photos that have none of its patches.
+
+        Those say nothing if it fires far less in all of them: the patches then hold every probe
+        that has its thing, and what is left is a faint response to something else.
+        """
+        rows, activations = self._without_patch(channel), np.asarray(channel.activations)
+        firing, in_patches = activations[rows], activations[~rows]
+        is_used_up = len(in_patches) and firing.max(initial=0) < _FAINT * in_patches.min()
+        if len(firing) < _FEWEST_CORRELATED or not np.ptp(firing) or is_used_up:
             return np.zeros(self._word_scores.shape[1], np.float32)
         deviations = np.zeros(len(rows), np.float32)
         deviations[rows] = (firing - firing.mean()) / firing.std()

@@ -69,7 +69,7 @@ def _of_finding(finding: Finding) -> str:
         return f"For {name}, there were no photos of other classes to put it into."
     figures = " ".join(trial_figures(finding))
     if finding.kind == SUBJECT and (finding.followed or _may_matter(finding)):
-        return f"For {name}, it is taken for a part of the subject. {figures}"
+        return f"For {name}, it lies on the subject that you outlined. {figures}"
     if finding.followed or _may_matter(finding):
         return f"{name} {'relies' if finding.followed else 'may rely'} on it. {figures}"
     most = _upper_bound(added.flipped, added.photos)

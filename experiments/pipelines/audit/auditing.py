@@ -13,6 +13,7 @@ from ...inputs.metadata import read_metadata
 from ...inputs.subjects import read_subjects
 from ...language.backend import Context
 from ...language.local.competence import Competence
+from ...language.local.regions import Regions
 from ...language.local.scoring import WordScorer
 from ...workdir.cached import CachedModels
 from ...workdir.settings import AuditInputs
@@ -107,7 +108,8 @@ class AuditRun:
         leaks = Leaks(audited, self._plan.metadata)
         has_phrases = self._competence.knows and audited.models.encoder.pools
         if has_phrases:
-            audited.photos.phrases.prepare(audited.surveyed)
+            Regions(audited.models).prepare(audited.surveyed)  # for the questions and fits to come
+            audited.photos.phrases.prepare([key for keys in audited.samples for key in keys])
         candidates = find_candidates(
             audited, leaks, witness.namer if witness else None, has_phrases
         )

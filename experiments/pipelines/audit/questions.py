@@ -133,11 +133,16 @@ class Inquirer:
         return candidate._replace(cue=cue, name=question.name, title=title, question=title)
 
     def _searches(self, found: Masks) -> list[ClassSearch]:
-        """Sets up a search of each class in which a thing is common enough, the commonest first."""
+        """Sets up a search of each class that has a thing often enough, the commonest first.
+
+        A model has no cause to take it for a sign of a class that has less of it than the rest.
+        """
         audited, samples = self._audited, self._audited.samples
         counts = [sum(key in found for key in keys) for keys in samples]
         classes = [index for index, count in enumerate(counts) if count >= FEWEST_PHOTOS]
         classes.sort(key=lambda index: -counts[index] / len(samples[index]))
+        overall = sum(counts) / max(sum(map(len, samples)), 1)
+        classes[1:] = [k for k in classes[1:] if counts[k] / len(samples[k]) >= overall]
         searches = [ClassSearch(self._context, k, audited.controls(k)) for k in classes]
         return [one for one in searches if len(one.controls) >= FEWEST_PHOTOS][:_MOST_CLASSES]
 

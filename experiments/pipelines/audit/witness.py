@@ -100,7 +100,8 @@ def judged(finding: Finding, reading: WitnessReading, may_be_natural: bool = Fal
     if finding.followed and is_peculiar and _finds_spurious(reading):
         kind = WHOLE_PHOTO if finding.kind == WHOLE_PHOTO else PATTERN
         return changed(kind=kind, unfair=KEPT, suspect=True)
-    return changed(kind=SUBJECT) if is_the_subject else changed()
+    # What the user suspects is not waved through on the witness's word.
+    return changed(kind=SUBJECT) if is_the_subject and not finding.question else changed()
 
 
 def _cutout(view: Image.Image, mask: np.ndarray) -> Image.Image:
@@ -197,6 +198,6 @@ class Witness:
         if not self._recognises(index, inserted.flipped):
             return finding
         reading = self._read_enough(inserted.flipped, index, finding.kind)
-        if is_own_place and _sees_the_subject(reading, finding.kind):
+        if is_own_place and _sees_the_subject(reading, finding.kind) and not finding.question:
             return dataclasses.replace(finding, kind=SUBJECT, witness=reading)
         return judged(finding, reading, candidate.may_be_natural)
