@@ -32,6 +32,7 @@ _CENTRING = 0.8  # the share of the encoder's usual cell that is taken off an em
 _CONTEXT = 0.4  # the share of the whole photo's embedding that is taken off a place's
 _COLOUR_REACH, _PIXEL_REACH = 8, 25  # the distances over which superpixels stop being alike
 _SUMMARY_SCALE = 0.08  # of a cell's cosine with the whole photo, over which its weight falls
+_MARKS = *marks.KINDS, "digits"
 _SPREADINGS = 3
 _CENTRE = 0.85  # the radius, in half sides, beyond which nothing is kept as a photo's subject
 
@@ -61,7 +62,7 @@ def _is_scenery(word: str) -> bool:
 def _can_fill_a_place(entry: Entry) -> bool:
     """Says whether a built-in word competes for places: a common thing, part or scene."""
     is_everyday = entry.topic not in SPECIALIST_TOPICS and not entry.rare
-    is_named = entry.text in plain_names() or entry.text in marks.KINDS
+    is_named = entry.text in plain_names() or entry.text in _MARKS
     return is_named or (is_everyday and entry.kind in ("object", "part", "scene"))
 
 
@@ -228,6 +229,6 @@ class PhraseFinder:
         best = photo.pooled.words.astype(np.float32).argmax(axis=1)
         names: Counter[str] = Counter()
         for word, area in zip(self._texts[best].tolist(), areas.tolist(), strict=True):
-            if area and (word in plain_names() or word in marks.KINDS):
+            if area and (word in plain_names() or word in _MARKS):
                 names[plain_name(word)] += int(area)
         return names

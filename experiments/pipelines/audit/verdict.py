@@ -14,7 +14,7 @@ from ...cues.trial import ROUND
 from ...language.template import listed
 from .audited import AuditedSet
 from .errors import can_find_near_copies
-from .findings import CLEAR, NO_VERDICT, REVIEW, SUSPECT, Finding
+from .findings import CLEAR, NO_VERDICT, REVIEW, SUSPECT, Finding, most_followed_first
 
 _NAMED = 3  # in a list
 _NAMED_IN_A_REVIEW = 6  # classes
@@ -202,7 +202,7 @@ def _relies(finding: Finding) -> str:
 def _photos_to_collect(findings: Sequence[Finding]) -> str:
     """Advises a repair from real photos, since pasted scenery teaches a model little."""
     by_class: dict[str, str] = {}
-    for finding in findings:
+    for finding in most_followed_first(findings):
         is_scenery = finding.kind == SURROUNDINGS and not finding.fair
         if is_scenery and finding.is_named and (finding.suspect or finding.undecided):
             by_class.setdefault(finding.class_name, finding.title)
@@ -219,9 +219,9 @@ def _photos_to_collect(findings: Sequence[Finding]) -> str:
 
 
 def _told_in_a_review(undecided: Sequence[Finding]) -> list[Finding]:
-    """Picks the first undecided finding, and for each other class the first that has a name."""
+    """Picks the first undecided finding, and of each other class the most followed named one."""
     told = {undecided[0].class_name: undecided[0]}
-    for finding in undecided:
+    for finding in most_followed_first(undecided):
         if finding.is_named and len(told) < _NAMED_IN_A_REVIEW:
             told.setdefault(finding.class_name, finding)
     return list(told.values())
