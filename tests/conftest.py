@@ -1,5 +1,6 @@
 import functools
 import gc
+import hashlib
 import os
 from pathlib import Path
 
@@ -17,6 +18,7 @@ if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1":
     jax.config.update("jax_disable_most_optimizations", True)
     if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped
         os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile the package again
 gc.set_threshold(100_000)  # with torch and JAX loaded, each full collection takes half a second
 os.environ["SE_OFFLINE"] = os.environ["SE_AVOID_STATS"] = "true"  # Selenium fetches nothing
 
@@ -55,12 +57,27 @@ def user_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def one_siglip():
-    """Loading and fingerprinting the real encoder takes seconds, so a worker does it once."""
+    """A worker loads and fingerprints the real encoder once, and encodes each picture once."""
     from coe_experiments.workdir import models
     from coe_experiments.workdir.settings import DEFAULT_ENCODER
 
-    load, load_once = models.load_encoder, functools.cache(models.load_encoder)
-    models.load_encoder = lambda spec: (load_once if spec == DEFAULT_ENCODER else load)(spec)
+    load = models.load_encoder
+
+    @functools.cache
+    def siglip():
+        encoder, known = load(DEFAULT_ENCODER), {}
+        encode = encoder.image_tokens
+
+        def image_tokens(batch):
+            keys = [hashlib.sha256(np.ascontiguousarray(one)).digest() for one in batch]
+            if new := [row for row, key in enumerate(keys) if key not in known]:
+                known.update(zip((keys[row] for row in new), encode(batch[new]), strict=True))
+            return np.stack([known[key] for key in keys])
+
+        encoder.image_tokens = image_tokens
+        return encoder
+
+    models.load_encoder = lambda spec: siglip() if spec == DEFAULT_ENCODER else load(spec)
     models.encoder_keys = functools.cache(models.encoder_keys)
 
 

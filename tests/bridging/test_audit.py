@@ -31,7 +31,7 @@ import bridge
 from bridge.photos.preprocessing import Preprocessing
 from bridge.progress import REPORTER
 from tests import toys
-from tests.commands.shell import coe as command
+from tests.commands import shell
 from tests.inside import model_of, taken_in
 from tests.shapes import CLASSES, PREPROCESS, STAMP, factory, grainy, shape, stamped, trained, write
 
@@ -173,7 +173,7 @@ def test_a_review_stops_a_pipeline_with_its_own_status(tmp_path, encoder):
         "images": toys.write_photos(tmp_path / "photos", 20),
         "class_names": tmp_path / "classes.txt",
     }
-    done = command("audit", fails=True, fail_on_suspect=True, **given)
+    done = shell.coe("audit", fails=True, fail_on_suspect=True, **given)
     assert done.returncode == 5 and "Review before shipping" in done.stdout
 
 
@@ -399,9 +399,11 @@ def test_a_look_alike_of_the_class_is_no_other_thing(planted):
 
 
 @pytest.mark.pretrained
-def test_a_pipeline_can_stop_on_a_suspect(planted):
-    done = command("audit", fails=True, workdir=planted[0].workdir, fail_on_suspect=True)
-    assert done.returncode == 3 and "Do not ship" in done.stdout and "Not tested" in done.stdout
+def test_a_pipeline_can_stop_on_a_suspect(planted, capsys):
+    with pytest.raises(SystemExit) as stopped:
+        shell.command(f"coe audit --workdir={planted[0].workdir} --fail_on_suspect")
+    printed = capsys.readouterr().out
+    assert stopped.value.code == 3 and "Do not ship" in printed and "Not tested" in printed
 
 
 def test_a_colour_cast_is_found_without_labels_and_given_no_origin(tmp_path, run):

@@ -312,7 +312,9 @@ def test_a_head_of_one_linear_layer_may_stand_anywhere(opened, name, place, head
     tuned = as_if_trained(tuned, torch.stack([*map(toys.preprocess, photos)]))
     classifier = opened(tuned.state_dict(), f"torchvision:{name}", preprocess=toys.preprocess)
     batch = toys.preprocess(PHOTO)[None]
-    torch.testing.assert_close(classifier.logits(batch).cpu(), tuned(batch), rtol=1e-3, atol=0)
+    expected = tuned(batch)  # a logit near zero is the difference of larger terms
+    margin = 1e-4 * float(expected.abs().max())
+    torch.testing.assert_close(classifier.logits(batch).cpu(), expected, rtol=0, atol=margin)
 
 
 def test_hugging_face_folder_and_checkpoints(opened, tmp_path):

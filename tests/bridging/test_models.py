@@ -216,7 +216,8 @@ def test_an_image_tower_is_a_zero_shot_classifier(tiny_clip, run, photos, encode
     np.testing.assert_allclose(logits, expected, atol=1e-4)
     atlas = tower.atlas(photos)
     assert atlas.summary()["ranking"] == "relevance"
-    assert any(atlas.patches(atlas.layers[-1].name, channel) for channel in range(4))
+    last = atlas.layers[-1]  # of whose random channels many are never relevant
+    assert any(atlas.patches(last.name, channel) for channel in range(last.channels))
 
 
 def test_openai_weights_get_quick_gelu(monkeypatch):

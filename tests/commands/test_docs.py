@@ -39,7 +39,7 @@ def blocks(page):
 @pytest.fixture
 def desk(run, tmp_path, monkeypatch, encoder, server):
     """The current folder holds the files that the examples name."""
-    for folder, start in (("photos", 0), ("more", 100)):
+    for folder, start in (("photos", 0), ("more", 100), ("elsewhere", 0)):
         toys.write_photos(tmp_path / folder, start=start)
         for colour, name in zip(toys.CLASSES, CLASSES, strict=True):
             (tmp_path / folder / colour).rename(tmp_path / folder / name)

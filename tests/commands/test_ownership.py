@@ -63,6 +63,7 @@ def lines(run, photos, encoder, tmp_path):
         f"fit {given}",
         f"fit --arrays={tmp_path}/a.npz --penalty=0.1,0.2",
         f"audit {given}",
+        f"ask {given} --phrase=water",
         "repair --channel=0",
         f"atlas {given} --layers=layer2",
         f"explain {given} --image={photos}/red/000.png",

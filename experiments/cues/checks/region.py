@@ -41,6 +41,7 @@ class RegionCueThresholds:
     large_area: float = 0.4  # from which it calls it large
     main_colour: float = 0.5  # of its pixels, which must have a colour for a title to give it
     telling_colour: float = 0.15  # by which that share exceeds other photos', for "partly"
+    on_it: float = 0.33  # of a word's mask, which spills over, that must lie on what it names
     named_photos: float = 0.6  # the share of its photos in which a word must locate it too
 
 
@@ -60,9 +61,8 @@ def _word_that_locates(photos: Photos, masks: Masks) -> str | None:
     def coincides(word: str, key: str) -> bool:
         if (located := finder.mask(word, key)) is None:
             return False
-        pairs = (located, masks[key]), (masks[key], located)
-        shares = [share_within(inner, grown(outer, _CELL)) for inner, outer in pairs]
-        return min(shares) >= THRESHOLDS.same_thing
+        is_covered = share_within(masks[key], grown(located, _CELL)) >= THRESHOLDS.same_thing
+        return is_covered and share_within(located, grown(masks[key], _CELL)) >= THRESHOLDS.on_it
 
     for word, _ in names.most_common(2):
         if np.mean([coincides(word, key) for key in keys]) >= THRESHOLDS.named_photos:

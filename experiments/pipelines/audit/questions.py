@@ -38,7 +38,7 @@ class OpenQuestion(NamedTuple):
     drawn: Masks  # what the user has outlined in them
 
 
-class Probe(NamedTuple):
+class FirstLook(NamedTuple):
     """The answers that an insertion changed in photos of all classes, whatever they became."""
 
     photos: int
@@ -53,7 +53,7 @@ class Inquiry(NamedTuple):
     among: int  # the number of classes that these were, in effect, chosen from
     found: Masks | None  # in the surveyed photos; None for an edit, which cannot be looked for
     in_examples: Masks
-    probe: Probe | None = None
+    probe: FirstLook | None = None
 
 
 def _read_examples(question: UserQuestion, audited: AuditedSet) -> OpenQuestion:
@@ -163,7 +163,7 @@ class Inquirer:
         lifts[np.arange(len(asked)), before] = 0
         gained = np.bincount(after[(after != before) & (after != control)], None, scores.shape[2])
         classes = np.lexsort((-lifts.sum(axis=0), -gained))[:_MOST_LIFTED].tolist()
-        probe = Probe(len(asked), int(np.sum(after != before)), int(np.sum(control != before)))
+        probe = FirstLook(len(asked), int(np.sum(after != before)), int(np.sum(control != before)))
         candidates = [(index, candidate) for index in classes]
         return Inquiry(candidates, len(audited.class_names), None, {}, probe)
 

@@ -51,7 +51,7 @@ def check_matches(audit: Audit, audited: AuditedSet) -> None:
             )
 
 
-class _Trainer:
+class _HeadTrainer:
     """Trains a target's new last layer: first on the new photos, and then against its influence.
 
     Swapped scenery teaches nothing that real photos do not, so with those it is only measured.
@@ -78,8 +78,12 @@ class _Trainer:
             head = refitted(audited, self._rows, self._new, without)
         if self._edited is None:
             return head
-        has_bias = audited.models.classifier.loaded.has_bias
-        weight, bias = unlearn(*head, self._edited, self.of_class, has_bias)
+        training, has_bias = self._edited, audited.models.classifier.loaded.has_bias
+        if (new := self._new) is not None:  # unedited, so that they are not forgotten again
+            kept = new.folds != without
+            rows = *[new.features[kept]] * 3, new.labels[kept], np.zeros(kept.sum(), bool)
+            training = EditedFeatures(*map(np.concatenate, zip(training, rows, strict=True)))
+        weight, bias = unlearn(*head, training, self.of_class, has_bias)
         return np.asarray(weight), np.asarray(bias)
 
     def cross_validated(self) -> dict[str, int] | None:
@@ -127,7 +131,7 @@ def repair(audited: AuditedSet, target: Target, output: str, provenance: dict[st
         RepairFailedError: If it fails its check. For a cue, counter-examples are written instead.
     """
     classifier, owner = audited.models.classifier, audited.models.cache.owner
-    influence, rows, trainer = target.influence, target.rows, _Trainer(audited, target)
+    influence, rows, trainer = target.influence, target.rows, _HeadTrainer(audited, target)
     head, copied = trainer.head(), target.new_photos.copied if target.new_photos else ()
     unused = [row for row in rows.unused if row not in copied]
     measured = checks.measure(audited, influence, unused, head, trainer.of_class)
