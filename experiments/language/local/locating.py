@@ -20,7 +20,7 @@ from coe_jax.audit import MASK_SIDE
 from ...workdir.cached import CachedModels
 from ..atoms import stems
 from ..vectors import unit_vectors
-from ..vocabulary.embeddings import usual_cell, vocabulary_embeddings
+from ..vocabulary.embeddings import CENTRING, usual_cell, vocabulary_embeddings
 from ..vocabulary.words import SPECIALIST_TOPICS, Entry, entries, plain_name, plain_names
 from . import marks
 from .mosaics import Mosaics
@@ -28,7 +28,6 @@ from .regions import FINEST, Regions
 from .superpixels import Superpixels
 
 _PHOTOS_KEPT, _MASKS_KEPT = 128, 2048
-_CENTRING = 0.8  # the share of the encoder's usual cell that is taken off an embedding
 _CONTEXT = 0.4  # the share of the whole photo's embedding that is taken off a place's
 _COLOUR_REACH, _PIXEL_REACH = 8, 25  # the distances over which superpixels stop being alike
 _SUMMARY_SCALE = 0.08  # of a cell's cosine with the whole photo, over which its weight falls
@@ -141,7 +140,7 @@ class PhraseFinder:
         summaries = cells @ photo
         weights = superpixels.overlaps(*FINEST).toarray()
         weights *= np.exp((summaries.min() - summaries) / _SUMMARY_SCALE)
-        cells = cells - _CENTRING * self._usual
+        cells = cells - CENTRING * self._usual
 
         def averaged(shares: np.ndarray) -> np.ndarray:
             return (shares / shares.sum(axis=1, keepdims=True)).astype(np.float32) @ cells

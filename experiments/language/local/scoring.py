@@ -19,7 +19,7 @@ from ..atoms import normalize_atom
 from ..backend import Context
 from ..patches import MAP_SIZE, Patch, whole
 from ..vectors import unit_vectors
-from ..vocabulary.embeddings import usual_cell
+from ..vocabulary.embeddings import CENTRING, usual_cell
 from ..vocabulary.lexicon import Vocabulary, open_vocabulary
 from ..vocabulary.words import Entry
 from .mosaics import Mosaics
@@ -31,7 +31,6 @@ _FEWEST_BASELINE_PHOTOS = 5  # to say what is bright, dark or vivid
 _LEAST_COLOUR_SPREAD = 0.15
 # A measured word that is three deviations above its usual level counts as much as a clear thing.
 _MEASURED_SCALE, _MOST_DEVIATIONS = 1.5, 3
-_CENTRING = 0.8  # the share of the encoder's usual cell that is taken off an embedding
 _NEVER = -100  # the score of a built-in word, where the encoder could only guess
 
 
@@ -150,7 +149,7 @@ class WordScorer:
     @functools.cached_property
     def _common_part(self) -> np.ndarray:
         """Gives most of what the encoder's finest cells have in common, whatever they show."""
-        return _CENTRING * usual_cell(self.models, self.mosaics.cells, FINEST[0])
+        return CENTRING * usual_cell(self.models, self.mosaics.cells, FINEST[0])
 
     def contents(self, patches: Sequence[Patch]) -> np.ndarray:
         """Embeds what fills each patch, for scoring words there."""

@@ -23,6 +23,7 @@ from ..vectors import unit_vectors
 from .words import entries
 
 SHIPPED_FILE = "siglip.npz"
+CENTRING = 0.8  # the share of the encoder's usual cell that is taken off an embedding
 _PROBES = 4
 # Varied photos that come with scikit-image.
 _SAMPLES = ["astronaut.png", "brick.png", "camera.png", "chelsea.png", "coffee.png"]

@@ -168,12 +168,20 @@ def can_find_near_copies(audited: AuditedSet) -> bool:
     return copies_matter(len(audited.keys), audited.head[0].shape[1])
 
 
+def originals_among(audited: AuditedSet, keys: Sequence[str]) -> np.ndarray:
+    """Gives each photo the position of its first copy, or near-copy if those can be found."""
+    firsts: dict[str, int] = {}
+    originals = np.array([firsts.setdefault(key, row) for row, key in enumerate(keys)])
+    if can_find_near_copies(audited):
+        return find_originals(audited.models.features(keys))[originals]
+    return originals
+
+
 def shared_photos(audited: AuditedSet) -> list[dict[str, Any]]:
     """Lists the test photos that are copies or near-copies of photos in another split."""
-    firsts: dict[str, int] = {}
-    originals = np.array([firsts.setdefault(key, row) for row, key in enumerate(audited.keys)])
-    if audited.is_test.any() and can_find_near_copies(audited):
-        originals = find_originals(audited.features(range(len(originals))))[originals]
+    if not audited.is_test.any():
+        return []
+    originals = originals_among(audited, audited.keys)
     splits = np.array([photo.split or "" for photo in audited.dataset.photos])
     is_elsewhere = ~audited.is_test[originals] | (splits != splits[originals])
     leaked = np.flatnonzero(audited.is_test & is_elsewhere).tolist()

@@ -12,14 +12,13 @@ import numpy as np
 from bridge.assumptions import assume
 from bridge.protocols import Head
 from coe_jax.audit import refit
-from coe_jax.bottleneck import find_originals
 
 from ...inputs.classes import UNLABELLED
 from ...inputs.folders import Photo, list_photos, paths_of
 from ...inputs.labels import PhotoLabel, with_plain_numbers
 from ...language.template import listed
 from .audited import AuditedSet
-from .errors import can_find_near_copies
+from .errors import originals_among
 
 FOLDS = 5
 _NAMED = 5  # classes, in a warning
@@ -80,11 +79,7 @@ def read_new_photos(source: str, audited: AuditedSet) -> NewPhotos:
             f"No example is of {listed([*lacking[:_NAMED], *more])}. In the examples' "
             "surroundings, the repaired model may take those for the classes that have some."
         )
-    all_keys = [*keys, *audited.keys]
-    firsts: dict[str, int] = {}
-    originals = np.array([firsts.setdefault(key, row) for row, key in enumerate(all_keys)])
-    if can_find_near_copies(audited):
-        originals = find_originals(audited.models.features(all_keys))[originals]
+    originals = originals_among(audited, [*keys, *audited.keys])
     copied = np.flatnonzero(originals[len(keys) :] < len(keys))
     return NewPhotos(features, labels, _folds(labels, originals[: len(keys)]), set(copied.tolist()))
 

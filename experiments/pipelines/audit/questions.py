@@ -38,7 +38,7 @@ class OpenQuestion(NamedTuple):
     drawn: Masks  # what the user has outlined in them
 
 
-class FirstLook(NamedTuple):
+class ProbeResult(NamedTuple):
     """The answers that an insertion changed in photos of all classes, whatever they became."""
 
     photos: int
@@ -53,7 +53,7 @@ class Inquiry(NamedTuple):
     among: int  # the number of classes that these were, in effect, chosen from
     found: Masks | None  # in the surveyed photos; None for an edit, which cannot be looked for
     in_examples: Masks
-    probe: FirstLook | None = None
+    probe: ProbeResult | None = None
 
 
 def _read_examples(question: UserQuestion, audited: AuditedSet) -> OpenQuestion:
@@ -124,7 +124,9 @@ class Inquirer:
             one.cue for one in self._spurious if (one.of_class, one.finding.kind) == (index, kind)
         ]
 
-    def _entered(self, index: int, candidate: Candidate, question: UserQuestion) -> Candidate:
+    def _for_the_question(
+        self, index: int, candidate: Candidate, question: UserQuestion
+    ) -> Candidate:
         """Gives a candidate its question's title, and its controls what its donors carry along."""
         cue, carried = candidate.cue, self._spurious_cues(index, WHOLE_PHOTO)
         if isinstance(cue, Region) and carried and candidate.prevalence:
@@ -146,7 +148,7 @@ class Inquirer:
         searches = [ClassSearch(self._context, k, audited.controls(k)) for k in classes]
         return [one for one in searches if len(one.controls) >= FEWEST_PHOTOS][:_MOST_CLASSES]
 
-    def _mixed(self) -> list[str]:
+    def _of_all_classes(self) -> list[str]:
         """Lists the photos that the model gets right, with the classes taking turns."""
         by_class = map(self._audited.shuffled, range(len(self._audited.class_names)))
         in_turn = itertools.chain.from_iterable(itertools.zip_longest(*by_class))
@@ -163,7 +165,9 @@ class Inquirer:
         lifts[np.arange(len(asked)), before] = 0
         gained = np.bincount(after[(after != before) & (after != control)], None, scores.shape[2])
         classes = np.lexsort((-lifts.sum(axis=0), -gained))[:_MOST_LIFTED].tolist()
-        probe = FirstLook(len(asked), int(np.sum(after != before)), int(np.sum(control != before)))
+        probe = ProbeResult(
+            len(asked), int(np.sum(after != before)), int(np.sum(control != before))
+        )
         candidates = [(index, candidate) for index in classes]
         return Inquiry(candidates, len(audited.class_names), None, {}, probe)
 
@@ -187,7 +191,7 @@ class Inquirer:
         """Finds the thing in the examples, and then in the surveyed photos."""
         audited, photos, examples = self._audited, self._photos, list(question.examples)
         in_examples = question.drawn or masks_of_examples(photos, examples, audited.samples)
-        others = [key for key in self._mixed() if key not in examples]
+        others = [key for key in self._of_all_classes() if key not in examples]
         if min(len(in_examples), len(others)) < FEWEST_PHOTOS:
             return Inquiry([], 1, None, in_examples)
         controls = RegionLocator.least_alike(photos, in_examples, others)
@@ -217,10 +221,11 @@ class Inquirer:
             inquiry = self._of_phrase(question.phrase)
         elif question.edit:
             candidate = Candidate(UsersEdit([], [], question.edit), WHOLE_PHOTO, "", "")
-            inquiry = self._probed(candidate, self._mixed()[:_PROBED])
+            inquiry = self._probed(candidate, self._of_all_classes()[:_PROBED])
         else:
             inquiry = self._of_examples(opened)
-        entered = [
-            (index, self._entered(index, one, question)) for index, one in inquiry.candidates
+        candidates = [
+            (index, self._for_the_question(index, one, question))
+            for index, one in inquiry.candidates
         ]
-        return inquiry._replace(candidates=entered)
+        return inquiry._replace(candidates=candidates)

@@ -17,7 +17,7 @@ from ...cues.masks import filled
 from ...language.local.pixels import COLOURS, colour_shares
 from ...language.local.scoring import WordScorer
 from ...language.vectors import unit_vectors
-from ...language.vocabulary.embeddings import usual_cell
+from ...language.vocabulary.embeddings import CENTRING, usual_cell
 from ...language.vocabulary.lexicon import ANIMAL_TOPICS
 from ...language.vocabulary.words import SPECIALIST_TOPICS, plain_name, plain_names
 from .segments import is_background
@@ -38,7 +38,6 @@ _NEAR_THE_BEST = 1  # how far a given word may trail the place's best one
 # How far a score may exceed the weaker of its two readings. Plain scenery reads weakly in a photo.
 _SLACK, _SCENERY_SLACK = 0.5, 2
 
-_CENTRING = 0.8  # the share of the encoder's usual cell that is taken off an embedding
 _PART_OF_PLACE = 0.2  # the share of a place from which a region is read for it
 _MOST_OF_PLACE = 0.5
 _COLOURED = 0.25  # the share of a place that must have a colour
@@ -99,7 +98,7 @@ class PlaceNamer:
         size = self._side, self._side
         shares = Image.fromarray(place.astype(np.float32)).resize(size, Image.Resampling.BOX)
         weights = np.asarray(shares).ravel() ** 3
-        return weights @ cells / max(weights.sum(), 1e-30) - _CENTRING * self._usual
+        return weights @ cells / max(weights.sum(), 1e-30) - CENTRING * self._usual
 
     def _read_alone(self, place: np.ndarray, regions: Sequence[np.ndarray]) -> np.ndarray:
         """Embeds a place from pictures that each show only one of the regions that it lies in."""
